@@ -1,0 +1,92 @@
+"""The one list of algorithms. Tests, the benchmark and the docs' table iterate over it."""
+
+from __future__ import annotations
+
+import enum
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from pycoll._text import unknown
+from pycoll.collectives.schedule import Schedule
+from pycoll.errors import ConfigError
+from pycoll.transport.plan import Plan
+
+Writer = Callable[[Schedule], None]
+
+REDUCTIONS = ("reduce", "allreduce", "scan", "exscan", "reduce_scatter")
+MOVES = ("scatter", "gather", "allgather", "bcast", "alltoall")
+COLLECTIVES = (*REDUCTIONS, *MOVES, "barrier")
+ROOTED = ("reduce", "scatter", "gather", "bcast")
+PER_RANK = ("scatter", "gather", "allgather", "reduce_scatter", "alltoall")  # a block for each rank
+
+
+class Order(enum.IntEnum):
+    """How much of the serial fold an op needs, or an algorithm keeps."""
+
+    ANY = 0  # operands may be swapped and regrouped
+    RANK = 1  # operands stay in rank order, but may be regrouped
+    LEFT = 2  # exactly ((x0 . x1) . x2) ...
+
+
+@dataclass(frozen=True)
+class Algorithm:
+    collective: str
+    name: str
+    write: Writer
+    blocks: Callable[[int], int]
+    order: Order
+    direct: bool
+    relays: bool
+
+    def plan(self, rank: int, size: int, root: int = 0) -> Plan:
+        schedule = Schedule(rank, size, root, self.blocks(size))
+        self.write(schedule)
+        return Plan(schedule.steps, self.blocks(size))
+
+
+ALGORITHMS: dict[str, dict[str, Algorithm]] = {collective: {} for collective in COLLECTIVES}
+
+
+def one_block(size: int) -> int:
+    return 1
+
+
+def block_per_rank(size: int) -> int:
+    return size
+
+
+def algorithm(
+    collective: str,
+    *,
+    blocks: Callable[[int], int] | None = None,
+    keeps_order: bool = False,
+    left_fold: bool = False,
+    direct: bool = False,
+    relays: bool = False,
+) -> Callable[[Writer], Writer]:
+    """Register a schedule under its function's name. The checker holds it to each claim.
+
+    blocks: how many blocks the message is cut into, given the number of ranks.
+    keeps_order: right for ops that do not commute.
+    left_fold: the very bits of a serial fold in rank order; implies `keeps_order`.
+    direct: every message is one block of the input, so long ones can be read where they lie.
+    relays: a gather or alltoall in which ranks pass on others' blocks, and so need their lengths.
+    """
+    order = Order.LEFT if left_fold else Order.RANK if keeps_order else Order.ANY
+    count = blocks or (block_per_rank if collective in PER_RANK else one_block)
+
+    def register(write: Writer) -> Writer:
+        name = write.__name__
+        entry = Algorithm(collective, name, write, count, order, direct, relays)
+        ALGORITHMS[collective][name] = entry
+        return write
+
+    return register
+
+
+def find(collective: str, name: str) -> Algorithm:
+    if collective not in ALGORITHMS:
+        raise ConfigError(unknown("collective", collective, COLLECTIVES))
+    if name not in ALGORITHMS[collective]:
+        raise ConfigError(unknown(f"{collective} algorithm", name, ALGORITHMS[collective]))
+    return ALGORITHMS[collective][name]

@@ -1,0 +1,1 @@
+"""Starting ranks: the `pycoll` command and the pytest plugin. Private to pycoll."""

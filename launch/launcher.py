@@ -1,0 +1,161 @@
+"""Finding the launcher that belongs to mpi4py's MPI, and the flags that it needs."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import json
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pycoll._mpi import HOW_TO_GET_MPI
+from pycoll.errors import Error
+
+OPEN_MPI, MPICH, INTEL_MPI = "Open MPI", "MPICH", "Intel MPI"
+
+# Run in a process of its own: loading an MPI is not undone, and sets variables for its children.
+_ASK_MPI4PY = """
+import json, mpi4py, os
+mpi4py.rc.initialize = False
+from mpi4py import MPI
+maps = open("/proc/self/maps").read().split() if os.path.exists("/proc/self/maps") else []
+paths = [word for word in maps if os.path.basename(word).startswith(("libmpi.", "libmpich."))]
+print(json.dumps([MPI.Get_library_version(), paths[0] if paths else None]))
+"""
+
+
+class Library(NamedTuple):
+    family: str
+    version: str
+    path: Path | None
+
+
+def _family(version: str) -> str:
+    if "Open MPI" in version or "OpenRTE" in version:
+        return OPEN_MPI
+    return INTEL_MPI if "Intel" in version else MPICH
+
+
+@functools.cache
+def library() -> Library:
+    """The MPI that mpi4py loads in this environment."""
+    answer = subprocess.run([sys.executable, "-c", _ASK_MPI4PY], capture_output=True, text=True)
+    if answer.returncode:
+        lines = answer.stderr.strip().splitlines() or ["no message"]
+        cause = next((line for line in lines if "Error" in line and line[0] != " "), lines[-1])
+        raise Error(f"mpi4py found no MPI library ({cause}). {HOW_TO_GET_MPI}")
+    version, path = json.loads(answer.stdout.splitlines()[-1])
+    first_line = " ".join(version.strip("\0").splitlines()[0].split(",")[0].split())
+    return Library(_family(version), first_line, path and Path(path))
+
+
+def family_of(launcher: str) -> str | None:
+    try:
+        answer = subprocess.run(
+            [launcher, "--version"],
+            capture_output=True,
+            text=True,
+            timeout=20,
+            stdin=subprocess.DEVNULL,
+            env=_with_tools_of(launcher, os.environ),
+        )
+    except (OSError, subprocess.TimeoutExpired):
+        return None
+    return _family(answer.stdout) if answer.returncode == 0 else None
+
+
+def _with_tools_of(launcher: str, environment: Mapping[str, str]) -> dict[str, str]:
+    """Some launchers are scripts that look for their helpers on the PATH."""
+    path = environment.get("PATH", os.defpath)
+    return {**environment, "PATH": f"{Path(launcher).parent}{os.pathsep}{path}"}
+
+
+def _candidates(mpi: Library) -> Iterator[str]:
+    # Nearest to the library first: two versions of one family need not understand each other.
+    prefixes = list(mpi.path.parents[1:4]) if mpi.path else []
+    folders = [str(prefix / "bin") for prefix in (*prefixes, Path(sys.prefix))]
+    debian = "mpiexec.openmpi" if mpi.family == OPEN_MPI else "mpiexec.mpich"
+    for folder in dict.fromkeys([*folders, *os.get_exec_path()]):
+        for name in ("mpiexec", "mpirun", debian):
+            if found := shutil.which(name, path=folder):
+                yield found
+
+
+class Launcher(NamedTuple):
+    path: str
+    family: str
+
+    def command(
+        self, ranks: int, program: Sequence[str], hosts: str | None = None, forward: Sequence[str] = ()
+    ) -> list[str]:
+        """`hosts` is "a:2,b:2" or a host file. `forward` names variables that all ranks need."""
+        words = [self.path, "-n", str(ranks)]
+        is_file = hosts is not None and os.path.isfile(hosts)
+        if self.family == OPEN_MPI:
+            words += ["--oversubscribe"] + ["--allow-run-as-root"] * (os.geteuid() == 0)
+            words += ["--hostfile" if is_file else "--host", hosts] if hosts else []
+            words += [word for name in forward for word in ("-x", name)]
+        elif hosts:
+            words += ["-f" if is_file else "-hosts", hosts]
+        return [*words, *program]
+
+    def environment(self, ranks: int, extra: Mapping[str, str] | None = None) -> dict[str, str]:
+        """For a job on this host."""
+        environment = _with_tools_of(self.path, os.environ)
+        cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+        if ranks > (cores or 1):  # or their own waits spin while the awaited rank has no core
+            environment.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
+            if self.family == INTEL_MPI:
+                environment.setdefault("I_MPI_THREAD_YIELD", "2")
+                environment.setdefault("I_MPI_SPIN_COUNT", "1")
+        return environment | dict(extra or {})
+
+
+@functools.cache
+def find() -> Launcher:
+    mpi = library()
+    if chosen := os.environ.get("PYCOLL_LAUNCHER"):
+        if not (path := shutil.which(chosen)):
+            raise Error(f"PYCOLL_LAUNCHER is {chosen!r}, which is not a program")
+        return Launcher(path, mpi.family)
+    for path in _candidates(mpi):
+        if family_of(path) == mpi.family:
+            return Launcher(path, mpi.family)
+    raise Error(
+        f"mpi4py uses {mpi.version}, but no mpiexec of that MPI is beside its library or on the "
+        "PATH; set PYCOLL_LAUNCHER to it"
+    )
+
+
+def descendants(pid: int) -> list[int]:
+    parents = {}
+    for stat in Path("/proc").glob("[0-9]*/stat"):
+        with contextlib.suppress(OSError):
+            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+    found = [pid]
+    for ancestor in found:
+        found += [child for child, parent in parents.items() if parent == ancestor]
+    return found[1:]
+
+
+def stop(job: subprocess.Popen[bytes] | subprocess.Popen[str]) -> None:
+    """End a launched job, frozen ranks included. Launchers put ranks in groups of their own."""
+    if job.poll() is not None:
+        return
+    processes = descendants(job.pid)
+    job.terminate()
+    deadline = time.monotonic() + 1.5
+    while job.poll() is None and time.monotonic() < deadline:
+        time.sleep(0.01)
+    for pid in processes:
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+    job.kill()
+    job.wait()

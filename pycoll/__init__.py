@@ -1,0 +1,53 @@
+"""Fast, checked collective communication for NumPy arrays on MPI processes.
+
+The names here are the public interface, along with the commands. Importing pycoll does not start
+MPI; making a communicator does.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
+
+if TYPE_CHECKING:
+    from pycoll.communicator import Communicator, world
+    from pycoll.ops import Op
+    from pycoll.requests import Request, Status, testall, testany, waitall, waitany
+
+__version__ = "0.1.0"
+
+__all__ = [
+    "CollectiveTimeoutError",
+    "Communicator",
+    "ConfigError",
+    "Error",
+    "MismatchError",
+    "Op",
+    "PeerError",
+    "Request",
+    "Status",
+    "testall",
+    "testany",
+    "waitall",
+    "waitany",
+    "world",
+]
+
+# Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.
+_MODULES = {
+    "communicator": ("Communicator", "world"),
+    "ops": ("Op",),
+    "requests": ("Request", "Status", "testall", "testany", "waitall", "waitany"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> Any:
+        for module, names in _MODULES.items():
+            if name in names:
+                globals()[name] = getattr(importlib.import_module(f"pycoll.{module}"), name)
+                return globals()[name]
+        raise AttributeError(f"module 'pycoll' has no attribute {name!r}")
+
+    def __dir__() -> list[str]:
+        return [*__all__, "__version__"]

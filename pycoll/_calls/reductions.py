@@ -1,0 +1,150 @@
+"""reduce, allreduce, scan, exscan and reduce_scatter on arrays."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from pycoll import ops
+from pycoll._calls import blocks, scalars
+from pycoll._calls.arrays import (
+    Destination,
+    as_array,
+    counts_for,
+    is_number,
+    native,
+    plain,
+    rank_in,
+    require_total,
+    to_front,
+)
+from pycoll._engine import Call, Engine
+from pycoll._ledger import Signature, sign
+from pycoll._routing import Route
+from pycoll.collectives.selection import size_class
+from pycoll.ops import Operation, Reduction
+from pycoll.transport.signals import Array, Work
+from pycoll.transport.tiling import Layout, part_lengths
+
+
+def operation_for(collective: str, op: object) -> Operation:
+    operation = ops.resolve(op)
+    if operation.name == "mean" and collective in ("scan", "exscan"):
+        raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {collective}")
+    return operation
+
+
+def details(collective: str, operation: Operation, root: int) -> str:
+    return f"op={operation.name}, root={root}" if collective == "reduce" else f"op={operation.name}"
+
+
+def signature(collective: str, reduction: Reduction, root: int, shape: tuple[int, ...]) -> Signature:
+    return sign(collective, reduction.dtypes[0], shape, details(collective, reduction.operation, root))
+
+
+def scalar_signature(collective: str, operation: Operation, root: int) -> Signature:
+    return sign(collective, details=f"scalar, {details(collective, operation, root)}")
+
+
+def route_for(engine: Engine, collective: str, reduction: Reduction, root: int, source: Array) -> Route:
+    route = engine.router.route(collective, size_class(source.nbytes), root, reduction)
+    if reduction.operation.elementwise:
+        return route
+    return route._replace(job=route.job._replace(reduction=reduction.of_shape(source.shape)))
+
+
+def run(engine: Engine, route: Route, source: Array, result: Array | None) -> Work[None]:
+    return engine.run(route, blocks.even(source.size, route.job.plan.blocks), source, result)
+
+
+def fold(
+    engine: Engine, collective: str, x: Any, op: object, root: Any, out: Any, initial: Any = None
+) -> Call:
+    """All but reduce_scatter."""
+    root = rank_in(engine.size, root)
+    operation = operation_for(collective, op)
+    destination = Destination(out)
+    initial = initial if engine.rank == 0 else None
+    if is_number(x):
+        text = scalar_signature(collective, operation, root)
+        return scalars.fold(engine, text, x, operation, root, destination, initial)
+    array = as_array(x)
+    source = plain(array)
+    reduction = ops.bind(operation, source.dtype, engine.size)
+    shape, dtype = source.shape, reduction.dtypes[1]
+    destination.require(shape, dtype)
+    route = route_for(engine, collective, reduction, root, source)
+
+    if initial is not None:
+        initial = _initial(initial, reduction, shape)
+        route = _starting_from(initial, route, engine)
+    result: Array | None
+    if collective == "reduce" and engine.rank != root:
+        result = None
+    elif collective == "exscan" and engine.rank == 0 and reduction.identity is None is initial:
+        result = None
+    elif destination.is_exactly(source):
+        assert destination.array is not None
+        source = result = destination.array
+    else:
+        result = destination.place(shape, dtype, source)
+
+    def work() -> Work[Any]:
+        yield from run(engine, route, source, result)
+        if result is None:
+            return None
+        if initial is not None:
+            result[...] = initial
+        return destination.deliver(result, like=array.dtype)
+
+    if collective == "exscan" and reduction.identity is not None and operation.own:
+        _initial(reduction.identity, reduction, shape if not operation.elementwise else (), "identity")
+    return Call(signature(collective, reduction, root, shape), work())
+
+
+def _initial(value: Any, reduction: Reduction, shape: tuple[int, ...], name: str = "initial") -> Array:
+    converted = scalars.to_accumulator(value, reduction, name)
+    try:
+        return np.broadcast_to(converted, shape)
+    except ValueError:
+        raise ValueError(f"{name} of shape {converted.shape} does not broadcast to {shape}") from None
+
+
+def _starting_from(initial: Array, route: Route, engine: Engine) -> Route:
+    """Rank 0 folds `initial` into its input as it loads each slice, which keeps a left fold."""
+    assert route.job.reduction
+    plan = engine.router.plan(route.choice.algorithm, 0, fills=False, widens=True)
+    job = route.job._replace(plan=plan, reduction=replace(route.job.reduction, initial=initial))
+    return route._replace(job=job, program=None)
+
+
+def reduce_scatter(engine: Engine, x: Any, op: object, counts: Any, out: Any) -> Call:
+    array, _ = to_front(as_array(x), 0)
+    source = plain(array)
+    reduction = ops.bind(ops.resolve(op), source.dtype, engine.size)
+    text = details("reduce_scatter", reduction.operation, 0)
+    rows = tuple(part_lengths(len(source), engine.size))
+    if counts is not None and (counts := counts_for(engine.size, counts)) != rows:
+        require_total(counts, len(source))
+        rows, text = counts, f"{text}, counts={list(counts)}"
+    shape, dtype = (rows[engine.rank], *source.shape[1:]), reduction.dtypes[1]
+    destination = Destination(out)
+    destination.require(shape, dtype)
+    result = destination.place(shape, dtype, source)
+    elementwise = reduction.operation.elementwise
+    route = route_for(engine, "reduce_scatter" if elementwise else "allreduce", reduction, 0, source)
+
+    def work() -> Work[Any]:
+        if elementwise:
+            lengths = [count * math.prod(shape[1:]) for count in rows]
+            yield from engine.run(route, Layout.of(lengths, whole_output=False), source, result)
+        else:  # the op needs whole arrays, so every rank folds them all and keeps its part
+            whole = np.empty(source.shape, dtype)
+            yield from run(engine, route, source, whole)
+            result[...] = whole[sum(rows[: engine.rank]) :][: shape[0]]
+        return destination.deliver(result, like=array.dtype)
+
+    return Call(sign("reduce_scatter", native(array.dtype), source.shape, text), work())

@@ -1,0 +1,319 @@
+"""How communicators end or start afresh: guards, closing, and the end of the process."""
+
+from __future__ import annotations
+
+import atexit
+import contextlib
+import itertools
+import math
+import os
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from functools import partial
+from types import TracebackType
+from typing import Any
+
+from pycoll._mpi import MPI
+
+from pycoll import _connect, _progress
+from pycoll._engine import BUSY, DETOUR, Call, Engine
+from pycoll._ledger import sign
+from pycoll._notices import DEAD, Notice
+from pycoll._settings import parse_truth, setting
+from pycoll._text import name_ranks
+from pycoll.errors import CollectiveTimeoutError, Error, MismatchError, PeerError
+from pycoll.requests import Request
+from pycoll.transport.signals import Work
+
+CLOSED = "is closed"
+_open: dict[Engine, Callable[[], None]] = {}  # each with what releases its memory
+_departing: list[Engine] = []  # closed here, but some peer may still send to it
+_lock = threading.RLock()
+before_abort: list[Callable[[], None]] = []
+before_exit: list[Callable[[], None]] = []
+_installed = False
+
+
+def register(engine: Engine, release: Callable[[], None]) -> None:
+    _open[engine] = release
+    _reap()
+
+
+# Guards.
+
+
+def _nothing() -> Work[None]:
+    yield from ()
+
+
+def _begin_guard(engine: Engine) -> Call:
+    return Call(sign("guard"), _nothing())
+
+
+def _end_guard(engine: Engine) -> Call:
+    return Call(sign("end of guard"), engine.barrier(internal=True))
+
+
+@contextlib.contextmanager
+def guard(engine: Engine) -> Iterator[None]:
+    engine.call(_begin_guard)
+    first_call = engine.ledger.count
+    engine.guards.append(first_call)
+    try:
+        yield
+        engine.call(_end_guard)
+    except BaseException as error:
+        if not engine.shut:
+            engine.enter()
+            try:
+                engine.abandon(error)
+                engine.cause_reported = True
+                if not isinstance(error, KeyboardInterrupt):
+                    if absent := _recover(engine, first_call):
+                        error.add_note(
+                            f"The communicator stays failed: {name_ranks(absent)} did not reach "
+                            "the end of this guard."
+                        )
+            finally:
+                engine.leave()
+        raise
+    finally:
+        engine.guards.pop()
+
+
+def _recover(engine: Engine, guard_call: int) -> list[int]:
+    """Meet the other ranks at the end of this guard, drain all channels and start a new epoch.
+
+    Returns the ranks that stood in the way, if any.
+    """
+    bulletin = engine.bulletin
+    deadline = time.monotonic() + engine.settings.timeout
+    if engine.failure and engine.failure.since == DEAD:
+        return [engine.failure.rank]
+
+    def hopeless(peer: int) -> bool:
+        notice = bulletin.recovering.get(peer) or bulletin.failures.get(peer)
+        return peer in bulletin.left or (notice is not None and guard_call not in notice.guards)
+
+    def meet(absent: Callable[[], list[int]]) -> list[int]:
+        def gives_up() -> bool:
+            bulletin.poll()
+            return any(map(hopeless, absent())) or time.monotonic() > deadline
+
+        _wait(engine, "at the end of a guard", absent, gives_up)
+        return absent()
+
+    def elsewhere() -> list[int]:
+        heard = bulletin.recovering
+        return [p for p in bulletin.peers if p not in heard or heard[p].guards[-1] != guard_call]
+
+    engine.tell("recovering")
+    if absent := meet(elsewhere):
+        return absent
+    heard = dict(bulletin.recovering)
+    deadline = time.monotonic() + engine.settings.timeout
+    if absent := meet(lambda: [] if _drained(engine, heard) else [engine.rank]):
+        return absent
+    if engine.shm:
+        engine.shm.reset()
+    for service in engine.services:
+        service.restart(guard_call)
+    engine.ledger.restart(max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())]))
+    engine.tell("recovered")
+    if absent := meet(lambda: [p for p in bulletin.peers if p not in bulletin.recovered]):
+        return absent
+    bulletin.next_epoch()
+    engine.monitor.reset()
+    engine.failure = engine.cause = None
+    return []
+
+
+def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
+    done = True
+    for index, channel in enumerate(engine.channels):
+        expected = [
+            heard[peer].counts[index] if peer in heard else channel.sent[peer]
+            for peer in range(engine.size)
+        ]
+        done &= channel.drain(expected)
+    return done
+
+
+def _wait(engine: Engine, where: str, absent: Callable[[], list[int]], stop: Callable[[], bool]) -> None:
+    warn_at = time.monotonic() + _connect.WARN_SECONDS
+
+    def done() -> bool:
+        nonlocal warn_at
+        if stop() or not absent():
+            return True
+        if time.monotonic() > warn_at:
+            warn_at = math.inf
+            _connect.warn(
+                f"rank {engine.rank} has waited {_connect.WARN_SECONDS:g} s for "
+                f'{name_ranks(absent())} {where} on communicator "{engine.name}"'
+            )
+        return False
+
+    _progress.wait((), done)
+
+
+# Closing.
+
+
+def _close(engine: Engine) -> Call:
+    return Call(sign("close"), engine.barrier(internal=True))
+
+
+def close(engine: Engine, error: BaseException | None = None) -> None:
+    """With an `error` on its way up, or after a failure, this does not wait for the other ranks."""
+    if engine.shut:
+        return
+    if engine.gate[BUSY]:
+        engine.enter()  # raises
+    if error is not None:
+        engine.abandon(error)
+        engine.cause_reported = True
+    last_call = engine.ledger.count
+    try:
+        if not engine.failure:
+            with contextlib.suppress(Error):
+                engine.call(_close)
+            engine.cause_reported = False
+    finally:
+        _depart(engine)
+    if not engine.failure:
+        _await_departures(engine)
+    elif news := _news(engine, last_call):
+        raise news
+
+
+def _news(engine: Engine, last_call: int) -> BaseException | None:
+    """The failure, if this rank has not seen it and it concerns calls that this rank made."""
+    failure = engine.failure
+    if failure is None or engine.cause_reported:
+        return None
+    waited_in_vain = isinstance(engine.cause, CollectiveTimeoutError)
+    return engine.cause if failure.since <= last_call or waited_in_vain else None
+
+
+def _depart(engine: Engine) -> None:
+    engine.tell("left")
+    engine.shut = CLOSED
+    engine.gate[DETOUR] = 1
+    _progress.this_thread.workers.pop(engine, None)
+    _open.pop(engine)()
+    with _lock:
+        _departing.append(engine)
+
+
+def _await_departures(engine: Engine, deadline: float = math.inf) -> None:
+    def remaining() -> list[int]:
+        bulletin = engine.bulletin
+        return [peer for peer in bulletin.peers if peer not in bulletin.left] or [engine.rank]
+
+    _wait(engine, "to leave", remaining, lambda: _reap(engine) or time.monotonic() > deadline)
+
+
+def _reap(wanted: Engine | None = None) -> bool:
+    """Free the communicators that every rank has left. Says whether `wanted` is free."""
+    with _lock:
+        for engine in list(_departing):
+            bulletin = engine.bulletin
+            bulletin.poll()
+            if len(bulletin.left) == len(bulletin.peers):
+                if _drained(engine, bulletin.left) and bulletin.sent:
+                    _departing.remove(engine)
+                    engine.dismantle()
+        return wanted not in _departing
+
+
+# The end of the process.
+
+
+def install() -> None:
+    global _installed
+    if _installed:
+        return
+    hook = setting("excepthook", parse_truth) is not False
+    _installed = True
+    # MPI_Finalize deletes COMM_SELF's attributes before anything else, which catches an explicit
+    # call. Python's own exit must be caught earlier, while the interpreter is whole.
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, value: _close_all())
+    MPI.COMM_SELF.Set_attr(keyval, True)
+    atexit.register(_close_all)
+    os.register_at_fork(after_in_child=_disown)
+    if hook and MPI.COMM_WORLD.size > 1:
+        sys.excepthook = _chain(sys.excepthook)
+
+
+def _disown() -> None:
+    """A forked child shares its parent's memory and MPI connections, and must touch neither."""
+    for engine in _open:
+        engine.shut = "belongs to the parent of this forked process"
+        engine.gate[DETOUR] = 1
+    for inherited in (_open, _departing, before_abort, before_exit, _progress.this_thread.workers):
+        _orphans.append(inherited.copy())
+        inherited.clear()
+
+
+_orphans: list[object] = []  # kept, so that the child never frees an MPI object
+
+
+def _close_all() -> None:
+    # `python -m mpi4py` aborts the job after a non-zero exit. Do not stand in its way for long.
+    deadline = time.monotonic() + (2 if "mpi4py.run" in sys.modules else math.inf)
+    for action in before_exit:
+        action()
+    engines = [engine for engine in _open if not engine.gate[BUSY]]  # a daemon thread may be in one
+    last_calls = [engine.ledger.count for engine in engines]
+    requests: list[Request[Any]] = []
+    for engine in engines:
+        if not engine.failure:
+            requests.append(engine.start(_close))
+    # No timeout: a rank that has made its share of the calls may leave long before the others.
+    _progress.wait((), lambda: all(r._done for r in requests) or time.monotonic() > deadline)
+    for engine, last_call in zip(engines, last_calls, strict=True):
+        if news := _news(engine, last_call):
+            _end_job(news, partial(traceback.print_exception, news))
+        _depart(engine)
+    for engine in list(_departing):
+        _await_departures(engine, deadline)
+
+
+ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], Any]
+
+
+def _chain(previous: ExceptHook) -> ExceptHook:
+    pid = os.getpid()
+
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if os.getpid() != pid or MPI.Is_finalized() or sys.flags.inspect or hasattr(sys, "ps1"):
+            previous(kind, error, trace)
+        else:
+            _end_job(error, lambda: previous(kind, error, trace))
+
+    return hook
+
+
+def _end_job(error: BaseException, report: Callable[[], object]) -> None:
+    """Report the error and abort every rank, wherever it is waiting."""
+    rank = MPI.COMM_WORLD.rank
+    try:
+        if isinstance(error, MismatchError | CollectiveTimeoutError | PeerError):
+            # Many ranks have this error. They take turns, so that the first one's abort spares the
+            # user the rest, and a rank that has the original traceback goes before them all.
+            deadline = time.monotonic() + 0.3 * min(rank, 5) + 0.5 * isinstance(error, PeerError)
+            while time.monotonic() < deadline:
+                MPI.COMM_SELF.Iprobe()
+                time.sleep(_progress.SLEEP_SECONDS)
+        report()
+        _connect.warn(f"rank {rank} is ending the job because of the {type(error).__name__} above")
+        for action in itertools.chain(before_abort, [sys.stdout.flush]):
+            with contextlib.suppress(Exception):
+                action()
+        time.sleep(0.1)  # launchers drop output that they have not forwarded yet
+    finally:
+        MPI.COMM_WORLD.Abort(130 if isinstance(error, KeyboardInterrupt) else 1)

@@ -1,0 +1,117 @@
+"""The Python side of the compiled shortcuts (transport/core/shortcuts.pxi).
+
+They ask here what a call means, remember the answer, and come back when a call turns out to be
+unusual or has to wait long.
+"""
+
+from __future__ import annotations
+
+import functools
+import types
+from typing import Any
+
+from pycoll import _ledger, ops
+from pycoll._calls import ragged, reductions, scalars, spread
+from pycoll._calls.arrays import Destination, native
+from pycoll._calls.description import HEAD
+from pycoll._engine import Engine, LateError
+from pycoll._ledger import Signature, sign
+from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
+from pycoll.collectives.selection import size_class
+from pycoll.ops import DType
+from pycoll.transport.compiled import core
+from pycoll.transport.signals import Array
+
+_OPENING, _SCALAR = -1, -2
+Answer = tuple[core.Program | None, bytes, int, Any]
+
+
+def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | None:
+    """Put the compiled methods in front of those of `base`, unless a subclass has its own."""
+    if engine.shm is None or not engine.topology.one_memory:
+        return None
+    names = [name for name in COLLECTIVES if getattr(type(communicator), name) is getattr(base, name)]
+    general = {name: functools.partial(getattr(base, name), communicator) for name in names}
+    shortcuts = core.Shortcuts(
+        engine.shm, engine.ledger.words, engine.gate, _Host(engine), types.SimpleNamespace(**general)
+    )
+    for name in names:
+        setattr(communicator, name, getattr(shortcuts, name))
+        getattr(core.Shortcuts, name).__doc__ = getattr(base, name).__doc__
+    return shortcuts
+
+
+class _Host:
+    def __init__(self, engine: Engine) -> None:
+        self._engine = engine
+
+    def lookup(
+        self, collective: str, dtype: DType | None, op: object, root: int, size: int
+    ) -> Answer | None:
+        """`None` leaves the call to the general method, which also raises what must be raised."""
+        if dtype is not None and (dtype.hasobject or native(dtype) != dtype or not dtype.itemsize):
+            return None
+        try:
+            if size == _SCALAR:
+                return self._scalar(collective, op, root)
+            if collective in REDUCTIONS:
+                return self._reduction(collective, dtype, op, root, size)
+        except (TypeError, ValueError):
+            return None
+        if size == _OPENING:
+            return self._opening(collective, dtype, root)
+        return _answer(self._engine.router.route(collective, size, root).program, sign(collective))
+
+    def _reduction(self, collective: str, dtype: Any, op: object, root: int, size: int) -> Answer | None:
+        reduction = ops.bind(reductions.operation_for(collective, op), dtype, self._engine.size)
+        if reduction.operation.own or (collective == "exscan" and reduction.identity is None):
+            return None
+        program = self._engine.router.route(collective, size, root, reduction).program
+        result = dtype if reduction.dtypes[1] == dtype else reduction.dtypes[1]
+        return _answer(program, reductions.signature(collective, reduction, root, ()), result)
+
+    def _scalar(self, collective: str, op: object, root: int) -> Answer | None:
+        operation = reductions.operation_for(collective, op)
+        if operation.own or operation.name == "mean" or operation.function not in scalars.ARITHMETIC:
+            return None
+        program = self._internal("allgather", scalars.RECORD.size * self._engine.size)
+        signature = reductions.scalar_signature(collective, operation, root)
+        return _answer(program, signature, scalars.ARITHMETIC[operation.function])
+
+    def _opening(self, collective: str, dtype: Any, root: int) -> Answer | None:
+        size = self._engine.size
+        if collective in ("scatter", "bcast"):
+            return _answer(self._internal("bcast", HEAD.size, root), spread.signature(collective, root))
+        if collective != "gather":
+            program = self._internal(collective, (16 if collective == "alltoall" else 8) * size)
+            return _answer(program, ragged.signature(collective, dtype, None))
+        route = self._engine.router.route("gather", 0, root)
+        if route.choice.algorithm.relays:
+            return None
+        return _answer(route.program, ragged.signature(collective, dtype, root))
+
+    def _internal(self, collective: str, nbytes: int, root: int = 0) -> core.Program | None:
+        return self._engine.router.route(collective, size_class(nbytes), root, internal=True).program
+
+    def finish(self) -> None:
+        self._engine.adopt(self._engine.resume())
+
+    def finish_scalar(self, collective: str, x: Any, op: object, root: int, records: bytes) -> Any:
+        engine, nowhere = self._engine, Destination(None)
+        return engine.adopt(scalars.finish(engine, collective, x, ops.resolve(op), root, nowhere, records))
+
+    def finish_spread(self, collective: str, x: Any, root: int, out: Any, head: bytes) -> Any:
+        return self._engine.adopt(spread.Spread(self._engine, collective, x, root, out).work(head))
+
+    def deliver(self, result: Array, out: Array) -> Any:
+        try:
+            return Destination(out).deliver(result)
+        except LateError as late:
+            raise late.args[0] from None
+
+    def abandon(self, error: BaseException) -> None:
+        self._engine.abandon(error, since=self._engine.ledger.count)
+
+
+def _answer(program: core.Program | None, signature: Signature, result: Any = None) -> Answer:
+    return program, signature.template, _ledger.name_index(signature.name), result

@@ -1,0 +1,63 @@
+"""Wording shared by messages and commands: rank lists, sizes, suggestions."""
+
+from __future__ import annotations
+
+import difflib
+import itertools
+import re
+from collections.abc import Iterable, Mapping
+
+_UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+
+
+def name_ranks(ranks: Iterable[int]) -> str:
+    """Say "rank 3" or "ranks 0-2, 5"."""
+    ordered = sorted(ranks)
+    runs = []
+    for _, group in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
+        run = [rank for _, rank in group]
+        runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
+    return ("rank " if len(ordered) == 1 else "ranks ") + ", ".join(runs)
+
+
+def who_said_what(said: Mapping[int, str]) -> str:
+    """One indented line for each distinct text, led by the ranks that gave it."""
+    groups: dict[str, list[int]] = {}
+    for rank in sorted(said):
+        groups.setdefault(said[rank], []).append(rank)
+    rows = [(name_ranks(ranks) + ":", text) for text, ranks in groups.items()]
+    width = max(len(label) for label, _ in rows)
+    return "\n".join(f"  {label:<{width}} {text}" for label, text in rows)
+
+
+def unknown(what: str, value: object, known: Iterable[str]) -> str:
+    """The message for a name that is not among `known`."""
+    names = list(known)
+    close = difflib.get_close_matches(str(value).lower(), names, n=1)
+    hint = f"did you mean {close[0]!r}? " if close else ""
+    return f"unknown {what} {value!r}; {hint}the choices are {', '.join(names)}"
+
+
+def format_nbytes(nbytes: int) -> str:
+    """Use the largest binary unit that divides `nbytes`."""
+    power = 0
+    while nbytes and nbytes % 1024 == 0 and power + 1 < len(_UNITS):
+        nbytes //= 1024
+        power += 1
+    return f"{nbytes} {_UNITS[power]}"
+
+
+def parse_nbytes(text: str) -> int:
+    """Read "8", "64K" or "1.5MiB". Units are powers of 1024, as in nccl-tests."""
+    match = re.fullmatch(r"\s*([0-9]{1,19}(?:\.[0-9]+)?)\s*(?:([kmgt])i?)?b?\s*", text.lower())
+    if not match:
+        raise ValueError(f"{text!r} is not a size; write it like 8, 64K or 16M")
+    return round(float(match[1]) * (1 << 10 * " kmgt".index(match[2] or " ")))
+
+
+def format_seconds(seconds: float) -> str:
+    """Three digits and a unit."""
+    for unit, scale in (("ns", 1e-9), ("us", 1e-6), ("ms", 1e-3)):
+        if seconds < 999.5 * scale:
+            return f"{seconds / scale:.3g} {unit}"
+    return f"{seconds:.3g} s"

@@ -1,0 +1,1 @@
+"""Moving bytes between ranks: the UB operations, tiling, and the back ends. Private to pycoll."""

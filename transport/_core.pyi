@@ -1,0 +1,114 @@
+"""The compiled core: messages through shared memory, and an executor of plans over them."""
+
+from collections.abc import Sequence
+from typing import Any, final
+
+import numpy as np
+from numpy.typing import NDArray
+
+from pycoll.transport.tiling import Layout
+
+DONE: int
+BLOCKED: int
+PAUSED: int
+MISMATCH: int
+LOST: int
+WINDOWS: int
+VECTOR_INSTRUCTIONS: str
+
+def part_nbytes(members: int, cells: int, outbox_nbytes: int) -> int:
+    """The size of one rank's part of the segment."""
+
+def pull(pid: int, into: NDArray[Any], address: int) -> bool:
+    """Copy out of another process; false if the kernel refuses."""
+
+def load(words: NDArray[np.uint64], index: int) -> int:
+    """Atomic, and ordered with everything around it."""
+
+def exchange(words: NDArray[np.uint64], index: int, value: int) -> int:
+    """Atomic, and ordered with everything around it. Returns the old value."""
+
+@final
+class Program:
+    """An encoded plan with its tiling and kernels. A `set_` method is false if it has no kernel."""
+
+    def __init__(
+        self,
+        code: NDArray[np.int32],
+        itemsizes: Sequence[int],
+        piece_length: int,
+        direct_from: int,
+        direct_stride: int,
+    ) -> None: ...
+    def set_fold(self, function: np.ufunc, dtype: np.dtype[Any]) -> bool: ...
+    def set_load(self, name: str) -> bool: ...
+    def set_store(self, name: str, divisor: float) -> bool: ...
+    def set_identity(self, value: bytes) -> None: ...
+
+@final
+class Executor:
+    """This rank's end of a host's segment. `offsets` is `None` for ranks on other hosts."""
+
+    signature: int
+    @property
+    def stamp(self) -> float:
+        """The stamp of the last message read."""
+    @property
+    def moves(self) -> int:
+        """Rises whenever a message is written or taken."""
+    @property
+    def culprit(self) -> int:
+        """The peer behind the last `MISMATCH` or `LOST`."""
+    def __init__(
+        self,
+        segment: NDArray[np.uint8],
+        rank: int,
+        offsets: Sequence[int | None],
+        pids: Sequence[int],
+        cells: int,
+        outbox_nbytes: int,
+        crowded: bool,
+        stream_from: int,
+    ) -> None: ...
+    def start(
+        self,
+        program: Program,
+        source: NDArray[Any] | None,
+        result: NDArray[Any] | None,
+        layout: Layout,
+        call: int,
+    ) -> None: ...
+    def run(self, patient: bool) -> int:
+        """Go on with the started plan. If `patient`, wait about a millisecond for each peer."""
+    def write(
+        self,
+        peers: Sequence[int],
+        data: NDArray[np.uint8],
+        stable: bool,
+        direct: bool,
+        stamp: float,
+    ) -> bool:
+        """False if there is no room yet."""
+    def read(self, peer: int, spare: NDArray[np.uint8]) -> tuple[int, NDArray[np.uint8]]:
+        """A status, and the peer's next message: in `spare`, or where it lies until `take`."""
+    def take(self, peer: int, keep: bool) -> bool:
+        """Finish reading. False if the peer gave up meanwhile, so the bytes cannot be trusted."""
+    def settled(self) -> bool:
+        """Whether peers have finished reading this rank's own buffers."""
+    def doze(self, seconds: float) -> None:
+        """Sleep until what last blocked can go on, the doorbell rings, or the time is up."""
+    def ring(self, peer: int) -> None: ...
+    def answer_doorbell(self) -> bool: ...
+    def abandon(self) -> None: ...
+    def reset(self) -> None: ...
+    def set_window(self, index: int, memory: NDArray[np.uint8] | None) -> None: ...
+    def set_log(self, log: NDArray[np.int64] | None) -> None: ...
+
+@final
+class Shortcuts:
+    """Has the communicator's first eleven collectives, with the same arguments."""
+
+    def __init__(
+        self, executor: Executor, ledger: object, gate: object, host: object, general: object
+    ) -> None: ...
+    def close(self) -> None: ...

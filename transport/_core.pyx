@@ -1,0 +1,255 @@
+# cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+"""The binding of the C core. `_core.pyi` describes it. It never touches MPI."""
+
+cimport cython
+cimport numpy as cnp
+from cpython.mem cimport PyMem_Free, PyMem_Malloc
+from libc.stdint cimport int32_t, int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+
+from core cimport *
+
+cnp.import_array()
+
+DONE, BLOCKED, PAUSED, MISMATCH, LOST = PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST
+WINDOWS = PC_WINDOWS
+VECTOR_INSTRUCTIONS = pc_vector_instructions().decode()
+
+cdef enum:
+    # Dropping the GIL and taking it back costs a quarter of a small call, so those keep it.
+    KEEP_GIL_NBYTES = 32768
+    KEEP_GIL_NS = 2000
+    SPIN_NS = 20000
+    YIELD_NS = 1000000  # then back to Python, which drives MPI and looks for trouble
+
+
+cdef inline char *data_of(array) noexcept:
+    return NULL if array is None else <char *>cnp.PyArray_DATA(<cnp.ndarray>array)
+
+
+def part_nbytes(int members, size_t cells, size_t outbox_nbytes):
+    return pc_part_nbytes(members, cells, outbox_nbytes)
+
+
+def pull(int pid, cnp.ndarray into not None, uint64_t address):
+    return pc_pull(pid, data_of(into), address, cnp.PyArray_NBYTES(into))
+
+
+def load(uint64_t[::1] words not None, Py_ssize_t index):
+    return pc_load(&words[index])
+
+
+def exchange(uint64_t[::1] words not None, Py_ssize_t index, uint64_t value):
+    return pc_exchange(&words[index], value)
+
+
+@cython.final
+cdef class Program:
+    cdef pc_program c
+    cdef object code
+
+    def __init__(self, cnp.ndarray code not None, itemsizes, piece_length, direct_from, direct_stride):
+        self.code = code
+        self.c.plan = <pc_plan *>data_of(code)
+        self.c.itemsize = itemsizes
+        self.c.piece_length = piece_length
+        self.c.direct_from = direct_from
+        self.c.direct_stride = direct_stride
+
+    def set_fold(self, cnp.ufunc function not None, cnp.dtype dtype not None):
+        cdef int i
+        self.c.fold = pc_find_fold(f"{function.__name__}_{dtype.name}".encode())
+        for i in range(function.ntypes):
+            if function.types[3 * i] == function.types[3 * i + 1] == dtype.type_num:
+                if function.types[3 * i + 2] == dtype.type_num:
+                    self.c.loop = <void *>function.functions[i]
+                    self.c.loop_data = function.data[i] if function.data else NULL
+        return self.c.fold != NULL or self.c.loop != NULL
+
+    def set_load(self, str name not None):
+        self.c.load = pc_find_convert(name.encode())
+        return self.c.load != NULL
+
+    def set_store(self, str name not None, double divisor):
+        self.c.store = pc_find_convert(name.encode())
+        self.c.divisor = divisor
+        return self.c.store != NULL
+
+    def set_identity(self, bytes value not None):
+        memcpy(self.c.identity, <char *>value, min(<size_t>len(value), sizeof(self.c.identity)))
+
+
+@cython.final
+cdef class Executor:
+    cdef pc_executor c
+    cdef int32_t *to
+    cdef object segment, bound, log
+    cdef dict windows
+    cdef public uint64_t signature
+    cdef readonly double stamp
+
+    def __init__(
+        self, cnp.ndarray segment not None, int rank, offsets, pids, size_t cells,
+        size_t outbox_nbytes, bint crowded, int64_t stream_from,
+    ):
+        cdef int peer, size = len(offsets)
+        cdef char **parts = <char **>PyMem_Malloc(size * sizeof(char *))
+        self.to = <int32_t *>PyMem_Malloc(size * sizeof(int32_t))
+        self.segment = segment
+        self.windows = {}
+        try:
+            if not parts or not self.to:
+                raise MemoryError
+            for peer, offset in enumerate(offsets):
+                parts[peer] = NULL if offset is None else data_of(segment) + <size_t>offset
+                self.to[peer] = pids[peer]
+            if not pc_link_open(&self.c.link, rank, size, parts, <int *>self.to, cells, outbox_nbytes):
+                raise MemoryError
+            if not pc_executor_open(&self.c):
+                raise MemoryError
+        finally:
+            PyMem_Free(parts)
+        self.c.link.crowded = crowded
+        self.c.stream_from = stream_from
+
+    def __dealloc__(self):
+        pc_executor_close(&self.c)
+        PyMem_Free(self.to)
+
+    @property
+    def moves(self):
+        return self.c.link.moves
+
+    @property
+    def culprit(self):
+        return self.c.link.culprit
+
+    # Whole plans.
+
+    def start(self, Program program not None, source, result, layout, int64_t call):
+        cdef int buffer, block
+        self.bound = (program, source, result)
+        self.c.program = &program.c
+        self.c.buffers[0] = data_of(source)
+        self.c.buffers[1] = data_of(result)
+        self.c.signature = self.signature
+        self.c.call = call
+        for buffer, table in enumerate(layout.lengths):
+            for block in range(program.c.plan.blocks):
+                self.c.lengths[buffer][block] = table[block]
+        for buffer, table in enumerate(layout.offsets):
+            for block in range(program.c.plan.blocks):
+                self.c.offsets[buffer][block] = table[block]
+        if pc_start(&self.c) == PC_NO_MEMORY:
+            raise MemoryError
+
+    cdef inline pc_status drive(self, bint patient) noexcept:
+        cdef pc_status status
+        if self.c.nbytes <= KEEP_GIL_NBYTES:
+            status = pc_run(&self.c, KEEP_GIL_NS if patient else 0, 0)
+            if status != PC_BLOCKED or not patient:
+                return status
+        with nogil:
+            status = pc_run(&self.c, SPIN_NS if patient else 0, YIELD_NS if patient else 0)
+        return status
+
+    def run(self, bint patient):
+        cdef pc_status status = self.drive(patient)
+        if status == PC_DONE:
+            self.bound = None
+        return <int>status
+
+    # Single messages, for the executor in Python.
+
+    def write(self, peers, cnp.ndarray data not None, bint stable, bint direct, double stamp):
+        cdef pc_link *link = &self.c.link
+        cdef int i, count = len(peers)
+        cdef char *source = data_of(data)
+        cdef char *staged
+        cdef pc_cell message
+        message.signature = self.signature
+        message.nbytes = cnp.PyArray_NBYTES(data)
+        message.stamp = stamp
+        for i in range(count):
+            self.to[i] = peers[i]
+        if not pc_has_cells(link, self.to, count):
+            return False
+        if (stable or direct) and pc_find_window(link, source, message.nbytes, &message):
+            pass
+        elif direct:
+            message.place = PC_PROCESS
+            message.offset = <uintptr_t>source
+        else:
+            staged = pc_stage(link, &message)
+            if not staged:
+                return False
+            memcpy(staged, source, message.nbytes)
+        pc_publish(link, &message, self.to, count)
+        return True
+
+    def read(self, int peer, cnp.ndarray spare not None):
+        cdef pc_link *link = &self.c.link
+        cdef cnp.npy_intp nbytes = cnp.PyArray_NBYTES(spare)
+        cdef char *into = data_of(spare)
+        cdef bint pulled
+        cdef const pc_cell *cell = pc_peek(link, peer)
+        if not cell:
+            return BLOCKED, spare
+        link.culprit = peer
+        if cell.signature != self.signature or cell.nbytes != nbytes:
+            return MISMATCH, spare
+        self.stamp = cell.stamp
+        if cell.place == PC_PROCESS:
+            with nogil:
+                pulled = pc_pull(link.peers[peer].pid, into, cell.offset, nbytes)
+            return DONE if pulled else LOST, spare
+        view = cnp.PyArray_SimpleNewFromData(1, &nbytes, cnp.NPY_UINT8, <void *>pc_payload(link, peer, cell))
+        cnp.set_array_base(view, self)
+        return DONE, view
+
+    def take(self, int peer, bint keep):
+        cdef const pc_cell *cell = pc_peek(&self.c.link, peer)
+        return pc_intact(&self.c.link, peer, cell) if keep else pc_take(&self.c.link, peer, cell)
+
+    def settled(self):
+        return pc_settled(&self.c.link)
+
+    # Waiting and trouble.
+
+    def doze(self, double seconds):
+        with nogil:
+            pc_await(&self.c.link, 0, 0, <int64_t>(seconds * 1e9))
+
+    def ring(self, int peer):
+        cdef pc_header *header = self.c.link.peers[peer].header
+        header.doorbell = 1
+        pc_wake(header)
+
+    def answer_doorbell(self):
+        cdef pc_header *header = self.c.link.peers[self.c.link.rank].header
+        if not header.doorbell:
+            return False
+        header.doorbell = 0
+        return True
+
+    def abandon(self):
+        self.c.link.peers[self.c.link.rank].header.abandoned = 1
+        self.bound = None
+
+    def reset(self):
+        pc_link_reset(&self.c.link)
+
+    def set_window(self, int index, cnp.ndarray memory):
+        self.windows[index] = memory
+        self.c.link.windows[index].base = data_of(memory)
+        self.c.link.windows[index].nbytes = 0 if memory is None else cnp.PyArray_NBYTES(memory)
+        self.c.link.windows_in_use = max(
+            [i + 1 for i, window in self.windows.items() if window is not None], default=0
+        )
+
+    def set_log(self, cnp.ndarray log):
+        self.log = log
+        self.c.log = <pc_log *>data_of(log)
+
+
+include "core/shortcuts.pxi"

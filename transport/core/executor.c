@@ -1,0 +1,305 @@
+#include "executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    CHUNK_NBYTES = 4096,       /* a fold of many operands runs in chunks that stay in L1 */
+    LEND_FROM_NBYTES = 8192,   /* below this, copying beats waiting for the reader to finish */
+    PAUSE_NBYTES = 256 << 20,
+};
+
+bool pc_executor_open(pc_executor *e) {
+    size_t size = e->link.size;
+    int64_t *tables = calloc(5 * size, sizeof *tables);
+    e->lengths[0] = tables;
+    e->cells = calloc(size + 1, sizeof *e->cells);
+    e->sources = calloc(size + 1, sizeof *e->sources);
+    if (!tables || !e->cells || !e->sources) return false;
+    for (int i = 1; i < 3; i++) e->lengths[i] = tables + i * size;
+    for (int i = 0; i < 2; i++) e->offsets[i] = tables + (3 + i) * size;
+    return true;
+}
+
+void pc_executor_close(pc_executor *e) {
+    pc_link_close(&e->link);
+    free(e->lengths[0]);
+    free(e->cells);
+    free(e->sources);
+    free(e->scratch);
+    *e = (pc_executor){0};
+}
+
+/* The next three functions are transport/tiling.py again, for calls that never reach Python. */
+
+void pc_split(pc_executor *e, int64_t count) {
+    int blocks = e->program->plan->blocks;
+    int64_t tail_size = blocks == 1 ? count : count / blocks, front = count - tail_size * blocks;
+    for (int block = 0; block < blocks; block++) e->lengths[0][block] = tail_size + (block < front);
+}
+
+void pc_lay_out(pc_executor *e, bool whole_input, bool whole_output) {
+    int64_t start = 0;
+    for (int block = 0; block < e->program->plan->blocks; block++) {
+        e->offsets[PC_INPUT][block] = whole_input ? start : 0;
+        e->offsets[PC_OUTPUT][block] = whole_output ? start : 0;
+        start += e->lengths[1][block] = e->lengths[2][block] = e->lengths[0][block];
+    }
+}
+
+static inline int64_t stride_of(const pc_program *program, int64_t length) {
+    return length >= program->direct_from ? program->direct_stride : program->piece_length;
+}
+
+static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+pc_status pc_start(pc_executor *e) {
+    const pc_program *program = e->program;
+    const pc_plan *plan = program->plan;
+    int64_t longest = 0, output = 0;
+    e->slices = 1;
+    for (int block = 0; block < plan->blocks; block++) {
+        for (int buffer = 0; buffer < 3; buffer++) {
+            int64_t length = e->lengths[buffer][block], stride = stride_of(program, length);
+            if (length > stride) e->slices = max(e->slices, (length + stride - 1) / stride);
+            longest = max(longest, length);
+        }
+        output = max(output, e->offsets[PC_OUTPUT][block] + e->lengths[PC_OUTPUT][block]);
+    }
+    e->slice = e->step = e->step_began_ns = 0;
+    e->nbytes = longest * plan->blocks * program->itemsize[PC_SCRATCH];
+    e->streams = output * (int64_t)program->itemsize[PC_OUTPUT] >= e->stream_from &&
+                 e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
+    if (!plan->scratch_buffers) return PC_PAUSED;
+
+    e->scratch_stride = min(longest, program->piece_length) * program->itemsize[PC_SCRATCH];
+    size_t needed = (e->scratch_stride * plan->blocks * plan->scratch_buffers / PC_LINE + 1) * PC_LINE;
+    if (needed > e->scratch_nbytes) {
+        free(e->scratch);
+        e->scratch = aligned_alloc(PC_LINE, needed);
+        e->scratch_nbytes = e->scratch ? needed : 0;
+    }
+    return e->scratch ? PC_PAUSED : PC_NO_MEMORY;
+}
+
+void pc_note(pc_log *log, pc_record record) {
+    if (log->count < log->capacity) log->records[log->count] = record;
+    log->count++;
+}
+
+static inline const int32_t *list_at(const pc_executor *e, int32_t at) {
+    return (const int32_t *)e->program->plan + at;
+}
+
+typedef struct {
+    int64_t start, length;
+    bool direct;
+} piece;
+
+/* The part of the step's block `i` that lies in the current slice. */
+static inline piece piece_of(const pc_executor *e, const pc_step *step, int i) {
+    int block = list_at(e, step->extent.at)[i];
+    int64_t length = e->lengths[min(step->extent.buffer, PC_SCRATCH)][block];
+    int64_t stride = stride_of(e->program, length), start = min(e->slice * stride, length);
+    return (piece){start, min(stride, length - start), length >= e->program->direct_from};
+}
+
+static inline char *address_of(const pc_executor *e, pc_operand region, int i, int64_t start) {
+    size_t block = list_at(e, region.at)[i];
+    if (region.buffer >= PC_SCRATCH) {
+        size_t before = (size_t)(region.buffer - PC_SCRATCH) * e->program->plan->blocks;
+        return e->scratch + (before + block) * e->scratch_stride;
+    }
+    int64_t offset = e->offsets[region.buffer][block] + start;
+    return e->buffers[region.buffer] + offset * e->program->itemsize[region.buffer];
+}
+
+static inline void fold_pair(const pc_program *program, char *into, const char *left,
+                             const char *right, size_t count) {
+    if (program->fold) {
+        program->fold(into, left, right, count);
+        return;
+    }
+    intptr_t length = count, size = program->itemsize[PC_SCRATCH];
+    program->loop((char *[]){(char *)left, (char *)right, into}, &length,
+                  (intptr_t[]){size, size, size}, program->loop_data);
+}
+
+/* Fold the sources into one or both destinations, touching each byte of memory once. */
+static void fold(const pc_program *program, const char *const *sources, int source_count,
+                 char *into, char *staged, size_t count, bool streams) {
+    size_t itemsize = program->itemsize[PC_SCRATCH], nbytes = count * itemsize;
+    if (source_count == 1 && into == sources[0]) into = NULL;
+    char *first = into ? into : staged;
+    if (!first) return;
+    streams = streams && into;
+    if (!(into && staged) && source_count == 1) {
+        if (streams) pc_stream(first, sources[0], nbytes);
+        else memcpy(first, sources[0], nbytes);
+        return;
+    }
+    if (!(into && staged) && source_count == 2 && !streams) {
+        fold_pair(program, first, sources[0], sources[1], count);
+        return;
+    }
+    _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
+    for (size_t at = 0; at < nbytes; at += CHUNK_NBYTES) {
+        size_t span = min(CHUNK_NBYTES, nbytes - at);
+        const char *result = sources[0] + at;
+        for (int i = 1; i < source_count; i++) {
+            /* `into` may be a later source, so only the last fold may write there. */
+            char *target = i + 1 == source_count && !streams ? first + at : chunk;
+            fold_pair(program, target, result, sources[i] + at, span / itemsize);
+            result = target;
+        }
+        if (staged && result != staged + at) memcpy(staged + at, result, span);
+        if (streams) pc_stream(into + at, result, span);
+        else if (into && result != into + at) memcpy(into + at, result, span);
+    }
+}
+
+static void fill(const pc_program *program, char *into, size_t count, bool streams) {
+    size_t itemsize = program->itemsize[PC_SCRATCH], nbytes = count * itemsize;
+    static const char zeros[sizeof program->identity];
+    if (!streams && !memcmp(program->identity, zeros, sizeof zeros)) {
+        memset(into, 0, nbytes);
+        return;
+    }
+    size_t seed = min(nbytes, CHUNK_NBYTES);
+    _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
+    memcpy(chunk, program->identity, itemsize);
+    for (size_t at = itemsize; at < seed; at *= 2) memcpy(chunk + at, chunk, min(at, seed - at));
+    for (size_t at = 0; at < nbytes; at += seed) {
+        if (streams) pc_stream(into + at, chunk, min(seed, nbytes - at));
+        else memcpy(into + at, chunk, min(seed, nbytes - at));
+    }
+}
+
+/* If peers may read the step's result where it lies, say so in the message. */
+static bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
+    if (step->width != 1) return false;
+    piece part = piece_of(e, step, 0);
+    bool in_place = e->buffers[PC_INPUT] == e->buffers[PC_OUTPUT];
+    bool may_use_window = e->link.windows_in_use && message->nbytes >= LEND_FROM_NBYTES &&
+                          step->flags & (in_place ? PC_STABLE_IN_PLACE : PC_STABLE);
+    if (!part.direct && !may_use_window) return false;
+    const pc_operand *first = (const pc_operand *)list_at(e, step->sources_at);
+    bool unchanged = step->source_count == 1 && first->buffer >= 0;
+    const char *data = address_of(e, unchanged ? *first : step->into, 0, part.start);
+    if (pc_find_window(&e->link, data, message->nbytes, message)) return true;
+    message->place = PC_PROCESS;
+    message->offset = (uintptr_t)data;
+    return part.direct;
+}
+
+/* Do the step's work on memory. False if a peer's memory could not be read. */
+static bool compute(pc_executor *e, const pc_step *step, char *staged) {
+    const pc_program *program = e->program;
+    const pc_operand *sources = (const pc_operand *)list_at(e, step->sources_at);
+    bool streams = e->streams && step->flags & PC_LAST_USE;
+    size_t packed = 0;
+    for (int i = 0; i < step->width; i++) {
+        piece part = piece_of(e, step, i);
+        if (!part.length) continue;
+        size_t nbytes = part.length * program->itemsize[PC_SCRATCH];
+        char *into = step->into.buffer >= 0 ? address_of(e, step->into, i, part.start) : NULL;
+        for (int s = 0; s < step->source_count; s++) {
+            if (sources[s].buffer >= 0) {
+                e->sources[s] = address_of(e, sources[s], i, part.start);
+            } else if (e->cells[s]->place == PC_PROCESS) { /* only ever a plain read */
+                e->link.culprit = sources[s].at;
+                return pc_pull(e->link.peers[sources[s].at].pid, into, e->cells[s]->offset, nbytes);
+            } else {
+                e->sources[s] = pc_payload(&e->link, sources[s].at, e->cells[s]) + packed;
+            }
+        }
+        if (!step->source_count) {
+            fill(program, into, part.length, streams);
+        } else if (!(step->flags & PC_CONVERTS)) {
+            fold(program, e->sources, step->source_count, into, staged ? staged + packed : NULL,
+                 part.length, streams);
+        } else if (step->into.buffer == PC_OUTPUT) {
+            if (program->store) program->store(into, e->sources[0], part.length, program->divisor);
+            else memcpy(into, e->sources[0], nbytes);
+        } else {
+            if (program->load) program->load(into, e->sources[0], part.length, 1);
+            else memcpy(into, e->sources[0], nbytes);
+        }
+        packed += nbytes;
+    }
+    if (streams) pc_stream_done();
+    return true;
+}
+
+static void note_step(pc_executor *e, const pc_step *step, int64_t nbytes) {
+    const pc_operand *sources = (const pc_operand *)list_at(e, step->sources_at);
+    pc_record record = {0, 0, nbytes, e->step_began_ns, pc_now_ns(), e->call};
+    record.kind = !step->width ? PC_WAIT : step->source_count > 1 ? PC_READ_REDUCE : PC_READ;
+    for (int s = 0; s < step->source_count; s++) {
+        record.peer = sources[s].at;
+        if (sources[s].buffer == PC_REMOTE) pc_note(e->log, record);
+    }
+    record.kind = step->width ? PC_WRITE : PC_POST;
+    for (int i = 0; i < step->peer_count; i++) {
+        record.peer = list_at(e, step->peers_at)[i];
+        pc_note(e->log, record);
+    }
+    e->step_began_ns = record.end_ns;
+}
+
+/* A blocked step has changed nothing, so it is simply tried again. */
+static pc_status run_step(pc_executor *e, const pc_step *step) {
+    pc_link *link = &e->link;
+    int64_t count = 0;
+    for (int i = 0; i < step->width; i++) count += piece_of(e, step, i).length;
+    if (!count && e->slice) return PC_DONE;
+    pc_cell message = {.signature = e->signature};
+    message.nbytes = count * e->program->itemsize[PC_SCRATCH];
+
+    const pc_operand *sources = (const pc_operand *)list_at(e, step->sources_at);
+    for (int s = 0; s < step->source_count; s++) {
+        if (sources[s].buffer >= 0) continue;
+        const pc_cell *cell = e->cells[s] = pc_peek(link, sources[s].at);
+        if (!cell) return PC_BLOCKED;
+        if (cell->signature != e->signature || cell->nbytes != message.nbytes) {
+            link->culprit = sources[s].at;
+            return PC_MISMATCH;
+        }
+    }
+    const int32_t *to = list_at(e, step->peers_at);
+    char *staged = NULL;
+    if (step->peer_count) {
+        if (!pc_has_cells(link, to, step->peer_count)) return PC_BLOCKED;
+        if (!lend(e, step, &message) && !(staged = pc_stage(link, &message))) return PC_BLOCKED;
+    }
+    if (!compute(e, step, staged)) return PC_LOST;
+    if (step->peer_count) {
+        /* What was read from a rank that gave up must not be passed on. */
+        for (int s = 0; s < step->source_count; s++)
+            if (sources[s].buffer < 0 && !pc_intact(link, sources[s].at, e->cells[s])) return PC_LOST;
+        pc_publish(link, &message, to, step->peer_count);
+    }
+    for (int s = 0; s < step->source_count; s++)
+        if (sources[s].buffer == PC_REMOTE && !pc_take(link, sources[s].at, e->cells[s]))
+            return PC_LOST;
+    if (e->log) note_step(e, step, message.nbytes);
+    return PC_DONE;
+}
+
+pc_status pc_run(pc_executor *e, int64_t spin_ns, int64_t yield_ns) {
+    const pc_plan *plan = e->program->plan;
+    if (e->log && !e->step_began_ns) e->step_began_ns = pc_now_ns();
+    for (int64_t first = e->slice; e->slice < e->slices; e->slice++, e->step = 0) {
+        if (e->slice > first && (e->slice - first) * (e->nbytes / e->slices) > PAUSE_NBYTES)
+            return PC_PAUSED;
+        while (e->step < plan->step_count) {
+            pc_status status = run_step(e, &plan->steps[e->step]);
+            if (status == PC_DONE) e->step++;
+            else if (status != PC_BLOCKED || !pc_await(&e->link, spin_ns, yield_ns, 0)) return status;
+        }
+    }
+    while (!pc_settled(&e->link))
+        if (!pc_await(&e->link, spin_ns, yield_ns, 0)) return PC_BLOCKED;
+    return PC_DONE;
+}

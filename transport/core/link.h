@@ -1,0 +1,185 @@
+/* Messages between the ranks of one host, through memory that they all map.
+ *
+ * Each rank owns one part of the segment, laid out as
+ *
+ *   header | for each peer, how many of its messages this rank has taken
+ *          | for each peer, a ring of cells | the outbox
+ *
+ * A message is one cell. A tiny payload rides in the cell; a longer one lies in the outbox, once
+ * for all its readers, or stays in the writer's own buffer. The cells of a rank share a fixed
+ * budget, so rings get shallower as ranks are added and memory stays linear in the ranks.
+ *
+ * Nothing here blocks except pc_await. A call that cannot go on notes the counter that it needs
+ * in the link and returns, so the caller decides how to wait.
+ */
+#ifndef PYCOLL_LINK_H
+#define PYCOLL_LINK_H
+
+#include <stdatomic.h>
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum {
+    PC_LINE = 64,
+    PC_APART = 128, /* processors fetch lines in pairs, so flags of different writers keep this */
+    PC_INLINE_NBYTES = 32,
+    PC_SLOTS = 32, /* the outbox is reclaimed in this many equal slots */
+    PC_WINDOWS = 64,
+};
+
+typedef enum { PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST, PC_NO_MEMORY } pc_status;
+typedef enum { PC_INLINE, PC_STAGED, PC_WINDOW, PC_PROCESS } pc_place;
+
+typedef struct {
+    _Atomic uint64_t sequence; /* stored last, with release: it publishes all the rest */
+    uint64_t signature;
+    uint32_t nbytes;
+    uint16_t place;
+    uint16_t window;
+    double stamp; /* for injected timing */
+    union {
+        char payload[PC_INLINE_NBYTES];
+        uint64_t offset; /* into the outbox, a window, or the writer's address space */
+    };
+} pc_cell;
+
+typedef struct {
+    _Atomic uint32_t asleep;    /* the futex word */
+    _Atomic uint32_t doorbell;  /* a peer has sent this rank a notice over MPI */
+    _Atomic uint32_t abandoned; /* this rank gave up a call, so its own buffers are not to be read */
+} pc_header;
+
+typedef struct {
+    pc_header *header; /* NULL for a rank on another host */
+    pc_cell *cells_to, *cells_from;
+    _Atomic uint64_t *taken_by_peer, *taken_by_us;
+    const char *outbox;
+    uint64_t sent, taken;
+    uint64_t known_taken; /* the last value seen of taken_by_peer, which is costly to read */
+    uint64_t lent;        /* messages up to this one may point into our own buffers */
+    int pid;
+} pc_peer;
+
+typedef struct {
+    char *base;
+    size_t nbytes;
+} pc_window;
+
+typedef struct {
+    int rank, size;
+    pc_peer *peers; /* by rank, this one included */
+    uint64_t cell_mask;
+    char *outbox;
+    size_t outbox_nbytes, slot_nbytes;
+    size_t head, free_end; /* outbox[head, free_end) may be written */
+    uint64_t *slot_needs;  /* [slot][rank]: the last message to that rank with bytes in the slot */
+    bool lending;
+    bool crowded; /* ranks outnumber cores, so spinning only keeps the awaited rank off its core */
+    int windows_in_use;
+    pc_window windows[PC_WINDOWS];
+    _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
+    uint64_t awaited_value;
+    int culprit;    /* the peer behind the last PC_MISMATCH or PC_LOST */
+    uint64_t moves; /* messages written and taken */
+} pc_link;
+
+size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes);
+
+/* parts[r] is the part of rank r, or NULL. `cells` is a power of two. */
+bool pc_link_open(pc_link *link, int rank, int size, char *const *parts, const int *pids,
+                  size_t cells, size_t outbox_nbytes);
+void pc_link_close(pc_link *link);
+
+/* Forget every unread message. All ranks do this between two barriers. */
+void pc_link_reset(pc_link *link);
+
+bool pc_reclaim(pc_link *link, size_t nbytes);
+void pc_wake(pc_header *header);
+
+/* True once no peer can still be reading this rank's own buffers. */
+bool pc_settled(pc_link *link);
+
+/* Spin, then yield, then sleep, each for so long, until the last blocked call can go on. */
+bool pc_await(pc_link *link, int64_t spin_ns, int64_t yield_ns, int64_t sleep_ns);
+
+/* Copy out of another process. False if the kernel refuses. */
+bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes);
+
+/* If the bytes lie inside a window, say so in the message. */
+bool pc_find_window(const pc_link *link, const char *data, size_t nbytes, pc_cell *message);
+
+int64_t pc_now_ns(void);
+
+static inline bool pc_block(pc_link *link, _Atomic uint64_t *counter, uint64_t value) {
+    link->awaited = counter;
+    link->awaited_value = value;
+    return false;
+}
+
+static inline bool pc_has_taken(pc_link *link, pc_peer *peer, uint64_t count) {
+    if (peer->known_taken >= count) return true;
+    /* Acquire: the peer's reads of those messages come before our writes over them. */
+    peer->known_taken = atomic_load_explicit(peer->taken_by_peer, memory_order_acquire);
+    return peer->known_taken >= count || pc_block(link, peer->taken_by_peer, count);
+}
+
+static inline bool pc_has_cells(pc_link *link, const int32_t *to, int count) {
+    for (int i = 0; i < count; i++) {
+        pc_peer *peer = &link->peers[to[i]];
+        if (peer->sent > link->cell_mask && !pc_has_taken(link, peer, peer->sent - link->cell_mask))
+            return false;
+    }
+    return true;
+}
+
+/* Find room for a copy of the message's bytes, or return NULL. Taken only by pc_publish. */
+static inline char *pc_stage(pc_link *link, pc_cell *message) {
+    if (message->nbytes <= PC_INLINE_NBYTES) {
+        message->place = PC_INLINE;
+        return message->payload;
+    }
+    if (link->head + message->nbytes > link->free_end && !pc_reclaim(link, message->nbytes))
+        return NULL;
+    message->place = PC_STAGED;
+    message->offset = link->head;
+    return link->outbox + link->head;
+}
+
+void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count);
+
+/* The peer's next message, or NULL. */
+static inline const pc_cell *pc_peek(pc_link *link, int from) {
+    pc_peer *peer = &link->peers[from];
+    pc_cell *cell = &peer->cells_from[peer->taken & link->cell_mask];
+    if (atomic_load_explicit(&cell->sequence, memory_order_acquire) > peer->taken) return cell;
+    pc_block(link, &cell->sequence, peer->taken + 1);
+    return NULL;
+}
+
+/* Where the message's bytes are in this process; NULL if they must be pulled. */
+static inline const char *pc_payload(const pc_link *link, int from, const pc_cell *cell) {
+    switch (cell->place) {
+    case PC_INLINE:
+        return cell->payload;
+    case PC_STAGED:
+        return link->peers[from].outbox + cell->offset;
+    case PC_WINDOW:
+        return link->windows[cell->window].base + cell->offset;
+    }
+    return NULL;
+}
+
+/* Ask after reading. False if the writer lent its own buffer and has given up since, so that the
+ * bytes may have been anything. */
+static inline bool pc_intact(pc_link *link, int from, const pc_cell *cell) {
+    if (cell->place < PC_WINDOW) return true;
+    link->culprit = from;
+    /* A read-modify-write, so that our reads of the lent bytes cannot drift past it. */
+    return !atomic_fetch_or(&link->peers[from].header->abandoned, 0);
+}
+
+/* Done with the message. Returns pc_intact. */
+bool pc_take(pc_link *link, int from, const pc_cell *cell);
+
+#endif

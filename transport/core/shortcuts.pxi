@@ -1,0 +1,530 @@
+# The common cases of the blocking collectives, with no Python between the caller and the executor.
+#
+# Nothing is decided or refused here. Python picks the plan and names the call (`host.lookup`), and
+# this remembers its answer. Whatever is not a plain array goes to the general method, which sends
+# the same messages, so each rank may take either way.
+
+from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.long cimport PyLong_AsLongLongAndOverflow
+from cpython.ref cimport PyObject
+from libc.string cimport memset
+
+cdef extern from *:
+    int __builtin_clzll(unsigned long long) nogil
+
+cdef enum:
+    # The layout of pycoll/_ledger.py, in words.
+    COUNT = 0
+    DIGEST = 1
+    ENTRIES_AT = 8
+    ENTRIES = 1024
+    ENTRY_WORDS = 8
+    MAX_NDIM = 5
+    TEXTS_AT = ENTRIES_AT + ENTRIES * ENTRY_WORDS
+    TEXTS = 256
+    TEXT_WORDS = 32
+    # The engine's gate.
+    BUSY = 0
+    DETOUR = 1
+    # What to look up, where it is not a size class.
+    OPENING = -1  # the call's name, and the plan that sends shapes or lengths ahead of the data
+    SCALAR = -2
+    ROUTES = 512
+    # The tags of pycoll/_calls/scalars.py.
+    PYTHON_INT = 2
+    PYTHON_FLOAT = 3
+    NUMPY_FLOAT64 = 256 + 100
+
+cdef object ndarray = __import__("numpy").ndarray
+cdef object float64 = __import__("numpy").float64
+cdef object ZERO = 0
+
+
+cdef inline uint64_t mix(uint64_t digest, uint64_t word) noexcept:
+    digest = (digest ^ word) * 0x9E3779B97F4A7C15ULL
+    return digest ^ (digest >> 32)
+
+
+cdef inline int size_class(uint64_t nbytes) noexcept:
+    return 0 if nbytes <= 1 else 64 - __builtin_clzll(nbytes - 1)
+
+
+cdef inline bint is_plain(x) noexcept:
+    return (
+        type(x) is ndarray
+        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>x, cnp.NPY_ARRAY_CARRAY_RO)
+        and cnp.PyArray_NDIM(<cnp.ndarray>x) <= MAX_NDIM
+    )
+
+
+cdef inline bint is_open(out, x) noexcept:
+    """No `out`, or a plain writable one that lies apart from `x`."""
+    if out is None:
+        return True
+    if not is_plain(out) or not cnp.PyArray_CHKFLAGS(<cnp.ndarray>out, cnp.NPY_ARRAY_WRITEABLE):
+        return False
+    return (
+        x is None
+        or data_of(out) + cnp.PyArray_NBYTES(<cnp.ndarray>out) <= data_of(x)
+        or data_of(x) + cnp.PyArray_NBYTES(<cnp.ndarray>x) <= data_of(out)
+    )
+
+
+cdef inline bint is_in_place(out, x) noexcept:
+    return (
+        is_open(out, None)
+        and data_of(out) == data_of(x)
+        and cnp.PyArray_NBYTES(<cnp.ndarray>out) == cnp.PyArray_NBYTES(<cnp.ndarray>x)
+    )
+
+
+cdef inline object dtype_of(x):
+    return <object>cnp.PyArray_DESCR(<cnp.ndarray>x)
+
+
+cdef inline bint fits(out, dtype, int ndim, cnp.npy_intp *shape) noexcept:
+    cdef int axis
+    if out is None or dtype_of(out) is not dtype or cnp.PyArray_NDIM(<cnp.ndarray>out) != ndim:
+        return False
+    for axis in range(ndim):
+        if cnp.PyArray_DIM(<cnp.ndarray>out, axis) != shape[axis]:
+            return False
+    return True
+
+
+cdef extern from "numpy/arrayobject.h":
+    object empty_stealing "PyArray_Empty"(int ndim, cnp.npy_intp *shape, cnp.PyArray_Descr *, int)
+    void Py_INCREF(object)
+
+
+cdef inline object place(out, dtype, int ndim, cnp.npy_intp *shape):
+    """Where a result goes: `out` if that fits, else a new array."""
+    if fits(out, dtype, ndim, shape):
+        return out
+    Py_INCREF(dtype)
+    return empty_stealing(ndim, shape, <cnp.PyArray_Descr *>dtype, 0)
+
+
+cdef inline int64_t row_length(int ndim, cnp.npy_intp *shape) noexcept:
+    cdef int64_t length = 1
+    cdef int axis
+    for axis in range(1, ndim):
+        length *= shape[axis]
+    return length
+
+
+@cython.final
+cdef class Route:
+    cdef object collective, dtype, op
+    cdef int root, size_class
+    cdef Program program  # None if only the general method can serve this
+    cdef uint64_t text[TEXT_WORDS]  # its first word is the hash of the call's kind
+    cdef int64_t name
+    cdef object result  # the result's dtype; for scalars, the op as a function
+
+
+@cython.final
+cdef class Shortcuts:
+    cdef Executor executor
+    cdef pc_executor *e
+    cdef uint64_t[::1] ledger, gate
+    cdef int64_t[::1] sent, received  # three words for each rank
+    cdef object host, general
+    cdef list routes
+    cdef int rank, size
+    cdef pc_record record
+
+    def __init__(self, Executor executor not None, ledger, gate, host, general):
+        self.executor, self.e = executor, &executor.c
+        self.rank, self.size = self.e.link.rank, self.e.link.size
+        self.ledger, self.gate, self.host, self.general = ledger, gate, host, general
+        self.sent, self.received = __import__("numpy").zeros((2, 3 * self.size), "int64")
+        self.routes = [Route()] * ROUTES
+
+    def close(self):
+        """Let go of the shared memory. The gate is shut for good, so nothing below runs again."""
+        self.executor = self.ledger = None
+
+    cdef inline bint is_clear(self) noexcept:
+        return not (
+            self.gate[BUSY] | self.gate[DETOUR] or self.e.link.peers[self.rank].header.doorbell
+        )
+
+    cdef inline int rank_of(self, root) noexcept:
+        cdef int overflow
+        cdef long long rank = PyLong_AsLongLongAndOverflow(root, &overflow) if type(root) is int else -1
+        return rank if 0 <= rank < self.size else -1
+
+    cdef inline Route route(self, collective, dtype, op, int root, int size_class):
+        cdef uint64_t key = (
+            <uintptr_t><PyObject *>collective + 3 * <uintptr_t><PyObject *>dtype
+            + 5 * <uintptr_t><PyObject *>op + (<uint64_t>root << 8) + <unsigned char>size_class
+        )
+        cdef size_t index = mix(0, key) % (ROUTES // 2) * 2
+        cdef Route route
+        cdef int way
+        for way in range(2):
+            route = <Route>self.routes[index + way]
+            if route.collective is collective and route.dtype is dtype and route.op is op:
+                if route.root == root and route.size_class == size_class:
+                    return route
+        route = self.learn(collective, dtype, op, root, size_class)
+        self.routes[index + 1], self.routes[index] = self.routes[index], route
+        return route
+
+    cdef Route learn(self, collective, dtype, op, int root, int size_class):
+        cdef Route route = Route()
+        cdef bytes text
+        cdef uint64_t busy = self.gate[BUSY]
+        route.collective, route.dtype, route.op = collective, dtype, op
+        route.root, route.size_class = root, size_class
+        self.gate[BUSY] = 1  # Python code may hand over to another thread
+        try:
+            answer = self.host.lookup(collective, dtype, op, root, size_class)
+        finally:
+            self.gate[BUSY] = busy
+        if answer is not None:
+            route.program, text, route.name, route.result = answer
+            memcpy(route.text, <char *>text, min(<size_t>len(text), sizeof(route.text)))
+        return route
+
+    cdef inline void begin(self, Route route, int ndim, cnp.npy_intp *shape) noexcept:
+        """Take the next call number, as `Ledger.append` does."""
+        cdef uint64_t *ledger = &self.ledger[0]
+        cdef uint64_t number = ledger[COUNT] + 1, kind = route.text[0], call = mix(kind, ndim)
+        cdef uint64_t *entry = ledger + ENTRIES_AT + number % ENTRIES * ENTRY_WORDS
+        cdef uint64_t *text = ledger + TEXTS_AT + kind % TEXTS * TEXT_WORDS
+        cdef int axis
+        self.gate[BUSY] = 1
+        for axis in range(ndim):
+            call = mix(call, shape[axis])
+            entry[3 + axis] = shape[axis]
+        self.e.signature = ledger[DIGEST] = entry[0] = mix(ledger[DIGEST], call)
+        entry[1] = kind
+        entry[2] = ndim
+        if text[0] != kind:
+            memcpy(text, route.text, sizeof(route.text))
+        self.e.call = ledger[COUNT] = number
+        if self.e.log:
+            self.record = pc_record(PC_CALL, route.name, 0, pc_now_ns(), 0, number)
+
+    cdef inline void end(self) noexcept:
+        self.gate[BUSY] = 0
+        if self.e.log:
+            self.record.end_ns = pc_now_ns()
+            pc_note(self.e.log, self.record)
+
+    cdef inline int go(self, Route route, void *source, void *result) except -1:
+        """Run the route's plan on the blocks that were laid out."""
+        self.e.buffers[0], self.e.buffers[1] = <char *>source, <char *>result
+        if pc_start(self.e) == PC_NO_MEMORY:
+            raise MemoryError
+        if self.executor.drive(True) != PC_DONE:
+            self.host.finish()
+        return 0
+
+    cdef inline int go_evenly(
+        self, Route route, void *source, void *result, int64_t count, bint whole_input=True
+    ) except -1:
+        self.e.program = &route.program.c
+        pc_split(self.e, count)
+        pc_lay_out(self.e, whole_input, True)
+        return self.go(route, source, result)
+
+    cdef inline void split_rows(self, Route route, int64_t rows, int64_t row) noexcept:
+        cdef int block
+        self.e.program = &route.program.c
+        pc_split(self.e, rows)
+        for block in range(self.size):
+            self.e.lengths[0][block] *= row
+
+    cdef inline object deliver(self, result, out):
+        return result if out is None or result is out else self.host.deliver(result, out)
+
+    # Each `try_` method returns `self` if the general method must take the call.
+
+    cdef object try_reduction(self, collective, x, op, int root, out):
+        if root < 0 or not self.is_clear():
+            return self
+        if not is_plain(x):
+            return self.try_scalar(collective, x, op, root) if out is None else self
+        if not (is_open(out, x) or is_in_place(out, x)):
+            return self
+        cdef cnp.ndarray array = <cnp.ndarray>x
+        cdef int ndim = cnp.PyArray_NDIM(array)
+        cdef cnp.npy_intp *shape = cnp.PyArray_DIMS(array)
+        cdef int64_t count = row_length(ndim, shape) * (shape[0] if ndim else 1)
+        cdef Route route = self.route(
+            collective, dtype_of(x), op, root, size_class(count * cnp.PyArray_ITEMSIZE(array))
+        )
+        if route.program is None or not (out is None or fits(out, route.result, ndim, shape)):
+            return self
+        if collective is "reduce" and self.rank != root:
+            out = None
+        elif out is None:
+            out = place(None, route.result, ndim, shape)
+        self.begin(route, ndim, shape)
+        try:
+            self.go_evenly(route, data_of(x), data_of(out), count)
+        except BaseException as error:
+            self.host.abandon(error)
+            raise
+        finally:
+            self.end()
+        return out
+
+    cdef object try_scalar(self, collective, x, op, int root):
+        cdef int64_t *mine = &self.sent[0]
+        cdef int64_t *theirs = &self.received[0]
+        cdef int peer, overflow = 0, count = self.size
+        cdef double number
+        if type(x) is int:
+            mine[0], mine[1] = PYTHON_INT, PyLong_AsLongLongAndOverflow(x, &overflow)
+        elif type(x) is float or type(x) is float64:
+            mine[0] = PYTHON_FLOAT if type(x) is float else NUMPY_FLOAT64
+            number = PyFloat_AS_DOUBLE(x)
+            memcpy(&mine[1], &number, 8)
+        else:
+            return self
+        mine[2] = 0
+        cdef Route route = self.route(collective, None, op, root, SCALAR)
+        if overflow or route.program is None:
+            return self
+        if collective is "scan" or collective is "exscan":
+            count = self.rank + (collective is "scan")
+        self.begin(route, 0, NULL)
+        try:
+            try:
+                self.go_evenly(route, mine, theirs, 24 * self.size, False)
+            except BaseException as error:
+                self.host.abandon(error)
+                raise
+            for peer in range(self.size):
+                if theirs[3 * peer] != mine[0] or not count:
+                    records = (<char *>theirs)[:24 * self.size]
+                    return self.host.finish_scalar(collective, x, op, root, records)
+        finally:
+            self.end()
+        if collective is "reduce" and self.rank != root:
+            return None
+        result = None
+        for peer in range(count):
+            memcpy(&number, &theirs[3 * peer + 1], 8)
+            value = <object>theirs[3 * peer + 1] if mine[0] == PYTHON_INT else <object>number
+            result = route.result(result, value) if peer else value
+        return float64(result) if mine[0] == NUMPY_FLOAT64 else result
+
+    cdef object try_reduce_scatter(self, x, op, out):
+        if not (self.is_clear() and is_plain(x) and is_open(out, x)):
+            return self
+        cdef cnp.ndarray array = <cnp.ndarray>x
+        cdef int ndim = cnp.PyArray_NDIM(array)
+        cdef cnp.npy_intp *shape = cnp.PyArray_DIMS(array)
+        cdef cnp.npy_intp part[MAX_NDIM]
+        cdef Route route = self.route(
+            "reduce_scatter", dtype_of(x), op, 0, size_class(cnp.PyArray_NBYTES(array))
+        )
+        if route.program is None or not ndim:
+            return self
+        memcpy(part, shape, ndim * sizeof(part[0]))
+        part[0] = (shape[0] + self.size - 1 - self.rank) // self.size
+        if not (out is None or fits(out, route.result, ndim, part)):
+            return self
+        out = place(out, route.result, ndim, part)
+        self.begin(route, ndim, shape)
+        try:
+            self.split_rows(route, shape[0], row_length(ndim, shape))
+            pc_lay_out(self.e, True, False)
+            self.go(route, data_of(x), data_of(out))
+        except BaseException as error:
+            self.host.abandon(error)
+            raise
+        finally:
+            self.end()
+        return out
+
+    cdef object try_spread(self, collective, x, int root, out):
+        """scatter and bcast: the root's description goes first (pycoll/_calls/description.py)."""
+        cdef int64_t head[4]
+        cdef cnp.npy_intp shape[3]
+        cdef int axis, ndim
+        cdef int64_t row
+        if root < 0 or not self.is_clear():
+            return self
+        if self.rank == root:
+            if not is_plain(x) or not 1 <= cnp.PyArray_NDIM(<cnp.ndarray>x) <= 3:
+                return self
+            if not (is_open(out, x) or (collective is "bcast" and is_in_place(out, x))):
+                return self
+            head[0] = cnp.PyArray_TYPE(<cnp.ndarray>x)
+            if head[0] > cnp.NPY_CLONGDOUBLE and head[0] != cnp.NPY_FLOAT16:
+                return self
+            if not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>x):
+                return self
+            ndim = cnp.PyArray_NDIM(<cnp.ndarray>x)
+            head[0] |= ndim << 8
+            for axis in range(3):
+                head[1 + axis] = cnp.PyArray_DIM(<cnp.ndarray>x, axis) if axis < ndim else 0
+        elif not is_open(out, None):
+            return self
+        cdef char *source = data_of(x) if self.rank == root else NULL
+        cdef Route route = self.route(collective, None, None, root, OPENING)
+        if route.program is None:
+            return self
+        self.begin(route, 0, NULL)
+        result = None
+        try:
+            try:
+                self.go_evenly(route, head, head, sizeof(head))
+                if head[0] >= 0:
+                    dtype = cnp.PyArray_DescrFromType(head[0] & 255)
+                    ndim = head[0] >> 8
+                    for axis in range(3):
+                        shape[axis] = head[1 + axis]
+                    row = row_length(ndim, shape) * (<cnp.dtype>dtype).itemsize
+                    route = self.route(collective, None, None, root, size_class(shape[0] * row))
+                    if collective is "bcast":
+                        result = place(out, dtype, ndim, shape)
+                        self.go_evenly(route, source, data_of(result), shape[0] * row)
+                    else:
+                        self.split_rows(route, shape[0], row)
+                        pc_lay_out(self.e, True, False)
+                        shape[0] = (shape[0] + self.size - 1 - self.rank) // self.size
+                        result = place(out, dtype, ndim, shape)
+                        self.go(route, source, data_of(result))
+            except BaseException as error:
+                self.host.abandon(error)
+                raise
+            if result is None:
+                words = (<char *>head)[:sizeof(head)]
+                return self.host.finish_spread(collective, x, root, out, words)
+        finally:
+            self.end()
+        return self.deliver(result, out)
+
+    cdef object try_collect(self, collective, x, int root, out):
+        """gather, allgather and alltoall: the lengths go first (pycoll/_calls/ragged.py)."""
+        if root < 0 or not (self.is_clear() and is_plain(x) and is_open(out, x)):
+            return self
+        cdef cnp.ndarray array = <cnp.ndarray>x
+        cdef int peer, ndim = cnp.PyArray_NDIM(array)
+        cdef Route route = self.route(collective, dtype_of(x), None, root, OPENING)
+        if route.program is None or not ndim:
+            return self
+        cdef cnp.npy_intp shape[MAX_NDIM]
+        memcpy(shape, cnp.PyArray_DIMS(array), ndim * sizeof(shape[0]))
+        cdef int64_t rows = shape[0], row = row_length(ndim, shape) * cnp.PyArray_ITEMSIZE(array)
+        cdef int64_t *sent = &self.sent[0]
+        cdef int64_t *received = &self.received[0]
+        cdef int64_t longest = 0, start = 0
+        self.begin(route, ndim - 1, shape + 1)
+        result = None
+        try:
+            shape[0] = 0
+            if collective is "alltoall":
+                for peer in range(self.size):
+                    sent[2 * peer] = (rows + self.size - 1 - peer) // self.size
+                    sent[2 * peer + 1] = sent[0]
+                self.go_evenly(route, sent, received, 16 * self.size)
+                for peer in range(self.size):
+                    shape[0] += received[2 * peer]
+                    longest = max(longest, received[2 * peer + 1] * row)
+                route = self.route(collective, None, None, 0, size_class(longest * self.size))
+                self.split_rows(route, rows, row)
+                pc_lay_out(self.e, True, True)
+                for peer in range(self.size):
+                    self.e.offsets[1][peer] = start
+                    self.e.lengths[1][peer] = received[2 * peer] * row
+                    self.e.lengths[2][peer] = longest
+                    start += self.e.lengths[1][peer]
+            else:
+                memset(received, 0, 8 * self.size)
+                received[self.rank] = rows
+                self.go_evenly(route, &rows, received, 8 * self.size, False)
+                for peer in range(self.size):
+                    shape[0] += received[peer]
+                    self.e.lengths[0][peer] = received[peer] * row
+                longest = shape[0] * row if collective is "allgather" else 0
+                route = self.route(collective, None, None, root, size_class(longest))
+                self.e.program = &route.program.c
+                pc_lay_out(self.e, False, True)
+            if collective is "gather" and self.rank != root:
+                out = None
+            else:
+                result = place(out, dtype_of(x), ndim, shape)
+            self.go(route, data_of(x), data_of(result))
+        except BaseException as error:
+            self.host.abandon(error)
+            raise
+        finally:
+            self.end()
+        return self.deliver(result, out)
+
+    # The methods that stand in for the communicator's own.
+
+    def allreduce(self, x, op="sum", *, out=None):
+        result = self.try_reduction("allreduce", x, op, 0, out)
+        return self.general.allreduce(x, op, out=out) if result is self else result
+
+    def reduce(self, x, op="sum", root=0, *, out=None):
+        result = self.try_reduction("reduce", x, op, self.rank_of(root), out)
+        return self.general.reduce(x, op, root, out=out) if result is self else result
+
+    def scan(self, x, op="sum", *, out=None):
+        result = self.try_reduction("scan", x, op, 0, out)
+        return self.general.scan(x, op, out=out) if result is self else result
+
+    def exscan(self, x, op="sum", *, initial=None, out=None):
+        result = self.try_reduction("exscan", x, op, 0, out) if initial is None else self
+        return self.general.exscan(x, op, initial=initial, out=out) if result is self else result
+
+    def reduce_scatter(self, x, op="sum", *, counts=None, out=None):
+        result = self.try_reduce_scatter(x, op, out) if counts is None else self
+        if result is self:
+            return self.general.reduce_scatter(x, op, counts=counts, out=out)
+        return result
+
+    def bcast(self, x, root=0, *, out=None):
+        result = self.try_spread("bcast", x, self.rank_of(root), out)
+        return self.general.bcast(x, root, out=out) if result is self else result
+
+    def scatter(self, x, root=0, *, counts=None, axis=0, out=None):
+        cdef bint simple = counts is None and axis is ZERO
+        result = self.try_spread("scatter", x, self.rank_of(root), out) if simple else self
+        if result is self:
+            return self.general.scatter(x, root, counts=counts, axis=axis, out=out)
+        return result
+
+    def gather(self, x, root=0, *, axis=0, out=None, return_counts=False):
+        cdef bint simple = return_counts is False and axis is ZERO
+        result = self.try_collect("gather", x, self.rank_of(root), out) if simple else self
+        if result is self:
+            return self.general.gather(x, root, axis=axis, out=out, return_counts=return_counts)
+        return result
+
+    def allgather(self, x, *, axis=0, out=None, return_counts=False):
+        cdef bint simple = return_counts is False and axis is ZERO
+        result = self.try_collect("allgather", x, 0, out) if simple else self
+        if result is self:
+            return self.general.allgather(x, axis=axis, out=out, return_counts=return_counts)
+        return result
+
+    def alltoall(self, x, *, counts=None, out=None, return_counts=False):
+        cdef bint simple = return_counts is False and counts is None
+        result = self.try_collect("alltoall", x, 0, out) if simple else self
+        if result is self:
+            return self.general.alltoall(x, counts=counts, out=out, return_counts=return_counts)
+        return result
+
+    def barrier(self):
+        cdef Route route = self.route("barrier", None, None, 0, 0) if self.is_clear() else None
+        if route is None:
+            return self.general.barrier()
+        self.begin(route, 0, NULL)
+        try:
+            self.go_evenly(route, NULL, NULL, 0)
+        except BaseException as error:
+            self.host.abandon(error)
+            raise
+        finally:
+            self.end()

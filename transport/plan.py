@@ -1,0 +1,84 @@
+"""A plan: one rank's steps, ready to run. It holds no address and no count."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+
+from pycoll.transport.steps import INPUT, OUTPUT, SCRATCH, Region, Remote, Step
+
+# What a plan may assume of any transport; the checker proves that it needs no more.
+MESSAGES_PER_PAIR = 4  # written to one peer and not yet taken
+SLICES_PER_OUTBOX = 2  # whole slices (all blocks) written to anyone and not yet taken
+
+
+class Plan:
+    """The steps that one rank repeats for each slice of a message cut into `blocks` blocks."""
+
+    def __init__(self, steps: Sequence[Step], blocks: int) -> None:
+        self.steps = tuple(steps)
+        self.blocks = blocks
+
+    @cached_property
+    def scratch_buffers(self) -> int:
+        buffers = (region.buffer for step in self.steps for region in step.regions())
+        return max(0, max(buffers, default=0) + 1 - SCRATCH)
+
+    def stable(self, in_place: bool) -> list[bool]:
+        """For each step, whether what it offers stays put until the call ends.
+
+        Only then may a peer read it where it lies. Scratch never does: the next slice reuses it.
+        """
+
+        def cells(region: Region) -> set[tuple[int, int]]:
+            return {(OUTPUT if in_place else region.buffer, block) for block in region.blocks}
+
+        overwritten: set[tuple[int, int]] = set()
+        flags = []
+        for step in reversed(self.steps):
+            offered = step.offered
+            flags.append(
+                offered is not None
+                and offered.buffer < SCRATCH
+                and overwritten.isdisjoint(cells(offered))
+            )
+            if step.into is not None and step.into.buffer < SCRATCH:
+                overwritten |= cells(step.into)
+        return flags[::-1]
+
+    def widened(self) -> Plan:
+        """The same transfers for an accumulator dtype that is not the input's or the output's.
+
+        Each slice is converted into scratch, folded and sent there, and converted back once.
+        """
+        first = SCRATCH + self.scratch_buffers
+        used: tuple[set[int], set[int]] = (set(), set())
+
+        def moved(region: Region) -> Region:
+            if region.buffer >= SCRATCH:
+                return region
+            used[region.buffer].update(region.blocks)
+            return Region(first + region.buffer, region.blocks)
+
+        steps = [
+            replace(
+                step,
+                sources=tuple(s if isinstance(s, Remote) else moved(s) for s in step.sources),
+                into=step.into and moved(step.into),
+            )
+            for step in self.steps
+        ]
+        loaded, stored = (tuple(sorted(blocks)) for blocks in used)
+        if loaded:
+            steps.insert(0, Step((Region(INPUT, loaded),), Region(first, loaded), convert=True))
+        if stored:
+            steps.append(Step((Region(first + 1, stored),), Region(OUTPUT, stored), convert=True))
+        return Plan(steps, self.blocks)
+
+    def without_identity(self) -> Plan:
+        """The plan for an op with no identity: a rank that would get only that gets nothing."""
+        return Plan([step for step in self.steps if step.operation != "fill"], self.blocks)
+
+    def __str__(self) -> str:
+        return "\n".join(map(str, self.steps))

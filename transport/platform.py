@@ -1,0 +1,69 @@
+"""What this machine is like: cores, caches, and how many ranks the launcher put on it."""
+
+from __future__ import annotations
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import NamedTuple
+
+_RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
+_SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
+_LOCAL_SIZE_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
+
+
+class Caches(NamedTuple):
+    private_nbytes: int  # level 2
+    shared_nbytes: int  # the last level
+
+
+def caches() -> Caches:
+    sizes = {}
+    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+        with contextlib.suppress(OSError, ValueError):
+            kibibytes = int((index / "size").read_text().strip().removesuffix("K"))
+            sizes[int((index / "level").read_text())] = kibibytes << 10
+    private = sizes.get(2) or 512 << 10
+    return Caches(private, max(sizes.get(3) or 16 << 20, private))
+
+
+def allowed_cores() -> frozenset[int]:
+    """The cores that this process may run on."""
+    if hasattr(os, "sched_getaffinity"):
+        return frozenset(os.sched_getaffinity(0))
+    return frozenset(range(os.cpu_count() or 1))
+
+
+def core_budget() -> int:
+    """How many cores all ranks of this host can keep busy, a container's quota included."""
+    cores = os.cpu_count() or 1
+    with contextlib.suppress(OSError, ValueError):
+        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
+        cores = min(cores, math.ceil(int(quota) / int(period)))
+    return cores
+
+
+def processor() -> str:
+    with contextlib.suppress(OSError):
+        for line in Path("/proc/cpuinfo").read_text().splitlines():
+            if line.startswith("model name"):
+                return line.partition(":")[2].strip()
+    return os.uname().machine
+
+
+def _from_launcher(names: tuple[str, ...]) -> int | None:
+    values = (os.environ.get(name, "") for name in names)
+    return next((int(value) for value in values if value.isdecimal()), None)
+
+
+def launched_rank() -> int | None:
+    return _from_launcher(_RANK_VARIABLES)
+
+
+def launched_size() -> int | None:
+    return _from_launcher(_SIZE_VARIABLES)
+
+
+def launched_on_host() -> int | None:
+    return _from_launcher(_LOCAL_SIZE_VARIABLES)
