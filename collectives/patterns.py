@@ -26,7 +26,7 @@ def binomial_tree(s: Schedule) -> tuple[Edge | None, list[Edge]]:
     def speaker(first: int, width: int) -> int:
         return s.root if first <= s.root < first + width else first
 
-    children = []
+    children: list[Edge] = []
     for width in doubling(s.size):
         mine = s.rank - s.rank % width
         other = mine ^ width

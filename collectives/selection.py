@@ -105,7 +105,9 @@ def choose(case: Case, topology: Topology, forced: Mapping[str, str]) -> Choice:
         ranked = [find(case.collective, name) for name in names.split()]
         algorithm = next(a for a in ranked if not objection(a, case, topology))
         if algorithm is not ranked[0]:
-            reason += f"; {ranked[0].name} would do better, but {objection(ranked[0], case, topology)}"
+            reason += (
+                f"; {ranked[0].name} would do better, but {objection(ranked[0], case, topology)}"
+            )
     return tile(algorithm, case, topology, reason)
 
 
@@ -147,7 +149,9 @@ def _over_network(case: Case, topology: Topology) -> tuple[str, str]:
     short = nbytes <= 64 * KIB
     small_blocks = nbytes <= KIB * size and size > 8
     rounds = "the message is short, so few rounds matter most"
-    traffic = f"the message is over {format_nbytes(64 * KIB)}, so the bytes on each link matter most"
+    traffic = (
+        f"the message is over {format_nbytes(64 * KIB)}, so the bytes on each link matter most"
+    )
     match case.collective:
         case "allreduce":
             if short:

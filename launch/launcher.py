@@ -93,7 +93,11 @@ class Launcher(NamedTuple):
     family: str
 
     def command(
-        self, ranks: int, program: Sequence[str], hosts: str | None = None, forward: Sequence[str] = ()
+        self,
+        ranks: int,
+        program: Sequence[str],
+        hosts: str | None = None,
+        forward: Sequence[str] = (),
     ) -> list[str]:
         """`hosts` is "a:2,b:2" or a host file. `forward` names variables that all ranks need."""
         words = [self.path, "-n", str(ranks)]

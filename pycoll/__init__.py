@@ -5,8 +5,10 @@ MPI; making a communicator does.
 """
 
 import importlib
+import os
 from typing import TYPE_CHECKING, Any
 
+from pycoll import _abort
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
 
 if TYPE_CHECKING:
@@ -32,6 +34,10 @@ __all__ = [
     "waitany",
     "world",
 ]
+
+# A rank may raise before it makes a communicator, while its peers already wait in theirs.
+if not os.environ.keys().isdisjoint(("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")):
+    _abort.install()
 
 # Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.
 _MODULES = {

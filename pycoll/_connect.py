@@ -9,9 +9,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pycoll._mpi import MPI
-
 from pycoll import _ledger, _progress
+from pycoll._mpi import MPI
 from pycoll._settings import Settings
 from pycoll._text import name_ranks, who_said_what
 from pycoll.collectives.selection import Topology
@@ -44,7 +43,7 @@ class _Introduction(NamedTuple):
 
 
 def warn(message: str) -> None:
-    """Print a warning. Python's own could be made an error on one rank, leaving the rest to wait."""
+    """Not `warnings.warn`, which can be made to raise on one rank and leave the rest waiting."""
     sys.stderr.write(f"pycoll: {message}\n")
     sys.stderr.flush()
 
@@ -131,7 +130,9 @@ def _compare(everyone: list[_Introduction]) -> None:
             rank: ", ".join(f"{name}={one.settings[name]}" for name in names)
             for rank, one in enumerate(everyone)
         }
-        raise MismatchError(f"ranks disagree about a communicator's settings\n{who_said_what(said)}")
+        raise MismatchError(
+            f"ranks disagree about a communicator's settings\n{who_said_what(said)}"
+        )
 
 
 def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]) -> Connection:
@@ -154,7 +155,12 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
             stream_from = caches.shared_nbytes // (2 * len(members[here]))
             try:
                 shared = open_shared_memory(
-                    comm.allgather, comm.rank, members[here], _ledger.NBYTES, crowded[here], stream_from
+                    comm.allgather,
+                    comm.rank,
+                    members[here],
+                    _ledger.NBYTES,
+                    crowded[here],
+                    stream_from,
                 )
             except SegmentError as error:
                 obstacle = str(error)
@@ -173,7 +179,7 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
 
 
 def _is_crowded(host: list[_Introduction]) -> bool:
-    """A launcher that pins each rank to its own core is not crowding them: count all their cores."""
+    """Ranks pinned to a core each are not crowded, so count the cores of them all."""
     cores = frozenset().union(*(one.cores for one in host))
     # The job may have more ranks here than this communicator has.
     return len(host) > len(cores) or max(len(host), host[0].launched_on_host) > host[0].core_budget

@@ -12,12 +12,11 @@ from collections import deque
 from collections.abc import Callable, Collection, Iterator
 from typing import Any, NamedTuple, Protocol, TypeVar
 
-from pycoll._mpi import MPI
-
 from pycoll import _ledger, _progress
 from pycoll._connect import Connection
 from pycoll._ledger import Ledger, Signature
 from pycoll._monitor import Monitor
+from pycoll._mpi import MPI
 from pycoll._notices import Bulletin, Failure, Notice
 from pycoll._routing import Route, Router
 from pycoll.errors import Error, MismatchError
@@ -82,15 +81,15 @@ class Engine:
         shared = connection.shared
         self.shm = shared.executor if shared else None
         ledgers = {peer: Ledger(annex) for peer, annex in shared.annexes.items()} if shared else {}
-        self.ledger = ledgers.pop(self.rank, None) or Ledger()
+        self.ledger = ledgers.pop(self.rank) if shared else Ledger()
         self.link = MpiLink(self.comm)
         self.executor = Executor(self.link, self.shm, frozenset(ledgers))
         self.bulletin = Bulletin(Mailbox(self.comm, NOTICE_TAG), self.rank, self._ring)
         self.monitor = Monitor(self, ledgers, shared.pids if shared else [])
         self.services: list[Service] = []
 
-        self.gate = array("Q", [0, 0])
         self.detours: set[str] = {"strict"} if self.settings.check == "strict" else set()
+        self.gate = array("Q", [0, bool(self.detours)])
         self.queue: deque[Request[Any]] = deque()  # collectives; only the first runs
         self.errands: list[Request[Any]] = []  # everything else
         self.guards: list[int] = []
@@ -199,7 +198,9 @@ class Engine:
             raise refusal
         return request
 
-    def errand(self, blocking: bool, prepare: Callable[..., Request[T]], *arguments: Any) -> Request[T]:
+    def errand(
+        self, blocking: bool, prepare: Callable[..., Request[T]], *arguments: Any
+    ) -> Request[T]:
         """Start something that is not a collective, and if `blocking`, finish it."""
         self.enter()
         try:
@@ -248,7 +249,7 @@ class Engine:
         try:
             signature, work, refusal = prepare(self, *arguments)
         except Exception as error:
-            # Even a refused call takes a number, or this rank's next would pair with its peers' last.
+            # Even a refused call takes a number, or our next would pair with our peers' last.
             name = arguments[0] if arguments and isinstance(arguments[0], str) else prepare.__name__
             self.ledger.append(_ledger.refusal(name, error))
             self.bulletin.poll()
@@ -269,7 +270,9 @@ class Engine:
 
     # Running plans.
 
-    def run(self, route: Route, layout: Layout, source: Array | None, result: Array | None) -> Work[None]:
+    def run(
+        self, route: Route, layout: Layout, source: Array | None, result: Array | None
+    ) -> Work[None]:
         executor = self.executor
         self._on_futex = self.topology.one_memory and route.job.local
         if route.program is None or executor.observer or executor.clock:
@@ -422,7 +425,7 @@ class Engine:
         now = time.monotonic()
         if (self.shm and self.shm.answer_doorbell()) or now > self._looked_at + _GLANCE_SECONDS:
             self._looked_at = now
-            self.bulletin.poll()
+            self.bulletin.poll(tries=8)  # a notice may be queued behind data
         if self.queue and self.bulletin.troubled and (failure := self.monitor.verdict()):
             self.fail(failure)
 

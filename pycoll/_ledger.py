@@ -89,7 +89,7 @@ def _fill(template: str, shape: tuple[int, ...]) -> str:
 
 class Ledger:
     def __init__(self, memory: Bytes | None = None) -> None:
-        self._bytes = memoryview(np.zeros(NBYTES, np.uint8) if memory is None else memory)
+        self._bytes = (np.zeros(NBYTES, np.uint8) if memory is None else memory).data
         self.words = self._bytes.cast("Q")
 
     @property

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import atexit
 import contextlib
-import itertools
 import math
 import os
 import sys
@@ -13,18 +12,15 @@ import time
 import traceback
 from collections.abc import Callable, Iterator, Mapping
 from functools import partial
-from types import TracebackType
 from typing import Any
 
-from pycoll._mpi import MPI
-
-from pycoll import _connect, _progress
+from pycoll import _abort, _connect, _progress
 from pycoll._engine import BUSY, DETOUR, Call, Engine
 from pycoll._ledger import sign
+from pycoll._mpi import MPI
 from pycoll._notices import DEAD, Notice
-from pycoll._settings import parse_truth, setting
 from pycoll._text import name_ranks
-from pycoll.errors import CollectiveTimeoutError, Error, MismatchError, PeerError
+from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.requests import Request
 from pycoll.transport.signals import Work
 
@@ -32,7 +28,6 @@ CLOSED = "is closed"
 _open: dict[Engine, Callable[[], None]] = {}  # each with what releases its memory
 _departing: list[Engine] = []  # closed here, but some peer may still send to it
 _lock = threading.RLock()
-before_abort: list[Callable[[], None]] = []
 before_exit: list[Callable[[], None]] = []
 _installed = False
 
@@ -121,7 +116,9 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
         engine.shm.reset()
     for service in engine.services:
         service.restart(guard_call)
-    engine.ledger.restart(max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())]))
+    engine.ledger.restart(
+        max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())])
+    )
     engine.tell("recovered")
     if absent := meet(lambda: [p for p in bulletin.peers if p not in bulletin.recovered]):
         return absent
@@ -142,7 +139,9 @@ def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
     return done
 
 
-def _wait(engine: Engine, where: str, absent: Callable[[], list[int]], stop: Callable[[], bool]) -> None:
+def _wait(
+    engine: Engine, where: str, absent: Callable[[], list[int]], stop: Callable[[], bool]
+) -> None:
     warn_at = time.monotonic() + _connect.WARN_SECONDS
 
     def done() -> bool:
@@ -237,7 +236,6 @@ def install() -> None:
     global _installed
     if _installed:
         return
-    hook = setting("excepthook", parse_truth) is not False
     _installed = True
     # MPI_Finalize deletes COMM_SELF's attributes before anything else, which catches an explicit
     # call. Python's own exit must be caught earlier, while the interpreter is whole.
@@ -245,8 +243,7 @@ def install() -> None:
     MPI.COMM_SELF.Set_attr(keyval, True)
     atexit.register(_close_all)
     os.register_at_fork(after_in_child=_disown)
-    if hook and MPI.COMM_WORLD.size > 1:
-        sys.excepthook = _chain(sys.excepthook)
+    _abort.install()
 
 
 def _disown() -> None:
@@ -254,7 +251,13 @@ def _disown() -> None:
     for engine in _open:
         engine.shut = "belongs to the parent of this forked process"
         engine.gate[DETOUR] = 1
-    for inherited in (_open, _departing, before_abort, before_exit, _progress.this_thread.workers):
+    for inherited in (
+        _open,
+        _departing,
+        _abort.before_abort,
+        before_exit,
+        _progress.this_thread.workers,
+    ):
         _orphans.append(inherited.copy())
         inherited.clear()
 
@@ -277,43 +280,7 @@ def _close_all() -> None:
     _progress.wait((), lambda: all(r._done for r in requests) or time.monotonic() > deadline)
     for engine, last_call in zip(engines, last_calls, strict=True):
         if news := _news(engine, last_call):
-            _end_job(news, partial(traceback.print_exception, news))
+            _abort.end_job(news, partial(traceback.print_exception, news))
         _depart(engine)
     for engine in list(_departing):
         _await_departures(engine, deadline)
-
-
-ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], Any]
-
-
-def _chain(previous: ExceptHook) -> ExceptHook:
-    pid = os.getpid()
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        if os.getpid() != pid or MPI.Is_finalized() or sys.flags.inspect or hasattr(sys, "ps1"):
-            previous(kind, error, trace)
-        else:
-            _end_job(error, lambda: previous(kind, error, trace))
-
-    return hook
-
-
-def _end_job(error: BaseException, report: Callable[[], object]) -> None:
-    """Report the error and abort every rank, wherever it is waiting."""
-    rank = MPI.COMM_WORLD.rank
-    try:
-        if isinstance(error, MismatchError | CollectiveTimeoutError | PeerError):
-            # Many ranks have this error. They take turns, so that the first one's abort spares the
-            # user the rest, and a rank that has the original traceback goes before them all.
-            deadline = time.monotonic() + 0.3 * min(rank, 5) + 0.5 * isinstance(error, PeerError)
-            while time.monotonic() < deadline:
-                MPI.COMM_SELF.Iprobe()
-                time.sleep(_progress.SLEEP_SECONDS)
-        report()
-        _connect.warn(f"rank {rank} is ending the job because of the {type(error).__name__} above")
-        for action in itertools.chain(before_abort, [sys.stdout.flush]):
-            with contextlib.suppress(Exception):
-                action()
-        time.sleep(0.1)  # launchers drop output that they have not forwarded yet
-    finally:
-        MPI.COMM_WORLD.Abort(130 if isinstance(error, KeyboardInterrupt) else 1)

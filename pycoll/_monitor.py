@@ -1,4 +1,4 @@
-"""Finds out why a call does not finish: calls that differ, a rank that failed, a rank that is late."""
+"""Finds out why a call does not finish: calls that differ, or a rank that is gone or late."""
 
 from __future__ import annotations
 
@@ -21,14 +21,17 @@ SPEAK_SECONDS = 0.5  # a rank that has waited this long tells the others what it
 _INQUIRY_SECONDS = 1.0  # how long to wait for every rank's side of a mismatch
 _LONGEST_GAP_SECONDS = 0.25  # more between two looks was spent elsewhere, not waiting
 # No rank can finish these before all have arrived, so one that is silent has not arrived.
-_NEED_EVERYONE = ("barrier", "all", "reduce_scatter", "offset", "arg", "split", "dup", "close")
-_NEED_EVERYONE += ("window", "end of", "trace")
+_NEED_EVERYONE = (
+    *("barrier", "all", "reduce_scatter", "offset", "arg"),
+    *("split", "dup", "close", "window", "end of", "trace"),
+)
 
 
 class Monitor:
     def __init__(self, engine: Engine, ledgers: dict[int, Ledger], pids: list[int]) -> None:
         self._engine, self._bulletin = engine, engine.bulletin
         self._ledgers, self._pids = ledgers, pids  # of the other ranks of this host
+        self._agreed: dict[int, int] = {}  # up to which call each peer is known to agree
         self._wait: tuple[Request[Any], int] | None = None
         self._looked_at = self._roll_call_at = 0.0
         self._spoke = self._warned = False
@@ -62,9 +65,9 @@ class Monitor:
             self.suspect()
         if self._inquiry_ends is None:
             return reported
-        number, said = self._first_difference(made)
-        settled = len(said) == self._engine.size or any(map(_is_absence, said.values()))
-        if reported and (len(said) < self._engine.size or len(set(said.values())) == 1):
+        number, said, exact = self._first_difference(made)
+        settled = exact and (len(said) == self._engine.size or any(map(_is_absence, said.values())))
+        if reported and (not settled or len(set(said.values())) == 1):
             return reported
         if settled or time.monotonic() > self._inquiry_ends:
             return self._mismatch(number, said)
@@ -111,6 +114,7 @@ class Monitor:
             if ours and ours.digest != entries[ours.number].digest:
                 return True
             if not self.suspects and peer not in self._bulletin.alarms:
+                self._agreed[peer] = ours.number if ours else self._agreed.get(peer, 0)
                 heard[peer] = {n: entry for n, entry in entries.items() if n > made}
                 if not heard[peer]:
                     del heard[peer]
@@ -122,23 +126,24 @@ class Monitor:
         entry = self._bulletin.entries.get(rank, {}).get(number)
         return entry or (self._ledgers[rank].entry(number) if rank in self._ledgers else None)
 
-    def _first_difference(self, made: int) -> tuple[int, dict[int, str]]:
-        """The earliest call known to differ, and what each rank is known to have called there."""
-        first = made
+    def _first_difference(self, made: int) -> tuple[int, dict[int, str], bool]:
+        """The earliest call known to differ, what the ranks called, and if it is the first."""
+        first, exact = made, True
         for peer in self._bulletin.peers:
             number = first
             if peer in self._ledgers:
                 number = min(number, self._ledgers[peer].count)
             elif known := self._bulletin.entries.get(peer):
                 number = min(number, max(known))
-            while (ours := self._engine.ledger.entry(number)) and (
-                theirs := self._entry_of(peer, number)
-            ):
-                if ours.digest == theirs.digest:
+            while ours := self._engine.ledger.entry(number):
+                theirs = self._entry_of(peer, number)
+                if theirs is None:
+                    exact &= number <= self._agreed.get(peer, 0) or number == first
+                if theirs is None or ours.digest == theirs.digest:
                     break
                 first, number = number, number - 1
         entries = {rank: self._entry_of(rank, first) for rank in range(self._engine.size)}
-        return first, {rank: entry.text for rank, entry in entries.items() if entry}
+        return first, {rank: entry.text for rank, entry in entries.items() if entry}, exact
 
     def _mismatch(self, number: int, said: dict[int, str]) -> Failure:
         engine = self._engine

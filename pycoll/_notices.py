@@ -79,8 +79,8 @@ class Bulletin:
             self._mailbox.send(peer, pickle.dumps(notice._replace(counts=counts(peer))))
             self._ring(peer)
 
-    def poll(self) -> None:
-        for peer, data in self._mailbox.poll():
+    def poll(self, tries: int = 2) -> None:
+        for peer, data in self._mailbox.poll(tries):
             self._hear(peer, pickle.loads(data.data))
 
     def note(self, peer: int, entries: list[Entry]) -> None:

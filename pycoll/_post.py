@@ -14,11 +14,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-from pycoll._mpi import MPI
 
 from pycoll._calls.arrays import Destination, integer, native, rank_in
 from pycoll._calls.description import HEAD, Description, describe
 from pycoll._engine import Engine
+from pycoll._mpi import MPI
 from pycoll.requests import Request, Status
 from pycoll.transport.executor import as_bytes
 from pycoll.transport.mailbox import (
@@ -72,7 +72,9 @@ class _Wanted:
 def _tag(value: Any) -> int:
     tag = integer(value, "tag")
     if not 0 <= tag <= _MAX_TAG:
-        raise ValueError(f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any")
+        raise ValueError(
+            f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any"
+        )
     return tag
 
 
@@ -183,7 +185,7 @@ class Post:
     def serve(self, stalled: bool) -> None:
         for source, data in self._mailbox.poll():
             self.moves += 1
-            tag, parcel_tag, after_call, blocked = _ENVELOPE.unpack_from(data)
+            tag, parcel_tag, after_call, blocked = _ENVELOPE.unpack_from(data.data)
             at = _ENVELOPE.size + HEAD.size
             head = data[_ENVELOPE.size : at].tobytes()
             end = at + Description.rest_nbytes(head)
@@ -211,8 +213,9 @@ class Post:
         for letter in (*self._unmatched, *self._matched):
             if letter.parcel_tag:
                 self._fetch(letter, Destination(None))
-        carried = all([self._test(parcel) for parcel in list(self._parcels)])
-        return carried and self.received == expected
+        for parcel in list(self._parcels):
+            self._test(parcel)
+        return not self._parcels and self.received == expected
 
     def restart(self, first_void_call: int) -> None:
         """What was sent inside the failed guard is dropped; what was sent before it still waits."""

@@ -68,5 +68,5 @@ def foreign_launcher() -> str | None:
     return (
         f"the launcher started {launched} processes, but each is alone in its own MPI world. The "
         f"launcher belongs to another MPI than the one that mpi4py loaded ({MPI.get_vendor()[0]}). "
-        f"Use `pycoll run -n {launched} ...`, which finds the right one; `pycoll doctor` shows both."
+        f"Use `pycoll run -n {launched} ...`, which finds the right one, or `pycoll doctor`."
     )

@@ -7,11 +7,10 @@ import itertools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from pycoll._mpi import MPI
-
 from pycoll import _lifetime, _process, _shortcuts
 from pycoll._connect import connect
 from pycoll._engine import Engine
+from pycoll._mpi import MPI
 from pycoll._post import Post
 from pycoll._settings import Settings
 
@@ -29,7 +28,9 @@ def begin(mpi_comm: MPI.Intracomm | None, keywords: Mapping[str, Any]) -> Sessio
 
 
 class Session:
-    def __init__(self, parent: MPI.Intracomm, settings: Mapping[str, Any] | Settings, name: str) -> None:
+    def __init__(
+        self, parent: MPI.Intracomm, settings: Mapping[str, Any] | Settings, name: str
+    ) -> None:
         _lifetime.install()
         self.engine = engine = Engine(connect(parent, settings), name)
         self.post = Post(engine)
@@ -56,7 +57,9 @@ class Session:
         color = wishes[engine.rank][0]
         members = sorted((key, rank) for rank, (c, key) in enumerate(wishes) if c == color)
         ranks = [rank for _, rank in members]
-        part = engine.comm.Split(MPI.UNDEFINED if color is None else ranks[0], ranks.index(engine.rank))
+        part = engine.comm.Split(
+            MPI.UNDEFINED if color is None else ranks[0], ranks.index(engine.rank)
+        )
         if color is None:
             return None
         try:

@@ -38,7 +38,7 @@ class Settings:
             regroups = collective in REDUCTIONS and find(collective, name).order < Order.LEFT
             if settings.ordered and regroups:
                 raise ConfigError(
-                    f"algorithm {collective}={name} does not suit ordered=True: it regroups operands"
+                    f"algorithm {collective}={name} does not suit ordered=True: it regroups"
                 )
         return settings
 

@@ -23,17 +23,23 @@ from pycoll.transport.compiled import core
 from pycoll.transport.signals import Array
 
 _OPENING, _SCALAR = -1, -2
-Answer = tuple[core.Program | None, bytes, int, Any]
+Answer = tuple["core.Program | None", bytes, int, Any]
 
 
 def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | None:
     """Put the compiled methods in front of those of `base`, unless a subclass has its own."""
     if engine.shm is None or not engine.topology.one_memory:
         return None
-    names = [name for name in COLLECTIVES if getattr(type(communicator), name) is getattr(base, name)]
+    names = [
+        name for name in COLLECTIVES if getattr(type(communicator), name) is getattr(base, name)
+    ]
     general = {name: functools.partial(getattr(base, name), communicator) for name in names}
     shortcuts = core.Shortcuts(
-        engine.shm, engine.ledger.words, engine.gate, _Host(engine), types.SimpleNamespace(**general)
+        engine.shm,
+        engine.ledger.words,
+        engine.gate,
+        _Host(engine),
+        types.SimpleNamespace(**general),
     )
     for name in names:
         setattr(communicator, name, getattr(shortcuts, name))
@@ -62,7 +68,9 @@ class _Host:
             return self._opening(collective, dtype, root)
         return _answer(self._engine.router.route(collective, size, root).program, sign(collective))
 
-    def _reduction(self, collective: str, dtype: Any, op: object, root: int, size: int) -> Answer | None:
+    def _reduction(
+        self, collective: str, dtype: Any, op: object, root: int, size: int
+    ) -> Answer | None:
         reduction = ops.bind(reductions.operation_for(collective, op), dtype, self._engine.size)
         if reduction.operation.own or (collective == "exscan" and reduction.identity is None):
             return None
@@ -72,7 +80,11 @@ class _Host:
 
     def _scalar(self, collective: str, op: object, root: int) -> Answer | None:
         operation = reductions.operation_for(collective, op)
-        if operation.own or operation.name == "mean" or operation.function not in scalars.ARITHMETIC:
+        if (
+            operation.own
+            or operation.name == "mean"
+            or operation.function not in scalars.ARITHMETIC
+        ):
             return None
         program = self._internal("allgather", scalars.RECORD.size * self._engine.size)
         signature = reductions.scalar_signature(collective, operation, root)
@@ -81,7 +93,9 @@ class _Host:
     def _opening(self, collective: str, dtype: Any, root: int) -> Answer | None:
         size = self._engine.size
         if collective in ("scatter", "bcast"):
-            return _answer(self._internal("bcast", HEAD.size, root), spread.signature(collective, root))
+            return _answer(
+                self._internal("bcast", HEAD.size, root), spread.signature(collective, root)
+            )
         if collective != "gather":
             program = self._internal(collective, (16 if collective == "alltoall" else 8) * size)
             return _answer(program, ragged.signature(collective, dtype, None))
@@ -91,14 +105,18 @@ class _Host:
         return _answer(route.program, ragged.signature(collective, dtype, root))
 
     def _internal(self, collective: str, nbytes: int, root: int = 0) -> core.Program | None:
-        return self._engine.router.route(collective, size_class(nbytes), root, internal=True).program
+        return self._engine.router.route(
+            collective, size_class(nbytes), root, internal=True
+        ).program
 
     def finish(self) -> None:
         self._engine.adopt(self._engine.resume())
 
     def finish_scalar(self, collective: str, x: Any, op: object, root: int, records: bytes) -> Any:
         engine, nowhere = self._engine, Destination(None)
-        return engine.adopt(scalars.finish(engine, collective, x, ops.resolve(op), root, nowhere, records))
+        return engine.adopt(
+            scalars.finish(engine, collective, x, ops.resolve(op), root, nowhere, records)
+        )
 
     def finish_spread(self, collective: str, x: Any, root: int, out: Any, head: bytes) -> Any:
         return self._engine.adopt(spread.Spread(self._engine, collective, x, root, out).work(head))

@@ -87,7 +87,7 @@ class Communicator:
         """A communicator for each color, ordered by key and then by rank; `None` for no color."""
         colors = self._engine.call(_split, color, key)
         session = self._session.split(colors)
-        return session and object.__new__(Communicator)._attach(session)
+        return object.__new__(Communicator)._attach(session) if session else None
 
     def dup(self) -> Communicator:
         """The same ranks and settings, with an order of calls of its own."""
@@ -105,7 +105,10 @@ class Communicator:
         return self
 
     def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, trace: TracebackType | None
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
     ) -> None:
         self._session.close(error)
 
@@ -119,13 +122,25 @@ class Communicator:
     # Collectives. With `out=`, the result goes there and `out` is returned; `out=x` is in place.
 
     def scatter(
-        self, x: ArrayLike | None, root: int = 0, *, counts: Counts = None, axis: int = 0, out: Any = None
+        self,
+        x: ArrayLike | None,
+        root: int = 0,
+        *,
+        counts: Counts = None,
+        axis: int = 0,
+        out: Any = None,
     ) -> Any:
         """This rank's part of the root's `x`, split as by `np.array_split`, or by `counts`."""
         return self._engine.call(spread.prepare, "scatter", x, root, out, counts, axis)
 
     def gather(
-        self, x: ArrayLike, root: int = 0, *, axis: int = 0, out: Any = None, return_counts: bool = False
+        self,
+        x: ArrayLike,
+        root: int = 0,
+        *,
+        axis: int = 0,
+        out: Any = None,
+        return_counts: bool = False,
     ) -> Any:
         """On the root, `np.concatenate` of every rank's `x`, of any lengths; elsewhere `None`."""
         return self._engine.call(ragged.gather, "gather", x, root, axis, out, return_counts)
@@ -214,13 +229,25 @@ class Communicator:
     # The same without waiting. Collectives run in the order they were called, blocking or not.
 
     def iscatter(
-        self, x: ArrayLike | None, root: int = 0, *, counts: Counts = None, axis: int = 0, out: Any = None
+        self,
+        x: ArrayLike | None,
+        root: int = 0,
+        *,
+        counts: Counts = None,
+        axis: int = 0,
+        out: Any = None,
     ) -> Request[Any]:
         """Start a `scatter`."""
         return self._engine.start(spread.prepare, "scatter", x, root, out, counts, axis)
 
     def igather(
-        self, x: ArrayLike, root: int = 0, *, axis: int = 0, out: Any = None, return_counts: bool = False
+        self,
+        x: ArrayLike,
+        root: int = 0,
+        *,
+        axis: int = 0,
+        out: Any = None,
+        return_counts: bool = False,
     ) -> Request[Any]:
         """Start a `gather`."""
         return self._engine.start(ragged.gather, "gather", x, root, axis, out, return_counts)
@@ -282,17 +309,31 @@ class Communicator:
         return self._engine.errand(False, self._session.post.send, x, dest, tag, False)
 
     def recv(
-        self, source: int | None = None, tag: int | None = None, *, out: Any = None, return_status: bool = False
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        *,
+        out: Any = None,
+        return_status: bool = False,
     ) -> Any:
         """The next message that matches, where `None` matches any; or `(result, status)`."""
-        request = self._engine.errand(True, self._session.post.receive, source, tag, out, return_status)
+        request = self._engine.errand(
+            True, self._session.post.receive, source, tag, out, return_status
+        )
         return request._result()
 
     def irecv(
-        self, source: int | None = None, tag: int | None = None, *, out: Any = None, return_status: bool = False
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        *,
+        out: Any = None,
+        return_status: bool = False,
     ) -> Request[Any]:
         """Start a `recv`. Once it has completed, the request has a `status`."""
-        return self._engine.errand(False, self._session.post.receive, source, tag, out, return_status)
+        return self._engine.errand(
+            False, self._session.post.receive, source, tag, out, return_status
+        )
 
     def probe(self, source: int | None = None, tag: int | None = None) -> Status:
         """Wait for a message that matches, and leave it to be received."""

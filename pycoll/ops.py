@@ -52,7 +52,7 @@ class Operation:
     own: bool = False  # the user's function, not a NumPy ufunc
 
 
-_NAMED = {
+_NAMED: dict[str, np.ufunc] = {
     "sum": np.add,
     "prod": np.multiply,
     "min": np.minimum,

@@ -51,7 +51,9 @@ def encode(plan: Plan) -> list[int]:
             return _REMOTE_KEPT if source.keep else _REMOTE, source.peer
         return (_NOWHERE, 0) if source is None else (source.buffer, add(list(source.blocks)))
 
-    flags = zip(plan.stable(in_place=False), plan.stable(in_place=True), _last_uses(plan), strict=True)
+    flags = zip(
+        plan.stable(in_place=False), plan.stable(in_place=True), _last_uses(plan), strict=True
+    )
     for step, (stable, stable_in_place, last_use) in zip(plan.steps, flags, strict=True):
         sources = [word for source in step.sources for word in operand(source)]
         words += [

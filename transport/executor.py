@@ -100,7 +100,9 @@ class Executor:
         self._kept: Bytes | None = None
         self._slot = self._lent = 0
 
-    def run(self, job: Job, layout: Layout, source: Array | None, result: Array | None) -> Work[None]:
+    def run(
+        self, job: Job, layout: Layout, source: Array | None, result: Array | None
+    ) -> Work[None]:
         """Apply the plan to two C-contiguous arrays, which are apart or the very same."""
         plan, tiling, reduction, _ = job
         mpi = self.mpi
@@ -145,7 +147,9 @@ class Executor:
             assert reduction and into and isinstance(sources[0], Place)
             self._convert(reduction, move, sources[0], into)
             return
-        target = self._buffers[into.buffer][into.spans[0]] if into and len(into.spans) == 1 else None
+        target = (
+            self._buffers[into.buffer][into.spans[0]] if into and len(into.spans) == 1 else None
+        )
         value = _NOTHING
         for position, source in enumerate(sources):
             if isinstance(source, Place):
@@ -154,8 +158,9 @@ class Executor:
                 operand, self._kept = self._kept, None
             else:
                 peer = source.peer
-                operand = target if target is not None and len(sources) == 1 else None
-                if operand is None:
+                if target is not None and len(sources) == 1:
+                    operand = target
+                else:
                     operand = self._pool.get(("operand", position > 0), nbytes)
                 if shm is not None and peer in self.neighbours:
                     while (outcome := shm.read(peer, operand))[0] == core.BLOCKED:
@@ -204,7 +209,8 @@ class Executor:
         elif offered:
             value, stable = self._load(offered, False, nbytes), False
         # Each peer's copy leaves at its own time, so with a clock they are written one by one.
-        for peers in [[peer] for peer in step.to] if clock else [step.to]:
+        groups: list[Sequence[int]] = [[peer] for peer in step.to] if clock else [step.to]
+        for peers in groups:
             stamp = clock.send(peers[0], nbytes) if clock else 0.0
             near: Sequence[int] = ()
             if shm is not None:

@@ -6,8 +6,8 @@ from collections import deque
 from collections.abc import Iterator
 
 import numpy as np
-from pycoll._mpi import MPI
 
+from pycoll._mpi import MPI
 from pycoll.transport.signals import Bytes
 
 # Tags on pycoll's own duplicate of the communicator. MPI promises at least 32767.
@@ -61,14 +61,20 @@ class Mailbox:
         self.outgoing.requests.append(self.post(peer, message))
         self.outgoing.test()
 
-    def poll(self) -> Iterator[tuple[int, Bytes]]:
-        """What has arrived, with its sender, in each sender's order. This drives MPI's progress."""
+    def poll(self, tries: int = 2) -> Iterator[tuple[int, Bytes]]:
+        """What has arrived, with its sender, in each sender's order. This drives MPI's progress.
+
+        A probe that misses is what makes MPI take in its next message, so it is tried again.
+        """
         self.outgoing.test()
-        status = self._status
-        while message := self._comm.Improbe(MPI.ANY_SOURCE, self._tag, status):
-            data = np.empty(status.Get_count(MPI.BYTE), np.uint8)
-            queue = self._arriving.setdefault(status.source, deque())
-            queue.append((message.Irecv([data, MPI.BYTE]), data))
+        status, misses = self._status, 0
+        while misses < tries:
+            misses += 1
+            if message := self._comm.Improbe(MPI.ANY_SOURCE, self._tag, status):
+                misses = 0
+                data = np.empty(status.Get_count(MPI.BYTE), np.uint8)
+                queue = self._arriving.setdefault(status.source, deque())
+                queue.append((message.Irecv([data, MPI.BYTE]), data))
         for peer, queue in list(self._arriving.items()):
             while queue and queue[0][0].Test():
                 self.received[peer] += 1

@@ -11,8 +11,8 @@ import struct
 from collections.abc import Sequence
 
 import numpy as np
-from pycoll._mpi import MPI
 
+from pycoll._mpi import MPI
 from pycoll.transport.mailbox import BULK_TAG, HEADER_TAG, Pending, fragments
 from pycoll.transport.signals import Bytes, Entry, ForeignMessageError
 
@@ -90,7 +90,7 @@ class MpiLink:
         self._header = None
         self._messages += 1
         self.received[peer] += 1
-        number, digest, nbytes, self.stamp, text = _HEADER.unpack_from(self._inbox)
+        number, digest, nbytes, self.stamp, text = _HEADER.unpack_from(self._inbox.data)
         if digest != self._call[1] or nbytes != len(into):
             words = text.rstrip(b"\0").decode(errors="replace")
             raise ForeignMessageError(peer, Entry(number, digest, words))

@@ -20,7 +20,7 @@ class Caches(NamedTuple):
 
 def caches() -> Caches:
     sizes = {}
-    for index in Path("/sys/devices/system/cpu/cpu0/cache").glob("index*"):
+    for index in (Path(f"/sys/devices/system/cpu/cpu0/cache/index{n}") for n in range(6)):
         with contextlib.suppress(OSError, ValueError):
             kibibytes = int((index / "size").read_text().strip().removesuffix("K"))
             sizes[int((index / "level").read_text())] = kibibytes << 10

@@ -36,10 +36,12 @@ class Log:
 
     def __init__(self, capacity: int) -> None:
         self.words = np.zeros(2 + 6 * capacity, np.int64)  # pages are taken only as they fill
-        self._head = memoryview(self.words)
+        self._head = self.words.data
         self._head[0] = capacity
 
-    def note(self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int) -> None:
+    def note(
+        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+    ) -> None:
         capacity, count = self._head[0], self._head[1]
         if count < capacity:
             fields = (_CODES[kind], peer, nbytes, begin_ns, end_ns, call)

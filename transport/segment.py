@@ -54,7 +54,8 @@ def open_segment(
         offer = share(offer)[members[0]]
         try:
             if offer is not None:
-                memory = _attach(*offer, total, starts[rank], own_nbytes)
+                path, token = offer
+                memory = _attach(path, token, total, starts[rank], own_nbytes)
         except OSError as error:
             problem = f"rank {rank} cannot map shared memory ({error})"
         problem = next(filter(None, share(problem)), None)

@@ -69,7 +69,7 @@ def moves_of_slice(
                     step,
                     position,
                     [s if isinstance(s, Remote) else place(s, pieces) for s in step.sources],
-                    step.into and place(step.into, pieces),
+                    place(step.into, pieces) if step.into else None,
                     [(at + start, n) for at, (start, n) in zip(starts, pieces, strict=True)],
                     count * itemsizes[SCRATCH],
                     direct=bool(lengths) and lengths[0] >= tiling.direct_from,

@@ -153,12 +153,15 @@ class Destination:
         array = self.array
         return array is source or (
             array is not None
-            and (array.shape, array.strides, array.dtype) == (source.shape, source.strides, source.dtype)
+            and (array.shape, array.strides, array.dtype)
+            == (source.shape, source.strides, source.dtype)
             and np.may_share_memory(array, source)
             and array.ctypes.data == source.ctypes.data
         )
 
-    def place(self, shape: tuple[int, ...], dtype: DType, source: Array | None, axis: int = 0) -> Array:
+    def place(
+        self, shape: tuple[int, ...], dtype: DType, source: Array | None, axis: int = 0
+    ) -> Array:
         """A plain array for a result with `axis` in front: `out` itself, if that will do."""
         array = self.array
         if array is not None and not axis and array.shape == shape and array.dtype == dtype:
@@ -190,5 +193,7 @@ class Destination:
             try:
                 return self.deliver(np.array(value, self.array.dtype))
             except OverflowError as error:
-                raise LateError(ValueError(f"{self._name} cannot hold the result: {error}")) from None
+                raise LateError(
+                    ValueError(f"{self._name} cannot hold the result: {error}")
+                ) from None
         return self.deliver(np.asarray(value))

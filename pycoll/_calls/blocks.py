@@ -28,7 +28,9 @@ def bcast(
 
 def bcast_bytes(engine: Engine, data: bytes | int, root: int) -> Work[bytes]:
     """The root gives the bytes; the others give their number."""
-    buffer = np.empty(data, np.uint8) if isinstance(data, int) else np.frombuffer(data, np.uint8).copy()
+    buffer = (
+        np.empty(data, np.uint8) if isinstance(data, int) else np.frombuffer(data, np.uint8).copy()
+    )
     yield from bcast(engine, buffer, buffer, root, internal=True)
     return buffer.tobytes()
 
@@ -91,7 +93,12 @@ def swap_lengths(engine: Engine, sent: Sequence[int]) -> Work[tuple[list[int], i
 
 
 def alltoall(
-    engine: Engine, source: Array, result: Array, sent: Sequence[int], received: Sequence[int], longest: int
+    engine: Engine,
+    source: Array,
+    result: Array,
+    sent: Sequence[int],
+    received: Sequence[int],
+    longest: int,
 ) -> Work[None]:
     route = engine.router.route("alltoall", size_class(longest * engine.size))
     return engine.run(route, Layout.exchange(sent, received, longest), source, result)

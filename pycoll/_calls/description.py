@@ -1,4 +1,4 @@
-"""What a receiver must be told before the data: the dtype and shape, or a value that is no array."""
+"""What a receiver must be told before the data: its dtype and shape, or a lone value."""
 
 from __future__ import annotations
 
@@ -29,7 +29,13 @@ class Description(NamedTuple):
         """The head, and the pickle if one is needed."""
         dtype, shape = self.dtype, self.shape
         simple = dtype is not None and dtype.num in _BY_NUMBER and dtype.isnative
-        if dtype is not None and simple and 1 <= len(shape) <= 3 and not self.axis and not self.counts:
+        if (
+            dtype is not None
+            and simple
+            and 1 <= len(shape) <= 3
+            and not self.axis
+            and not self.counts
+        ):
             return HEAD.pack(dtype.num | len(shape) << 8, *(*shape, 0, 0)[:3]), b""
         rest = pickle.dumps(tuple(self), protocol=5)
         return HEAD.pack(-1, len(rest), 0, 0), rest

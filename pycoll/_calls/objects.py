@@ -27,7 +27,9 @@ def _loads(data: Bytes) -> Any:
         raise LateError(error) from None
 
 
-def _lengths_from(engine: Engine, pickles: Sequence[bytes], count: int, root: int) -> Work[list[int]]:
+def _lengths_from(
+    engine: Engine, pickles: Sequence[bytes], count: int, root: int
+) -> Work[list[int]]:
     lengths = np.array([len(data) for data in pickles] or [0] * count, np.int64)
     yield from blocks.bcast(engine, lengths, lengths, root, internal=True)
     listed: list[int] = lengths.tolist()

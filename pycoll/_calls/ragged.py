@@ -54,7 +54,9 @@ def gather(
         rows = yield from blocks.gather_lengths(engine, len(source), root)
         shape = (sum(rows), *source.shape[1:])
         result = destination.place(shape, source.dtype, source, axis) if receives else None
-        yield from blocks.gather(engine, source, result, [n * _row_nbytes(source) for n in rows], root)
+        yield from blocks.gather(
+            engine, source, result, [n * _row_nbytes(source) for n in rows], root
+        )
         if result is None:
             return (None, None) if return_counts else None
         delivered = destination.deliver(result, axis, like=array.dtype)

@@ -41,15 +41,21 @@ def details(collective: str, operation: Operation, root: int) -> str:
     return f"op={operation.name}, root={root}" if collective == "reduce" else f"op={operation.name}"
 
 
-def signature(collective: str, reduction: Reduction, root: int, shape: tuple[int, ...]) -> Signature:
-    return sign(collective, reduction.dtypes[0], shape, details(collective, reduction.operation, root))
+def signature(
+    collective: str, reduction: Reduction, root: int, shape: tuple[int, ...]
+) -> Signature:
+    return sign(
+        collective, reduction.dtypes[0], shape, details(collective, reduction.operation, root)
+    )
 
 
 def scalar_signature(collective: str, operation: Operation, root: int) -> Signature:
     return sign(collective, details=f"scalar, {details(collective, operation, root)}")
 
 
-def route_for(engine: Engine, collective: str, reduction: Reduction, root: int, source: Array) -> Route:
+def route_for(
+    engine: Engine, collective: str, reduction: Reduction, root: int, source: Array
+) -> Route:
     route = engine.router.route(collective, size_class(source.nbytes), root, reduction)
     if reduction.operation.elementwise:
         return route
@@ -75,16 +81,17 @@ def fold(
     source = plain(array)
     reduction = ops.bind(operation, source.dtype, engine.size)
     shape, dtype = source.shape, reduction.dtypes[1]
-    destination.require(shape, dtype)
+    receives = collective != "reduce" or engine.rank == root
+    if receives or (destination.array is not None and destination.array.size):
+        destination.require(shape, dtype)  # off the root, an empty one is a mere placeholder
     route = route_for(engine, collective, reduction, root, source)
 
     if initial is not None:
         initial = _initial(initial, reduction, shape)
         route = _starting_from(initial, route, engine)
     result: Array | None
-    if collective == "reduce" and engine.rank != root:
-        result = None
-    elif collective == "exscan" and engine.rank == 0 and reduction.identity is None is initial:
+    nothing_before = collective == "exscan" and engine.rank == 0 and initial is None
+    if not receives or (nothing_before and reduction.identity is None):
         result = None
     elif destination.is_exactly(source):
         assert destination.array is not None
@@ -101,16 +108,22 @@ def fold(
         return destination.deliver(result, like=array.dtype)
 
     if collective == "exscan" and reduction.identity is not None and operation.own:
-        _initial(reduction.identity, reduction, shape if not operation.elementwise else (), "identity")
+        _initial(
+            reduction.identity, reduction, shape if not operation.elementwise else (), "identity"
+        )
     return Call(signature(collective, reduction, root, shape), work())
 
 
-def _initial(value: Any, reduction: Reduction, shape: tuple[int, ...], name: str = "initial") -> Array:
+def _initial(
+    value: Any, reduction: Reduction, shape: tuple[int, ...], name: str = "initial"
+) -> Array:
     converted = scalars.to_accumulator(value, reduction, name)
     try:
         return np.broadcast_to(converted, shape)
     except ValueError:
-        raise ValueError(f"{name} of shape {converted.shape} does not broadcast to {shape}") from None
+        raise ValueError(
+            f"{name} of shape {converted.shape} does not broadcast to {shape}"
+        ) from None
 
 
 def _starting_from(initial: Array, route: Route, engine: Engine) -> Route:
@@ -135,7 +148,9 @@ def reduce_scatter(engine: Engine, x: Any, op: object, counts: Any, out: Any) ->
     destination.require(shape, dtype)
     result = destination.place(shape, dtype, source)
     elementwise = reduction.operation.elementwise
-    route = route_for(engine, "reduce_scatter" if elementwise else "allreduce", reduction, 0, source)
+    route = route_for(
+        engine, "reduce_scatter" if elementwise else "allreduce", reduction, 0, source
+    )
 
     def work() -> Work[Any]:
         if elementwise:

@@ -34,7 +34,14 @@ class Spread:
     """One rank's part in one such call."""
 
     def __init__(
-        self, engine: Engine, collective: str, x: Any, root: Any, out: Any, counts: Any = None, axis: Any = 0
+        self,
+        engine: Engine,
+        collective: str,
+        x: Any,
+        root: Any,
+        out: Any,
+        counts: Any = None,
+        axis: Any = 0,
     ) -> None:
         self._engine, self._collective, self._x = engine, collective, x
         self._root = rank_in(engine.size, root)
@@ -117,9 +124,10 @@ class Spread:
         if self._counts in (None, rows) and self._axis in (0, axis, axis - ndim):
             return
         engine, root = self._engine, self._root
+        counts = list(self._counts or rows)
         said = {
             root: f"scatter(root={root}, counts={list(rows)}, axis={axis})",
-            engine.rank: f"scatter(root={root}, counts={list(self._counts or rows)}, axis={self._axis})",
+            engine.rank: f"scatter(root={root}, counts={counts}, axis={self._axis})",
         }
         where = f'call {engine.current} on communicator "{engine.name}"'
         raise MismatchError(f"ranks disagree about {where}\n{who_said_what(said)}")

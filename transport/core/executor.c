@@ -4,8 +4,8 @@
 #include <string.h>
 
 enum {
-    CHUNK_NBYTES = 4096,       /* a fold of many operands runs in chunks that stay in L1 */
-    LEND_FROM_NBYTES = 8192,   /* below this, copying beats waiting for the reader to finish */
+    CHUNK_NBYTES = 4096,     /* a fold of many operands runs in chunks that stay in L1 */
+    LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
     PAUSE_NBYTES = 256 << 20,
 };
 
@@ -74,7 +74,8 @@ pc_status pc_start(pc_executor *e) {
     if (!plan->scratch_buffers) return PC_PAUSED;
 
     e->scratch_stride = min(longest, program->piece_length) * program->itemsize[PC_SCRATCH];
-    size_t needed = (e->scratch_stride * plan->blocks * plan->scratch_buffers / PC_LINE + 1) * PC_LINE;
+    size_t needed =
+        (e->scratch_stride * plan->blocks * plan->scratch_buffers / PC_LINE + 1) * PC_LINE;
     if (needed > e->scratch_nbytes) {
         free(e->scratch);
         e->scratch = aligned_alloc(PC_LINE, needed);
@@ -135,8 +136,10 @@ static void fold(const pc_program *program, const char *const *sources, int sour
     if (!first) return;
     streams = streams && into;
     if (!(into && staged) && source_count == 1) {
-        if (streams) pc_stream(first, sources[0], nbytes);
-        else memcpy(first, sources[0], nbytes);
+        if (streams)
+            pc_stream(first, sources[0], nbytes);
+        else
+            pc_copy(first, sources[0], nbytes);
         return;
     }
     if (!(into && staged) && source_count == 2 && !streams) {
@@ -153,9 +156,11 @@ static void fold(const pc_program *program, const char *const *sources, int sour
             fold_pair(program, target, result, sources[i] + at, span / itemsize);
             result = target;
         }
-        if (staged && result != staged + at) memcpy(staged + at, result, span);
-        if (streams) pc_stream(into + at, result, span);
-        else if (into && result != into + at) memcpy(into + at, result, span);
+        if (staged && result != staged + at) pc_copy(staged + at, result, span);
+        if (streams)
+            pc_stream(into + at, result, span);
+        else if (into && result != into + at)
+            pc_copy(into + at, result, span);
     }
 }
 
@@ -169,10 +174,12 @@ static void fill(const pc_program *program, char *into, size_t count, bool strea
     size_t seed = min(nbytes, CHUNK_NBYTES);
     _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
     memcpy(chunk, program->identity, itemsize);
-    for (size_t at = itemsize; at < seed; at *= 2) memcpy(chunk + at, chunk, min(at, seed - at));
+    for (size_t at = itemsize; at < seed; at *= 2) pc_copy(chunk + at, chunk, min(at, seed - at));
     for (size_t at = 0; at < nbytes; at += seed) {
-        if (streams) pc_stream(into + at, chunk, min(seed, nbytes - at));
-        else memcpy(into + at, chunk, min(seed, nbytes - at));
+        if (streams)
+            pc_stream(into + at, chunk, min(seed, nbytes - at));
+        else
+            pc_copy(into + at, chunk, min(seed, nbytes - at));
     }
 }
 
@@ -220,11 +227,15 @@ static bool compute(pc_executor *e, const pc_step *step, char *staged) {
             fold(program, e->sources, step->source_count, into, staged ? staged + packed : NULL,
                  part.length, streams);
         } else if (step->into.buffer == PC_OUTPUT) {
-            if (program->store) program->store(into, e->sources[0], part.length, program->divisor);
-            else memcpy(into, e->sources[0], nbytes);
+            if (program->store)
+                program->store(into, e->sources[0], part.length, program->divisor);
+            else
+                pc_copy(into, e->sources[0], nbytes);
         } else {
-            if (program->load) program->load(into, e->sources[0], part.length, 1);
-            else memcpy(into, e->sources[0], nbytes);
+            if (program->load)
+                program->load(into, e->sources[0], part.length, 1);
+            else
+                pc_copy(into, e->sources[0], nbytes);
         }
         packed += nbytes;
     }
@@ -277,7 +288,8 @@ static pc_status run_step(pc_executor *e, const pc_step *step) {
     if (step->peer_count) {
         /* What was read from a rank that gave up must not be passed on. */
         for (int s = 0; s < step->source_count; s++)
-            if (sources[s].buffer < 0 && !pc_intact(link, sources[s].at, e->cells[s])) return PC_LOST;
+            if (sources[s].buffer < 0 && !pc_intact(link, sources[s].at, e->cells[s]))
+                return PC_LOST;
         pc_publish(link, &message, to, step->peer_count);
     }
     for (int s = 0; s < step->source_count; s++)
@@ -295,8 +307,10 @@ pc_status pc_run(pc_executor *e, int64_t spin_ns, int64_t yield_ns) {
             return PC_PAUSED;
         while (e->step < plan->step_count) {
             pc_status status = run_step(e, &plan->steps[e->step]);
-            if (status == PC_DONE) e->step++;
-            else if (status != PC_BLOCKED || !pc_await(&e->link, spin_ns, yield_ns, 0)) return status;
+            if (status == PC_DONE)
+                e->step++;
+            else if (status != PC_BLOCKED || !pc_await(&e->link, spin_ns, yield_ns, 0))
+                return status;
         }
     }
     while (!pc_settled(&e->link))

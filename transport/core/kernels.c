@@ -124,7 +124,8 @@ static inline uint16_t round_to_float16(float value) {
     uint32_t magnitude = bits_of(value) & 0x7fffffff, sign = bits_of(value) >> 16 & 0x8000;
     if (magnitude > 0x7f800000) return sign | 0x7e00 | (magnitude >> 13 & 0x3ff);
     if (fabsf(value) >= 65520.0f) return sign | 0x7c00;
-    /* The last place of 0.5f is float16's smallest subnormal, so this addition does the rounding. */
+    /* The last place of 0.5f is float16's smallest subnormal, so this addition does the rounding.
+     */
     if (fabsf(value) < 0x1p-14f) return sign | (bits_of(fabsf(value) + 0.5f) - bits_of(0.5f));
     return sign | (magnitude - ((127 - 15) << 23) + 0xfff + (magnitude >> 13 & 1)) >> 13;
 }
@@ -154,22 +155,41 @@ AVX2 static void store_float16_f16c(void *into, const void *source, size_t count
     store_float16(to, from, count, divisor);
 }
 
+/* Whole cache lines of the destination go through `store`, and the two ends through memcpy. */
+#define COPY_LOOP(name, store)                                                                     \
+    AVX2 static void name(char *to, const char *from, size_t nbytes) {                             \
+        size_t lead = -(uintptr_t)to % 64;                                                         \
+        memcpy(to, from, lead);                                                                    \
+        to += lead, from += lead, nbytes -= lead;                                                  \
+        for (; nbytes >= 128; to += 128, from += 128, nbytes -= 128) {                             \
+            __m256i lines[4];                                                                      \
+            for (int i = 0; i < 4; i++) lines[i] = _mm256_loadu_si256((const __m256i *)from + i);  \
+            for (int i = 0; i < 4; i++) store((__m256i *)to + i, lines[i]);                        \
+        }                                                                                          \
+        memcpy(to, from, nbytes);                                                                  \
+    }
+COPY_LOOP(copy_avx2, _mm256_store_si256)
+COPY_LOOP(stream_avx2, _mm256_stream_si256)
+
+void pc_copy(void *into, const void *source, size_t nbytes) {
+    if (nbytes >= 2048 && __builtin_cpu_supports("avx2"))
+        copy_avx2(into, source, nbytes);
+    else
+        memcpy(into, source, nbytes);
+}
+
 void pc_stream(void *into, const void *source, size_t nbytes) {
-    char *to = into;
-    const char *from = source;
-    size_t lead = -(uintptr_t)to % 64;
-    if (lead > nbytes) lead = nbytes;
-    memcpy(to, from, lead);
-    for (to += lead, from += lead, nbytes -= lead; nbytes >= 64; to += 64, from += 64, nbytes -= 64)
-        for (int i = 0; i < 4; i++)
-            _mm_stream_si128((__m128i *)to + i, _mm_loadu_si128((const __m128i *)from + i));
-    memcpy(to, from, nbytes);
+    if (nbytes >= 256 && __builtin_cpu_supports("avx2"))
+        stream_avx2(into, source, nbytes);
+    else
+        memcpy(into, source, nbytes);
 }
 
 void pc_stream_done(void) { _mm_sfence(); }
 #else
 #define load_float16_f16c load_float16
 #define store_float16_f16c store_float16
+void pc_copy(void *into, const void *source, size_t nbytes) { memcpy(into, source, nbytes); }
 void pc_stream(void *into, const void *source, size_t nbytes) { memcpy(into, source, nbytes); }
 void pc_stream_done(void) {}
 #endif

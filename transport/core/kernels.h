@@ -22,6 +22,10 @@ pc_convert *pc_find_convert(const char *name);
 /* The widest instruction set that the kernels use on this processor. */
 const char *pc_vector_instructions(void);
 
+/* memcpy, for bytes that stay in the cache. The C library picks `rep movsb` for these sizes, which
+ * on AMD Zen 3 is ten times slower when the two addresses are nearly equal modulo 4096. */
+void pc_copy(void *into, const void *source, size_t nbytes);
+
 /* Copy past the cache. Call pc_stream_done before anyone else may read the bytes. */
 void pc_stream(void *into, const void *source, size_t nbytes);
 void pc_stream_done(void);

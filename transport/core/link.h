@@ -45,9 +45,10 @@ typedef struct {
 } pc_cell;
 
 typedef struct {
-    _Atomic uint32_t asleep;    /* the futex word */
-    _Atomic uint32_t doorbell;  /* a peer has sent this rank a notice over MPI */
-    _Atomic uint32_t abandoned; /* this rank gave up a call, so its own buffers are not to be read */
+    _Atomic uint32_t asleep;   /* the futex word */
+    _Atomic uint32_t doorbell; /* a peer has sent this rank a notice over MPI */
+    _Atomic uint32_t
+        abandoned; /* this rank gave up a call, so its own buffers are not to be read */
 } pc_header;
 
 typedef struct {

@@ -257,9 +257,13 @@ cdef class Shortcuts:
         cdef Route route = self.route(
             collective, dtype_of(x), op, root, size_class(count * cnp.PyArray_ITEMSIZE(array))
         )
-        if route.program is None or not (out is None or fits(out, route.result, ndim, shape)):
+        cdef bint receives = collective is not "reduce" or self.rank == root
+        if route.program is None:
             return self
-        if collective is "reduce" and self.rank != root:
+        if not (out is None or fits(out, route.result, ndim, shape)):
+            if receives or cnp.PyArray_SIZE(<cnp.ndarray>out):
+                return self
+        if not receives:
             out = None
         elif out is None:
             out = place(None, route.result, ndim, shape)

@@ -1,0 +1,1 @@
+"""The pytest plugin: tests marked `ranks` run on that many real ranks."""

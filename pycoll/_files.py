@@ -1,0 +1,42 @@
+"""Writing users' files so that a failure never leaves half of one."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import IO, Any
+
+from pycoll.errors import ConfigError
+
+
+def require_writable(path: Path) -> None:
+    """Say so before the work, not after it."""
+    folder = path.resolve().parent
+    if path.is_dir():
+        raise ConfigError(f"cannot write {path}: it is a folder")
+    if not folder.is_dir():
+        raise ConfigError(f"cannot write {path}: there is no folder {folder}")
+    if not os.access(path if path.exists() else folder, os.W_OK):
+        raise ConfigError(f"cannot write {path}: permission denied")
+
+
+@contextlib.contextmanager
+def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
+    """A new file that takes the place of `path` once it is whole."""
+    mode, encoding, newline = ("wb", None, None) if binary else ("w", "utf-8", "")
+    if path.exists() and not path.is_file():  # a pipe or a terminal
+        with open(path, mode, encoding=encoding, newline=newline) as file:
+            yield file
+        return
+    path = path.resolve()
+    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    try:
+        with open(draft, mode, encoding=encoding, newline=newline) as file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(path)
+    finally:
+        draft.unlink(missing_ok=True)

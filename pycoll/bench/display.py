@@ -1,0 +1,75 @@
+"""A benchmark's results as a table and as a plot."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from pycoll._console import plotting, print_table
+from pycoll._text import format_nbytes, format_seconds
+from pycoll.bench.results import RIVAL, Results, Row
+
+
+def title(results: Results) -> str:
+    hosts = f" on {results.hosts} hosts" if results.hosts > 1 else ""
+    return f"{results.ranks} ranks{hosts}, {results.dtype} {results.op}, {results.mode}"
+
+
+def show(results: Results) -> None:
+    ours = [name for name in results.contenders if name != RIVAL]
+
+    def cells(row: Row) -> list[str]:
+        start = [row.collective, format_nbytes(row.nbytes)]
+        if row.wrong:
+            return [*start, *"-" * (len(ours) + 4), f"WRONG RESULT from {', '.join(row.wrong)}"]
+        return [
+            *start,
+            *(format_seconds(row.seconds[name]) for name in ours),
+            *(f"{(speed or 0) / 1e9:.3f}" for speed in (row.algbw, row.busbw)),
+            format_seconds(row.seconds[RIVAL]),
+            f"{row.ratio:.2f}x",
+            row.algorithm,
+        ]
+
+    print(f"pycoll {results.pycoll} beside {results.mpi}: {title(results)}")
+    print(
+        f"{results.processor}, {results.cores} cores" + "; ranks outnumber cores" * results.crowded
+    )
+    if results.crowded and results.mode == "isolated":
+        print("Isolated times mean little unless each rank has a core.")
+    print()
+    headings = [
+        "collective",
+        "size",
+        *ours,
+        "algbw GB/s",
+        "busbw GB/s",
+        RIVAL,
+        "ratio",
+        "algorithm",
+    ]
+    print_table(headings, map(cells, results.rows), left=(0, len(headings) - 1))
+    if summary := results.summary():
+        mean, worst = summary
+        print(
+            f"\n{ours[0]} is {mean:.2f}x as fast as {RIVAL} (geometric mean); the worst cell is "
+            f"{worst.ratio:.2f}x, {worst.collective} of {format_nbytes(worst.nbytes)}."
+        )
+
+
+def plot(results: Results, path: Path) -> None:
+    collectives = list(dict.fromkeys(row.collective for row in results.rows))
+    columns = min(len(collectives), 4 if len(collectives) > 5 else 5)
+    lines = -(-len(collectives) // columns)
+    with plotting(path, figsize=(max(3.2 * columns, 6), 3.4 * lines)) as figure:
+        figure.suptitle(f"{title(results)}; {results.mpi}")
+        for index, collective in enumerate(collectives):
+            axes = figure.add_subplot(lines, columns, index + 1)
+            rows = [row for row in results.rows if row.collective == collective and row.seconds]
+            for name in results.contenders:
+                sizes = [max(row.nbytes, 1) for row in rows]
+                axes.loglog(
+                    sizes, [row.seconds[name] for row in rows], "o-", label=name, markersize=3
+                )
+            axes.set(title=collective, xlabel="bytes a rank", ylabel="seconds a call")
+            if index == 0 and rows:
+                axes.legend()

@@ -1,0 +1,135 @@
+"""Checks and times one workload on every contender."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from pycoll import ops
+from pycoll._mpi import MPI
+from pycoll.bench.measure import Contender, race
+from pycoll.bench.results import RIVAL, Row
+from pycoll.bench.workloads import Workload
+from pycoll.collectives.registry import REDUCTIONS
+from pycoll.collectives.selection import size_class
+from pycoll.communicator import Communicator
+from pycoll.transport.signals import Array
+
+_MPI_OPS = {"sum": "SUM", "prod": "PROD", "min": "MIN", "max": "MAX"}
+_MPI_OPS |= {"and": "BAND", "or": "BOR", "xor": "BXOR"}
+OPS = tuple(_MPI_OPS)
+
+
+class Runner:
+    def __init__(self, options: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
+        self._options = options
+        settings = {"algorithms": options.algorithm}
+
+        def make(**extra: Any) -> Communicator:
+            return cleanup.enter_context(Communicator(**settings, **extra))
+
+        first = make(transport=options.transport and options.transport[0])
+        self.topology = topology = first._engine.topology
+        own_name = "shm" if topology.one_memory else "auto" if topology.shared else "mpi"
+        self.ours = {own_name: first}
+        for transport in options.transport[1:] if options.transport else ["mpi"]:
+            if transport not in self.ours:
+                self.ours[transport] = make(transport=transport)
+        self.first = first
+        self.transports = list(self.ours)
+        if "ordered" in options.also:
+            self.ours["ordered"] = make(transport=first._engine.settings.transport, ordered=True)
+
+    def run(self, workload: Workload) -> Row:
+        options, rank = self._options, self.first.rank
+        original, expected = workload.input(rank), workload.expected(rank)
+        x = original.copy()
+        out = np.empty(0 if expected is None else len(expected), workload.dtype)
+        variables = {"x": x, "out": out, "original": original, "root": workload.root}
+        with self._contenders(workload, variables) as contenders:
+            wrong = [
+                name
+                for name, contender in contenders.items()
+                if name != "limit" and not self._is_right(name, contender, workload, expected)
+            ]
+            wrong = sorted(set().union(*MPI.COMM_WORLD.allgather(wrong)))
+            timings = (
+                {} if wrong else race(contenders, options.isolated, options.rounds, options.seconds)
+            )
+        seconds = {name: timing.seconds for name, timing in timings.items()}
+        best = seconds.get(self.transports[0])
+        algbw = best and workload.total_nbytes / best
+        return Row(
+            collective=workload.collective,
+            nbytes=workload.nbytes,
+            algorithm=self._algorithm(workload),
+            seconds=seconds,
+            spread={name: timing.spread for name, timing in timings.items()},
+            algbw=algbw,
+            busbw=algbw and algbw * workload.bus_factor,
+            ratio=best and seconds[RIVAL] / best,
+            wrong=wrong,
+        )
+
+    @contextlib.contextmanager
+    def _contenders(
+        self, workload: Workload, shared: dict[str, Any]
+    ) -> Iterator[dict[str, Contender]]:
+        also, first = self._options.also, self.first
+        ours = shared | {"op": workload.op}
+        theirs = shared | {"op": getattr(MPI, _MPI_OPS[workload.op])}
+        if "wide_x" in workload.mpi_call():
+            theirs |= {f"wide_{name}": shared[name].astype(np.float32) for name in ("x", "out")}
+        elif workload.dtype.name in ("float16", "bfloat16"):
+            theirs |= {name: shared[name].view(np.uint16) for name in ("x", "out", "original")}
+        calls = {name: (workload.our_call(), ours, comm) for name, comm in self.ours.items()}
+        if self._options.scalar:
+            value = {"value": float(shared["x"][0])}
+            call = workload.our_call(with_out=False).replace("(x", "(value")
+            calls = {name: (call, ours | value, comm) for name, comm in self.ours.items()}
+            calls[RIVAL] = (call, theirs | value, MPI.COMM_WORLD)  # type: ignore[assignment]
+        else:
+            calls[RIVAL] = (workload.mpi_call(), theirs, MPI.COMM_WORLD)  # type: ignore[assignment]
+        if "fresh" in also:
+            calls["fresh"] = (workload.our_call(with_out=False), ours, first)
+        if "limit" in also:
+            spare = (
+                shared["x"]
+                if len(shared["x"]) >= len(shared["out"])
+                else np.ones_like(shared["out"])
+            )
+            spare = spare[: len(shared["out"])]
+            calls["limit"] = (workload.limit_call(first.rank), ours | {"spare": spare}, first)
+        yield {
+            name: Contender(call, scope | {"comm": comm})
+            for name, (call, scope, comm) in calls.items()
+        }
+
+    def _is_right(
+        self, name: str, contender: Contender, workload: Workload, expected: Array | None
+    ) -> bool:
+        rank, out = self.first.rank, contender.variables["out"]
+        out[...] = 99
+        if workload.collective == "bcast" and rank == workload.root:
+            out[...] = contender.variables["x"]
+        result = contender.once()
+        through_mpi = name in (RIVAL, "accelerated")
+        if expected is None or (through_mpi and workload.collective == "exscan" and rank == 0):
+            return True
+        if through_mpi and not self._options.scalar:
+            result = out.view(workload.dtype)
+        return np.array_equal(np.atleast_1d(result), expected)
+
+    def _algorithm(self, workload: Workload) -> str:
+        name, router = workload.collective, self.first._engine.router
+        if self._options.scalar:
+            return "allgather"
+        reduction = None
+        if name in REDUCTIONS:
+            reduction = ops.bind(ops.resolve(workload.op), workload.dtype, workload.size)
+        known = 0 if name in ("gather", "barrier") else size_class(workload.total_nbytes)
+        return router.route(name, known, workload.root, reduction).choice.algorithm.name

@@ -1,0 +1,114 @@
+"""Every algorithm is proved on labels, and the checker catches what it claims to."""
+
+from dataclasses import replace
+
+import pytest
+
+from pycoll.collectives.checker import ScheduleError, check, check_plans
+from pycoll.collectives.registry import ALGORITHMS, ROOTED, Algorithm, Order, find, one_block
+from pycoll.transport.plan import Plan
+
+EVERY = [algorithm for named in ALGORITHMS.values() for algorithm in named.values()]
+
+
+def label(algorithm):
+    return f"{algorithm.collective}={algorithm.name}"
+
+
+@pytest.mark.parametrize("algorithm", EVERY, ids=label)
+def test_every_algorithm_is_right(algorithm):
+    for size in (*range(1, 18), 64, 100):
+        roots = range(size) if size < 18 else [size // 3]
+        for root in roots if algorithm.collective in ROOTED else [0]:
+            check(algorithm, size, root)
+
+
+def mutants(algorithm, size, mutate):
+    """The algorithm's plans, with each step in turn replaced by what `mutate` gives."""
+    plans = [algorithm.plan(rank, size) for rank in range(size)]
+    for rank, plan in enumerate(plans):
+        for at, step in enumerate(plan.steps):
+            if (replacement := mutate(step)) is not None:
+                steps = [*plan.steps[:at], *replacement, *plan.steps[at + 1 :]]
+                yield [*plans[:rank], Plan(steps, plan.blocks), *plans[rank + 1 :]]
+
+
+def all_rejected(algorithm, mutate):
+    count = 0
+    for plans in mutants(algorithm, 5, mutate):
+        count += 1
+        with pytest.raises(ScheduleError):
+            check_plans(algorithm, plans)
+    assert count
+
+
+@pytest.mark.parametrize("algorithm", EVERY, ids=label)
+def test_a_removed_wait_is_rejected(algorithm):
+    all_rejected(algorithm, lambda step: [] if any(step.remotes()) else None)
+
+
+@pytest.mark.parametrize("algorithm", [a for a in EVERY if a.order > Order.ANY], ids=label)
+def test_swapped_operands_are_rejected(algorithm):
+    def swap(step):
+        if len(step.sources) > 1:
+            return [replace(step, sources=(step.sources[1], step.sources[0], *step.sources[2:]))]
+
+    all_rejected(algorithm, swap)
+
+
+def test_a_false_claim_is_rejected():
+    with pytest.raises(ScheduleError, match="claims a left fold"):
+        check(replace(find("allreduce", "recursive_doubling"), order=Order.LEFT), 4)
+    with pytest.raises(ScheduleError, match=r"of ranks \[1, 2, 0\]"):
+        check(replace(find("allreduce", "ring"), order=Order.RANK), 3)
+    with pytest.raises(ScheduleError, match="direct"):
+        check(replace(find("bcast", "chain"), direct=True), 3)
+
+
+def half_a_barrier(s):
+    s.post(s.ahead(1))
+    s.wait(s.ahead(-1))
+
+
+def reads_first(s):
+    s.fold_ranks(range(s.size), s.input, into=s.output)
+    s.write(s.others, s.input)
+
+
+def own_order(s):
+    s.write(s.others, s.input)
+    s.fold([s.input, *s.others], into=s.output)
+
+
+def uninitialised(s):
+    s.write(s.others, s.scratch())
+
+
+def clobbers_in_place(s):
+    s.write(s.others, s.input)
+    s.read(0, into=s.output) if s.rank else s.copy(s.input, into=s.output)
+    for rank in range(1, s.size):
+        s.fold([s.output, s.input if rank == s.rank else rank], into=s.output)
+
+
+def floods(s):
+    for _ in range(9):
+        s.post(s.others)
+    for peer in s.others * 9:
+        s.wait(peer)
+
+
+@pytest.mark.parametrize(
+    ("collective", "write", "complaint"),
+    [
+        ("barrier", half_a_barrier, "may leave before"),
+        ("barrier", floods, "waits for ever"),
+        ("allreduce", reads_first, "waits for ever"),
+        ("allreduce", own_order, "another order than rank 0"),
+        ("allreduce", uninitialised, "nothing has written"),
+        ("allreduce", clobbers_in_place, "in place"),
+    ],
+)
+def test_wrong_schedules_are_rejected(collective, write, complaint):
+    with pytest.raises(ScheduleError, match=complaint):
+        check(Algorithm(collective, "wrong", write, one_block, Order.ANY, False, False), 3)

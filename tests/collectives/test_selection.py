@@ -1,0 +1,50 @@
+import itertools
+
+import pytest
+
+from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
+from pycoll.collectives.selection import Case, Topology, choose, objection, size_class
+from pycoll.transport.platform import Caches
+from pycoll.transport.shm import MAX_SLICE_NBYTES
+
+CACHES = Caches(512 << 10, 32 << 20)
+
+
+def topologies():
+    for size, shared, crowded in itertools.product([1, 2, 3, 8, 17, 64], *[(False, True)] * 2):
+        yield Topology((0,) * size, shared, CACHES, crowded, shared)
+        yield Topology(tuple(rank % 2 for rank in range(size)), shared, CACHES, crowded, shared)
+        yield Topology(tuple(rank // 3 for rank in range(size)), shared, CACHES, crowded, shared)
+
+
+def test_size_classes():
+    assert [size_class(n) for n in (0, 1, 2, 3, 4, 5, 1024, 1025)] == [0, 0, 1, 2, 2, 3, 10, 11]
+
+
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_every_case_gets_a_suitable_choice(collective):
+    folds = collective in REDUCTIONS
+    wholes = [False, True] if folds and collective != "reduce_scatter" else [False]
+    for topology, size, order, whole in itertools.product(
+        topologies(), range(0, 34, 3), Order if folds else [Order.ANY], wholes
+    ):
+        case = Case(collective, size, order, whole)
+        choice = choose(case, topology, {})
+        assert objection(choice.algorithm, case, topology) is None
+        assert not topology.shared or choice.slice_nbytes <= MAX_SLICE_NBYTES
+
+
+@pytest.mark.parametrize("collective", ["reduce", "allreduce", "scan", "exscan", "bcast"])
+def test_long_messages_cost_traffic_and_scratch_linear_in_the_ranks(collective):
+    for topology in topologies():
+        algorithm = choose(Case(collective, 26), topology, {}).algorithm
+        plans = [algorithm.plan(rank, topology.size) for rank in range(topology.size)]
+        blocks = sum(len(step.extent) * len(step.to) for plan in plans for step in plan.steps)
+        assert blocks <= 3 * topology.size * plans[0].blocks
+        assert max(plan.scratch_buffers for plan in plans) <= 2
+
+
+def test_an_unsuitable_choice_is_refused_and_says_what_would_do():
+    topology = Topology((0,) * 4, True, CACHES)
+    with pytest.raises(ValueError, match=r"allreduce=ring does not suit.*commutative; use flat"):
+        choose(Case("allreduce", 10, Order.RANK), topology, {"allreduce": "ring"})

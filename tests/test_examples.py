@@ -1,0 +1,56 @@
+import numpy as np
+import pytest
+
+from examples import cumulative_sum
+from tests.support import ROOT, launch
+
+EXAMPLES = ROOT / "examples"
+
+
+def output_of(name, ranks, *arguments):
+    job = launch(ranks, EXAMPLES / name, *arguments)
+    assert (job.status, job.err) == (0, "")
+    return job.out
+
+
+@pytest.mark.parametrize(
+    ("ranks", "encoding", "ending", "length"),
+    [
+        (3, "utf-8", "\n", None),
+        (5, "utf-8-sig", "\r\n", 300),
+        (2, "utf-16", "\r", 5),
+        (3, "utf-8", "\n", 0),
+    ],
+)
+def test_line_index_equals_a_serial_count(tmp_path, ranks, encoding, ending, length):
+    text = ("import café\n\n" + (ROOT / "pycoll/communicator.py").read_text())[:length]
+    (tmp_path / "text").write_bytes(text.replace("\n", ending).encode(encoding))
+    lines = text.splitlines()
+    longest = max((len(line.encode()) for line in lines), default=0)
+    expected = [f"{number}: {line}" for number, line in enumerate(lines, 1) if "imp" in line]
+    expected.append(f"{len(lines)} lines, {len(text.split())} words, longest line {longest} bytes")
+    assert (
+        output_of("line_index.py", ranks, tmp_path / "text", "--find", "imp").splitlines()
+        == expected
+    )
+
+
+def test_line_index_names_a_missing_file():
+    job = launch(3, EXAMPLES / "line_index.py", "no-such-file")
+    assert job.status != 0
+    assert "cannot read no-such-file: No such file or directory" in job.err
+    assert "Traceback" not in job.err
+
+
+def test_sample_sort():
+    assert output_of("sample_sort.py", 5).endswith("equal to np.sort: True\n")
+
+
+def test_kmeans():
+    assert output_of("kmeans.py", 3) == "centres: [[0.0, 0.0], [8.0, 1.0], [3.0, 9.0]]\n"
+
+
+def test_cumulative_sum():
+    balance = np.cumsum(np.concatenate([cumulative_sum.entries_of(rank) for rank in range(3)]))
+    expected = f"the lowest balance is {balance.min()}, at entry {balance.argmin()} of 6000\n"
+    assert output_of("cumulative_sum.py", 3) == expected

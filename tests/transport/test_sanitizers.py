@@ -1,0 +1,65 @@
+"""The C core under the sanitizers. `make sanitize` does the same for the whole extension."""
+
+import os
+import subprocess
+
+import numpy as np
+import pytest
+
+from pycoll.collectives.registry import ALGORITHMS
+from pycoll.transport.compiled import encode
+from tests.support import ROOT
+
+RANKS, ROOT_RANK = 3, 1
+SUMMED = {
+    "allreduce": lambda rank: (0, RANKS),
+    "reduce": lambda rank: (0, RANKS) if rank == ROOT_RANK else (-1, -1),
+    "scan": lambda rank: (0, rank + 1),
+    "exscan": lambda rank: (0, rank),
+    "bcast": lambda rank: (ROOT_RANK, ROOT_RANK + 1),
+}
+
+
+def run_threads(folder, sanitizers, edit=lambda source: source):
+    for path in (ROOT / "transport/core").glob("*.[ch]"):
+        (folder / path.name).write_text(edit(path.read_text()))
+    sources = [ROOT / "tests/transport/threads.c", *folder.glob("*.c")]
+    flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-O1", "-g", "-pthread"]
+    command = [
+        "cc",
+        *flags,
+        "-Wall",
+        "-Wextra",
+        "-Werror",
+        "-I",
+        folder,
+        *sources,
+        "-o",
+        folder / "run",
+    ]
+    subprocess.run(command, check=True, timeout=300)
+    words, plans = [], 0
+    for collective, summed in SUMMED.items():
+        for algorithm in ALGORITHMS[collective].values():
+            plans += 1
+            for rank in range(RANKS):
+                root = ROOT_RANK if collective in ("reduce", "bcast") else 0
+                code = encode(algorithm.plan(rank, RANKS, root))
+                words += [*summed(rank), len(code), *code]
+    # Older sanitizers cannot cope with a newer kernel's address randomization.
+    command = ["setarch", os.uname().machine, "-R", folder / "run"]
+    data = np.array(words, np.int32).tobytes()
+    return subprocess.run(command, input=data, capture_output=True, timeout=300), plans
+
+
+@pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
+def test_the_core_is_clean(tmp_path, sanitizers):
+    result, plans = run_threads(tmp_path, sanitizers)
+    assert (result.stderr.decode(), result.stdout) == ("", b"%d plans\n" % plans)
+
+
+def test_the_thread_sanitizer_would_see_a_missing_acquire(tmp_path):
+    def weaken(source):
+        return source.replace("memory_order_acquire", "memory_order_relaxed")
+
+    assert b"data race" in run_threads(tmp_path, "thread", weaken)[0].stderr
