@@ -3,11 +3,11 @@
 from pycoll.collectives import bcast, reduce
 from pycoll.collectives.patterns import (
     Hypercube,
+    block_per_corner,
     doubling,
     fold_own_block,
     fold_round_ring,
     pass_round_ring,
-    power_of_two,
 )
 from pycoll.collectives.registry import algorithm, block_per_rank
 from pycoll.collectives.schedule import Schedule
@@ -66,7 +66,7 @@ def ring(s: Schedule) -> None:
     pass_round_ring(s)
 
 
-@algorithm("allreduce", blocks=power_of_two, keeps_order=True)
+@algorithm("allreduce", blocks=block_per_corner, keeps_order=True)
 def halving_doubling(s: Schedule) -> None:
     """Recursive halving, then recursive doubling of the finished blocks (Rabenseifner)."""
     cube = Hypercube(s)

@@ -13,10 +13,11 @@ from __future__ import annotations
 import functools
 from collections import defaultdict, deque
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, NoReturn
 
 from pycoll.collectives.registry import PER_RANK, REDUCTIONS, Algorithm, Order
+from pycoll.collectives.schedule import Hosts
 from pycoll.transport.plan import MESSAGES_PER_PAIR, SLICES_PER_OUTBOX, Plan
 from pycoll.transport.steps import INPUT, OUTPUT, SCRATCH, Region, Remote, Step
 
@@ -42,9 +43,10 @@ class _Message:
     lies_in: Region | None  # set if the reader may take it from the sender's own buffer
 
 
-def check(algorithm: Algorithm, size: int, root: int = 0) -> None:
-    """Raise `ScheduleError` unless the algorithm does what it claims on `size` ranks."""
-    plans = [algorithm.plan(rank, size, root) for rank in range(size)]
+def check(algorithm: Algorithm, hosts: Hosts, root: int = 0) -> None:
+    """Raise `ScheduleError` unless the algorithm does what it claims on these ranks."""
+    plans = [algorithm.plan(rank, hosts, root) for rank in range(hosts.size)]
+    algorithm = replace(algorithm, order=algorithm.order_on(hosts))
     check_plans(algorithm, plans, root)
     if algorithm.collective in REDUCTIONS:
         check_plans(algorithm, [plan.widened() for plan in plans], root)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from pycoll.collectives.schedule import Schedule
+from pycoll.collectives.schedule import Hosts, Schedule
 from pycoll.transport.steps import Region
 
 
@@ -44,9 +44,12 @@ def doubling(size: int) -> list[int]:
     return [1 << bit for bit in range((size - 1).bit_length())]
 
 
-def power_of_two(size: int) -> int:
-    """The largest one that is at most `size`."""
+def _power_of_two(size: int) -> int:
     return 1 << size.bit_length() - 1
+
+
+def block_per_corner(hosts: Hosts) -> int:
+    return _power_of_two(hosts.size)
 
 
 class Hypercube:
@@ -57,7 +60,7 @@ class Hypercube:
 
     def __init__(self, s: Schedule) -> None:
         self._s = s
-        self.size = power_of_two(s.size)
+        self.size = _power_of_two(s.size)
         self._pairs = s.size - self.size
         self.partner = s.rank ^ 1 if s.rank < 2 * self._pairs else None
         self.corner = self.corner_of(s.rank)

@@ -1,6 +1,6 @@
 """The root gets the fold of all inputs."""
 
-from pycoll.collectives.patterns import Hypercube, binomial_tree, fold_own_block, power_of_two
+from pycoll.collectives.patterns import Hypercube, binomial_tree, block_per_corner, fold_own_block
 from pycoll.collectives.registry import algorithm, block_per_rank
 from pycoll.collectives.schedule import Schedule
 
@@ -53,7 +53,7 @@ def partitioned(s: Schedule) -> None:
         s.read(peer, into=s.output[peer])
 
 
-@algorithm("reduce", blocks=power_of_two, keeps_order=True)
+@algorithm("reduce", blocks=block_per_corner, keeps_order=True)
 def halving_doubling(s: Schedule) -> None:
     """Recursive halving, then the finished blocks retrace it towards the root (Rabenseifner)."""
     cube = Hypercube(s)

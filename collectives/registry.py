@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pycoll._text import unknown
-from pycoll.collectives.schedule import Schedule
+from pycoll.collectives.schedule import Hosts, Schedule
 from pycoll.errors import ConfigError
 from pycoll.transport.plan import Plan
 
@@ -33,52 +33,62 @@ class Algorithm:
     collective: str
     name: str
     write: Writer
-    blocks: Callable[[int], int]
+    blocks: Callable[[Hosts], int]
     order: Order
-    direct: bool
-    relays: bool
+    direct: bool = False
+    relays: bool = False
+    by_host: bool = False
 
-    def plan(self, rank: int, size: int, root: int = 0) -> Plan:
-        schedule = Schedule(rank, size, root, self.blocks(size))
+    def plan(self, rank: int, hosts: Hosts, root: int = 0) -> Plan:
+        schedule = Schedule(rank, hosts, root, self.blocks(hosts))
         self.write(schedule)
-        return Plan(schedule.steps, self.blocks(size))
+        return Plan(schedule.steps, self.blocks(hosts))
+
+    def order_on(self, hosts: Hosts) -> Order:
+        return Order.ANY if self.by_host and not hosts.consecutive else self.order
+
+    def runs_on(self, hosts: Hosts) -> bool:
+        return not self.by_host or hosts.consecutive or self.collective not in ("scan", "exscan")
 
 
 ALGORITHMS: dict[str, dict[str, Algorithm]] = {collective: {} for collective in COLLECTIVES}
 
 
-def one_block(size: int) -> int:
+def one_block(hosts: Hosts) -> int:
     return 1
 
 
-def block_per_rank(size: int) -> int:
-    return size
+def block_per_rank(hosts: Hosts) -> int:
+    return hosts.size
 
 
 def algorithm(
     collective: str,
     *,
-    blocks: Callable[[int], int] | None = None,
+    name: str | None = None,
+    blocks: Callable[[Hosts], int] | None = None,
     keeps_order: bool = False,
     left_fold: bool = False,
     direct: bool = False,
     relays: bool = False,
+    by_host: bool = False,
 ) -> Callable[[Writer], Writer]:
-    """Register a schedule under its function's name. The checker holds it to each claim.
+    """Register a schedule, by default under its function's name. The checker tests each claim.
 
-    blocks: how many blocks the message is cut into, given the number of ranks.
+    blocks: how many blocks the message is cut into, given the ranks.
     keeps_order: right for ops that do not commute.
     left_fold: the very bits of a serial fold in rank order; implies `keeps_order`.
     direct: every message is one block of the input, so long ones can be read where they lie.
     relays: a gather or alltoall in which ranks pass on others' blocks, and so need their lengths.
+    by_host: it works host by host, so it keeps order only where hosts hold consecutive ranks.
     """
     order = Order.LEFT if left_fold else Order.RANK if keeps_order else Order.ANY
     count = blocks or (block_per_rank if collective in PER_RANK else one_block)
 
     def register(write: Writer) -> Writer:
-        name = write.__name__
-        entry = Algorithm(collective, name, write, count, order, direct, relays)
-        ALGORITHMS[collective][name] = entry
+        key = name or write.__name__
+        entry = Algorithm(collective, key, write, count, order, direct, relays, by_host)
+        ALGORITHMS[collective][key] = entry
         return write
 
     return register

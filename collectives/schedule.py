@@ -5,6 +5,8 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 
 from pycoll.transport.steps import INPUT, OUTPUT, SCRATCH, Region, Remote, Step
 
@@ -12,22 +14,50 @@ Peers = int | Iterable[int]
 Operand = Region | Remote | int  # an int is a peer: its next message
 
 
+@dataclass(frozen=True)
+class Hosts:
+    """Where the ranks are: `of[rank]` is its host. Hosts are numbered in order of appearance."""
+
+    of: tuple[int, ...]
+
+    @classmethod
+    def one(cls, size: int) -> Hosts:
+        return cls((0,) * size)
+
+    @property
+    def size(self) -> int:
+        return len(self.of)
+
+    @cached_property
+    def members(self) -> list[list[int]]:
+        members: list[list[int]] = [[] for _ in range(max(self.of) + 1)]
+        for rank, host in enumerate(self.of):
+            members[host].append(rank)
+        return members
+
+    @cached_property
+    def consecutive(self) -> bool:
+        """Whether folding host by host keeps rank order."""
+        return list(self.of) == sorted(self.of)
+
+
 class Schedule:
-    """Records the steps of rank `rank` of `size`.
+    """Records one rank's steps.
 
     A write never waits for its reader, and its region may be overwritten at once. Wherever a
     method takes `to`, the result also goes to those peers, in the same pass over memory. Peers
     that lie outside the group are skipped there, so the ends of a chain need no special case.
     """
 
-    def __init__(self, rank: int, size: int, root: int, blocks: int) -> None:
+    def __init__(self, rank: int, hosts: Hosts, root: int, blocks: int) -> None:
         self.rank = rank
-        self.size = size
+        self.size = hosts.size
+        self.hosts = hosts
         self.root = root
         self.input = Region(INPUT, range(blocks))
         self.output = Region(OUTPUT, range(blocks))
         self.steps: list[Step] = []
-        self._members: Sequence[int] = range(size)
+        self._members: Sequence[int] = range(hosts.size)
         self._buffers = itertools.count(SCRATCH)
 
     @property

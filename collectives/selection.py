@@ -11,8 +11,8 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
-from pycoll._text import format_nbytes
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Algorithm, Order, find
+from pycoll.collectives.schedule import Hosts
 from pycoll.transport.platform import Caches
 from pycoll.transport.shm import MAX_SLICE_NBYTES
 from pycoll.transport.tiling import NEVER, Tiling
@@ -28,19 +28,34 @@ def size_class(nbytes: int) -> int:
 
 @dataclass(frozen=True)
 class Topology:
-    hosts: tuple[int, ...]  # for each rank, its host, numbered in order of appearance
+    hosts: Hosts
     shared: bool  # ranks of one host talk through shared memory
     caches: Caches
     crowded: bool = False  # some host has more ranks than cores
     single_copy: bool = False
+    # With an injected link: the size whose bytes take as long as an empty message does.
+    injected_link: int | None = None
 
     @property
     def size(self) -> int:
-        return len(self.hosts)
+        return self.hosts.size
 
     @cached_property
     def one_memory(self) -> bool:
-        return self.shared and not any(self.hosts)
+        return self.shared and len(self.hosts.members) == 1
+
+    @property
+    def transport(self) -> str:
+        """What "auto" has come to."""
+        return "shm" if self.one_memory else "auto" if self.shared else "mpi"
+
+
+class Tuned(NamedTuple):
+    """A choice that was measured."""
+
+    algorithm: str
+    slice_nbytes: int
+    window: int
 
 
 class Case(NamedTuple):
@@ -67,20 +82,22 @@ class Choice(NamedTuple):
     direct_from: int
     reason: str
 
-    def tiling(self, size: int, itemsize: int, whole: bool = False) -> Tiling:
+    def tiling(self, topology: Topology, itemsize: int, whole: bool = False) -> Tiling:
         if whole:
             return Tiling(NEVER)
-        blocks = self.algorithm.blocks(size)
+        blocks = self.algorithm.blocks(topology.hosts)
         return Tiling.fit(self.slice_nbytes, blocks, itemsize, self.window, self.direct_from)
 
 
 def objection(algorithm: Algorithm, case: Case, topology: Topology) -> str | None:
     """Why the algorithm cannot run this case, if it cannot."""
-    if case.collective in REDUCTIONS and algorithm.order < case.order:
+    if not algorithm.runs_on(topology.hosts):
+        return "it needs each host to hold consecutive ranks"
+    if case.collective in REDUCTIONS and algorithm.order_on(topology.hosts) < case.order:
         if case.order is Order.LEFT:
             return "it regroups operands, but ordered=True or this op needs a left fold"
         return "it swaps operands, but this op is not known to be commutative"
-    if case.whole and algorithm.blocks(topology.size) > 1:
+    if case.whole and algorithm.blocks(topology.hosts) > 1:
         return "it cuts arrays into blocks, but this op is not elementwise"
     return None
 
@@ -90,29 +107,62 @@ def suitable(case: Case, topology: Topology) -> list[Algorithm]:
     return [algorithm for algorithm in algorithms if not objection(algorithm, case, topology)]
 
 
-def choose(case: Case, topology: Topology, forced: Mapping[str, str]) -> Choice:
+def choose(
+    case: Case,
+    topology: Topology,
+    forced: Mapping[str, str],
+    tuning: Mapping[tuple[str, int], Tuned] | None = None,
+) -> Choice:
     """Raises `ValueError` for a forced algorithm that does not suit the case."""
     if case.collective in forced:
-        algorithm, reason = find(case.collective, forced[case.collective]), "it was asked for"
+        algorithm = find(case.collective, forced[case.collective])
         if why := objection(algorithm, case, topology):
             others = ", ".join(other.name for other in suitable(case, topology))
             raise ValueError(
                 f"algorithm {case.collective}={algorithm.name} does not suit: {why}; use {others}"
             )
-    else:
-        rules = _within_host if topology.one_memory else _over_network
-        names, reason = rules(case, topology)
-        ranked = [find(case.collective, name) for name in names.split()]
-        algorithm = next(a for a in ranked if not objection(a, case, topology))
-        if algorithm is not ranked[0]:
-            reason += (
-                f"; {ranked[0].name} would do better, but {objection(ranked[0], case, topology)}"
-            )
-    return tile(algorithm, case, topology, reason)
+        return tile(algorithm, topology, "it was asked for")
+    tuned = tuning.get(case[:2]) if tuning and topology.injected_link is None else None
+    if tuned and not objection(algorithm := find(case.collective, tuned.algorithm), case, topology):
+        choice = tile(algorithm, topology, "the tuning file says so")
+        return choice._replace(slice_nbytes=tuned.slice_nbytes, window=tuned.window)
+    names, reason = _rank(case, topology)
+    best, *_ = ranked = [find(case.collective, name) for name in names.split()]
+    algorithm = next(a for a in ranked if not objection(a, case, topology))
+    if algorithm is not best:
+        reason = f"{best.name} would do better, but {objection(best, case, topology)}"
+    return tile(algorithm, topology, reason)
+
+
+def _rank(case: Case, topology: Topology) -> tuple[str, str]:
+    """Algorithms from best to worst, and why the first is best."""
+    if topology.injected_link is not None:
+        return _over_network(case, topology.size, topology.injected_link)
+    if topology.one_memory:
+        return _within_host(case, topology)
+    flat, reason = _over_network(case, topology.size, 64 * KIB)
+    if topology.shared and (by_host := _by_host(case, topology)):
+        return f"{by_host} {flat}", "shared memory does the work that need not cross between hosts"
+    return flat, reason
+
+
+def _by_host(case: Case, topology: Topology) -> str | None:
+    hosts, short = len(topology.hosts.members), case.nbytes <= 64 * KIB
+    match case.collective:
+        case "allreduce" if not short:
+            return "hierarchical_partitioned hierarchical"
+        case "scan" | "exscan" if topology.hosts.consecutive and (hosts <= 3 or not short):
+            return "chain"  # which crosses to each host once
+        case "scatter" if not short:
+            return None  # each block crosses once anyway
+        case "gather" if topology.size <= 32:
+            return None
+        case "alltoall":
+            return None
+    return "hierarchical"
 
 
 def _within_host(case: Case, topology: Topology) -> tuple[str, str]:
-    """Algorithms from best to worst, and why the first is best."""
     size, nbytes = topology.size, case.nbytes
     many = size > 16 and not topology.crowded
     short = nbytes * size <= 16 * KIB
@@ -144,19 +194,18 @@ def _within_host(case: Case, topology: Topology) -> tuple[str, str]:
     return "flat", one_hop
 
 
-def _over_network(case: Case, topology: Topology) -> tuple[str, str]:
-    size, nbytes = topology.size, case.nbytes
-    short = nbytes <= 64 * KIB
-    small_blocks = nbytes <= KIB * size and size > 8
-    rounds = "the message is short, so few rounds matter most"
-    traffic = (
-        f"the message is over {format_nbytes(64 * KIB)}, so the bytes on each link matter most"
-    )
+def _over_network(case: Case, size: int, break_even: int) -> tuple[str, str]:
+    """`break_even` is the size whose bytes take as long as an empty message does."""
+    nbytes = case.nbytes
+    short = nbytes <= break_even
+    short_blocks = nbytes <= break_even * size // 8
+    rounds = "the message is short for this network, so few rounds matter most"
+    traffic = "the message is long for this network, so the bytes on each link matter most"
     match case.collective:
         case "allreduce":
             if short:
                 return "recursive_doubling " + ("flat" if size <= 4 else "star"), rounds
-            if nbytes < 64 * KIB * size and size > 4:
+            if size > 16:
                 return "halving_doubling partitioned recursive_doubling star", traffic
             return "partitioned recursive_doubling star", traffic
         case "reduce":
@@ -164,24 +213,28 @@ def _over_network(case: Case, topology: Topology) -> tuple[str, str]:
                 return "flat", rounds if short else traffic
             if short:
                 return "binomial flat", rounds
-            if nbytes < 64 * KIB * size:
+            if size > 16:
                 return "halving_doubling partitioned binomial chain", traffic
             return "partitioned binomial chain", traffic
         case "scan" | "exscan":
-            if size > 3 and nbytes <= 16 * KIB * size:
-                return "recursive_doubling chain", rounds
+            # A chain takes a slice's time to reach each further rank.
+            depth, hop = size.bit_length(), break_even + min(nbytes, _network_piece(break_even))
+            if size > 3 and depth * (break_even + nbytes) < size * hop + nbytes:
+                return "recursive_doubling chain", "log p rounds cost less than a chain this long"
             return "chain", "each rank sends the message once, and slices keep all links busy"
         case "bcast":
             if size <= 2 or (short and size <= 4):
                 return "flat", rounds if short else traffic
-            return ("binomial", rounds) if nbytes < 16 * KIB * size else ("partitioned", traffic)
+            if nbytes > size * (break_even + _network_piece(break_even)):
+                return "chain", traffic
+            return ("binomial", rounds) if short or size > 64 else ("partitioned", traffic)
         case "reduce_scatter":
-            return ("halving_ring flat", rounds) if short and size > 3 else ("flat", traffic)
+            return ("halving_ring flat", rounds) if short_blocks and size > 3 else ("flat", traffic)
         case "allgather":
-            return ("bruck", rounds) if short and size > 3 else ("flat", traffic)
-        case "alltoall" if small_blocks:
+            return ("bruck", rounds) if short_blocks and size > 3 else ("flat", traffic)
+        case "alltoall" if nbytes <= break_even * size // 64 and size > 8:
             return "bruck", rounds
-        case "scatter" if small_blocks:
+        case "scatter" if nbytes <= break_even * size // 64 and size > 8:
             return "binomial", rounds
         case "gather" if size > 32:
             return "binomial", "with this many ranks, the root cannot take a message from each"
@@ -190,18 +243,25 @@ def _over_network(case: Case, topology: Topology) -> tuple[str, str]:
     return "flat", "every block goes straight to where it is needed"
 
 
-def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> Choice:
+def _network_piece(break_even: int) -> int:
+    """The floor keeps Python's cost for a slice below the time that is injected for it."""
+    return min(max(4 * break_even, 128 * KIB), MAX_SLICE_NBYTES)
+
+
+def tile(algorithm: Algorithm, topology: Topology, reason: str) -> Choice:
     """The algorithm with the built-in slice size and window."""
-    blocks = algorithm.blocks(topology.size)
+    blocks = algorithm.blocks(topology.hosts)
     direct_from = NEVER
-    if not topology.shared:
-        # Python's cost for each message sets the floor: about a millisecond's worth of bytes.
+    if topology.injected_link is not None:  # the same on both transports, and in the simulator
+        piece = _network_piece(topology.injected_link)
+        slice_nbytes = max(min(blocks * piece, MAX_SLICE_NBYTES), blocks * 64 * KIB)
+    elif not topology.shared:
         slice_nbytes = min(blocks * MIB, max(4 * MIB, blocks * 64 * KIB))
         direct_from = 64 * KIB
-    elif not topology.one_memory or topology.crowded:
-        slice_nbytes = MAX_SLICE_NBYTES  # each slice costs a context switch, or a trip to Python
     else:
         slice_nbytes = min(topology.caches.private_nbytes // 8 * blocks, MAX_SLICE_NBYTES)
-    if topology.shared and topology.single_copy:
-        direct_from = MIB
+        if not topology.one_memory or topology.crowded:
+            slice_nbytes = MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
+        if topology.single_copy:
+            direct_from = MIB
     return Choice(algorithm, slice_nbytes, 2, direct_from if algorithm.direct else NEVER, reason)

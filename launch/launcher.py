@@ -110,11 +110,14 @@ class Launcher(NamedTuple):
             words += ["-f" if is_file else "-hosts", hosts]
         return [*words, *program]
 
-    def environment(self, ranks: int, extra: Mapping[str, str] | None = None) -> dict[str, str]:
-        """For a job on this host."""
+    def environment(
+        self, ranks: int, extra: Mapping[str, str] | None = None, crowding: bool = True
+    ) -> dict[str, str]:
+        """With `crowding`, the ranks are all on this host."""
         environment = _with_tools_of(self.path, os.environ)
         cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-        if ranks > (cores or 1):  # or their own waits spin while the awaited rank has no core
+        # Or MPI's own waits would spin while the awaited rank has no core.
+        if crowding and ranks > (cores or 1):
             environment.setdefault("OMPI_MCA_mpi_yield_when_idle", "1")
             if self.family == INTEL_MPI:
                 environment.setdefault("I_MPI_THREAD_YIELD", "2")

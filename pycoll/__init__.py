@@ -12,13 +12,19 @@ from pycoll import _abort
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
 
 if TYPE_CHECKING:
+    from pycoll.adapters import accelerate
     from pycoll.communicator import Communicator, world
     from pycoll.ops import Op
+    from pycoll.profiling import Task
     from pycoll.requests import Request, Status, testall, testany, waitall, waitany
+    from pycoll.simulation import Simulation, simulate
+    from pycoll.timing import Timing
+    from pycoll.window import Batch, Window
 
 __version__ = "0.1.0"
 
 __all__ = [
+    "Batch",
     "CollectiveTimeoutError",
     "Communicator",
     "ConfigError",
@@ -27,7 +33,13 @@ __all__ = [
     "Op",
     "PeerError",
     "Request",
+    "Simulation",
     "Status",
+    "Task",
+    "Timing",
+    "Window",
+    "accelerate",
+    "simulate",
     "testall",
     "testany",
     "waitall",
@@ -41,8 +53,13 @@ if not os.environ.keys().isdisjoint(("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_R
 
 # Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.
 _MODULES = {
+    "adapters": ("accelerate",),
     "communicator": ("Communicator", "world"),
     "ops": ("Op",),
+    "profiling": ("Task",),
+    "simulation": ("Simulation", "simulate"),
+    "timing": ("Timing",),
+    "window": ("Batch", "Window"),
     "requests": ("Request", "Status", "testall", "testany", "waitall", "waitany"),
 }
 

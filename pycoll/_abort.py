@@ -29,21 +29,19 @@ def install() -> None:
     previous, pid = sys.excepthook, os.getpid()
 
     def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        mpi = sys.modules.get("mpi4py.MPI")
-        running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
         interactive = sys.flags.inspect or hasattr(sys, "ps1")
-        if (
-            mpi
-            and running
-            and os.getpid() == pid
-            and not (_ending or interactive)
-            and mpi.COMM_WORLD.size > 1
-        ):
+        if has_peers() and os.getpid() == pid and not (_ending or interactive):
             end_job(error, lambda: previous(kind, error, trace))
         else:
             previous(kind, error, trace)
 
     sys.excepthook = _hook = hook
+
+
+def has_peers() -> bool:
+    mpi = sys.modules.get("mpi4py.MPI")
+    running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+    return bool(mpi and running and mpi.COMM_WORLD.size > 1)
 
 
 def end_job(error: BaseException, report: Callable[[], object], status: int = 1) -> None:

@@ -3,43 +3,60 @@
 from __future__ import annotations
 
 import math
+import os
 import sys
 import time
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pycoll import _ledger, _progress
 from pycoll._mpi import MPI
-from pycoll._settings import Settings
+from pycoll._settings import Settings, setting
 from pycoll._text import name_ranks, who_said_what
-from pycoll.collectives.selection import Topology
+from pycoll._tuning.table import Table
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Topology, Tuned
 from pycoll.errors import CollectiveTimeoutError, ConfigError, MismatchError
+from pycoll.timing.model import Model
 from pycoll.transport import compiled, platform
+from pycoll.transport.clock import Clock
+from pycoll.transport.mailbox import CLOCK_TAG
 from pycoll.transport.segment import SegmentError
-from pycoll.transport.shm import SharedMemory, open_shared_memory
+from pycoll.transport.shm import SharedMemory, open_alone, open_shared_memory
 
 WARN_SECONDS = 60.0
+_CLOCK_TRIPS = 20
 _said: set[str] = set()
 
 
 @dataclass
 class Connection:
     comm: MPI.Intracomm  # pycoll's own duplicate
+    token: int  # random, and the same on all its ranks
     settings: Settings
     topology: Topology
     shared: SharedMemory | None
+    executor: compiled.core.Executor | None
+    clock: Clock | None = None
+    table: Table | None = None
+    elder_rank: int = 0  # in the communicator that this one descends from, and timings count in
+
+    @property
+    def tuning(self) -> Mapping[tuple[str, int], Tuned]:
+        return self.table.choices_for(self.topology) if self.table else {}
 
 
 class _Introduction(NamedTuple):
     settings: dict[str, str]
     problem: str | None
-    host: int  # the lowest rank that shares this one's memory
+    host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
     cores: frozenset[int]
     core_budget: int
     launched_on_host: int
     caches: platform.Caches
     missing_core: str | None
+    token: int
 
 
 def warn(message: str) -> None:
@@ -54,14 +71,20 @@ def warn_once(message: str) -> None:
         warn(message)
 
 
-def connect(parent: MPI.Intracomm, keywords: Mapping[str, Any] | Settings) -> Connection:
-    """Collective over `parent`. Whatever goes wrong, goes wrong on every rank."""
-    settings, problem = Settings(), None
+def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Connection:
+    """Collective over `parent`. Whatever goes wrong, goes wrong on every rank.
+
+    `origin` is the user's keywords, or the connection whose settings this one inherits.
+    """
+    elder = origin if isinstance(origin, Connection) else None
+    settings, problem, pretence = Settings(), None, 0
     try:
-        settings = keywords if isinstance(keywords, Settings) else Settings.read(keywords)
+        settings = origin.settings if isinstance(origin, Connection) else Settings.read(origin)
+        pretence = setting("pretend_hosts", _pretended_host) or 0
     except ConfigError as error:
         problem = str(error)
-    _meet(parent, settings.timeout)
+    if elder is None:  # else the ranks have just met in `split` or `dup`
+        _meet(parent, settings.timeout)
     comm = MPI.Intracomm(parent).Dup()
     try:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
@@ -69,19 +92,95 @@ def connect(parent: MPI.Intracomm, keywords: Mapping[str, Any] | Settings) -> Co
             _Introduction(
                 settings.as_text(),
                 problem,
-                _host(comm),
+                (_host(comm), pretence),
                 platform.allowed_cores(),
                 platform.core_budget(),
                 platform.launched_on_host() or 0,
                 platform.caches(),
                 compiled.missing,
+                int.from_bytes(os.urandom(6)),
             )
         )
         _compare(everyone)
-        return _join(comm, settings, everyone)
+        connection = _join(comm, settings, everyone)
+        connection.elder_rank = elder.elder_rank if elder else comm.rank
+        connection.table = elder.table if elder else _read_tuning(connection)
+        if settings.timing is not None:
+            connection.clock = _start_clock(connection, settings.timing._model, first=elder is None)
+        return connection
     except (ConfigError, MismatchError):
         comm.Free()
         raise
+
+
+def _pretended_host(layout: str) -> int:
+    """PYCOLL_PRETEND_HOSTS lists a host for each rank of the world, and repeats if it is short."""
+    labels = layout.replace(",", " ").split()
+    if not labels or not all(label.isdecimal() for label in labels):
+        raise ConfigError(f"{layout!r} is not a list of numbers, such as 0,0,1,1")
+    return int(labels[MPI.COMM_WORLD.rank % len(labels)])
+
+
+def _read_tuning(connection: Connection) -> Table | None:
+    comm, path = connection.comm, connection.settings.tuning
+    if path is None:
+        return None
+    found: Table | ConfigError | None = None
+    if comm.rank == 0:
+        try:
+            found = Table.load(path)
+            if doubt := found.doubt(connection.topology):
+                warn_once(f"tuning file {path} {doubt}")
+        except ConfigError as error:
+            found = error
+    shared: Table | ConfigError = comm.bcast(found)
+    if isinstance(shared, ConfigError):
+        raise shared
+    return shared
+
+
+def _start_clock(connection: Connection, model: Model, first: bool) -> Clock:
+    comm = connection.comm
+    if first and model.stragglers and (rank := model.stragglers[-1][0]) >= comm.size:
+        raise ConfigError(
+            f"timing: straggler {rank} is out of range: the ranks are 0 to {comm.size - 1}"
+        )
+    if first and model.idle_factors and comm.rank == 0:
+        warn_once(model.idle_factors)
+    clock = Clock(model, connection.elder_rank, clock_offset(comm, connection.topology.hosts))
+    clock.pause(model.init if first else 0.0)
+    return clock
+
+
+def clock_offset(comm: MPI.Intracomm, hosts: Hosts) -> float:
+    """What to add to this rank's monotonic clock to get rank 0's. All ranks must have come.
+
+    One rank of each host asks rank 0 the time, and trusts the quickest of its round trips.
+    """
+    if len(hosts.members) == 1:
+        return 0.0
+    best = (math.inf, 0.0)
+    for leader in (ranks[0] for ranks in hosts.members[1:]):
+        for _ in range(_CLOCK_TRIPS if comm.rank in (0, leader) else 0):
+            if comm.rank == 0:
+                comm.recv(source=leader, tag=CLOCK_TAG)
+                comm.send(time.monotonic(), leader, CLOCK_TAG)
+            else:
+                asked = time.monotonic()
+                theirs = comm.sendrecv(None, 0, CLOCK_TAG, source=0, recvtag=CLOCK_TAG)
+                trip = time.monotonic() - asked
+                best = min(best, (trip, theirs - asked - trip / 2))
+    offsets: list[float] = comm.allgather(best[1])
+    return offsets[hosts.members[hosts.of[comm.rank]][0]]
+
+
+def translate(comm: MPI.Comm, ranks: Iterable[int], other: MPI.Intracomm) -> list[int]:
+    """The numbers that these ranks of `comm` have in `other`."""
+    ours, theirs = comm.Get_group(), other.Get_group()
+    translated = ours.Translate_ranks(list(ranks), theirs)
+    ours.Free()
+    theirs.Free()
+    return translated
 
 
 def _meet(comm: MPI.Intracomm, timeout: float) -> None:
@@ -109,10 +208,7 @@ def _meet(comm: MPI.Intracomm, timeout: float) -> None:
 def _host(comm: MPI.Intracomm) -> int:
     # Ask MPI. Being able to open a peer's memory proves nothing: containers may share process ids.
     local = comm.Split_type(MPI.COMM_TYPE_SHARED, key=comm.rank)
-    ours, whole = local.Get_group(), comm.Get_group()
-    (lowest,) = ours.Translate_ranks([0], whole)
-    ours.Free()
-    whole.Free()
+    (lowest,) = translate(local, [0], comm)
     local.Free()
     return lowest
 
@@ -136,13 +232,15 @@ def _compare(everyone: list[_Introduction]) -> None:
 
 
 def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]) -> Connection:
-    members: dict[int, list[int]] = {}
+    members: dict[tuple[int, int], list[int]] = {}
     for rank, one in enumerate(everyone):
         members.setdefault(one.host, []).append(rank)
     numbers = {host: number for number, host in enumerate(members)}
-    crowded = {host: _is_crowded([everyone[r] for r in ranks]) for host, ranks in members.items()}
+    crowded = {host: _is_crowded([o for o in everyone if o.host[0] == host[0]]) for host in members}
     caches, here = everyone[0].caches, everyone[comm.rank].host
 
+    # Every rank of a host writes its output at once, and reads as much again.
+    stream_from = caches.shared_nbytes // (2 * len(members[here]))
     shared = obstacle = None
     if settings.transport == "shm" and len(members) > 1:
         raise ConfigError(f'transport "shm" needs one host, not {len(members)}; use "auto"')
@@ -151,8 +249,6 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
             who = "" if len(lacking) == len(everyone) else f" on {name_ranks(lacking)}"
             obstacle = f"the compiled core is missing{who} ({everyone[lacking[0]].missing_core})"
         else:
-            # Every rank of a host writes its output at once, and reads as much again.
-            stream_from = caches.shared_nbytes // (2 * len(members[here]))
             try:
                 shared = open_shared_memory(
                     comm.allgather,
@@ -169,13 +265,17 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
     if obstacle and comm.rank == 0:
         warn_once(f"using the slower mpi transport, because {obstacle}")
     topology = Topology(
-        tuple(numbers[one.host] for one in everyone),
+        Hosts(tuple(numbers[one.host] for one in everyone)),
         shared=shared is not None,
         caches=caches,
         crowded=any(crowded.values()),
         single_copy=shared is not None and shared.single_copy,
+        injected_link=settings.timing._model.break_even_nbytes if settings.timing else None,
     )
-    return Connection(comm, settings, topology, shared)
+    executor = shared.executor if shared else None
+    if not (shared or compiled.missing):
+        executor = open_alone(comm.rank, comm.size, crowded[here], stream_from)
+    return Connection(comm, everyone[0].token, settings, topology, shared, executor)
 
 
 def _is_crowded(host: list[_Introduction]) -> bool:

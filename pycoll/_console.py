@@ -139,6 +139,19 @@ def run_on_ranks(
         return 2 if first else 0
 
 
+def run_here(
+    parser: argparse.ArgumentParser,
+    argv: Sequence[str] | None,
+    work: Callable[[argparse.Namespace], int],
+) -> int:
+    """Run a command that needs no launcher."""
+    try:
+        return work(parser.parse_args(argv))
+    except (Error, ValueError, OSError) as error:
+        print(f"{parser.prog}: error: {error}", file=sys.stderr)
+        return 2
+
+
 def on_rank_zero(check: Callable[[], object]) -> None:
     """Run a check of rank 0's files, and raise its `ConfigError` on every rank."""
     problem = None

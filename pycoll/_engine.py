@@ -16,16 +16,16 @@ from pycoll import _ledger, _progress
 from pycoll._connect import Connection
 from pycoll._ledger import Ledger, Signature
 from pycoll._monitor import Monitor
-from pycoll._mpi import MPI
 from pycoll._notices import Bulletin, Failure, Notice
 from pycoll._routing import Route, Router
 from pycoll.errors import Error, MismatchError
+from pycoll.profiling import Profiler
 from pycoll.requests import Request
 from pycoll.transport.compiled import core
 from pycoll.transport.executor import Executor, check
 from pycoll.transport.mailbox import NOTICE_TAG, Mailbox
-from pycoll.transport.mpi import MpiLink
-from pycoll.transport.signals import Array, Entry, ForeignMessageError, UnreadablePeerError, Work
+from pycoll.transport.mpi import MpiLink, require_main_thread
+from pycoll.transport.signals import Array, ForeignMessageError, UnreadablePeerError, Work
 from pycoll.transport.tiling import Layout
 
 T = TypeVar("T")
@@ -76,20 +76,29 @@ class Engine:
         self.settings, self.topology = connection.settings, connection.topology
         self.rank, self.size = self.comm.rank, self.comm.size
         self.crowded = self.topology.crowded
-        self.router = Router(self.rank, self.topology, self.settings)
+        self.router = Router(self.rank, self.topology, self.settings, connection.tuning)
+        self.token = connection.token
 
         shared = connection.shared
-        self.shm = shared.executor if shared else None
+        self.core = connection.executor
         ledgers = {peer: Ledger(annex) for peer, annex in shared.annexes.items()} if shared else {}
         self.ledger = ledgers.pop(self.rank) if shared else Ledger()
         self.link = MpiLink(self.comm)
-        self.executor = Executor(self.link, self.shm, frozenset(ledgers))
+        self.executor = Executor(self.link, self.core if ledgers else None, frozenset(ledgers))
+        if self.core and not self.topology.one_memory:
+            self.core.set_gateway(self.link)
         self.bulletin = Bulletin(Mailbox(self.comm, NOTICE_TAG), self.rank, self._ring)
         self.monitor = Monitor(self, ledgers, shared.pids if shared else [])
         self.services: list[Service] = []
 
-        self.detours: set[str] = {"strict"} if self.settings.check == "strict" else set()
-        self.gate = array("Q", [0, bool(self.detours)])
+        self.profiler = Profiler(self)
+        self.clock = connection.clock
+        if self.clock:
+            self.clock.on_delay = self.profiler.note_delay
+
+        self.gate = array("Q", [0, 0])
+        self._detours: set[str] = set()
+        self.detour("settings", self.settings.check == "strict" or self.clock is not None)
         self.queue: deque[Request[Any]] = deque()  # collectives; only the first runs
         self.errands: list[Request[Any]] = []  # everything else
         self.guards: list[int] = []
@@ -98,25 +107,28 @@ class Engine:
         self.cause_reported = False
         self.shut: str | None = None  # why no call may be made any more
         self.wake_at: float | None = None
-        self.spans: Callable[[str, Entry, Work[Any]], Work[Any]] | None = None  # wraps each call
         self.running: Request[Any] | None = None
         self._awaited: list[Request[Any]] = []
         self._patient = self._on_futex = False
         self._moves = self._thread = 0
         self._looked_at = 0.0
-        self._any_thread = MPI.Query_thread() >= MPI.THREAD_SERIALIZED
 
     # Entering and leaving.
+
+    def detour(self, reason: str, holds: bool) -> None:
+        """While any reason holds, every call goes through Python."""
+        if holds:
+            self._detours.add(reason)
+            self.gate[DETOUR] = 1
+        else:
+            self._detours.discard(reason)
 
     def enter(self) -> None:
         thread = threading.get_ident()
         if self.shut:
             raise Error(f'communicator "{self.name}" {self.shut}')
-        if thread != self._thread and not (self._any_thread or MPI.Is_thread_main()):
-            raise Error(
-                "MPI was started at a thread level that lets only the main thread communicate; "
-                "leave mpi4py.rc.thread_level at its default"
-            )
+        if thread != self._thread:
+            require_main_thread()
         gate = self.gate
         # Python switches threads only at calls and loops, so nothing comes between these lines.
         if gate[BUSY]:
@@ -133,7 +145,7 @@ class Engine:
             _progress.this_thread.workers[self] = None
         else:
             _progress.this_thread.workers.pop(self, None)
-        blocked = self.queue or self.detours or self.failure or self.shut or self.bulletin.troubled
+        blocked = self.queue or self._detours or self.failure or self.shut or self.bulletin.troubled
         self.gate[DETOUR] = bool(blocked)
         self.gate[BUSY] = 0
 
@@ -158,8 +170,16 @@ class Engine:
                 closed = Error(f'communicator "{self.name}" was closed during {errand._text}')
                 errand._error, errand._done = closed, True
         self.comm.Free()
-        del self.executor, self.link, self.router, self.monitor, self.ledger, self.bulletin
-        self.shm, self.services, self.errands = None, [], []
+        del (
+            self.executor,
+            self.profiler,
+            self.link,
+            self.router,
+            self.monitor,
+            self.ledger,
+            self.bulletin,
+        )
+        self.core, self.services, self.errands = None, [], []
 
     def require_health(self) -> None:
         if self.cause is None:
@@ -258,14 +278,16 @@ class Engine:
         entry = self.ledger.append(signature)
         if self.settings.check == "strict":
             work = self._after_barrier(work)
-        if self.spans:
-            work = self.spans(signature.name, entry, work)
+        if self.clock:
+            work = self.clock.around(work)
+        if self.profiler.active:
+            work = self.profiler.around(signature.name, entry, work)
         self.queue.append(request := Request(self, work, entry.text, entry))
         self._glance()
         return request, refusal
 
     def _after_barrier(self, work: Work[T]) -> Work[T]:
-        yield from self.barrier(internal=True)
+        yield from self.barrier(header=True)
         return (yield from work)
 
     # Running plans.
@@ -273,24 +295,26 @@ class Engine:
     def run(
         self, route: Route, layout: Layout, source: Array | None, result: Array | None
     ) -> Work[None]:
-        executor = self.executor
-        self._on_futex = self.topology.one_memory and route.job.local
-        if route.program is None or executor.observer or executor.clock:
-            return executor.run(route.job, layout, source, result)
-        assert self.shm and self.running and self.running._entry
-        self.shm.start(route.program, source, result, layout, self.running._entry.number)
+        profiler, clock = self.profiler, None if route.is_header else self.clock
+        observed = profiler.active and not route.is_header
+        if route.program is None or clock or (observed and profiler.needs_python):
+            self._on_futex = self.topology.one_memory and route.job.local
+            observer = profiler.from_schedule if observed else None
+            return self.executor.run(route.job, layout, source, result, clock, observer)
+        assert self.core and self.running and self.running._entry
+        self.core.start(route.program, source, result, layout, self.running._entry.number)
         return self.resume()
 
     def resume(self) -> Work[None]:
         """Go on with the plan that the compiled executor has started."""
-        assert self.shm
-        self._on_futex = True
-        while (status := self.shm.run(self._patient)) != core.DONE:
-            check(status, self.shm.culprit)
+        assert self.core
+        self._on_futex = self.topology.one_memory
+        while (status := self.core.run(self._patient)) != core.DONE:
+            check(status, self.core.culprit)
             yield None if status == core.BLOCKED else 0.0
 
-    def barrier(self, internal: bool = False) -> Work[None]:
-        route = self.router.route("barrier", internal=internal)
+    def barrier(self, header: bool = False) -> Work[None]:
+        route = self.router.route("barrier", cargo="header" if header else "arrays")
         yield from self.run(route, Layout.of([0]), None, None)
 
     # Progress.
@@ -316,16 +340,16 @@ class Engine:
         return before != self._moves
 
     def doze(self, seconds: float) -> bool:
-        if not (self.shm and self.queue and self._on_futex and not self._serving()):
+        if not (self.core and self.queue and self._on_futex and not self._serving()):
             return False
-        self.shm.doze(seconds)
+        self.core.doze(seconds)
         return True
 
     def _serving(self) -> bool:
         return bool(self.errands) or any(service.active for service in self.services)
 
     def _plan_moves(self) -> int:
-        return self.link.moves + (self.shm.moves if self.shm else 0)
+        return self.link.moves + (self.core.moves if self.core else 0)
 
     def _service_moves(self) -> int:
         return sum([service.moves for service in self.services])
@@ -346,9 +370,10 @@ class Engine:
             if request is not self.running:
                 assert request._entry
                 self.running = request
-                self.link.begin(request._entry)
-                if self.shm:
-                    self.shm.signature = request._entry.digest
+                number, digest, text = request._entry
+                self.link.begin(number, digest, text.encode())
+                if self.core:
+                    self.core.signature = digest
             if not self._drive(request):
                 break
             self.running = None
@@ -395,7 +420,7 @@ class Engine:
 
     def unheard(self) -> Collection[int]:
         """The peers whose messages the running plan still lacks."""
-        needs = self.executor.still_needs()
+        needs = self.executor.still_needs() or (self.core.still_needs() if self.core else ())
         near = self.executor.neighbours
         return [peer for peer in needs if peer in near or not self.link.has_message(peer)]
 
@@ -417,13 +442,13 @@ class Engine:
         )
 
     def _ring(self, peer: int) -> None:
-        if self.shm and peer in self.executor.neighbours:
-            self.shm.ring(peer)
+        if self.core and peer in self.executor.neighbours:
+            self.core.ring(peer)
 
     def _glance(self) -> None:
         """At the start of a call: take in notices, so that they neither pile up nor go unheeded."""
         now = time.monotonic()
-        if (self.shm and self.shm.answer_doorbell()) or now > self._looked_at + _GLANCE_SECONDS:
+        if (self.core and self.core.answer_doorbell()) or now > self._looked_at + _GLANCE_SECONDS:
             self._looked_at = now
             self.bulletin.poll(tries=8)  # a notice may be queued behind data
         if self.queue and self.bulletin.troubled and (failure := self.monitor.verdict()):
@@ -456,8 +481,8 @@ class Engine:
             return
         self.failure, self.cause = failure, cause or failure.error(self.rank)
         self.cause_reported = False
-        if self.shm:
-            self.shm.abandon()
+        if self.core:
+            self.core.abandon()
         self.tell("failed", failure=failure)
         for request in (*self.queue, *self.errands):
             if not request._done:

@@ -26,7 +26,14 @@ NBYTES = 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
 _GAP = "\x01"
 _MASK = (1 << 64) - 1
 REFUSED = "refused "
-NAMES: list[str] = []
+# Every call, for logs that hold only numbers. Stored parts of traces rely on this order.
+NAMES = (
+    *("scatter", "gather", "allgather", "bcast", "reduce", "allreduce", "scan", "exscan"),
+    *("reduce_scatter", "alltoall", "barrier", "offset", "cumsum", "argmin", "argmax"),
+    *("bcast_object", "scatter_object", "gather_object", "allgather_object"),
+    *("split", "dup", "close", "guard", "end of guard", "window", "end of window"),
+    *("trace", "end of trace"),
+)
 
 
 def _mix(digest: int, word: int) -> int:
@@ -68,9 +75,6 @@ def refusal(name: str, error: BaseException) -> Signature:
 
 
 def name_index(name: str) -> int:
-    """A number for a call's name, for logs that hold only numbers."""
-    if name not in NAMES:
-        NAMES.append(name)
     return NAMES.index(name)
 
 

@@ -28,7 +28,8 @@ CLOSED = "is closed"
 _open: dict[Engine, Callable[[], None]] = {}  # each with what releases its memory
 _departing: list[Engine] = []  # closed here, but some peer may still send to it
 _lock = threading.RLock()
-before_exit: list[Callable[[], None]] = []
+# Each starts some last call, and returns what to do once all ranks have come to their ends.
+at_exit: list[Callable[[], Callable[[], None]]] = []
 _installed = False
 
 
@@ -49,7 +50,7 @@ def _begin_guard(engine: Engine) -> Call:
 
 
 def _end_guard(engine: Engine) -> Call:
-    return Call(sign("end of guard"), engine.barrier(internal=True))
+    return Call(sign("end of guard"), engine.barrier(header=True))
 
 
 @contextlib.contextmanager
@@ -112,8 +113,8 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
     deadline = time.monotonic() + engine.settings.timeout
     if absent := meet(lambda: [] if _drained(engine, heard) else [engine.rank]):
         return absent
-    if engine.shm:
-        engine.shm.reset()
+    if engine.core:
+        engine.core.reset()
     for service in engine.services:
         service.restart(guard_call)
     engine.ledger.restart(
@@ -163,7 +164,7 @@ def _wait(
 
 
 def _close(engine: Engine) -> Call:
-    return Call(sign("close"), engine.barrier(internal=True))
+    return Call(sign("close"), engine.barrier(header=True))
 
 
 def close(engine: Engine, error: BaseException | None = None) -> None:
@@ -255,7 +256,7 @@ def _disown() -> None:
         _open,
         _departing,
         _abort.before_abort,
-        before_exit,
+        at_exit,
         _progress.this_thread.workers,
     ):
         _orphans.append(inherited.copy())
@@ -268,8 +269,7 @@ _orphans: list[object] = []  # kept, so that the child never frees an MPI object
 def _close_all() -> None:
     # `python -m mpi4py` aborts the job after a non-zero exit. Do not stand in its way for long.
     deadline = time.monotonic() + (2 if "mpi4py.run" in sys.modules else math.inf)
-    for action in before_exit:
-        action()
+    finishers = [at_exit.pop()() for _ in list(at_exit)]
     engines = [engine for engine in _open if not engine.gate[BUSY]]  # a daemon thread may be in one
     last_calls = [engine.ledger.count for engine in engines]
     requests: list[Request[Any]] = []
@@ -282,5 +282,7 @@ def _close_all() -> None:
         if news := _news(engine, last_call):
             _abort.end_job(news, partial(traceback.print_exception, news))
         _depart(engine)
+    for finish in finishers:
+        finish()
     for engine in list(_departing):
         _await_departures(engine, deadline)

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import struct
+import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Any
@@ -32,8 +33,10 @@ from pycoll.transport.mailbox import (
 from pycoll.transport.mpi import EAGER_NBYTES
 from pycoll.transport.signals import Array, Work
 
-# The tag; the parcel's MPI tag, or 0; the sender's last call number; whether the sender is blocked.
-_ENVELOPE = struct.Struct("qqqq")
+# The tag; the parcel's MPI tag, or 0; the sender's last call number; whether the sender is blocked;
+# and for injected timing, the letter's number and its stamp.
+_ENVELOPE = struct.Struct("qqqqqd")
+_RECEIPT = -1  # the tag of an answer that tells a sender when its transfer ends
 _MAX_TAG = 2**63 - 1
 
 
@@ -44,22 +47,29 @@ class _Letter:
     parcel_tag: int
     after_call: int
     sender_blocked: bool
+    number: int
+    stamp: float
     description: Description
     payload: Array
+    arrival: float | None = None  # by injected timing
     data: Array | None = None  # where the values go, once that is decided
     arriving: Pending = field(default_factory=Pending)
 
     @property
     def status(self) -> Status:
-        dtype, shape, _, _, value = self.description
-        nbytes = np.asarray(value).nbytes if dtype is None else math.prod(shape) * dtype.itemsize
-        return Status(self.source, self.tag, nbytes)
+        return Status(self.source, self.tag, _nbytes(self.description))
+
+
+def _nbytes(description: Description) -> int:
+    dtype, shape, _, _, value = description
+    return np.asarray(value).nbytes if dtype is None else math.prod(shape) * dtype.itemsize
 
 
 @dataclass(eq=False)
 class _Wanted:
     source: int | None
     tag: int | None
+    posted: float
     letter: _Letter | None = None
 
     def matches(self, letter: _Letter) -> bool:
@@ -87,6 +97,8 @@ class Post:
         self._wanted: list[_Wanted] = []  # in order of posting
         self._matched: dict[_Letter, None] = {}  # those whose receives have not yet gone on
         self._parcels: set[Pending] = set()  # in flight, either way
+        self._receipts: dict[tuple[int, int], float] = {}
+        self._clock = engine.clock
         self.moves = 0
 
     def send(self, x: Any, dest: Any, tag: Any, blocking: bool) -> Request[None]:
@@ -95,18 +107,40 @@ class Post:
         data, parcel_tag, parcel = as_bytes(array), 0, Pending()
         if len(data) > EAGER_NBYTES:
             parcel_tag = FIRST_PARCEL_TAG + self.sent[dest] % PARCEL_TAGS
-        envelope = _ENVELOPE.pack(tag, parcel_tag, self._engine.ledger.count, blocking)
+        clock, nbytes, number, stamp = self._clock, _nbytes(description), self.sent[dest], 0.0
+        began = time.monotonic_ns()
+        if clock:
+            clock.begin_call()
+            stamp = clock.send(nbytes, "send" if blocking else "isend")
+        envelope = _ENVELOPE.pack(
+            tag, parcel_tag, self._engine.ledger.count, blocking, number, stamp
+        )
         parts = (envelope, *description.pack(), b"" if parcel_tag else data.data)
         parcel.requests.append(self._mailbox.post(dest, b"".join(parts)))
         for fragment in fragments(data) if parcel_tag else ():
             parcel.requests.append(self._comm.Isend((fragment, MPI.BYTE), dest, parcel_tag))
         self._parcels.add(parcel)
-        request = Request(self._engine, self._carry(parcel), f"send(dest={dest}, tag={tag})", None)
+        if clock:
+            clock.pause()
+
+        def work() -> Work[None]:
+            yield from self._carry(parcel)
+            if clock and not clock.is_detached(nbytes):
+                while (dest, number) not in self._receipts:
+                    yield None
+                yield from clock.until(self._receipts.pop((dest, number)))
+            self._engine.profiler.note("write", dest, nbytes, began, time.monotonic_ns())
+
+        request = Request(self._engine, work(), f"send(dest={dest}, tag={tag})", None)
         request._hopes = lambda: [dest] if dest != self._engine.rank else []
         return request
 
     def receive(self, source: Any, tag: Any, out: Any, return_status: bool) -> Request[Any]:
         wanted, destination = self._want(source, tag), Destination(out)
+        clock, began = self._clock, time.monotonic_ns()
+        if clock:
+            clock.begin_call()
+            wanted.posted = clock.time
         if letter := self._find(wanted):
             self._unmatched.remove(letter)
             wanted.letter = letter
@@ -118,11 +152,17 @@ class Post:
                 yield None
             self._matched.pop(letter, None)
             request._status, description = letter.status, letter.description
-            if description.dtype is None:
+            arrival = self._time(letter, wanted.posted)
+            data = None if description.dtype is None else self._fetch(letter, destination)
+            yield from self._carry(letter.arriving)
+            nbytes = letter.status.nbytes
+            if clock:
+                yield from clock.deliver(nbytes, arrival)
+                yield from clock.until()
+            self._engine.profiler.note("read", letter.source, nbytes, began, time.monotonic_ns())
+            if data is None:
                 result = destination.deliver_scalar(description.value)
             else:
-                data = self._fetch(letter, destination)
-                yield from self._carry(letter.arriving)
                 result = destination.deliver(data, like=description.dtype)
             return (result, request._status) if return_status else result
 
@@ -136,6 +176,11 @@ class Post:
         def work() -> Work[Status | None]:
             while not (letter := self._find(wanted)) and blocking:
                 yield None
+            if letter and self._clock:  # its envelope must have had time to come
+                known = letter.stamp + self._clock.model.latency_seconds(0)
+                if not (blocking or self._clock.has_passed(known)):
+                    return None
+                yield from self._clock.until(known)
             return letter.status if letter else None
 
         request = Request(self._engine, work(), f"probe({wanted})", None)
@@ -144,7 +189,7 @@ class Post:
 
     def _want(self, source: Any, tag: Any) -> _Wanted:
         source = None if source is None else rank_in(self._engine.size, source, "source")
-        return _Wanted(source, None if tag is None else _tag(tag))
+        return _Wanted(source, None if tag is None else _tag(tag), 0.0)
 
     def _senders(self, wanted: _Wanted) -> Collection[int]:
         peers = self._engine.bulletin.peers
@@ -152,6 +197,16 @@ class Post:
 
     def _find(self, wanted: _Wanted) -> _Letter | None:
         return next(filter(wanted.matches, self._unmatched), None)
+
+    def _time(self, letter: _Letter, posted: float) -> float:
+        """When injected timing has the transfer end. A sender that waits for that is told."""
+        clock, nbytes = self._clock, letter.status.nbytes
+        if clock and letter.arrival is None:
+            letter.arrival = clock.arrival(nbytes, letter.stamp, posted)
+            if not clock.is_detached(nbytes) and not self._engine.shut:
+                receipt = _ENVELOPE.pack(_RECEIPT, 0, 0, 0, letter.number, letter.arrival)
+                self._mailbox.send(letter.source, receipt)
+        return letter.arrival or 0.0
 
     def _fetch(self, letter: _Letter, destination: Destination) -> Array:
         """Start moving the letter's values into an array, unless that has begun."""
@@ -185,12 +240,18 @@ class Post:
     def serve(self, stalled: bool) -> None:
         for source, data in self._mailbox.poll():
             self.moves += 1
-            tag, parcel_tag, after_call, blocked = _ENVELOPE.unpack_from(data.data)
+            envelope = _ENVELOPE.unpack_from(data.data)
+            if envelope[0] == _RECEIPT:
+                self._receipts[source, envelope[-2]] = envelope[-1]
+                continue
+            tag, parcel_tag, after_call, blocked, number, stamp = envelope
             at = _ENVELOPE.size + HEAD.size
             head = data[_ENVELOPE.size : at].tobytes()
             end = at + Description.rest_nbytes(head)
             description = Description.unpack(head, data[at:end].tobytes())
-            letter = _Letter(source, tag, parcel_tag, after_call, blocked, description, data[end:])
+            letter = _Letter(
+                source, tag, parcel_tag, after_call, blocked, number, stamp, description, data[end:]
+            )
             if wanted := next((w for w in self._wanted if w.matches(letter)), None):
                 self._wanted.remove(wanted)
                 wanted.letter = letter
@@ -201,6 +262,8 @@ class Post:
             # This rank may be waiting for one that is blocked in a send to it. Taking the data in
             # ends that deadlock, at the price of holding it.
             for letter in self._unmatched:
+                if letter.sender_blocked and self._clock:
+                    self._time(letter, self._clock.catch_up())
                 if letter.sender_blocked and letter.parcel_tag:
                     self._fetch(letter, Destination(None))
                     self._test(letter.arriving)
@@ -215,11 +278,12 @@ class Post:
                 self._fetch(letter, Destination(None))
         for parcel in list(self._parcels):
             self._test(parcel)
-        return not self._parcels and self.received == expected
+        return not self._parcels and self._mailbox.outgoing.test() and self.received == expected
 
     def restart(self, first_void_call: int) -> None:
         """What was sent inside the failed guard is dropped; what was sent before it still waits."""
         letters = [*self._matched, *self._unmatched]
         self._unmatched = [letter for letter in letters if letter.after_call < first_void_call]
         self._matched.clear()
+        self._receipts.clear()
         self._wanted.clear()

@@ -3,45 +3,60 @@
 from __future__ import annotations
 
 import functools
-from typing import NamedTuple
+from collections.abc import Mapping
+from typing import Literal, NamedTuple
 
 from pycoll._settings import Settings
 from pycoll.collectives.registry import Algorithm, Order
-from pycoll.collectives.selection import Case, Choice, Topology, choose, size_class
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class
 from pycoll.ops import Reduction
+from pycoll.transport import compiled
 from pycoll.transport.compiled import compile_plan, core
 from pycoll.transport.executor import Job
 from pycoll.transport.plan import Plan
 from pycoll.transport.shm import MAX_SLICE_NBYTES
 
-_ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
+ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
+# A forced algorithm is for the user's own arrays, not for pycoll's exchanges of scalars or headers.
+# Headers (shapes, lengths, agreement) are also free of injected time and leave no records.
+Cargo = Literal["arrays", "scalars", "header"]
 
 
 class Route(NamedTuple):
     choice: Choice
     job: Job
     program: core.Program | None  # the same job, if the compiled executor can run it
+    is_header: bool
 
 
 @functools.lru_cache(maxsize=256)
-def _plan(algorithm: Algorithm, rank: int, size: int, root: int, fills: bool, widens: bool) -> Plan:
-    plan = algorithm.plan(rank, size, root)
+def _plan(
+    algorithm: Algorithm, rank: int, hosts: Hosts, root: int, fills: bool, widens: bool
+) -> Plan:
+    plan = algorithm.plan(rank, hosts, root)
     plan = plan if fills else plan.without_identity()
     return plan.widened() if widens else plan
 
 
 class Router:
-    def __init__(self, rank: int, topology: Topology, settings: Settings) -> None:
-        self._rank, self._topology, self._settings = rank, topology, settings
+    def __init__(
+        self,
+        rank: int,
+        topology: Topology,
+        settings: Settings,
+        tuning: Mapping[tuple[str, int], Tuned],
+    ) -> None:
+        self._rank, self._topology, self._settings, self._tuning = rank, topology, settings, tuning
         self.route = functools.lru_cache(maxsize=512)(self._route)
 
     def plan(self, algorithm: Algorithm, root: int, fills: bool, widens: bool) -> Plan:
-        return _plan(algorithm, self._rank, self._topology.size, root, fills, widens)
+        return _plan(algorithm, self._rank, self._topology.hosts, root, fills, widens)
 
     def chain(self, reduction: Reduction, nbytes: int) -> Route:
         """A scan in which rank r, and no other, folds rank r's input."""
         case = Case("scan", size_class(nbytes), Order.LEFT, whole=True)
-        return self._follow(choose(case, self._topology, {"scan": "chain"}), case, 0, reduction)
+        return self.follow(choose(case, self._topology, {"scan": "chain"}), case, 0, reduction)
 
     def _route(
         self,
@@ -50,26 +65,36 @@ class Router:
         root: int = 0,
         reduction: Reduction | None = None,
         *,
-        internal: bool = False,
+        cargo: Cargo = "arrays",
     ) -> Route:
-        """`internal` is for pycoll's own exchanges, which a forced algorithm does not touch."""
         case = Case(collective, size_class)
         if reduction:
             operation = reduction.operation
-            order = Order.LEFT if self._settings.ordered else _ORDERS[operation.freedom]
+            order = Order.LEFT if self._settings.ordered else ORDERS[operation.freedom]
             case = Case(collective, size_class, order, whole=not operation.elementwise)
-        choice = choose(case, self._topology, {} if internal else self._settings.algorithms)
-        return self._follow(choice, case, root, reduction)
+        forced = self._settings.algorithms if cargo == "arrays" else {}
+        choice = choose(case, self._topology, forced, self._tuning)
+        return self.follow(choice, case, root, reduction, cargo == "header")
 
-    def _follow(self, choice: Choice, case: Case, root: int, reduction: Reduction | None) -> Route:
+    def follow(
+        self,
+        choice: Choice,
+        case: Case,
+        root: int,
+        reduction: Reduction | None,
+        is_header: bool = False,
+    ) -> Route:
         itemsize, fills, widens = 1, True, False
         if reduction:
             itemsize, widens = max(*reduction.itemsizes, 1), reduction.widens
             fills = reduction.identity is not None
         plan = self.plan(choice.algorithm, root, fills, widens)
-        tiling = choice.tiling(self._topology.size, itemsize, case.whole)
-        # What cannot be cut to fit the outbox goes over MPI. Half precision doubles as it widens.
-        uncut_nbytes = 2 * case.nbytes if case.whole else itemsize * plan.blocks
-        job = Job(plan, tiling, reduction, local=uncut_nbytes <= MAX_SLICE_NBYTES)
-        compiled = self._topology.one_memory and job.local
-        return Route(choice, job, compile_plan(plan, tiling, reduction) if compiled else None)
+        tiling = choice.tiling(self._topology, itemsize, case.whole)
+        # A slice that does not fit the outbox goes over MPI. Half precision doubles as it widens.
+        slice_nbytes = (
+            2 * case.nbytes if case.whole else tiling.piece_length * itemsize * plan.blocks
+        )
+        job = Job(plan, tiling, reduction, local=slice_nbytes <= MAX_SLICE_NBYTES)
+        runs_compiled = not compiled.missing and (job.local or not self._topology.shared)
+        program = compile_plan(plan, tiling, reduction, is_header) if runs_compiled else None
+        return Route(choice, job, program, is_header)

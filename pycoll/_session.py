@@ -5,14 +5,19 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from pycoll import _lifetime, _process, _shortcuts
-from pycoll._connect import connect
+from pycoll._connect import Connection, connect
 from pycoll._engine import Engine
+from pycoll._exposure import Exposure
 from pycoll._mpi import MPI
 from pycoll._post import Post
+from pycoll._served import Server
 from pycoll._settings import Settings
+from pycoll._trace import tracing
+from pycoll.window import Window
 
 
 def begin(mpi_comm: MPI.Intracomm | None, keywords: Mapping[str, Any]) -> Session:
@@ -29,15 +34,31 @@ def begin(mpi_comm: MPI.Intracomm | None, keywords: Mapping[str, Any]) -> Sessio
 
 class Session:
     def __init__(
-        self, parent: MPI.Intracomm, settings: Mapping[str, Any] | Settings, name: str
+        self,
+        parent: MPI.Intracomm,
+        origin: Mapping[str, Any] | Connection,
+        name: str,
+        traced: bool = True,
     ) -> None:
         _lifetime.install()
-        self.engine = engine = Engine(connect(parent, settings), name)
-        self.post = Post(engine)
-        engine.services.append(self.post)
+        connection = connect(parent, origin)
+        self.engine = engine = Engine(connection, name)
+        self._heritage = replace(connection, shared=None, executor=None)
+        self.post, self._server = Post(engine), Server(engine.comm, engine.clock)
+        engine.services += [self.post, self._server]
         self._children = itertools.count(1)
         self._cleanup = contextlib.ExitStack()
+        self._cleanup.callback(self._server.on_restart.clear)
         _lifetime.register(engine, self._cleanup.close)
+        if traced:
+            tracing.join_whole_job(engine, self._untimed_twin)
+
+    def _untimed_twin(self) -> Engine:
+        heritage = replace(self._heritage, settings=Settings(transport="mpi"))
+        return Session(self.engine.comm, heritage, "trace", traced=False).engine
+
+    def window(self, n: Any, dtype: Any) -> Window:
+        return Window(self.engine, Exposure(self.engine, self._server, n, dtype))
 
     @property
     def closed(self) -> bool:
@@ -49,7 +70,7 @@ class Session:
 
     def dup(self) -> Session:
         engine = self.engine
-        return Session(engine.comm, engine.settings, f"{engine.name}.dup{next(self._children)}")
+        return Session(engine.comm, self._heritage, f"{engine.name}.dup{next(self._children)}")
 
     def split(self, wishes: Sequence[tuple[int | None, int]]) -> Session | None:
         """`wishes` has every rank's color and key. They may be integers that MPI could not take."""
@@ -64,7 +85,7 @@ class Session:
             return None
         try:
             name = f"{engine.name}.split{serial}[{color}]"
-            return Session(MPI.Intracomm(part), engine.settings, name)
+            return Session(MPI.Intracomm(part), self._heritage, name)
         finally:
             part.Free()
 

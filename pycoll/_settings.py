@@ -12,6 +12,7 @@ from typing import Any
 from pycoll._text import unknown
 from pycoll.collectives.registry import REDUCTIONS, Order, find
 from pycoll.errors import ConfigError
+from pycoll.timing.timing import Timing, as_timing
 
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False}
@@ -24,6 +25,8 @@ class Settings:
     ordered: bool = False
     check: str = "fast"
     timeout: float = math.inf
+    timing: Timing | None = None
+    tuning: str | None = None
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any]) -> Settings:
@@ -104,10 +107,18 @@ def parse_algorithms(value: Any) -> dict[str, str]:
     return dict(sorted(chosen.items()))
 
 
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{value!r} is not a path")
+    return os.fsdecode(value)
+
+
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "transport": _one_of("auto", "shm", "mpi"),
     "algorithms": parse_algorithms,
     "ordered": parse_truth,
     "check": _one_of("fast", "strict"),
     "timeout": parse_timeout,
+    "timing": as_timing,
+    "tuning": _path,
 }

@@ -11,11 +11,12 @@ import types
 from typing import Any
 
 from pycoll import _ledger, ops
-from pycoll._calls import ragged, reductions, scalars, spread
+from pycoll._calls import blocks, ragged, reductions, scalars, spread
 from pycoll._calls.arrays import Destination, native
 from pycoll._calls.description import HEAD
 from pycoll._engine import Engine, LateError
 from pycoll._ledger import Signature, sign
+from pycoll._routing import Cargo
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
 from pycoll.collectives.selection import size_class
 from pycoll.ops import DType
@@ -28,14 +29,14 @@ Answer = tuple["core.Program | None", bytes, int, Any]
 
 def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | None:
     """Put the compiled methods in front of those of `base`, unless a subclass has its own."""
-    if engine.shm is None or not engine.topology.one_memory:
+    if engine.core is None:
         return None
     names = [
         name for name in COLLECTIVES if getattr(type(communicator), name) is getattr(base, name)
     ]
     general = {name: functools.partial(getattr(base, name), communicator) for name in names}
     shortcuts = core.Shortcuts(
-        engine.shm,
+        engine.core,
         engine.ledger.words,
         engine.gate,
         _Host(engine),
@@ -86,7 +87,9 @@ class _Host:
             or operation.function not in scalars.ARITHMETIC
         ):
             return None
-        program = self._internal("allgather", scalars.RECORD.size * self._engine.size)
+        program = self._program(
+            "allgather", scalars.RECORD.size * self._engine.size, cargo="scalars"
+        )
         signature = reductions.scalar_signature(collective, operation, root)
         return _answer(program, signature, scalars.ARITHMETIC[operation.function])
 
@@ -94,20 +97,22 @@ class _Host:
         size = self._engine.size
         if collective in ("scatter", "bcast"):
             return _answer(
-                self._internal("bcast", HEAD.size, root), spread.signature(collective, root)
+                self._program("bcast", HEAD.size, root), spread.signature(collective, root)
             )
         if collective != "gather":
-            program = self._internal(collective, (16 if collective == "alltoall" else 8) * size)
+            program = self._program(collective, (16 if collective == "alltoall" else 8) * size)
             return _answer(program, ragged.signature(collective, dtype, None))
-        route = self._engine.router.route("gather", 0, root)
-        if route.choice.algorithm.relays:
-            return None
-        return _answer(route.program, ragged.signature(collective, dtype, root))
+        route = blocks.lengths_route(self._engine, root)
+        return _answer(route.program, ragged.signature(collective, dtype, root)) if route else None
 
-    def _internal(self, collective: str, nbytes: int, root: int = 0) -> core.Program | None:
-        return self._engine.router.route(
-            collective, size_class(nbytes), root, internal=True
-        ).program
+    def _program(
+        self, collective: str, nbytes: int, root: int = 0, cargo: Cargo = "header"
+    ) -> core.Program | None:
+        return self._engine.router.route(collective, size_class(nbytes), root, cargo=cargo).program
+
+    def words(self) -> bytes:
+        ledger = self._engine.ledger
+        return ledger.recent(1)[0].text.encode()
 
     def finish(self) -> None:
         self._engine.adopt(self._engine.resume())

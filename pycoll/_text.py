@@ -47,6 +47,13 @@ def format_nbytes(nbytes: int) -> str:
     return f"{nbytes} {_UNITS[power]}"
 
 
+def round_nbytes(nbytes: int) -> str:
+    """Three digits or so, and a binary unit."""
+    power = min(max(nbytes.bit_length() - 1, 0) // 10, len(_UNITS) - 1)
+    value = nbytes / (1 << 10 * power)
+    return f"{value:.{3 + (value >= 999.5)}g} {_UNITS[power]}"
+
+
 def parse_nbytes(text: str) -> int:
     """Read "8", "64K" or "1.5MiB". Units are powers of 1024, as in nccl-tests."""
     match = re.fullmatch(r"\s*([0-9]{1,19}(?:\.[0-9]+)?)\s*(?:([kmgt])i?)?b?\s*", text.lower())

@@ -3,20 +3,26 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Mapping
 from types import TracebackType
 from typing import TYPE_CHECKING, Any, Self, TypeAlias
 
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from pycoll import _session
 from pycoll._calls import derived, objects, ragged, reductions, spread
 from pycoll._calls.arrays import integer
 from pycoll._engine import Call, Engine
+from pycoll._trace import tracing
+from pycoll._trace.recording import DEFAULT_RECORDS
 from pycoll.ops import Op
+from pycoll.profiling import Task
 from pycoll.requests import Request, Status
+from pycoll.timing import Timing
+from pycoll.window import Window
 
 if TYPE_CHECKING:
     from mpi4py import MPI
@@ -39,6 +45,8 @@ class Communicator:
     ordered: reductions give the very bits of a serial left fold in rank order.
     check: "fast", or "strict", where ranks agree on each call before it runs.
     timeout: the seconds that a call may wait with nothing moving. There is none by default.
+    timing: slow the ranks down to this network: a `Timing`, a config string or a path.
+    tuning: the path of a file that `pycoll tune` wrote.
     """
 
     __module__ = "pycoll"
@@ -52,6 +60,8 @@ class Communicator:
         ordered: bool | None = None,
         check: str | None = None,
         timeout: float | None = None,
+        timing: Timing | str | os.PathLike[str] | None = None,
+        tuning: str | os.PathLike[str] | None = None,
     ) -> None:
         keywords = {
             "transport": transport,
@@ -59,6 +69,8 @@ class Communicator:
             "ordered": ordered,
             "check": check,
             "timeout": timeout,
+            "timing": timing,
+            "tuning": tuning,
         }
         self._attach(_session.begin(mpi_comm, keywords))
 
@@ -343,11 +355,37 @@ class Communicator:
 
     def iprobe(self, source: int | None = None, tag: int | None = None) -> Status | None:
         """The status of a message that matches, or `None` if none has come."""
-        return self._engine.errand(True, self._session.post.probe, source, tag, False)._result()
+        probe, clock = self._session.post.probe, self._engine.clock
+        if clock:
+            clock.before_poll("iprobe")
+        status = self._engine.errand(True, probe, source, tag, False)._result()
+        if clock:
+            clock.after_poll("iprobe", status is not None)
+        return status
 
     def wtime(self) -> float:
         """Seconds on a clock that never goes back. Ranks of one host share it."""
-        return time.monotonic()
+        clock = self._engine.clock
+        return clock.wtime() if clock else time.monotonic()
+
+    # Windows and profiling.
+
+    def window(self, n: int, dtype: DTypeLike = float) -> Window:
+        """`n` zeroed elements on each rank, which the others may access. All ranks call this."""
+        return self._session.window(n, dtype)
+
+    def on_task(self, callback: Callable[[Task], object]) -> Callable[[], None]:
+        """Call `callback` for each UB operation of this rank. Returns its remover."""
+        return self._engine.profiler.add(callback)
+
+    def trace(
+        self, path: str | os.PathLike[str], max_records: int = DEFAULT_RECORDS
+    ) -> contextlib.AbstractContextManager[None]:
+        """A block whose calls go into one trace file, for Perfetto and `pycoll report`.
+
+        All ranks enter it. Each keeps its first `max_records` records, and counts the rest.
+        """
+        return tracing.trace(self._engine, path, max_records)
 
 
 def _split(engine: Engine, color: Any, key: Any) -> Call:

@@ -173,6 +173,14 @@ class Reduction:
         else:
             _quietly(self.operation.function, left, right, into)
 
+    def combine(
+        self, left: NDArray[Any], right: NDArray[Any], into: NDArray[Any] | None = None
+    ) -> NDArray[Any]:
+        """One whole fold of two flat arrays of the input's dtype, which is also the output's."""
+        into = np.empty(left.shape, self.dtypes[1]) if into is None else into
+        self.apply(left, right, into)  # NumPy's own half precision goes through float32
+        return into
+
     def _apply_own(self, left: NDArray[Any], right: NDArray[Any], into: NDArray[Any]) -> None:
         # Copies, since the operands may be a peer's memory or the caller's input.
         function, name = self.operation.function, self.operation.name

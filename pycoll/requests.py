@@ -155,4 +155,9 @@ def _wait(requests: Sequence[Request[Any]], done: Callable[[], bool]) -> None:
 
 def _test(requests: Sequence[Request[Any]], done: Callable[[], bool]) -> None:
     with _entered(requests, blocking=False) as engines:
+        clock = next((engine.clock for engine in engines if engine.clock), None)
+        if clock:
+            clock.before_poll("test")
         _progress.advance(engines)
+        if clock:
+            clock.after_poll("test", done())

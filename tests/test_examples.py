@@ -54,3 +54,7 @@ def test_cumulative_sum():
     balance = np.cumsum(np.concatenate([cumulative_sum.entries_of(rank) for rank in range(3)]))
     expected = f"the lowest balance is {balance.min()}, at entry {balance.argmin()} of 6000\n"
     assert output_of("cumulative_sum.py", 3) == expected
+
+
+def test_halo_exchange():
+    assert output_of("halo_exchange.py", 3).endswith("equal to the serial result: True\n")

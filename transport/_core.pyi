@@ -6,7 +6,8 @@ from typing import Any, final
 import numpy as np
 from numpy.typing import NDArray
 
-from pycoll.transport.tiling import Layout
+from pycoll.transport.mpi import MpiLink
+from pycoll.transport.tiling import Layout, Tiling
 
 DONE: int
 BLOCKED: int
@@ -36,9 +37,9 @@ class Program:
         self,
         code: NDArray[np.int32],
         itemsizes: Sequence[int],
-        piece_length: int,
-        direct_from: int,
+        tiling: Tiling,
         direct_stride: int,
+        is_header: bool,
     ) -> None: ...
     def set_fold(self, function: np.ufunc, dtype: np.dtype[Any]) -> bool: ...
     def set_load(self, name: str) -> bool: ...
@@ -70,6 +71,10 @@ class Executor:
         crowded: bool,
         stream_from: int,
     ) -> None: ...
+    def set_gateway(self, mpi: MpiLink) -> None:
+        """How to reach the ranks that have no part in the segment."""
+    def still_needs(self) -> set[int]:
+        """The peers that the rest of the current slice reads from."""
     def start(
         self,
         program: Program,
@@ -86,7 +91,7 @@ class Executor:
         data: NDArray[np.uint8],
         stable: bool,
         direct: bool,
-        stamp: float,
+        stamps: Sequence[float],
     ) -> bool:
         """False if there is no room yet."""
     def read(self, peer: int, spare: NDArray[np.uint8]) -> tuple[int, NDArray[np.uint8]]:
@@ -102,7 +107,7 @@ class Executor:
     def abandon(self) -> None: ...
     def reset(self) -> None: ...
     def set_window(self, index: int, memory: NDArray[np.uint8] | None) -> None: ...
-    def set_log(self, log: NDArray[np.int64] | None) -> None: ...
+    def set_log(self, log: NDArray[np.int64] | None, tag: int) -> None: ...
 
 @final
 class Shortcuts:

@@ -27,6 +27,12 @@ cdef inline char *data_of(array) noexcept:
     return NULL if array is None else <char *>cnp.PyArray_DATA(<cnp.ndarray>array)
 
 
+cdef inline object view_of(const char *data, cnp.npy_intp nbytes, owner):
+    view = cnp.PyArray_SimpleNewFromData(1, &nbytes, cnp.NPY_UINT8, <void *>data)
+    cnp.set_array_base(view, owner)
+    return view
+
+
 def part_nbytes(int members, size_t cells, size_t outbox_nbytes):
     return pc_part_nbytes(members, cells, outbox_nbytes)
 
@@ -47,13 +53,14 @@ def exchange(uint64_t[::1] words not None, Py_ssize_t index, uint64_t value):
 cdef class Program:
     cdef pc_program c
     cdef object code
+    cdef int window
 
-    def __init__(self, cnp.ndarray code not None, itemsizes, piece_length, direct_from, direct_stride):
+    def __init__(self, cnp.ndarray code not None, itemsizes, tiling, direct_stride, is_header):
+        self.c.is_header = is_header
         self.code = code
         self.c.plan = <pc_plan *>data_of(code)
         self.c.itemsize = itemsizes
-        self.c.piece_length = piece_length
-        self.c.direct_from = direct_from
+        self.c.piece_length, self.window, self.c.direct_from = tiling
         self.c.direct_stride = direct_stride
 
     def set_fold(self, cnp.ufunc function not None, cnp.dtype dtype not None):
@@ -83,6 +90,10 @@ cdef class Program:
 cdef class Executor:
     cdef pc_executor c
     cdef int32_t *to
+    cdef double *stamps
+    cdef Program program
+    cdef object staged
+    cdef object mpi, error  # the MpiLink behind the gateway, and what it raised
     cdef object segment, bound, log
     cdef dict windows
     cdef public uint64_t signature
@@ -95,10 +106,11 @@ cdef class Executor:
         cdef int peer, size = len(offsets)
         cdef char **parts = <char **>PyMem_Malloc(size * sizeof(char *))
         self.to = <int32_t *>PyMem_Malloc(size * sizeof(int32_t))
+        self.stamps = <double *>PyMem_Malloc(size * sizeof(double))
         self.segment = segment
         self.windows = {}
         try:
-            if not parts or not self.to:
+            if not parts or not self.to or not self.stamps:
                 raise MemoryError
             for peer, offset in enumerate(offsets):
                 parts[peer] = NULL if offset is None else data_of(segment) + <size_t>offset
@@ -115,6 +127,10 @@ cdef class Executor:
     def __dealloc__(self):
         pc_executor_close(&self.c)
         PyMem_Free(self.to)
+        PyMem_Free(self.stamps)
+
+    def set_gateway(self, mpi):
+        self.mpi, self.c.gateway, self.c.context = mpi, &GATEWAY, <void *>self
 
     @property
     def moves(self):
@@ -126,10 +142,13 @@ cdef class Executor:
 
     # Whole plans.
 
+    cdef inline void load(self, Program program) noexcept:
+        self.program, self.c.program = program, &program.c
+
     def start(self, Program program not None, source, result, layout, int64_t call):
         cdef int buffer, block
-        self.bound = (program, source, result)
-        self.c.program = &program.c
+        self.bound = (source, result)
+        self.load(program)
         self.c.buffers[0] = data_of(source)
         self.c.buffers[1] = data_of(result)
         self.c.signature = self.signature
@@ -145,6 +164,8 @@ cdef class Executor:
 
     cdef inline pc_status drive(self, bint patient) noexcept:
         cdef pc_status status
+        if self.c.gateway:
+            return self.drive_across(patient)
         if self.c.nbytes <= KEEP_GIL_NBYTES:
             status = pc_run(&self.c, KEEP_GIL_NS if patient else 0, 0)
             if status != PC_BLOCKED or not patient:
@@ -153,15 +174,41 @@ cdef class Executor:
             status = pc_run(&self.c, SPIN_NS if patient else 0, YIELD_NS if patient else 0)
         return status
 
+    cdef pc_status drive_across(self, bint patient) noexcept:
+        """With the GIL, which mpi4py lets go of in each call. MPI must be polled all the while."""
+        cdef pc_status status = pc_run(&self.c, 0, 0)
+        cdef int64_t began = 0
+        while status == PC_BLOCKED and patient and self.error is None:
+            began = began or pc_now_ns()
+            if pc_now_ns() > began + YIELD_NS:
+                break
+            if self.c.link.crowded or pc_now_ns() > began + SPIN_NS:
+                with nogil:
+                    sched_yield()
+            if self.c.link.awaited:  # it is a neighbour that we wait for
+                gateway_settled(<void *>self)
+            if self.error is None:
+                status = pc_run(&self.c, 0, 0)
+        return status
+
+    def still_needs(self):
+        cdef bytearray marks = bytearray(self.c.link.size)
+        if self.program is not None:
+            pc_still_needs(&self.c, marks)
+        return {peer for peer, mark in enumerate(marks) if mark}
+
     def run(self, bint patient):
-        cdef pc_status status = self.drive(patient)
+        cdef pc_status status = self.drive(patient) if self.error is None else PC_BLOCKED
+        if self.error is not None:
+            error, self.error = self.error, None
+            raise error
         if status == PC_DONE:
             self.bound = None
         return <int>status
 
     # Single messages, for the executor in Python.
 
-    def write(self, peers, cnp.ndarray data not None, bint stable, bint direct, double stamp):
+    def write(self, peers, cnp.ndarray data not None, bint stable, bint direct, stamps):
         cdef pc_link *link = &self.c.link
         cdef int i, count = len(peers)
         cdef char *source = data_of(data)
@@ -169,9 +216,8 @@ cdef class Executor:
         cdef pc_cell message
         message.signature = self.signature
         message.nbytes = cnp.PyArray_NBYTES(data)
-        message.stamp = stamp
         for i in range(count):
-            self.to[i] = peers[i]
+            self.to[i], self.stamps[i] = peers[i], stamps[i] if stamps else 0
         if not pc_has_cells(link, self.to, count):
             return False
         if (stable or direct) and pc_find_window(link, source, message.nbytes, &message):
@@ -184,7 +230,7 @@ cdef class Executor:
             if not staged:
                 return False
             memcpy(staged, source, message.nbytes)
-        pc_publish(link, &message, self.to, count)
+        pc_publish(link, &message, self.to, count, self.stamps)
         return True
 
     def read(self, int peer, cnp.ndarray spare not None):
@@ -203,13 +249,13 @@ cdef class Executor:
             with nogil:
                 pulled = pc_pull(link.peers[peer].pid, into, cell.offset, nbytes)
             return DONE if pulled else LOST, spare
-        view = cnp.PyArray_SimpleNewFromData(1, &nbytes, cnp.NPY_UINT8, <void *>pc_payload(link, peer, cell))
-        cnp.set_array_base(view, self)
-        return DONE, view
+        return DONE, view_of(pc_payload(link, peer, cell), nbytes, self)
 
     def take(self, int peer, bint keep):
-        cdef const pc_cell *cell = pc_peek(&self.c.link, peer)
-        return pc_intact(&self.c.link, peer, cell) if keep else pc_take(&self.c.link, peer, cell)
+        cdef bint intact = pc_intact(&self.c.link, peer, pc_peek(&self.c.link, peer))
+        if not keep:
+            pc_take(&self.c.link, peer)
+        return intact
 
     def settled(self):
         return pc_settled(&self.c.link)
@@ -234,7 +280,7 @@ cdef class Executor:
 
     def abandon(self):
         self.c.link.peers[self.c.link.rank].header.abandoned = 1
-        self.bound = None
+        self.bound = self.error = None
 
     def reset(self):
         pc_link_reset(&self.c.link)
@@ -247,9 +293,11 @@ cdef class Executor:
             [i + 1 for i, window in self.windows.items() if window is not None], default=0
         )
 
-    def set_log(self, cnp.ndarray log):
+    def set_log(self, cnp.ndarray log, int64_t tag):
+        self.c.log_capacity, self.c.log_tag = 0 if log is None else (len(log) - 1) // 6, tag
         self.log = log
         self.c.log = <pc_log *>data_of(log)
 
 
+include "core/gateway.pxi"
 include "core/shortcuts.pxi"

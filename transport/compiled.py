@@ -80,15 +80,13 @@ def _last_uses(plan: Plan) -> list[bool]:
     return flags[::-1]
 
 
-def compile_plan(plan: Plan, tiling: Tiling, reduction: Reduction | None) -> core.Program | None:
+def compile_plan(
+    plan: Plan, tiling: Tiling, reduction: Reduction | None, is_header: bool
+) -> core.Program | None:
     """The plan for the compiled executor; `None` if that lacks a kernel for the reduction."""
-    program = core.Program(
-        np.array(encode(plan), np.int32),
-        reduction.itemsizes if reduction else (1, 1, 1),
-        tiling.piece_length,
-        tiling.direct_from,
-        DIRECT_SLICE_NBYTES,
-    )
+    itemsizes = reduction.itemsizes if reduction else (1, 1, 1)
+    code = np.array(encode(plan), np.int32)
+    program = core.Program(code, itemsizes, tiling, DIRECT_SLICE_NBYTES, is_header)
     return program if reduction is None or _find_kernels(program, reduction) else None
 
 

@@ -1,20 +1,20 @@
 """Runs a plan in Python, over MPI, shared memory, or both.
 
-The compiled executor takes the calls that stay on one host and need no Python. This one takes the
-rest: other hosts, the user's own ops, profiling callbacks and injected timing.
+The compiled executor takes the calls that it has kernels for. This one takes the rest: the user's
+own ops, profiling callbacks, injected timing, and everything where the core was not built.
 """
 
 from __future__ import annotations
 
 import functools
 import time
-from collections import deque
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 from pycoll.ops import Reduction
+from pycoll.transport.clock import Clock
 from pycoll.transport.compiled import core
 from pycoll.transport.mpi import EAGER_NBYTES, MpiLink
 from pycoll.transport.plan import Plan
@@ -25,15 +25,9 @@ from pycoll.transport.steps import OUTPUT, Remote
 from pycoll.transport.tiling import Layout, Tiling
 
 _NOTHING: Bytes = np.empty(0, np.uint8)
-_KEEP_NBYTES = 8 << 20  # larger temporaries are not kept for the next call
 
 
-class Clock(Protocol):
-    """Injected timing. A stamp is what the reader needs to know about when a message left."""
-
-    def send(self, peer: int, nbytes: int) -> float: ...
-    def receive(self, peer: int, nbytes: int, stamp: float) -> None: ...
-    def catch_up(self) -> Work[None]: ...
+Observer = Callable[[Transfer, "Job"], None]
 
 
 class Job(NamedTuple):
@@ -50,21 +44,6 @@ def as_bytes(array: Array | None) -> Bytes:
     if array is None or not array.nbytes:
         return _NOTHING
     return array.reshape(-1).view(np.uint8)
-
-
-class _Pool:
-    """Temporaries that are handed out in the same order in every slice, and so are reused."""
-
-    def __init__(self) -> None:
-        self._buffers: dict[object, Bytes] = {}
-
-    def get(self, key: object, nbytes: int) -> Bytes:
-        buffer = self._buffers.get(key)
-        if buffer is None or len(buffer) < nbytes:
-            buffer = np.empty(nbytes, np.uint8)
-            if nbytes <= _KEEP_NBYTES:
-                self._buffers[key] = buffer
-        return buffer[:nbytes]
 
 
 class _Prepared(NamedTuple):
@@ -92,16 +71,20 @@ class Executor:
     def __init__(self, mpi: MpiLink, shm: core.Executor | None, neighbours: frozenset[int]) -> None:
         self.mpi, self.shm = mpi, shm
         self.neighbours = neighbours  # the peers that `shm` reaches
-        self.clock: Clock | None = None
-        self.observer: Callable[[Transfer, Job], None] | None = None
+        self._observer: Observer | None = None
         self.still_needs: Callable[[], set[int]] = set  # whom the running plan has yet to read
-        self._pool = _Pool()
         self._buffers: list[Bytes] = []
         self._kept: Bytes | None = None
-        self._slot = self._lent = 0
+        self._clock: Clock | None = None
 
     def run(
-        self, job: Job, layout: Layout, source: Array | None, result: Array | None
+        self,
+        job: Job,
+        layout: Layout,
+        source: Array | None,
+        result: Array | None,
+        clock: Clock | None,
+        observer: Observer | None,
     ) -> Work[None]:
         """Apply the plan to two C-contiguous arrays, which are apart or the very same."""
         plan, tiling, reduction, _ = job
@@ -109,11 +92,10 @@ class Executor:
         itemsizes = reduction.itemsizes if reduction else (1, 1, 1)
         prepared = _prepare(plan, tiling, layout, *itemsizes)
         stable = prepared.stable[source is result]
-        self._kept = None
+        self._kept, self._clock, self._observer = None, clock, observer
         self._buffers = [as_bytes(source), as_bytes(result)]
         for index in range(plan.scratch_buffers):
-            self._buffers.append(self._pool.get(index, prepared.scratch_nbytes))
-        in_flight: deque[int] = deque()
+            self._buffers.append(self.mpi.spare(("scratch", index), prepared.scratch_nbytes))
         moves, move = prepared.first, None
         self.still_needs = lambda: {
             remote.peer
@@ -124,15 +106,11 @@ class Executor:
             for index in range(prepared.slices):
                 if index:
                     moves = moves_of_slice(plan, layout, tiling, itemsizes, index)
-                    in_flight.append(mpi.started)
-                    if len(in_flight) == tiling.window:
-                        oldest = in_flight.popleft()
-                        while not mpi.settled(oldest):
-                            yield None
-                self._slot, self._lent = index % tiling.window, 0
+                    while not mpi.next_slice(tiling.window):
+                        yield None
                 for move in moves:
                     yield from self._step(job, move, stable[move.position])
-            while not (mpi.settled(mpi.started) and (self.shm is None or self.shm.settled())):
+            while not (mpi.settled() and (self.shm is None or self.shm.settled())):
                 yield None
         finally:
             self._buffers = []
@@ -140,7 +118,7 @@ class Executor:
 
     def _step(self, job: Job, move: Move, stable: bool) -> Work[None]:
         step, _, sources, into, _, nbytes, direct = move
-        reduction, clock, observer = job.reduction, self.clock, self.observer
+        reduction, clock, observer = job.reduction, self._clock, self._observer
         shm = self.shm if job.local else None
         began = time.monotonic_ns() if observer else 0
         if step.convert:
@@ -161,7 +139,7 @@ class Executor:
                 if target is not None and len(sources) == 1:
                     operand = target
                 else:
-                    operand = self._pool.get(("operand", position > 0), nbytes)
+                    operand = self.mpi.spare(("operand", position > 0), nbytes)
                 if shm is not None and peer in self.neighbours:
                     while (outcome := shm.read(peer, operand))[0] == core.BLOCKED:
                         yield None
@@ -172,7 +150,7 @@ class Executor:
                         yield None
                     stamp = self.mpi.stamp
                 if clock:
-                    clock.receive(peer, nbytes, stamp)
+                    yield from clock.deliver(nbytes, clock.arrival(nbytes, stamp))
                 if source.keep:
                     self._kept = operand
             if position == 0:
@@ -180,11 +158,11 @@ class Executor:
                 continue
             # The target may be a later source, so only the last fold may write there.
             if position + 1 < len(sources):
-                folded = self._pool.get("partial", nbytes)
+                folded = self.mpi.spare("partial", nbytes)
             elif target is not None:
                 folded = target
             else:
-                folded, stable = self._outgoing(nbytes), True
+                folded, stable = self.mpi.outgoing(nbytes), nbytes > EAGER_NBYTES
             assert reduction
             reduction.fold(value, operand, folded)
             value = folded
@@ -196,7 +174,7 @@ class Executor:
                 if not shm.take(remote.peer, remote.keep):
                     raise UnreadablePeerError(remote.peer)
         if remotes and clock:
-            yield from clock.catch_up()
+            yield from clock.until()
         if observer:
             kind = "wait" if not move.pieces else "read_reduce" if len(sources) > 1 else "read"
             peers = [remote.peer for remote in remotes if not remote.keep]
@@ -208,37 +186,29 @@ class Executor:
             value = self._buffers[offered.buffer][offered.spans[0]]
         elif offered:
             value, stable = self._load(offered, False, nbytes), False
-        # Each peer's copy leaves at its own time, so with a clock they are written one by one.
-        groups: list[Sequence[int]] = [[peer] for peer in step.to] if clock else [step.to]
-        for peers in groups:
-            stamp = clock.send(peers[0], nbytes) if clock else 0.0
-            near: Sequence[int] = ()
-            if shm is not None:
-                near = [peer for peer in peers if peer in self.neighbours]
-                peers = [peer for peer in peers if peer not in self.neighbours]
-            if peers:
-                if nbytes > EAGER_NBYTES and not (stable or direct):
-                    copy = self._outgoing(nbytes)
-                    copy[:] = value
-                    value, stable = copy, True
-                self.mpi.write(peers, value, stamp)
-            while shm and near and not shm.write(near, value, stable, direct, stamp):
-                yield None
+        stamps = {peer: clock.send(nbytes) for peer in step.to} if clock else {}
+        near = [peer for peer in step.to if peer in self.neighbours] if shm else []
+        if len(near) < len(step.to):
+            if nbytes > EAGER_NBYTES and not (stable or direct):
+                copy = self.mpi.outgoing(nbytes)
+                copy[:] = value
+                value, stable = copy, True
+            far = [peer for peer in step.to if not (shm and peer in self.neighbours)]
+            for peers in [[peer] for peer in far] if stamps else [far]:
+                self.mpi.write(peers, value, stamps.get(peers[0], 0.0))
+        near_stamps = [stamps[peer] for peer in near if stamps]
+        while shm and near and not shm.write(near, value, stable, direct, near_stamps):
+            yield None
         if clock:
-            yield from clock.catch_up()
+            yield from clock.until()
         if observer:
             self._report(job, move, "write" if move.pieces else "post", step.to, began)
-
-    def _outgoing(self, nbytes: int) -> Bytes:
-        """A buffer that stays put until this slice's sends have settled."""
-        self._lent += 1
-        return self._pool.get(("outgoing", self._slot, self._lent), nbytes)
 
     def _load(self, place: Place, later: bool, nbytes: int) -> Bytes:
         buffer = self._buffers[place.buffer]
         if len(place.spans) == 1:
             return buffer[place.spans[0]]
-        packed = self._pool.get(("operand", later), nbytes)
+        packed = self.mpi.spare(("operand", later), nbytes)
         return np.concatenate([buffer[span] for span in place.spans], out=packed)
 
     def _store(
@@ -251,7 +221,7 @@ class Executor:
     ) -> Bytes:
         if value is None:
             assert reduction
-            value = self._pool.get("partial", nbytes) if target is None else target
+            value = self.mpi.spare("partial", nbytes) if target is None else target
             reduction.fill(value)
         if value is not target:
             buffer, at = self._buffers[into.buffer], 0
@@ -268,7 +238,7 @@ class Executor:
         if len(into.spans) == 1:
             target = converted = self._buffers[into.buffer][into.spans[0]]
         else:
-            target, converted = None, self._pool.get("partial", length * reduction.itemsizes[after])
+            target, converted = None, self.mpi.spare("partial", length * reduction.itemsizes[after])
         if into.buffer == OUTPUT:
             reduction.store(value, converted)
         else:
@@ -277,12 +247,12 @@ class Executor:
 
     def _report(self, job: Job, move: Move, kind: str, peers: Sequence[int], began: int) -> int:
         """Both ends of a schedule's transfer are given its offset within the whole message."""
-        assert self.observer
+        assert self._observer
         itemsize = job.reduction.itemsizes[-1] if job.reduction else 1
-        spans = tuple((at * itemsize, at * itemsize, n * itemsize) for at, n in move.pieces)
+        offsets = (move.pieces[0][0] * itemsize,) * 2 if move.pieces else None
         now = time.monotonic_ns()
         for peer in peers:
-            self.observer(Transfer(kind, peer, spans, began, now), job)
+            self._observer(Transfer(kind, peer, move.nbytes, began, now, offsets), job)
         return now if peers else began
 
 

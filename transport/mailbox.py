@@ -11,7 +11,7 @@ from pycoll._mpi import MPI
 from pycoll.transport.signals import Bytes
 
 # Tags on pycoll's own duplicate of the communicator. MPI promises at least 32767.
-HEADER_TAG, BULK_TAG, NOTICE_TAG, LETTER_TAG, WINDOW_TAG, FIRST_PARCEL_TAG = range(6)
+HEADER_TAG, BULK_TAG, NOTICE_TAG, LETTER_TAG, WINDOW_TAG, CLOCK_TAG, FIRST_PARCEL_TAG = range(7)
 PARCEL_TAGS = 32000
 
 # Long messages go in fragments: not every MPI counts past 2**31, and each finished fragment shows

@@ -13,8 +13,9 @@ KINDS = (
     *("read", "write", "read_reduce", "write_reduce", "batch", "post", "wait"),
     *("call", "injected"),
 )
+ONE_SIDED = -1  # as a record's call: a window's access. Point to point has 0.
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
-_RECORD = struct.Struct("6q")  # kind, peer, nbytes, begin_ns, end_ns, call
+_RECORD = struct.Struct("6q")  # tag and kind, peer, nbytes, begin_ns, end_ns, call
 
 
 class Transfer(NamedTuple):
@@ -22,35 +23,32 @@ class Transfer(NamedTuple):
 
     kind: str
     peer: int
-    spans: tuple[tuple[int | None, int | None, int], ...]  # local and remote offset, and length
+    nbytes: int
     begin_ns: int
     end_ns: int
-
-    @property
-    def nbytes(self) -> int:
-        return sum(span[2] for span in self.spans)
+    offsets: tuple[int, int] | None = None  # in bytes: on this rank, and on the peer
 
 
 class Log:
-    """A `pc_log`. Records past its capacity are counted and dropped."""
+    """A `pc_log`: a count, then records. Those that do not fit are counted and dropped."""
 
-    def __init__(self, capacity: int) -> None:
-        self.words = np.zeros(2 + 6 * capacity, np.int64)  # pages are taken only as they fill
-        self._head = self.words.data
-        self._head[0] = capacity
+    def __init__(self, words: NDArray[np.int64]) -> None:
+        self.words, self._view = words, words.data
+        self._capacity = (len(words) - 1) // 6
 
-    def note(
-        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
-    ) -> None:
-        capacity, count = self._head[0], self._head[1]
-        if count < capacity:
-            fields = (_CODES[kind], peer, nbytes, begin_ns, end_ns, call)
-            _RECORD.pack_into(self._head, 16 + _RECORD.size * count, *fields)
-        self._head[1] = count + 1
+    @staticmethod
+    def nbytes(capacity: int) -> int:
+        return 8 + _RECORD.size * capacity
+
+    def note(self, tag: int, kind: str, *fields: int) -> None:
+        count = self._view[0]
+        self._view[0] = count + 1
+        if count < self._capacity:
+            _RECORD.pack_into(self._view, self.nbytes(count), tag << 8 | _CODES[kind], *fields)
 
     @property
     def dropped(self) -> int:
-        return max(0, self._head[1] - self._head[0])
+        return max(0, self._view[0] - self._capacity)
 
     def records(self) -> NDArray[np.int64]:
-        return self.words[2:].reshape(-1, 6)[: self._head[1]].copy()
+        return self.words[1:].reshape(-1, 6)[: self._view[0]].copy()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import mmap
 import os
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -59,6 +60,16 @@ def open_shared_memory(
         pids,
         single_copy=all(share(readable)),
     )
+
+
+def open_alone(rank: int, size: int, crowded: bool, stream_from: int) -> core.Executor:
+    """A compiled executor that shares no memory, and so sends everything through its gateway."""
+    cells = MESSAGES_PER_PAIR
+    segment = np.frombuffer(
+        mmap.mmap(-1, core.part_nbytes(1, cells, 0), mmap.MAP_PRIVATE), np.uint8
+    )
+    offsets = [0 if peer == rank else None for peer in range(size)]
+    return core.Executor(segment, rank, offsets, [0] * size, cells, 0, crowded, stream_from)
 
 
 def _can_read(pid: int, address: int, expected: bytes) -> bool:

@@ -12,8 +12,8 @@ it on in one pass over memory.
 | post         |                           |          | peers |
 | wait         | one remote                |          |       |
 
-A write_reduce is a write that the peer takes with a read_reduce. A batch is a step on several
-blocks: they travel as one message. Messages between two ranks arrive in the order they were sent.
+A write_reduce is a write that the peer takes with a read_reduce. A step on several blocks
+sends them as one message. Messages between two ranks arrive in the order they were sent.
 """
 
 from __future__ import annotations

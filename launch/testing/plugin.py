@@ -15,7 +15,8 @@ if TYPE_CHECKING:
 
 WORKER_VARIABLE = "_PYCOLL_PYTEST_FOLDER"
 _PARAMETER = "_pycoll_ranks"
-_runner_key: pytest.StashKey[Runner] = pytest.StashKey()
+_SHAKE_JITTER = "5ms"  # unless the test's timing has its own
+_runner_key = pytest.StashKey[Any]()
 # What a rank needs to know about the test that it is running.
 seed_key = pytest.StashKey[int | None]()
 mpi_comm_key = pytest.StashKey[Any]()
@@ -109,6 +110,17 @@ def pytest_runtest_makereport(
     return report
 
 
+def _timing_of(item: pytest.Item) -> pycoll.Timing | None:
+    from pycoll.timing.timing import as_timing
+
+    marker, seed = item.get_closest_marker("timing"), item.stash[seed_key]
+    given = marker.args[0] if marker else os.environ.get("PYCOLL_TIMING")
+    timing = as_timing(given) if given else None
+    if seed is None:
+        return timing
+    return pycoll.Timing.parse(f"jitter:{_SHAKE_JITTER} {timing or ''} seed:{seed}")
+
+
 @pytest.fixture
 def comm(request: pytest.FixtureRequest) -> Iterator[pycoll.Communicator]:
     """A new pycoll communicator over the test's ranks, with strict checks."""
@@ -117,7 +129,8 @@ def comm(request: pytest.FixtureRequest) -> Iterator[pycoll.Communicator]:
         pytest.fail(
             "the `comm` fixture needs a marker such as @pytest.mark.ranks(2, 3)", pytrace=False
         )
-    with pycoll.Communicator(item.stash.get(mpi_comm_key, None), check="strict") as communicator:
+    mpi_comm = item.stash.get(mpi_comm_key, None)
+    with pycoll.Communicator(mpi_comm, check="strict", timing=_timing_of(item)) as communicator:
         item.stash[_comm_key] = communicator
         yield communicator
         del item.stash[_comm_key]

@@ -31,7 +31,7 @@ def _lengths_from(
     engine: Engine, pickles: Sequence[bytes], count: int, root: int
 ) -> Work[list[int]]:
     lengths = np.array([len(data) for data in pickles] or [0] * count, np.int64)
-    yield from blocks.bcast(engine, lengths, lengths, root, internal=True)
+    yield from blocks.bcast(engine, lengths, lengths, root, "header")
     listed: list[int] = lengths.tolist()
     return listed
 
@@ -68,9 +68,9 @@ def scatter_object(engine: Engine, values: Any, root: Any) -> Call:
     return Call(sign("scatter_object", details=f"root={root}"), work())
 
 
-def gather_object(engine: Engine, value: Any, root: Any) -> Call:
+def gather_object(engine: Engine, value: Any, root: Any, name: str = "gather_object") -> Call:
     root = rank_in(engine.size, root)
-    return Call(sign("gather_object", details=f"root={root}"), collect(engine, _dumps(value), root))
+    return Call(sign(name, details=f"root={root}"), collect(engine, _dumps(value), root))
 
 
 def allgather_object(engine: Engine, value: Any, name: str = "allgather_object") -> Call:

@@ -63,7 +63,7 @@ def exchange(engine: Engine, value: Any, records: bytes | None = None) -> Work[l
     """Every rank's value. `records` are those of a first exchange that has already been made."""
     if records is None:
         mine = np.frombuffer(_record(value), np.uint8)
-        records = (yield from blocks.allgather_alike(engine, mine)).tobytes()
+        records = (yield from blocks.allgather_alike(engine, mine, "scalars")).tobytes()
     values = []
     for tag, data in RECORD.iter_unpack(records):
         if tag == _PICKLED:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import math
 from typing import Any
 
+import numpy as np
+
 from pycoll._calls import blocks
 from pycoll._calls.arrays import (
     Destination,
@@ -88,6 +90,9 @@ class Spread:
         if isinstance(description.value, Exception):
             raise LateError(self._share_of(description))
         if description.dtype is None:
+            if engine.clock:  # the value came in the header, which is free, so send its like
+                token = np.zeros(1)
+                yield from blocks.bcast(engine, token, token, root, "scalars")
             return destination.deliver_scalar(description.value)
 
         shape, dtype, axis = description.shape, native(description.dtype), description.axis

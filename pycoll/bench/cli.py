@@ -29,6 +29,9 @@ from pycoll.transport import platform
 _EXTRAS = {
     "ordered": "with ordered=True",
     "fresh": "without out=",
+    "window": "on arrays in a window",
+    "traced": "inside comm.trace()",
+    "accelerated": "mpi4py's call on pycoll.accelerate",
     "limit": "only the reads and writes that no algorithm avoids",
 }
 
@@ -87,6 +90,8 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         help="the ratio is for the first (default: auto,mpi)",
     )
     add("-a", "--algorithm", metavar="NAME", help="one for all collectives, or scan=chain,...")
+    add("--timing", metavar="CONFIG", help="inject this, and show the simulator's prediction")
+    add("--tuning", metavar="FILE", help="add a column with this tuning file")
     extras = "; ".join(f"{name}: {text}" for name, text in _EXTRAS.items())
     add("--also", type=_names("column", list(_EXTRAS)), default=[], metavar="NAMES", help=extras)
     mode = parser.add_mutually_exclusive_group()
@@ -149,6 +154,7 @@ def _check_files(options: argparse.Namespace) -> None:
 
 def _run(options: argparse.Namespace) -> int:
     world = MPI.COMM_WORLD
+    options.isolated |= bool(options.timing) and not options.streamed  # as the simulator has it
     workloads = _workloads(options, world.size)
     _console.on_rank_zero(lambda: _check_files(options))
     vendor, version = MPI.get_vendor()
@@ -160,13 +166,14 @@ def _run(options: argparse.Namespace) -> int:
             processor=platform.processor(),
             cores=os.cpu_count() or 1,
             ranks=world.size,
-            hosts=max(runner.topology.hosts) + 1,
+            hosts=len(runner.topology.hosts.members),
             crowded=runner.topology.crowded,
             mode="isolated" if options.isolated else "streamed",
             dtype=workloads[0].dtype.name,
             op=options.op,
             root=options.root,
             rounds=options.rounds,
+            timing=str(runner.timing) if runner.timing else None,
         )
         for workload in _console.with_progress(
             workloads, lambda w: f"{w.collective} {format_nbytes(w.nbytes)}", show=world.rank == 0

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from pycoll._console import plotting, print_table
 from pycoll._text import format_nbytes, format_seconds
-from pycoll.bench.results import RIVAL, Results, Row
+from pycoll.bench.results import PREDICTED, RIVAL, Results, Row
 
 
 def title(results: Results) -> str:
@@ -15,7 +15,8 @@ def title(results: Results) -> str:
 
 
 def show(results: Results) -> None:
-    ours = [name for name in results.contenders if name != RIVAL]
+    ours = [name for name in results.contenders if name not in (RIVAL, PREDICTED)]
+    rival = PREDICTED if results.timing else RIVAL
 
     def cells(row: Row) -> list[str]:
         start = [row.collective, format_nbytes(row.nbytes)]
@@ -25,7 +26,7 @@ def show(results: Results) -> None:
             *start,
             *(format_seconds(row.seconds[name]) for name in ours),
             *(f"{(speed or 0) / 1e9:.3f}" for speed in (row.algbw, row.busbw)),
-            format_seconds(row.seconds[RIVAL]),
+            format_seconds(row.seconds[rival]),
             f"{row.ratio:.2f}x",
             row.algorithm,
         ]
@@ -34,7 +35,9 @@ def show(results: Results) -> None:
     print(
         f"{results.processor}, {results.cores} cores" + "; ranks outnumber cores" * results.crowded
     )
-    if results.crowded and results.mode == "isolated":
+    if results.timing:
+        print(f"Injected timing: {results.timing}")
+    elif results.crowded and results.mode == "isolated":
         print("Isolated times mean little unless each rank has a core.")
     print()
     headings = [
@@ -43,7 +46,7 @@ def show(results: Results) -> None:
         *ours,
         "algbw GB/s",
         "busbw GB/s",
-        RIVAL,
+        rival,
         "ratio",
         "algorithm",
     ]

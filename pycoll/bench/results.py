@@ -12,6 +12,7 @@ from pycoll._files import replacing
 
 VERSION = 1
 RIVAL = "mpi4py"
+PREDICTED = "predicted"
 
 
 @dataclass
@@ -41,6 +42,7 @@ class Results:
     op: str
     root: int
     rounds: int
+    timing: str | None
     rows: list[Row] = field(default_factory=list)
 
     @property
@@ -49,7 +51,7 @@ class Results:
 
     def summary(self) -> tuple[float, Row] | None:
         """The geometric mean of the ratios, and the worst row."""
-        timed = [row for row in self.rows if row.ratio]
+        timed = [row for row in self.rows if row.ratio and not self.timing]
         if not timed:
             return None
         mean = statistics.geometric_mean(row.ratio or 1 for row in timed)

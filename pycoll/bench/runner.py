@@ -4,45 +4,53 @@ from __future__ import annotations
 
 import argparse
 import contextlib
-from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from pycoll import ops
 from pycoll._mpi import MPI
+from pycoll.adapters import accelerate
 from pycoll.bench.measure import Contender, race
-from pycoll.bench.results import RIVAL, Row
+from pycoll.bench.results import PREDICTED, RIVAL, Row
 from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import REDUCTIONS
-from pycoll.collectives.selection import size_class
 from pycoll.communicator import Communicator
+from pycoll.simulation import case_of, simulate
+from pycoll.transport.records import Log
 from pycoll.transport.signals import Array
 
 _MPI_OPS = {"sum": "SUM", "prod": "PROD", "min": "MIN", "max": "MAX"}
 _MPI_OPS |= {"and": "BAND", "or": "BOR", "xor": "BXOR"}
 OPS = tuple(_MPI_OPS)
+_TRACE_RECORDS = 1 << 23
 
 
 class Runner:
     def __init__(self, options: argparse.Namespace, cleanup: contextlib.ExitStack) -> None:
         self._options = options
-        settings = {"algorithms": options.algorithm}
+        settings = {"algorithms": options.algorithm, "timing": options.timing}
 
         def make(**extra: Any) -> Communicator:
             return cleanup.enter_context(Communicator(**settings, **extra))
 
         first = make(transport=options.transport and options.transport[0])
         self.topology = topology = first._engine.topology
-        own_name = "shm" if topology.one_memory else "auto" if topology.shared else "mpi"
-        self.ours = {own_name: first}
+        self.ours = {topology.transport: first}
         for transport in options.transport[1:] if options.transport else ["mpi"]:
             if transport not in self.ours:
                 self.ours[transport] = make(transport=transport)
         self.first = first
         self.transports = list(self.ours)
+        self.timing, transport = first._engine.settings.timing, first._engine.settings.transport
         if "ordered" in options.also:
-            self.ours["ordered"] = make(transport=first._engine.settings.transport, ordered=True)
+            self.ours["ordered"] = make(transport=transport, ordered=True)
+        if options.tuning:
+            self.ours["tuned"] = make(transport=transport, tuning=options.tuning)
+        if "traced" in options.also:
+            self.ours["traced"] = traced = make(transport=transport)
+            # Room for every record of the run, which is then thrown away.
+            traced._engine.profiler.set_log(Log(np.zeros(1 + 6 * _TRACE_RECORDS, np.int64)))
 
     def run(self, workload: Workload) -> Row:
         options, rank = self._options, self.first.rank
@@ -50,7 +58,8 @@ class Runner:
         x = original.copy()
         out = np.empty(0 if expected is None else len(expected), workload.dtype)
         variables = {"x": x, "out": out, "original": original, "root": workload.root}
-        with self._contenders(workload, variables) as contenders:
+        with contextlib.ExitStack() as cleanup:
+            contenders = self._contenders(workload, variables, cleanup)
             wrong = [
                 name
                 for name, contender in contenders.items()
@@ -61,8 +70,17 @@ class Runner:
                 {} if wrong else race(contenders, options.isolated, options.rounds, options.seconds)
             )
         seconds = {name: timing.seconds for name, timing in timings.items()}
+        if self.timing and seconds:
+            seconds[PREDICTED] = simulate(
+                workload.collective,
+                ranks=workload.size,
+                nbytes=workload.nbytes,
+                timing=self.timing,
+                algorithm=self._algorithm(workload),
+                root=workload.root,
+            ).seconds
         best = seconds.get(self.transports[0])
-        algbw = best and workload.total_nbytes / best
+        algbw = best and workload.total_length * workload.dtype.itemsize / best
         return Row(
             collective=workload.collective,
             nbytes=workload.nbytes,
@@ -71,14 +89,13 @@ class Runner:
             spread={name: timing.spread for name, timing in timings.items()},
             algbw=algbw,
             busbw=algbw and algbw * workload.bus_factor,
-            ratio=best and seconds[RIVAL] / best,
+            ratio=best and seconds[PREDICTED if self.timing else RIVAL] / best,
             wrong=wrong,
         )
 
-    @contextlib.contextmanager
     def _contenders(
-        self, workload: Workload, shared: dict[str, Any]
-    ) -> Iterator[dict[str, Contender]]:
+        self, workload: Workload, shared: dict[str, Any], cleanup: contextlib.ExitStack
+    ) -> dict[str, Contender]:
         also, first = self._options.also, self.first
         ours = shared | {"op": workload.op}
         theirs = shared | {"op": getattr(MPI, _MPI_OPS[workload.op])}
@@ -86,14 +103,29 @@ class Runner:
             theirs |= {f"wide_{name}": shared[name].astype(np.float32) for name in ("x", "out")}
         elif workload.dtype.name in ("float16", "bfloat16"):
             theirs |= {name: shared[name].view(np.uint16) for name in ("x", "out", "original")}
+        calls: dict[str, tuple[str, dict[str, Any], object]]
         calls = {name: (workload.our_call(), ours, comm) for name, comm in self.ours.items()}
         if self._options.scalar:
             value = {"value": float(shared["x"][0])}
             call = workload.our_call(with_out=False).replace("(x", "(value")
             calls = {name: (call, ours | value, comm) for name, comm in self.ours.items()}
-            calls[RIVAL] = (call, theirs | value, MPI.COMM_WORLD)  # type: ignore[assignment]
+            calls[RIVAL] = (call, theirs | value, MPI.COMM_WORLD)
         else:
-            calls[RIVAL] = (workload.mpi_call(), theirs, MPI.COMM_WORLD)  # type: ignore[assignment]
+            calls[RIVAL] = (workload.mpi_call(), theirs, MPI.COMM_WORLD)
+        if "accelerated" in also:
+            calls["accelerated"] = (workload.mpi_call(), theirs, accelerate(MPI.COMM_WORLD))
+        if "traced" in also and (log := self.ours["traced"]._engine.profiler.log):
+            log.words[0] = 0
+        if "window" in also:
+            x, out = shared["x"], shared["out"]
+            room = cleanup.enter_context(
+                first.window(2 * workload.total_length, workload.dtype)
+            ).array
+            inside = {"x": room[: len(x)], "out": room[workload.total_length :][: len(out)]}
+            inside["x"][:] = x
+            calls["window"] = (workload.our_call(), ours | inside, first)
+        if self.timing:
+            del calls[RIVAL]
         if "fresh" in also:
             calls["fresh"] = (workload.our_call(with_out=False), ours, first)
         if "limit" in also:
@@ -104,7 +136,7 @@ class Runner:
             )
             spare = spare[: len(shared["out"])]
             calls["limit"] = (workload.limit_call(first.rank), ours | {"spare": spare}, first)
-        yield {
+        return {
             name: Contender(call, scope | {"comm": comm})
             for name, (call, scope, comm) in calls.items()
         }
@@ -131,5 +163,5 @@ class Runner:
         reduction = None
         if name in REDUCTIONS:
             reduction = ops.bind(ops.resolve(workload.op), workload.dtype, workload.size)
-        known = 0 if name in ("gather", "barrier") else size_class(workload.total_nbytes)
+        known = case_of(name, workload.size, workload.nbytes).size_class
         return router.route(name, known, workload.root, reduction).choice.algorithm.name

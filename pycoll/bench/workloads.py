@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pycoll import ops
-from pycoll.collectives.registry import REDUCTIONS
+from pycoll.collectives.registry import PER_RANK, REDUCTIONS
 from pycoll.ops import DType
 from pycoll.transport.signals import Array
 
@@ -41,16 +41,9 @@ class Workload(NamedTuple):
         return self.length * self.dtype.itemsize
 
     @property
-    def total_nbytes(self) -> int:
-        """The bytes by which nccl-tests counts bandwidth."""
-        in_parts = self.collective in (
-            "scatter",
-            "gather",
-            "allgather",
-            "reduce_scatter",
-            "alltoall",
-        )
-        return self.nbytes * (self.size if in_parts else 1)
+    def total_length(self) -> int:
+        """The elements by which nccl-tests counts bandwidth."""
+        return self.length * (self.size if self.collective in PER_RANK else 1)
 
     @property
     def bus_factor(self) -> float:
@@ -63,8 +56,8 @@ class Workload(NamedTuple):
         """Small whole numbers, so that any order of folding gives exactly the same result."""
         rng = np.random.default_rng(rank)
         if self.op == "prod" and self.collective in REDUCTIONS:
-            return (1 + (rng.integers(0, max(self.size, 2), _PERIOD) == 0)).astype(self.dtype)
-        return rng.integers(0, 8, _PERIOD).astype(self.dtype)
+            return np.asarray(1 + (rng.integers(0, max(self.size, 2), _PERIOD) == 0), self.dtype)
+        return np.asarray(rng.integers(0, 8, _PERIOD), self.dtype)
 
     def _repeat(self, pattern: Array, part: int = 0, parts: int = 1) -> Array:
         rolled = np.roll(pattern, -part * self.length)

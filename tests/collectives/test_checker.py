@@ -1,11 +1,13 @@
 """Every algorithm is proved on labels, and the checker catches what it claims to."""
 
+import math
 from dataclasses import replace
 
 import pytest
 
 from pycoll.collectives.checker import ScheduleError, check, check_plans
 from pycoll.collectives.registry import ALGORITHMS, ROOTED, Algorithm, Order, find, one_block
+from pycoll.collectives.schedule import Hosts
 from pycoll.transport.plan import Plan
 
 EVERY = [algorithm for named in ALGORITHMS.values() for algorithm in named.values()]
@@ -15,17 +17,29 @@ def label(algorithm):
     return f"{algorithm.collective}={algorithm.name}"
 
 
+def layouts(size):
+    """Unequal hosts of consecutive ranks, ranks dealt round-robin, and a host for each rank."""
+    yield Hosts(tuple(math.isqrt(rank) for rank in range(size)))
+    yield Hosts(tuple(rank % 3 for rank in range(size)))
+    if size < 10:
+        yield Hosts(tuple(range(size)))
+        yield Hosts.one(size)
+
+
 @pytest.mark.parametrize("algorithm", EVERY, ids=label)
 def test_every_algorithm_is_right(algorithm):
     for size in (*range(1, 18), 64, 100):
         roots = range(size) if size < 18 else [size // 3]
-        for root in roots if algorithm.collective in ROOTED else [0]:
-            check(algorithm, size, root)
+        for hosts in filter(
+            algorithm.runs_on, layouts(size) if algorithm.by_host else [Hosts.one(size)]
+        ):
+            for root in roots if algorithm.collective in ROOTED else [0]:
+                check(algorithm, hosts, root)
 
 
-def mutants(algorithm, size, mutate):
+def mutants(algorithm, mutate):
     """The algorithm's plans, with each step in turn replaced by what `mutate` gives."""
-    plans = [algorithm.plan(rank, size) for rank in range(size)]
+    plans = [algorithm.plan(rank, Hosts((0, 0, 1, 1, 2))) for rank in range(5)]
     for rank, plan in enumerate(plans):
         for at, step in enumerate(plan.steps):
             if (replacement := mutate(step)) is not None:
@@ -35,7 +49,7 @@ def mutants(algorithm, size, mutate):
 
 def all_rejected(algorithm, mutate):
     count = 0
-    for plans in mutants(algorithm, 5, mutate):
+    for plans in mutants(algorithm, mutate):
         count += 1
         with pytest.raises(ScheduleError):
             check_plans(algorithm, plans)
@@ -58,11 +72,11 @@ def test_swapped_operands_are_rejected(algorithm):
 
 def test_a_false_claim_is_rejected():
     with pytest.raises(ScheduleError, match="claims a left fold"):
-        check(replace(find("allreduce", "recursive_doubling"), order=Order.LEFT), 4)
+        check(replace(find("allreduce", "recursive_doubling"), order=Order.LEFT), Hosts.one(4))
     with pytest.raises(ScheduleError, match=r"of ranks \[1, 2, 0\]"):
-        check(replace(find("allreduce", "ring"), order=Order.RANK), 3)
+        check(replace(find("allreduce", "ring"), order=Order.RANK), Hosts.one(3))
     with pytest.raises(ScheduleError, match="direct"):
-        check(replace(find("bcast", "chain"), direct=True), 3)
+        check(replace(find("bcast", "chain"), direct=True), Hosts.one(3))
 
 
 def half_a_barrier(s):
@@ -111,4 +125,4 @@ def floods(s):
 )
 def test_wrong_schedules_are_rejected(collective, write, complaint):
     with pytest.raises(ScheduleError, match=complaint):
-        check(Algorithm(collective, "wrong", write, one_block, Order.ANY, False, False), 3)
+        check(Algorithm(collective, "wrong", write, one_block, Order.ANY), Hosts.one(3))

@@ -27,8 +27,8 @@ def inputs(comm, count, ragged=False, step=0):
 def boundaries(comm, collective):
     """Counts on both sides of each length at which the message is treated differently."""
     choice = choose(Case(collective, 22), comm._engine.topology, comm._engine.settings.algorithms)
-    blocks = choice.algorithm.blocks(comm.size)
-    piece = choice.tiling(comm.size, 4).piece_length
+    blocks = choice.algorithm.blocks(comm._engine.topology.hosts)
+    piece = choice.tiling(comm._engine.topology, 4).piece_length
     edges = {8, EAGER_NBYTES // 4, piece}  # 8 is what rides in a cell
     edges |= {choice.direct_from // 4} if choice.direct_from != NEVER else set()
     per_block = 1 if collective in ("gather", "allgather") else blocks

@@ -3,6 +3,7 @@ import itertools
 import pytest
 
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
+from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, objection, size_class
 from pycoll.transport.platform import Caches
 from pycoll.transport.shm import MAX_SLICE_NBYTES
@@ -12,9 +13,8 @@ CACHES = Caches(512 << 10, 32 << 20)
 
 def topologies():
     for size, shared, crowded in itertools.product([1, 2, 3, 8, 17, 64], *[(False, True)] * 2):
-        yield Topology((0,) * size, shared, CACHES, crowded, shared)
-        yield Topology(tuple(rank % 2 for rank in range(size)), shared, CACHES, crowded, shared)
-        yield Topology(tuple(rank // 3 for rank in range(size)), shared, CACHES, crowded, shared)
+        for host_of in (lambda rank: 0, lambda rank: rank % 2, lambda rank: rank // 3):
+            yield Topology(Hosts(tuple(map(host_of, range(size)))), shared, CACHES, crowded, shared)
 
 
 def test_size_classes():
@@ -37,14 +37,14 @@ def test_every_case_gets_a_suitable_choice(collective):
 @pytest.mark.parametrize("collective", ["reduce", "allreduce", "scan", "exscan", "bcast"])
 def test_long_messages_cost_traffic_and_scratch_linear_in_the_ranks(collective):
     for topology in topologies():
-        algorithm = choose(Case(collective, 26), topology, {}).algorithm
-        plans = [algorithm.plan(rank, topology.size) for rank in range(topology.size)]
+        algorithm = choose(Case(collective, 30), topology, {}).algorithm
+        plans = [algorithm.plan(rank, topology.hosts) for rank in range(topology.size)]
         blocks = sum(len(step.extent) * len(step.to) for plan in plans for step in plan.steps)
         assert blocks <= 3 * topology.size * plans[0].blocks
         assert max(plan.scratch_buffers for plan in plans) <= 2
 
 
 def test_an_unsuitable_choice_is_refused_and_says_what_would_do():
-    topology = Topology((0,) * 4, True, CACHES)
+    topology = Topology(Hosts.one(4), True, CACHES)
     with pytest.raises(ValueError, match=r"allreduce=ring does not suit.*commutative; use flat"):
         choose(Case("allreduce", 10, Order.RANK), topology, {"allreduce": "ring"})

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from pycoll.collectives.registry import ALGORITHMS
+from pycoll.collectives.schedule import Hosts
 from pycoll.transport.compiled import encode
 from tests.support import ROOT
 
@@ -44,7 +45,7 @@ def run_threads(folder, sanitizers, edit=lambda source: source):
             plans += 1
             for rank in range(RANKS):
                 root = ROOT_RANK if collective in ("reduce", "bcast") else 0
-                code = encode(algorithm.plan(rank, RANKS, root))
+                code = encode(algorithm.plan(rank, Hosts.one(RANKS), root))
                 words += [*summed(rank), len(code), *code]
     # Older sanitizers cannot cope with a newer kernel's address randomization.
     command = ["setarch", os.uname().machine, "-R", folder / "run"]

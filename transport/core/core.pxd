@@ -34,6 +34,7 @@ cdef extern from "executor.h" nogil:
         int rank, size, culprit, windows_in_use
         bint crowded
         uint64_t moves
+        void *awaited
         pc_peer *peers
         pc_window *windows
 
@@ -49,6 +50,7 @@ cdef extern from "executor.h" nogil:
         void *load
         void *store
         double divisor
+        bint is_header
         char identity[32]
         int64_t piece_length, direct_from, direct_stride
 
@@ -58,9 +60,18 @@ cdef extern from "executor.h" nogil:
     ctypedef struct pc_log:
         pass
 
+    ctypedef struct pc_gateway:
+        void *read
+        void *stage
+        void *write
+        void *next_slice
+        void *settled
+
     ctypedef struct pc_executor:
         pc_link link
-        int64_t stream_from, call, nbytes
+        const pc_gateway *gateway
+        void *context
+        int64_t stream_from, call, nbytes, log_capacity, log_tag
         pc_log *log
         const pc_program *program
         char *buffers[2]
@@ -74,10 +85,10 @@ cdef extern from "executor.h" nogil:
     bint pc_has_cells(pc_link *, const int32_t *to, int count)
     char *pc_stage(pc_link *, pc_cell *)
     bint pc_find_window(pc_link *, const char *, size_t, pc_cell *)
-    void pc_publish(pc_link *, const pc_cell *, const int32_t *to, int count)
+    void pc_publish(pc_link *, const pc_cell *, const int32_t *to, int count, const double *)
     const pc_cell *pc_peek(pc_link *, int peer)
     const char *pc_payload(pc_link *, int peer, const pc_cell *)
-    bint pc_take(pc_link *, int peer, const pc_cell *)
+    void pc_take(pc_link *, int peer)
     bint pc_intact(pc_link *, int peer, const pc_cell *)
     bint pc_settled(pc_link *)
     bint pc_await(pc_link *, int64_t spin_ns, int64_t yield_ns, int64_t sleep_ns)
@@ -95,7 +106,14 @@ cdef extern from "executor.h" nogil:
     void pc_lay_out(pc_executor *, bint whole_input, bint whole_output)
     pc_status pc_start(pc_executor *)
     pc_status pc_run(pc_executor *, int64_t spin_ns, int64_t yield_ns)
-    void pc_note(pc_log *, pc_record)
+    void pc_still_needs(pc_executor *, char *peers)
+    void pc_note(pc_executor *, pc_record)
+
+cdef extern from "<stdbool.h>":
+    ctypedef bint cbool "bool"
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
 
 cdef extern from * nogil:
     """

@@ -10,23 +10,23 @@ enum {
 };
 
 bool pc_executor_open(pc_executor *e) {
-    size_t size = e->link.size;
-    int64_t *tables = calloc(5 * size, sizeof *tables);
-    e->lengths[0] = tables;
+    size_t size = e->link.size, blocks = 2 * size; /* no algorithm has more */
+    int64_t *tables = e->lengths[0] = calloc(5 * blocks, sizeof *tables);
     e->cells = calloc(size + 1, sizeof *e->cells);
     e->sources = calloc(size + 1, sizeof *e->sources);
-    if (!tables || !e->cells || !e->sources) return false;
-    for (int i = 1; i < 3; i++) e->lengths[i] = tables + i * size;
-    for (int i = 0; i < 2; i++) e->offsets[i] = tables + (3 + i) * size;
+    e->fetched = calloc(size + 1, sizeof *e->fetched);
+    e->near = calloc(2 * size, sizeof *e->near);
+    if (!tables || !e->cells || !e->sources || !e->fetched || !e->near) return false;
+    for (int i = 1; i < 3; i++) e->lengths[i] = tables + i * blocks;
+    for (int i = 0; i < 2; i++) e->offsets[i] = tables + (3 + i) * blocks;
+    e->far = e->near + size;
     return true;
 }
 
 void pc_executor_close(pc_executor *e) {
     pc_link_close(&e->link);
-    free(e->lengths[0]);
-    free(e->cells);
-    free(e->sources);
-    free(e->scratch);
+    void *owned[] = {e->lengths[0], e->cells, e->sources, e->fetched, e->near, e->scratch};
+    for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     *e = (pc_executor){0};
 }
 
@@ -67,7 +67,8 @@ pc_status pc_start(pc_executor *e) {
         }
         output = max(output, e->offsets[PC_OUTPUT][block] + e->lengths[PC_OUTPUT][block]);
     }
-    e->slice = e->step = e->step_began_ns = 0;
+    e->slice = e->step = e->step_began_ns = e->fetched_count = 0;
+    e->slice_begun = true;
     e->nbytes = longest * plan->blocks * program->itemsize[PC_SCRATCH];
     e->streams = output * (int64_t)program->itemsize[PC_OUTPUT] >= e->stream_from &&
                  e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
@@ -84,9 +85,10 @@ pc_status pc_start(pc_executor *e) {
     return e->scratch ? PC_PAUSED : PC_NO_MEMORY;
 }
 
-void pc_note(pc_log *log, pc_record record) {
-    if (log->count < log->capacity) log->records[log->count] = record;
-    log->count++;
+void pc_note(pc_executor *e, pc_record record) {
+    int64_t index = atomic_fetch_add_explicit(&e->log->count, 1, memory_order_relaxed);
+    record.kind |= e->log_tag << 8;
+    if (index < e->log_capacity) e->log->records[index] = record;
 }
 
 static inline const int32_t *list_at(const pc_executor *e, int32_t at) {
@@ -183,21 +185,43 @@ static void fill(const pc_program *program, char *into, size_t count, bool strea
     }
 }
 
-/* If peers may read the step's result where it lies, say so in the message. */
-static bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
-    if (step->width != 1) return false;
+/* Where the step's message lies, if it is one run of bytes that stays put until the call ends. */
+static const char *resting_place(const pc_executor *e, const pc_step *step) {
+    if (step->width != 1) return NULL;
     piece part = piece_of(e, step, 0);
     bool in_place = e->buffers[PC_INPUT] == e->buffers[PC_OUTPUT];
-    bool may_use_window = e->link.windows_in_use && message->nbytes >= LEND_FROM_NBYTES &&
-                          step->flags & (in_place ? PC_STABLE_IN_PLACE : PC_STABLE);
-    if (!part.direct && !may_use_window) return false;
+    if (!part.direct && !(step->flags & (in_place ? PC_STABLE_IN_PLACE : PC_STABLE))) return NULL;
     const pc_operand *first = (const pc_operand *)list_at(e, step->sources_at);
     bool unchanged = step->source_count == 1 && first->buffer >= 0;
-    const char *data = address_of(e, unchanged ? *first : step->into, 0, part.start);
+    return address_of(e, unchanged ? *first : step->into, 0, part.start);
+}
+
+/* If peers of this host may read the message where it lies, say so in it. */
+static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
+    if (message->nbytes < LEND_FROM_NBYTES && !e->slice) return false;
+    const char *data = resting_place(e, step);
+    if (!data) return false;
     if (pc_find_window(&e->link, data, message->nbytes, message)) return true;
     message->place = PC_PROCESS;
     message->offset = (uintptr_t)data;
-    return part.direct;
+    return piece_of(e, step, 0).direct;
+}
+
+/* The message of the step's source `s`, which is on another host, or NULL. */
+static const pc_cell *fetch(pc_executor *e, const pc_step *step, int s, pc_cell expected) {
+    if (s < e->fetched_count) return &e->fetched[s];
+    const pc_operand *source = (const pc_operand *)list_at(e, step->sources_at) + s;
+    char *into = NULL;
+    if (step->source_count == 1 && step->width == 1 && step->into.buffer >= 0)
+        into = address_of(e, step->into, 0, piece_of(e, step, 0).start);
+    e->link.awaited = NULL;
+    const char *data = e->gateway->read(e->context, source->at, s, into, expected.nbytes);
+    if (!data) return NULL;
+    expected.place = PC_FETCHED;
+    expected.offset = (uintptr_t)data;
+    e->fetched[s] = expected;
+    e->fetched_count = s + 1;
+    return &e->fetched[s];
 }
 
 /* Do the step's work on memory. False if a peer's memory could not be read. */
@@ -249,17 +273,17 @@ static void note_step(pc_executor *e, const pc_step *step, int64_t nbytes) {
     record.kind = !step->width ? PC_WAIT : step->source_count > 1 ? PC_READ_REDUCE : PC_READ;
     for (int s = 0; s < step->source_count; s++) {
         record.peer = sources[s].at;
-        if (sources[s].buffer == PC_REMOTE) pc_note(e->log, record);
+        if (sources[s].buffer == PC_REMOTE) pc_note(e, record);
     }
     record.kind = step->width ? PC_WRITE : PC_POST;
     for (int i = 0; i < step->peer_count; i++) {
         record.peer = list_at(e, step->peers_at)[i];
-        pc_note(e->log, record);
+        pc_note(e, record);
     }
     e->step_began_ns = record.end_ns;
 }
 
-/* A blocked step has changed nothing, so it is simply tried again. */
+/* A blocked step has changed nothing but `fetched`, so it is simply tried again. */
 static pc_status run_step(pc_executor *e, const pc_step *step) {
     pc_link *link = &e->link;
     int64_t count = 0;
@@ -271,32 +295,62 @@ static pc_status run_step(pc_executor *e, const pc_step *step) {
     const pc_operand *sources = (const pc_operand *)list_at(e, step->sources_at);
     for (int s = 0; s < step->source_count; s++) {
         if (sources[s].buffer >= 0) continue;
-        const pc_cell *cell = e->cells[s] = pc_peek(link, sources[s].at);
-        if (!cell) return PC_BLOCKED;
+        int from = sources[s].at;
+        const pc_cell *cell =
+            link->peers[from].header ? pc_peek(link, from) : fetch(e, step, s, message);
+        if (!(e->cells[s] = cell)) return PC_BLOCKED;
         if (cell->signature != e->signature || cell->nbytes != message.nbytes) {
-            link->culprit = sources[s].at;
+            link->culprit = from;
             return PC_MISMATCH;
         }
     }
-    const int32_t *to = list_at(e, step->peers_at);
-    char *staged = NULL;
-    if (step->peer_count) {
-        if (!pc_has_cells(link, to, step->peer_count)) return PC_BLOCKED;
+
+    const int32_t *near = list_at(e, step->peers_at);
+    int near_count = step->peer_count, far_count = 0;
+    if (e->gateway) {
+        near_count = 0;
+        for (int i = 0; i < step->peer_count; i++) {
+            if (link->peers[near[i]].header)
+                e->near[near_count++] = near[i];
+            else
+                e->far[far_count++] = near[i];
+        }
+        near = e->near;
+    }
+    char *staged = NULL, *outgoing = NULL;
+    if (near_count) {
+        if (!pc_has_cells(link, near, near_count)) return PC_BLOCKED;
         if (!lend(e, step, &message) && !(staged = pc_stage(link, &message))) return PC_BLOCKED;
     }
-    if (!compute(e, step, staged)) return PC_LOST;
-    if (step->peer_count) {
-        /* What was read from a rank that gave up must not be passed on. */
-        for (int s = 0; s < step->source_count; s++)
-            if (sources[s].buffer < 0 && !pc_intact(link, sources[s].at, e->cells[s]))
-                return PC_LOST;
-        pc_publish(link, &message, to, step->peer_count);
-    }
+    const char *crossing = far_count && count ? resting_place(e, step) : NULL;
+    if (far_count && !crossing &&
+        !(crossing = outgoing = e->gateway->stage(e->context, message.nbytes)))
+        return PC_BLOCKED;
+    if (!compute(e, step, outgoing ? outgoing : staged)) return PC_LOST;
+    if (outgoing && staged) pc_copy(staged, outgoing, message.nbytes);
+
+    /* What was read from a rank that gave up must be neither passed on nor returned. */
     for (int s = 0; s < step->source_count; s++)
-        if (sources[s].buffer == PC_REMOTE && !pc_take(link, sources[s].at, e->cells[s]))
-            return PC_LOST;
-    if (e->log) note_step(e, step, message.nbytes);
+        if (sources[s].buffer < 0 && !pc_intact(link, sources[s].at, e->cells[s])) return PC_LOST;
+    if (near_count) pc_publish(link, &message, near, near_count, NULL);
+    if (far_count && !e->gateway->write(e->context, e->far, far_count, crossing, message.nbytes))
+        return PC_BLOCKED;
+    for (int s = 0; s < step->source_count; s++)
+        if (sources[s].buffer == PC_REMOTE && e->cells[s]->place != PC_FETCHED)
+            pc_take(link, sources[s].at);
+    /* A kept message is the first source of this step and of the next. */
+    e->fetched_count = step->source_count && sources[0].buffer == PC_REMOTE_KEPT;
+    if (e->log && !e->program->is_header) note_step(e, step, message.nbytes);
     return PC_DONE;
+}
+
+void pc_still_needs(const pc_executor *e, char *peers) {
+    const pc_plan *plan = e->program->plan;
+    for (int i = e->step; i < plan->step_count; i++) {
+        const pc_operand *sources = (const pc_operand *)list_at(e, plan->steps[i].sources_at);
+        for (int s = i == e->step ? e->fetched_count : 0; s < plan->steps[i].source_count; s++)
+            if (sources[s].buffer < 0) peers[sources[s].at] = 1;
+    }
 }
 
 pc_status pc_run(pc_executor *e, int64_t spin_ns, int64_t yield_ns) {
@@ -305,6 +359,8 @@ pc_status pc_run(pc_executor *e, int64_t spin_ns, int64_t yield_ns) {
     for (int64_t first = e->slice; e->slice < e->slices; e->slice++, e->step = 0) {
         if (e->slice > first && (e->slice - first) * (e->nbytes / e->slices) > PAUSE_NBYTES)
             return PC_PAUSED;
+        if (e->gateway && !e->slice_begun && !(e->slice_begun = e->gateway->next_slice(e->context)))
+            return PC_BLOCKED;
         while (e->step < plan->step_count) {
             pc_status status = run_step(e, &plan->steps[e->step]);
             if (status == PC_DONE)
@@ -312,8 +368,9 @@ pc_status pc_run(pc_executor *e, int64_t spin_ns, int64_t yield_ns) {
             else if (status != PC_BLOCKED || !pc_await(&e->link, spin_ns, yield_ns, 0))
                 return status;
         }
+        e->slice_begun = false;
     }
     while (!pc_settled(&e->link))
         if (!pc_await(&e->link, spin_ns, yield_ns, 0)) return PC_BLOCKED;
-    return PC_DONE;
+    return !e->gateway || e->gateway->settled(e->context) ? PC_DONE : PC_BLOCKED;
 }

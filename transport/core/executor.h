@@ -1,4 +1,4 @@
-/* Runs a plan over a link, slice by slice. It knows no algorithm.
+/* Runs a plan, slice by slice. It knows no algorithm.
  *
  * transport/executor.py is its twin in Python. The two send the same messages, so ranks need not
  * agree on which of them they use.
@@ -39,6 +39,7 @@ typedef struct {
     void *loop_data;
     pc_convert *load, *store;
     double divisor;
+    bool is_header; /* it sends a call's shapes or lengths, and so leaves no records */
     char identity[32];
     int64_t piece_length, direct_from, direct_stride;
 } pc_program;
@@ -50,14 +51,28 @@ typedef struct {
 } pc_record;
 
 typedef struct {
-    int64_t capacity, count; /* records past the capacity are counted and dropped */
+    _Atomic int64_t count; /* threads share a log; records past its capacity are counted only */
     pc_record records[];
 } pc_log;
 
+/* The way to peers that the link does not reach. It leads back to Python, and from there to MPI.
+ * NULL or false means "not yet", or that Python has an exception waiting. */
+typedef struct {
+    /* The peer's next message, in `into` if that is not NULL. */
+    const char *(*read)(void *context, int peer, int position, char *into, size_t nbytes);
+    char *(*stage)(void *context, size_t nbytes); /* room that stays put until it has been sent */
+    bool (*write)(void *context, const int32_t *to, int count, const char *data, size_t nbytes);
+    bool (*next_slice)(void *context);
+    bool (*settled)(void *context);
+} pc_gateway;
+
 typedef struct {
     pc_link link;
+    const pc_gateway *gateway; /* NULL if the link reaches every rank */
+    void *context;
     int64_t stream_from; /* outputs of this many bytes are stored past the cache */
     pc_log *log;         /* or NULL */
+    int64_t log_capacity, log_tag;
 
     /* The caller binds these, then calls pc_start. */
     const pc_program *program;
@@ -73,6 +88,10 @@ typedef struct {
     size_t scratch_nbytes, scratch_stride;
     const pc_cell **cells; /* room for a step's operands */
     const char **sources;
+    int32_t *near, *far;
+    pc_cell *fetched; /* what the gateway has delivered for the step so far, by position */
+    int fetched_count;
+    bool slice_begun;
 } pc_executor;
 
 bool pc_executor_open(pc_executor *executor); /* once its link is open */
@@ -88,6 +107,9 @@ pc_status pc_start(pc_executor *executor);
  * returns PC_PAUSED now and then in a long call, so that Python can answer signals. */
 pc_status pc_run(pc_executor *executor, int64_t spin_ns, int64_t yield_ns);
 
-void pc_note(pc_log *log, pc_record record);
+/* Mark the peers that the rest of the current slice reads from. */
+void pc_still_needs(const pc_executor *executor, char *peers);
+
+void pc_note(pc_executor *executor, pc_record record);
 
 #endif

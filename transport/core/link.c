@@ -59,10 +59,8 @@ void pc_link_close(pc_link *link) {
 }
 
 void pc_link_reset(pc_link *link) {
-    for (int r = 0; r < link->size; r++) {
-        const pc_cell *cell;
-        while (link->peers[r].header && (cell = pc_peek(link, r))) pc_take(link, r, cell);
-    }
+    for (int r = 0; r < link->size; r++)
+        while (link->peers[r].header && pc_peek(link, r)) pc_take(link, r);
     link->lending = false;
     atomic_store(&link->peers[link->rank].header->abandoned, 0);
 }
@@ -91,7 +89,8 @@ static inline void nudge(pc_header *header) {
     if (atomic_load_explicit(&header->asleep, memory_order_relaxed)) pc_wake(header);
 }
 
-void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count) {
+void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
+                const double *stamps) {
     size_t first_slot = 0, end_slot = 0;
     if (message->place == PC_STAGED) {
         first_slot = link->head / link->slot_nbytes;
@@ -103,6 +102,7 @@ void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int co
         pc_cell *cell = &peer->cells_to[peer->sent++ & link->cell_mask];
         size_t body = offsetof(pc_cell, signature);
         memcpy((char *)cell + body, (const char *)message + body, sizeof *cell - body);
+        if (stamps) cell->stamp = stamps[i];
         atomic_store_explicit(&cell->sequence, peer->sent, memory_order_release);
         for (size_t slot = first_slot; slot < end_slot; slot++)
             link->slot_needs[slot * link->size + to[i]] = peer->sent;
@@ -115,13 +115,11 @@ void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int co
     link->moves++;
 }
 
-bool pc_take(pc_link *link, int from, const pc_cell *cell) {
+void pc_take(pc_link *link, int from) {
     pc_peer *peer = &link->peers[from];
-    bool intact = pc_intact(link, from, cell);
     atomic_store_explicit(peer->taken_by_us, ++peer->taken, memory_order_release);
     nudge(peer->header);
     link->moves++;
-    return intact;
 }
 
 bool pc_settled(pc_link *link) {
@@ -181,7 +179,7 @@ static inline bool spin(const pc_link *link) {
 }
 
 bool pc_await(pc_link *link, int64_t spin_ns, int64_t yield_ns, int64_t sleep_ns) {
-    if (!link->awaited) return true;
+    if (!link->awaited) return false;
     if (spin_ns && !link->crowded) {
         if (spin(link)) return true; /* most waits end before the clock is worth reading */
         for (int64_t end = pc_now_ns() + spin_ns; pc_now_ns() < end;)

@@ -29,7 +29,8 @@ enum {
 };
 
 typedef enum { PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST, PC_NO_MEMORY } pc_status;
-typedef enum { PC_INLINE, PC_STAGED, PC_WINDOW, PC_PROCESS } pc_place;
+/* PC_FETCHED is never sent: it stands for bytes that came from another host. */
+typedef enum { PC_INLINE, PC_STAGED, PC_FETCHED, PC_WINDOW, PC_PROCESS } pc_place;
 
 typedef struct {
     _Atomic uint64_t sequence; /* stored last, with release: it publishes all the rest */
@@ -147,7 +148,9 @@ static inline char *pc_stage(pc_link *link, pc_cell *message) {
     return link->outbox + link->head;
 }
 
-void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count);
+/* `stamps` has one for each peer, or is NULL. */
+void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
+                const double *stamps);
 
 /* The peer's next message, or NULL. */
 static inline const pc_cell *pc_peek(pc_link *link, int from) {
@@ -165,6 +168,8 @@ static inline const char *pc_payload(const pc_link *link, int from, const pc_cel
         return cell->payload;
     case PC_STAGED:
         return link->peers[from].outbox + cell->offset;
+    case PC_FETCHED:
+        return (const char *)(uintptr_t)cell->offset;
     case PC_WINDOW:
         return link->windows[cell->window].base + cell->offset;
     }
@@ -180,7 +185,7 @@ static inline bool pc_intact(pc_link *link, int from, const pc_cell *cell) {
     return !atomic_fetch_or(&link->peers[from].header->abandoned, 0);
 }
 
-/* Done with the message. Returns pc_intact. */
-bool pc_take(pc_link *link, int from, const pc_cell *cell);
+/* Done with the peer's next message. */
+void pc_take(pc_link *link, int from);
 
 #endif

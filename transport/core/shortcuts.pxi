@@ -120,6 +120,8 @@ cdef class Route:
     cdef Program program  # None if only the general method can serve this
     cdef uint64_t text[TEXT_WORDS]  # its first word is the hash of the call's kind
     cdef int64_t name
+    cdef uint64_t worded  # the hash of the call that `words` describes
+    cdef bytes words
     cdef object result  # the result's dtype; for scalars, the op as a function
 
 
@@ -147,7 +149,10 @@ cdef class Shortcuts:
 
     cdef inline bint is_clear(self) noexcept:
         return not (
-            self.gate[BUSY] | self.gate[DETOUR] or self.e.link.peers[self.rank].header.doorbell
+            self.gate[BUSY] | self.gate[DETOUR]
+            or self.e.link.peers[self.rank].header.doorbell
+            # Other hosts cannot ring, so now and then the general method looks for their notices.
+            or (self.e.gateway != NULL and self.ledger[COUNT] % 256 == 255)
         )
 
     cdef inline int rank_of(self, root) noexcept:
@@ -188,7 +193,7 @@ cdef class Shortcuts:
             memcpy(route.text, <char *>text, min(<size_t>len(text), sizeof(route.text)))
         return route
 
-    cdef inline void begin(self, Route route, int ndim, cnp.npy_intp *shape) noexcept:
+    cdef inline int begin(self, Route route, int ndim, cnp.npy_intp *shape) except -1:
         """Take the next call number, as `Ledger.append` does."""
         cdef uint64_t *ledger = &self.ledger[0]
         cdef uint64_t number = ledger[COUNT] + 1, kind = route.text[0], call = mix(kind, ndim)
@@ -207,12 +212,28 @@ cdef class Shortcuts:
         self.e.call = ledger[COUNT] = number
         if self.e.log:
             self.record = pc_record(PC_CALL, route.name, 0, pc_now_ns(), 0, number)
+        if self.e.gateway:
+            try:
+                if route.worded != call:
+                    route.words, route.worded = self.host.words(), call
+                self.executor.mpi.begin(number, self.e.signature, route.words)
+            except BaseException as error:
+                self.host.abandon(error)
+                self.end()
+                raise
+        return 0
 
     cdef inline void end(self) noexcept:
         self.gate[BUSY] = 0
+        if self.e.gateway:
+            self.executor.bound = None
         if self.e.log:
             self.record.end_ns = pc_now_ns()
-            pc_note(self.e.log, self.record)
+            pc_note(self.e, self.record)
+
+    cdef inline void hold(self, x, result):
+        if self.e.gateway:
+            self.executor.bound = (x, result)
 
     cdef inline int go(self, Route route, void *source, void *result) except -1:
         """Run the route's plan on the blocks that were laid out."""
@@ -226,14 +247,14 @@ cdef class Shortcuts:
     cdef inline int go_evenly(
         self, Route route, void *source, void *result, int64_t count, bint whole_input=True
     ) except -1:
-        self.e.program = &route.program.c
+        self.executor.load(route.program)
         pc_split(self.e, count)
         pc_lay_out(self.e, whole_input, True)
         return self.go(route, source, result)
 
     cdef inline void split_rows(self, Route route, int64_t rows, int64_t row) noexcept:
         cdef int block
-        self.e.program = &route.program.c
+        self.executor.load(route.program)
         pc_split(self.e, rows)
         for block in range(self.size):
             self.e.lengths[0][block] *= row
@@ -269,6 +290,7 @@ cdef class Shortcuts:
             out = place(None, route.result, ndim, shape)
         self.begin(route, ndim, shape)
         try:
+            self.hold(x, out)
             self.go_evenly(route, data_of(x), data_of(out), count)
         except BaseException as error:
             self.host.abandon(error)
@@ -339,6 +361,7 @@ cdef class Shortcuts:
         try:
             self.split_rows(route, shape[0], row_length(ndim, shape))
             pc_lay_out(self.e, True, False)
+            self.hold(x, out)
             self.go(route, data_of(x), data_of(out))
         except BaseException as error:
             self.host.abandon(error)
@@ -389,12 +412,14 @@ cdef class Shortcuts:
                     route = self.route(collective, None, None, root, size_class(shape[0] * row))
                     if collective is "bcast":
                         result = place(out, dtype, ndim, shape)
+                        self.hold(x, result)
                         self.go_evenly(route, source, data_of(result), shape[0] * row)
                     else:
                         self.split_rows(route, shape[0], row)
                         pc_lay_out(self.e, True, False)
                         shape[0] = (shape[0] + self.size - 1 - self.rank) // self.size
                         result = place(out, dtype, ndim, shape)
+                        self.hold(x, result)
                         self.go(route, source, data_of(result))
             except BaseException as error:
                 self.host.abandon(error)
@@ -450,12 +475,13 @@ cdef class Shortcuts:
                     self.e.lengths[0][peer] = received[peer] * row
                 longest = shape[0] * row if collective is "allgather" else 0
                 route = self.route(collective, None, None, root, size_class(longest))
-                self.e.program = &route.program.c
+                self.executor.load(route.program)
                 pc_lay_out(self.e, False, True)
             if collective is "gather" and self.rank != root:
                 out = None
             else:
                 result = place(out, dtype_of(x), ndim, shape)
+            self.hold(x, result)
             self.go(route, data_of(x), data_of(result))
         except BaseException as error:
             self.host.abandon(error)

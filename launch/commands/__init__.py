@@ -1,0 +1,1 @@
+"""The subcommands of `pycoll`, a module for each. Each has `main(argv)`."""

@@ -1,0 +1,76 @@
+"""`pycoll calibrate`: measure the link between the first and the last rank, and fit a timing."""
+
+from __future__ import annotations
+
+import argparse
+import statistics
+from collections.abc import Sequence
+from pathlib import Path
+
+from pycoll import _calibration, _console
+from pycoll._files import replacing, require_writable
+from pycoll._text import format_nbytes, format_seconds
+from pycoll.communicator import Communicator
+from pycoll.errors import ConfigError
+from pycoll.timing.model import VERSION
+from pycoll.timing.timing import Timing
+
+
+def _calibrate(options: argparse.Namespace) -> int:
+    _console.on_rank_zero(lambda: require_writable(options.output))
+    if options.plot:
+        _console.on_rank_zero(lambda: _console.require_plottable(options.plot))
+    if options.maxbytes < 1024:
+        raise ConfigError("--maxbytes must be at least 1K")
+    comm = Communicator(timing=options.timing)
+    if comm.size < 2:
+        raise ConfigError("it needs two ranks: mpirun -n 2 pycoll calibrate --output FILE")
+    measure = _calibration.PingPong(comm, options.maxbytes, 0.05)
+    sizes = _calibration.sizes_up_to(options.maxbytes)
+    points = {n: measure(n) for n in _console.with_progress(sizes, format_nbytes, comm.rank == 0)}
+    segments = comm.bcast_object(_calibration.fit(points.items()) if comm.rank == 0 else None)
+    segments = _calibration.pin_breaks(segments, points, measure)
+    if comm.rank:
+        return 0
+    timing = _calibration.as_timing(segments)
+    with replacing(options.output) as file:
+        if options.output.suffix.lower() == ".xml":
+            file.write(timing.to_xml())
+        else:
+            file.write("# Fitted by `pycoll calibrate`. Overheads are counted in the latency.\n")
+            file.write("\n".join([f"version:{VERSION}", *str(timing).split(), ""]))
+    rows = [
+        [
+            f"{s.threshold + 1:,}",
+            format_seconds(s.seconds),
+            f"{1e-9 / s.per_byte:.3g}" if s.per_byte else "-",
+        ]
+        for s in segments
+    ]
+    _console.print_table(["from bytes", "latency", "GB/s"], rows, left=())
+    errors = [abs(timing.transfer_time(n) / seconds - 1) for n, seconds in points.items()]
+    print(f"\nThe fit is off by {statistics.median(errors):.1%} at the median", end="")
+    print(f" and {max(errors):.1%} at worst. Wrote {options.output}.")
+    if options.plot:
+        _plot(options.plot, points, timing)
+    return 0
+
+
+def _plot(path: Path, points: dict[int, float], timing: Timing) -> None:
+    sizes = sorted(points)
+    with _console.plotting(path, figsize=(6, 4)) as figure:
+        axes = figure.add_subplot()
+        axes.loglog(sizes, [points[n] for n in sizes], ".", label="measured")
+        axes.loglog(sizes, [timing.transfer_time(n) for n in sizes], label="fit")
+        axes.set(xlabel="bytes", ylabel="seconds, one way")
+        axes.legend()
+
+
+def main(argv: Sequence[str], prog: str) -> int:
+    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("--output", type=Path, required=True, metavar="FILE", help="text, or SimGrid XML if *.xml")
+    add("--plot", type=Path, metavar="FILE")
+    add("-e", "--maxbytes", type=_console.nbytes, default=4 << 20, help="(default: 4M)")
+    add("--timing", metavar="CONFIG", help="measure this injected timing instead of the real link")
+    return _console.run_on_ranks(parser, argv, _calibrate)

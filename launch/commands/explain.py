@@ -1,0 +1,103 @@
+"""`pycoll explain`: the algorithm that a call would get and why, its tiling, and its schedule."""
+
+from __future__ import annotations
+
+import argparse
+import os
+from collections.abc import Sequence
+
+from pycoll import _console
+from pycoll._settings import Settings
+from pycoll._text import format_nbytes
+from pycoll._tuning.table import Table
+from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED, Order
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Topology, choose, suitable
+from pycoll.errors import ConfigError
+from pycoll.simulation import case_of
+from pycoll.transport import platform
+from pycoll.transport.tiling import Layout, part_lengths
+
+_SHOWN_RANKS = 8
+
+
+def _hosts(options: argparse.Namespace) -> Hosts:
+    counts = options.hosts or [options.ranks]
+    if sum(counts) != options.ranks:
+        raise ConfigError(f"--hosts adds up to {sum(counts)} ranks, but -n is {options.ranks}")
+    return Hosts(tuple(host for host, count in enumerate(counts) for _ in range(count)))
+
+
+def _explain(options: argparse.Namespace) -> int:
+    name, size, hosts = options.collective, options.ranks, _hosts(options)
+    forced = options.algorithm and {name: options.algorithm}
+    settings = Settings.read(vars(options) | {"algorithms": forced})
+    for rank in (options.root, options.rank or 0):
+        if not 0 <= rank < size:
+            raise ConfigError(f"rank {rank} is out of range: the ranks are 0 to {size - 1}")
+    fullest = max(map(len, hosts.members))
+    topology = Topology(
+        hosts,
+        shared=settings.transport != "mpi" and (fullest > 1 or size == 1),
+        caches=platform.caches(),
+        crowded=fullest
+        > (options.cores or min(len(platform.allowed_cores()), platform.core_budget())),
+        single_copy=True,
+        injected_link=settings.timing._model.break_even_nbytes if settings.timing else None,
+    )
+    table = Table.load(settings.tuning) if settings.tuning else None
+    if table and (doubt := table.doubt(topology)):
+        print(f"The tuning file {doubt}.")
+    case = case_of(name, size, options.bytes)._replace(
+        order=Order.LEFT if settings.ordered else Order.ANY
+    )
+    choice = choose(
+        case, topology, settings.algorithms, table.choices_for(topology) if table else None
+    )
+    algorithm, tiling = choice.algorithm, choice.tiling(topology, 1)
+    total = 0 if name == "barrier" else options.bytes * (size if name in PER_RANK else 1)
+    lengths = part_lengths(total, algorithm.blocks(hosts))
+    crowding = ", more ranks than cores" * topology.crowded
+    others = ", ".join(other.name for other in suitable(case, topology) if other is not algorithm)
+    where = f"{size} ranks ({topology.transport}{crowding})"
+    print(f"{name} of {format_nbytes(options.bytes)} a rank on {where}")
+    print(f"algorithm  {algorithm.name}: {(algorithm.write.__doc__ or '').strip()}")
+    print(f"why        {choice.reason}\nothers     {others or 'none'}")
+    print(
+        f"tiling     blocks: {len(lengths)} of up to {format_nbytes(lengths[0])}; "
+        f"slices: {tiling.slices(Layout.of(lengths))}, with "
+        f"{format_nbytes(min(tiling.stride(lengths[0]), lengths[0]))} of each block; "
+        + (
+            "read where they lie"
+            if lengths[0] >= tiling.direct_from
+            else f"window: {tiling.window}"
+        )
+    )
+    for rank in range(min(size, _SHOWN_RANKS)) if options.rank is None else [options.rank]:
+        plan = algorithm.plan(rank, hosts, options.root if name in ROOTED else 0)
+        print(f"\nrank {rank}, for each slice:", *str(plan).splitlines(), sep="\n  ")
+    if options.rank is None and size > _SHOWN_RANKS:
+        print("\nUse --rank for the others.")
+    return 0
+
+
+def main(argv: Sequence[str], prog: str) -> int:
+    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    add = parser.add_argument
+    add("collective", choices=COLLECTIVES)
+    add("-n", dest="ranks", type=_console.positive, required=True, help="the number of ranks")
+    add("--bytes", type=_console.nbytes, default=8, help="one rank's array or part (default: 8)")
+    add("--root", type=int, default=0)
+    add("--rank", type=int, help="show only this rank's schedule")
+    add("--hosts", type=_console.listing(_console.positive), metavar="COUNTS", help="such as 4,4")
+    add(
+        "--cores",
+        type=_console.positive,
+        help=f"of each host (default: this one's {os.cpu_count()})",
+    )
+    add("--algorithm")
+    add("--transport", choices=("auto", "shm", "mpi"))
+    add("--ordered", action="store_true", default=None)
+    add("--timing", metavar="CONFIG")
+    add("--tuning", metavar="FILE")
+    return _console.run_here(parser, argv, _explain)

@@ -1,0 +1,63 @@
+"""`pycoll report`: where a traced job's time went, and which rank was late."""
+
+from __future__ import annotations
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from pycoll import _console
+from pycoll._files import replacing, require_writable
+from pycoll._text import format_seconds, round_nbytes
+from pycoll._trace import page, recording, summary
+from pycoll.errors import ConfigError
+
+_MAP_SIDE = 12
+
+
+def _report(options: argparse.Namespace) -> int:
+    html = options.trace.with_suffix(".html") if options.html is True else options.html
+    if html:
+        require_writable(html)
+        if html.resolve() == options.trace.resolve():
+            raise ConfigError(f"the page would overwrite the trace {html}")
+    if recording.recover(options.trace):
+        print(f"Made {options.trace} from the parts that its job left.")
+    found = summary.load(options.trace)
+    injected = f", with {format_seconds(found.injected)} injected in all" * bool(found.injected)
+    print(
+        f"{len(found.ranks)} ranks, {format_seconds(found.seconds)}{injected}.",
+        *found.caveats,
+        end="\n\n",
+    )
+    shares = sorted(found.collectives.items(), key=lambda item: -item[1].waiting - item[1].moving)
+    _console.print_table(
+        ["collective", "calls", "waiting for a late rank", "moving bytes"],
+        (
+            [name, f"{s.calls:,}", format_seconds(s.waiting), format_seconds(s.moving)]
+            for name, s in shares
+        ),
+    )
+    print(f"\nTimes are added up over the ranks. {found.verdict}\n")
+    if len(found.ranks) <= _MAP_SIDE:
+        rows = [
+            [str(a), *(round_nbytes(n) if (n := found.traffic[a, b]) else "" for b in found.ranks)]
+            for a in found.ranks
+        ]
+        _console.print_table(["from \\ to", *map(str, found.ranks)], rows)
+    else:
+        rows = [[str(a), str(b), round_nbytes(n)] for (a, b), n in found.traffic.most_common(10)]
+        _console.print_table(["from", "to", "busiest links"], rows)
+    if html:
+        with replacing(html) as file:
+            file.write(page.render(found, options.trace.name))
+        print(f"\nWrote {html}.")
+    return 0
+
+
+def main(argv: Sequence[str], prog: str) -> int:
+    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    parser.add_argument("trace", type=Path)
+    page_help = "also write a page, by default beside the trace"
+    parser.add_argument("--html", type=Path, nargs="?", const=True, metavar="FILE", help=page_help)
+    return _console.run_here(parser, argv, _report)

@@ -1,0 +1,76 @@
+"""What each rank of `pycoll run` runs: the user's program, and an abort if it exits non-zero."""
+
+from __future__ import annotations
+
+import importlib.abc
+import importlib.util
+import json
+import os
+import runpy
+import sys
+import time
+from collections.abc import Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+import pycoll
+from pycoll import _abort
+
+_GRACE_SECONDS = 1.0  # for ranks that are on their way to the same exit
+
+
+def pack(program: Sequence[str], accelerate: bool) -> str:
+    return json.dumps([program, accelerate]).encode().hex()
+
+
+class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+    """Waits for the program's own import of MPI, since it may set `mpi4py.rc` first."""
+
+    def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
+        if name != "mpi4py.MPI":
+            return None
+        sys.meta_path.remove(self)
+        spec = importlib.util.find_spec(name)
+        if spec and spec.loader:
+            self._loader, spec.loader = spec.loader, self
+        return spec
+
+    def create_module(self, spec: ModuleSpec) -> ModuleType | None:
+        return self._loader.create_module(spec)
+
+    def exec_module(self, module: Any) -> None:
+        self._loader.exec_module(module)
+        module.COMM_WORLD = pycoll.accelerate(module.COMM_WORLD)
+
+
+def run(program: Sequence[str], accelerate: bool) -> int:
+    _abort.install()
+    if accelerate:
+        sys.meta_path.insert(0, _AccelerateOnImport())
+    pid = os.getpid()
+    try:
+        if program[0] == "-m":
+            sys.argv, sys.path[0] = list(program[1:]), os.getcwd()
+            runpy.run_module(program[1], run_name="__main__", alter_sys=True)
+        else:
+            sys.argv, sys.path[0] = list(program), os.path.dirname(os.path.realpath(program[0]))
+            runpy.run_path(program[0], run_name="__main__")
+    except SystemExit as stop:
+        if stop.code not in (0, None) and os.getpid() == pid and _abort.has_peers():
+            _end_job(stop)
+        raise
+    return 0
+
+
+def _end_job(stop: SystemExit) -> None:
+    """Finalizing MPI would wait for ranks that may be waiting for this one."""
+    if not isinstance(stop.code, int):
+        print(stop.code, file=sys.stderr)
+    sys.stdout.flush()
+    time.sleep(_GRACE_SECONDS)
+    _abort.end_job(stop, lambda: None, stop.code if isinstance(stop.code, int) else 1)
+
+
+if __name__ == "__main__":
+    sys.exit(run(*json.loads(bytes.fromhex(sys.argv[1]))))

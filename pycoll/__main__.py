@@ -1,0 +1,5 @@
+import sys
+
+from pycoll.launch.cli import main
+
+sys.exit(main())

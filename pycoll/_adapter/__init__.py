@@ -1,0 +1,1 @@
+"""mpi4py's collectives on pycoll. Importing `communicators` starts MPI."""

@@ -1,0 +1,107 @@
+"""One process's share of a trace.
+
+Records go to a mapped file in the folder TRACE.parts, so that they outlive a rank that is killed.
+A job that ends well gathers them to rank 0. Otherwise, whoever comes first (a failing rank, or
+`pycoll report`) makes the trace from the parts that it can see.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import fcntl
+import json
+import mmap
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pycoll._trace import chrome
+from pycoll._trace.chrome import Part
+from pycoll.transport.records import Log
+
+DEFAULT_RECORDS = 100_000
+
+
+def parts_folder(path: Path) -> Path:
+    return path.with_name(path.name + ".parts")
+
+
+class Recording:
+    def __init__(self, path: Path, job: int, rank: int, capacity: int) -> None:
+        """`job` tells this trace's parts from those that an earlier job left."""
+        self.path, self._job = path, job
+        self._about: dict[str, Any] = {"version": chrome.VERSION, "job": job, "rank": rank}
+        self._about |= {"offset_ns": 0, "communicators": []}
+        self._file: Path | None = parts_folder(path) / f"{rank}.log"
+        try:
+            self.log = Log(self._map(self._file, Log.nbytes(capacity)))
+        except OSError:  # this host has no such folder, or no room in it
+            self.log, self._file = Log(np.zeros(Log.nbytes(capacity) // 8, np.int64)), None
+
+    @staticmethod
+    def _map(file: Path, nbytes: int) -> Any:
+        file.parent.mkdir(exist_ok=True)
+        file.unlink(missing_ok=True)
+        with open(file, "w+b") as opened:
+            if hasattr(os, "posix_fallocate"):  # or a full disk would be SIGBUS later
+                os.posix_fallocate(opened.fileno(), 0, nbytes)
+            opened.truncate(nbytes)
+            return np.frombuffer(mmap.mmap(opened.fileno(), nbytes), np.int64)
+
+    def add_communicator(self, name: str, token: int, ranks: Sequence[int]) -> int:
+        """Returns the tag for its records. `ranks` are its ranks' numbers in the trace."""
+        self._about["communicators"].append([name, token, list(ranks)])
+        self._save_about()
+        return len(self._about["communicators"]) - 1
+
+    def align(self, offset_seconds: float) -> None:
+        self._about["offset_ns"] = round(offset_seconds * 1e9)
+        self._save_about()
+
+    def _save_about(self) -> None:
+        if self._file:
+            with contextlib.suppress(OSError):
+                self._file.with_suffix(".json").write_text(json.dumps(self._about))
+
+    def part(self) -> Part:
+        return Part(self._about, self.log.records(), self.log.dropped)
+
+    def finish(self, parts: list[Part] | None) -> None:
+        """Rank 0 has every rank's part. Until it has written the trace, the files are the copy."""
+        if parts is not None:
+            chrome.write(self.path, parts, complete=True)
+            _remove(parts_folder(self.path))
+
+    def salvage(self) -> None:
+        if self._file:
+            recover(self.path, self._job)
+        elif self._about["rank"] == 0:
+            chrome.write(self.path, [self.part()], complete=False)
+
+
+def recover(path: Path, job: int | None = None) -> bool:
+    """Write the trace from the parts of `job`, by default the latest. False if there are none."""
+    folder = parts_folder(path)
+    parts = []
+    with contextlib.suppress(OSError), open(folder / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # several ranks may fail together
+        for about in sorted(folder.glob("*.json"), key=lambda file: file.stat().st_mtime):
+            with contextlib.suppress(OSError, ValueError):
+                log = Log(np.fromfile(about.with_suffix(".log"), np.int64))
+                parts.append(Part(json.loads(about.read_text()), log.records(), log.dropped))
+        wanted = parts[-1].about["job"] if parts and job is None else job
+        if parts := [part for part in parts if part.about["job"] == wanted]:
+            chrome.write(path, parts, complete=False)
+            _remove(folder)
+    return bool(parts)
+
+
+def _remove(folder: Path) -> None:
+    with contextlib.suppress(OSError):
+        for file in folder.iterdir():
+            if file.name == "lock" or (file.stem.isdecimal() and file.suffix in (".log", ".json")):
+                file.unlink(missing_ok=True)
+        folder.rmdir()

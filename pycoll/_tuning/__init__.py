@@ -1,0 +1,1 @@
+"""Choices that were measured on a machine, and the file that keeps them."""

@@ -1,0 +1,217 @@
+"""A timing configuration as values, the keys that set them, and what a message costs."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+from pycoll.errors import ConfigError
+from pycoll.timing import values
+from pycoll.timing.values import Factors, quote
+
+VERSION = 1
+ENVELOPE_NBYTES = 16
+
+
+@dataclass(frozen=True)
+class Model:
+    """A key that is not set costs nothing."""
+
+    send: Factors = ()
+    isend: Factors = ()
+    receive: Factors = ()
+    bandwidth_factor: Factors = ()
+    latency_factor: Factors = ()
+    detached_below: int = 65536
+    eager_below: int = 0
+    test: float = 0.0
+    iprobe: float = 0.0
+    grows: bool = True
+    wtime: float = 0.0
+    init: float = 0.0
+    latency: float | None = None
+    bandwidth: float | None = None
+    jitter: float = 0.0
+    seed: int = 0
+    stragglers: tuple[tuple[int, float], ...] = ()
+
+    def latency_seconds(self, nbytes: int) -> float:
+        factor = values.multiplier(self.latency_factor, nbytes + ENVELOPE_NBYTES)
+        return (self.latency or 0.0) * factor
+
+    def wire_seconds(self, nbytes: int) -> float:
+        """How long the message keeps its sender's link busy."""
+        if self.bandwidth is None:
+            return 0.0
+        nbytes += ENVELOPE_NBYTES
+        return nbytes / self.bandwidth / values.multiplier(self.bandwidth_factor, nbytes)
+
+    @property
+    def break_even_nbytes(self) -> int | None:
+        """The size whose bytes take as long as an empty message does; `None` with no link."""
+        if self.latency is None and self.bandwidth is None:
+            return None
+        empty = self.latency_seconds(0) + values.overhead(self.isend or self.send, 0)
+        empty += values.overhead(self.receive, 0)
+        per_byte = self.wire_seconds(1 << 20) / (1 << 20)
+        return int(max(1, min(1 << 40, empty / per_byte if per_byte else 1 << 40)))
+
+    @property
+    def idle_factors(self) -> str | None:
+        """A warning, if multipliers are set and have nothing to multiply."""
+        lacks_latency = self.latency_factor and self.latency is None
+        if lacks_latency or (self.bandwidth_factor and self.bandwidth is None):
+            return "the timing's network factors need `latency` and `bandwidth` to have any effect"
+        return None
+
+    def entries(self) -> Iterator[tuple[str, str]]:
+        """The keys that differ from their defaults, with their values as text."""
+        for name, key in KEYS.items():
+            if (value := getattr(self, key.field)) != getattr(Model, key.field):
+                yield name, key.show(value)
+
+    @classmethod
+    def of(cls, entries: Iterable[tuple[str, str]]) -> Model:
+        """A later entry replaces an earlier one, as in SimGrid, but stragglers add up."""
+        fields: dict[str, Any] = {}
+        for spelling, text in entries:
+            name = canonical(spelling)
+            try:
+                if name == "version" and text and values.whole(text) > VERSION:
+                    raise ConfigError(f"this pycoll reads version {VERSION}, not {text}")
+                if name not in KEYS:
+                    continue
+                field = KEYS[name].field
+                value = KEYS[name].parse(text) if text else getattr(cls, field)
+            except ConfigError as error:
+                raise ConfigError(f"{spelling}: {error}") from None
+            if name == "straggler" and value:
+                value = tuple(sorted(dict((*fields.get(field, ()), *value)).items()))
+            fields[field] = value
+        return cls(**fields)
+
+
+def _truth(text: str) -> bool:
+    if text.lower() not in ("yes", "on", "true", "1", "no", "off", "false", "0"):
+        raise ConfigError(f"{quote(text)} is neither yes nor no")
+    return text.lower() in ("yes", "on", "true", "1")
+
+
+def _stragglers(text: str) -> tuple[tuple[int, float], ...]:
+    found = []
+    for position, chunk in enumerate(filter(str.strip, text.split(";")), 1):
+        rank, colon, delay = (part.strip() for part in chunk.partition(":"))
+        try:
+            if not colon:
+                raise ConfigError("a straggler is rank:delay, such as 3:5ms")
+            found.append((values.whole(rank), values.seconds(delay)))
+        except ConfigError as error:
+            raise ConfigError(f"chunk {position} ({quote(chunk.strip())}): {error}") from None
+    return tuple(found)
+
+
+class Key(NamedTuple):
+    field: str
+    parse: Callable[[str], Any]
+    show: Callable[[Any], str] = repr
+
+
+_bandwidth_factors = functools.partial(values.parse_multipliers, positive=True)
+KEYS = {
+    "latency": Key("latency", values.seconds, "{!r}s".format),
+    "bandwidth": Key("bandwidth", values.bandwidth, "{!r}Bps".format),
+    "network/latency-factor": Key(
+        "latency_factor", values.parse_multipliers, values.format_factors
+    ),
+    "network/bandwidth-factor": Key("bandwidth_factor", _bandwidth_factors, values.format_factors),
+    "smpi/os": Key("send", values.parse_overheads, values.format_factors),
+    "smpi/ois": Key("isend", values.parse_overheads, values.format_factors),
+    "smpi/or": Key("receive", values.parse_overheads, values.format_factors),
+    "smpi/send-is-detached-thresh": Key("detached_below", values.whole),
+    "smpi/async-small-thresh": Key("eager_below", values.whole),
+    "smpi/test": Key("test", values.seconds),
+    "smpi/iprobe": Key("iprobe", values.seconds),
+    "smpi/grow-injected-times": Key("grows", _truth, lambda grows: "yes" if grows else "no"),
+    "smpi/wtime": Key("wtime", values.seconds),
+    "smpi/init": Key("init", values.seconds),
+    "jitter": Key("jitter", values.seconds),
+    "seed": Key("seed", values.whole),
+    "straggler": Key(
+        "stragglers", _stragglers, lambda pairs: ";".join(f"{r}:{s!r}" for r, s in pairs)
+    ),
+}
+_SPELLINGS = {name: name for name in (*KEYS, "version")} | {
+    "smpi/lat-factor": "network/latency-factor",
+    "smpi/bw-factor": "network/bandwidth-factor",
+}
+_SPELLINGS |= {spelling.rpartition("/")[2]: name for spelling, name in _SPELLINGS.items()}
+_SPELLINGS |= {s.removesuffix("h"): name for s, name in _SPELLINGS.items() if s.endswith("thresh")}
+
+# SimGrid's other keys are passed over. These look enough like ours, or come often enough without
+# their prefix, to need naming.
+_OTHER_GROUPS = {
+    "smpi",
+    "network",
+    "contexts",
+    "cpu",
+    "host",
+    "disk",
+    "storage",
+    "tracing",
+    "maxmin",
+}
+_OTHER_GROUPS |= {
+    "surf",
+    "model-check",
+    "debug",
+    "precision",
+    "bmf",
+    "ns3",
+    "exception",
+    "msg",
+    "vm",
+}
+_OTHER_KEYS = {
+    *("display-timing", "running-power", "host-speed", "cpu-threshold", "simulate-computation"),
+    *(
+        "privatization",
+        "privatize-global-variables",
+        "coll-selector",
+        "shared-malloc",
+        "keep-temps",
+    ),
+    *("np", "map", "tmpdir", "hostfile", "bcast", "reduce", "scatter", "gather", "barrier", "scan"),
+    *("tracing", "path", "plugin", "model", "optim", "loopback-bw", "loopback-lat", "weight-s"),
+    *("ib-penalty-factors", "crosstraffic", "tcp-gamma", "errors-are-fatal", "pedantic"),
+}
+
+
+def _normal(spelling: str) -> str:
+    return spelling.strip().lower().replace("_", "-").removeprefix("pycoll/")
+
+
+def is_key(spelling: str) -> bool:
+    return _normal(spelling) in _SPELLINGS
+
+
+def canonical(spelling: str) -> str | None:
+    """The key that is meant, or `None` for one of SimGrid's that is not about timing."""
+    normal = _normal(spelling)
+    if normal in _SPELLINGS:
+        return _SPELLINGS[normal]
+    group, _, last = normal.rpartition("/")
+    if last in _OTHER_KEYS:
+        return None
+    simgrids = normal.partition("/")[0] in _OTHER_GROUPS and bool(group)
+    if simgrids and group not in ("smpi", "network"):
+        return None
+    close = [last] if last in _SPELLINGS else []
+    close += difflib.get_close_matches(normal[:100], _SPELLINGS, 1, 0.8 if simgrids else 0.7)
+    if close:
+        raise ConfigError(f"unknown key {quote(spelling)}; did you mean {close[0]!r}?")
+    if not simgrids:
+        raise ConfigError(f"unknown key {quote(spelling)}; the keys are {', '.join(KEYS)}")
+    return None

@@ -1,0 +1,61 @@
+"""Cutting a config string into its keys and values, however it was typed or pasted."""
+
+from __future__ import annotations
+
+import codecs
+import re
+
+from pycoll.timing.model import is_key
+from pycoll.timing.values import TIME_UNITS
+
+# A word that may be a key. Values may hold blanks, so an entry ends only where the next key starts.
+_CANDIDATE = re.compile(
+    r"""(?<![^\s,;"']) (?P<flag>--cfg(?:=|\s++))?+ ["']?+
+        (?P<key>[A-Za-z][\w./-]*+) (?P<joint>\s*+[:=]|(?=[\s"']|\Z))""",
+    re.VERBOSE | re.IGNORECASE,
+)
+_TRIMMED = " \t\r\n\f\v\"',"
+_LOOKALIKES = str.maketrans(
+    {"\N{MICRO SIGN}": "u", "\N{GREEK SMALL LETTER MU}": "u", "\N{MINUS SIGN}": "-"}
+    | dict.fromkeys("\u201c\u201d\u2018\u2019", '"')
+    | dict.fromkeys("\xa0\u202f\u200b\ufeff\x1a", " ")
+)
+
+
+def decode(data: bytes) -> str:
+    """UTF-8 or UTF-16, with or without a mark; else an 8-bit code page, as old editors save."""
+    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
+        return data.decode("utf-32", errors="replace")
+    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return data.decode("utf-16", errors="replace")
+    if b"\0" in data[:2]:
+        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
+    try:
+        return data.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+def split(text: str) -> tuple[str, list[tuple[str, str]]]:
+    """What stands before the first key, and the entries."""
+    lines = (line.partition("#")[0] for line in text.translate(_LOOKALIKES).splitlines())
+    text = "\n".join(line.rstrip().removesuffix("\\") for line in lines)
+    keys = []
+    after, in_value = 0, False
+    for match in _CANDIDATE.finditer(text):
+        key, before = match["key"], text[after : match.start()].rstrip(_TRIMMED)
+        in_value = before.endswith((":", ";")) if before else in_value
+        after = match.end()
+        if match["flag"] or is_key(key) or (match["joint"] and "/" in key):
+            is_entry = bool(match["flag"] or match["joint"] or "/" in key)
+        else:  # maybe a bad field or a unit, which the value's own parser names better
+            is_entry = bool(match["joint"]) and not in_value and key not in TIME_UNITS
+        in_value = bool(match["joint"]) and not is_entry
+        if is_entry:
+            keys.append(match)
+    ends = [match.start() for match in keys] + [len(text)]
+    entries = [
+        (match["key"], text[match.end() : end].strip(_TRIMMED).rstrip(";" + _TRIMMED))
+        for match, end in zip(keys, ends[1:], strict=True)
+    ]
+    return text[: ends[0]].strip(_TRIMMED), entries

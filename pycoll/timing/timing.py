@@ -1,0 +1,132 @@
+"""The public face of a timing configuration."""
+
+from __future__ import annotations
+
+import operator
+import os
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from pycoll._text import format_nbytes
+from pycoll.errors import ConfigError
+from pycoll.timing import platform_xml, text, values
+from pycoll.timing.model import Model, canonical
+from pycoll.timing.presets import PRESETS
+from pycoll.timing.values import quote
+
+MAX_NBYTES = 1 << 20
+Entries = list[tuple[str, str]]
+
+
+@dataclass(frozen=True, repr=False)
+class Timing:
+    """What communication costs on some network, in SimGrid's terms. Use `parse` or `load`.
+
+    Sizes are in bytes and times in seconds. `str(timing)` parses back to an equal value.
+    """
+
+    __module__ = "pycoll"
+
+    _model: Model = field(default_factory=Model)
+
+    def __post_init__(self) -> None:
+        if not isinstance(self._model, Model):
+            raise TypeError("make a Timing with Timing.parse or Timing.load")
+
+    @classmethod
+    def parse(cls, config: str) -> Timing:
+        """Read `key:value` entries, pasted `--cfg=` flags, or SimGrid XML. Presets may come first.
+
+        Raises `ConfigError`, naming the key, the chunk and the field.
+        """
+        if not isinstance(config, str):
+            raise TypeError(f"Timing.parse takes a string, not {config!r}")
+        return cls(Model.of(_entries(config)))
+
+    @classmethod
+    def load(cls, path: str | os.PathLike[str], extra: str = "") -> Timing:
+        """Read a file of what `parse` takes. Entries in `extra` replace the file's."""
+        additions = _entries(extra)
+        link_given = {"latency", "bandwidth"} <= {canonical(key) for key, _ in additions}
+        try:
+            with Path(path).open("rb") as file:
+                data = file.read(MAX_NBYTES + 1)
+            _require_short(len(data))
+            entries = _entries(text.decode(data), link_given)
+            Model.of(entries)
+        except (OSError, ValueError) as error:
+            cause = error.strerror if isinstance(error, OSError) else error
+            raise ConfigError(f"{os.fspath(path)}: {cause}") from None
+        return cls(Model.of(entries + additions))
+
+    @staticmethod
+    def presets() -> dict[str, str]:
+        """The names that `parse` knows, and where each one's figures come from."""
+        return {name: preset.source for name, preset in PRESETS.items()}
+
+    def send_overhead(self, nbytes: int) -> float:
+        return values.overhead(self._model.send, _size(nbytes))
+
+    def isend_overhead(self, nbytes: int) -> float:
+        return values.overhead(self._model.isend, _size(nbytes))
+
+    def recv_overhead(self, nbytes: int) -> float:
+        return values.overhead(self._model.receive, _size(nbytes))
+
+    def transfer_time(self, nbytes: int) -> float:
+        """The time on the link, envelope included and overheads not."""
+        return self._model.latency_seconds(_size(nbytes)) + self._model.wire_seconds(nbytes)
+
+    def to_xml(self) -> str:
+        """A SimGrid platform of two hosts and this link. It parses back to an equal value."""
+        return platform_xml.write(self._model)
+
+    def __str__(self) -> str:
+        return " ".join(f"{key}:{value}" for key, value in self._model.entries())
+
+    def __repr__(self) -> str:
+        return f"Timing.parse({str(self)!r})"
+
+
+def as_timing(value: object) -> Timing:
+    """A `Timing`, a config string, or a path that entries may follow."""
+    if isinstance(value, Timing):
+        return value
+    if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isfile(value)):
+        return Timing.load(value)
+    if not isinstance(value, str):
+        raise ConfigError(f"{value!r} is not a Timing, a config string or a path")
+    _require_short(len(value))
+    lead, _ = text.split(value)
+    is_name = lead and "<" not in lead and not set(lead.lower().split()) <= set(PRESETS)
+    if is_name and (os.path.exists(lead) or (":" not in lead and {".", "/"} & set(lead))):
+        return Timing.load(lead, value.partition(lead)[2])
+    return Timing.parse(value)
+
+
+def _size(nbytes: int) -> int:
+    if operator.index(nbytes) < 0:
+        raise ValueError(f"a size cannot be {nbytes}")
+    return operator.index(nbytes)
+
+
+def _require_short(length: int) -> None:
+    if length > MAX_NBYTES:
+        raise ConfigError(f"a timing may be at most {format_nbytes(MAX_NBYTES)} long")
+
+
+def _entries(config: str, link_given: bool = False) -> Entries:
+    _require_short(len(config))
+    stripped = config.lstrip("\ufeff \t\r\n").rstrip("\x1a")
+    if stripped.startswith("<"):
+        return platform_xml.read(stripped, link_given)
+    lead, entries = text.split(config)
+    presets: Entries = []
+    for word in lead.split():
+        if word.lower() not in PRESETS:
+            advice = "a factor string needs its key, as in smpi/os:0:1e-6:1e-9"
+            if not word[0].isdigit():
+                advice = f"the presets are {', '.join(PRESETS)}"
+            raise ConfigError(f"{quote(word)} is neither key:value nor a preset; {advice}")
+        presets += _entries(PRESETS[word.lower()].config)
+    return presets + entries

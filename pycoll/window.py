@@ -1,0 +1,323 @@
+"""Windows: memory of each rank that the others may read, write and fold into."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Collection, Iterator
+from types import TracebackType
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pycoll import ops
+from pycoll._calls.arrays import Destination, as_array, integer, native, plain, rank_in
+from pycoll._engine import Engine
+from pycoll._exposure import POST_INDICES, Exposure
+from pycoll._served import Order
+from pycoll.errors import Error
+from pycoll.ops import Reduction
+from pycoll.requests import Request
+from pycoll.transport.executor import as_bytes
+from pycoll.transport.mailbox import FRAGMENT_NBYTES
+from pycoll.transport.records import Transfer
+from pycoll.transport.signals import Array, Work
+
+__all__ = ["Batch", "Window"]
+
+
+class _Access(NamedTuple):
+    kind: str
+    local: Array  # the source of a write, or the destination of a read
+    at: int
+    reduction: Reduction | None
+
+    @property
+    def reads(self) -> bool:
+        return self.kind.startswith("read")
+
+
+class Batch:
+    """Accesses to one peer. They run in order when the block ends, unless any was refused."""
+
+    __module__ = "pycoll"
+
+    def __init__(self, check: Callable[..., _Access]) -> None:
+        self._check = check
+        self._accesses: list[_Access] | None = []
+        self._refusal: Exception | None = None
+
+    def write(self, src: ArrayLike, at: int = 0) -> None:
+        self._add("write", src, at, None)
+
+    def write_reduce(self, src: ArrayLike, op: Any = "sum", at: int = 0) -> None:
+        self._add("write_reduce", src, at, op)
+
+    def read(self, dst: Any, at: int = 0) -> None:
+        self._add("read", dst, at, None)
+
+    def read_reduce(self, dst: Any, op: Any = "sum", at: int = 0) -> None:
+        self._add("read_reduce", dst, at, op)
+
+    def _add(self, *arguments: Any) -> None:
+        if self._accesses is None:
+            raise Error("this batch has ended; add to a batch inside its `with` block")
+        try:
+            self._accesses.append(self._check(*arguments))
+        except (TypeError, ValueError) as error:
+            self._refusal = self._refusal or error
+            raise
+
+
+class Window:
+    """Made by `comm.window`. `at` counts elements, and arrays are taken flat, in C order."""
+
+    __module__ = "pycoll"
+
+    def __init__(self, engine: Engine, exposure: Exposure) -> None:
+        self._engine, self._array = engine, exposure.array
+        self._open: Exposure | None = exposure
+
+    @property
+    def array(self) -> Array:
+        """This rank's part. It stays valid memory after the window is closed."""
+        return self._array
+
+    def write(self, peer: int, src: ArrayLike, at: int = 0) -> None:
+        """remote <- src. `src` may be changed on return; the data has landed after a flush."""
+        self._access(peer, [self._check("write", src, at, None)])
+
+    def write_reduce(self, peer: int, src: ArrayLike, op: Any = "sum", at: int = 0) -> None:
+        """remote <- op(remote, src). Updates from several ranks to one place are all kept."""
+        self._access(peer, [self._check("write_reduce", src, at, op)])
+
+    def read(self, peer: int, dst: Any, at: int = 0) -> None:
+        """dst <- remote."""
+        self._access(peer, [self._check("read", dst, at, None)])
+
+    def read_reduce(self, peer: int, dst: Any, op: Any = "sum", at: int = 0) -> None:
+        """dst <- op(dst, remote)."""
+        self._access(peer, [self._check("read_reduce", dst, at, op)])
+
+    @contextlib.contextmanager
+    def batch(self, peer: int) -> Iterator[Batch]:
+        """Several accesses to `peer`, all complete when the block ends."""
+        rank_in(self._engine.size, peer, "peer")
+        batch = Batch(self._check)
+        try:
+            yield batch
+        finally:
+            accesses, batch._accesses = batch._accesses, None
+        if batch._refusal:
+            raise batch._refusal
+        if accesses:
+            self._access(peer, accesses, batched=True)
+
+    def post(self, peer: int, index: int = 0) -> None:
+        """Notify `peer`. Once its `wait` returns, it sees all this rank's earlier writes to it."""
+        self._notify("post", peer, index)
+
+    def wait(self, peer: int, index: int = 0) -> None:
+        """Take one post from `peer` with this index, 0 to 15, waiting for it if need be."""
+        self._notify("wait", peer, index)
+
+    def flush(self) -> None:
+        """Wait until this rank's writes have landed. `comm.barrier()` does that too."""
+        server = self._exposure.server
+        self._run("flush()", server.unflushed, server.flush())
+
+    def close(self) -> None:
+        """All ranks call this. Earlier accesses complete first."""
+        exposure, self._open = self._open, None
+        if exposure and not self._engine.shut:
+            exposure.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        trace: TracebackType | None,
+    ) -> None:
+        if error is None:
+            self.close()
+        elif self._open:  # the peers may never come to close it
+            self._open.orphaned, self._open = True, None
+
+    @property
+    def _exposure(self) -> Exposure:
+        if self._open is None:
+            raise Error("the window is closed")
+        return self._open
+
+    def _check(self, kind: str, local: Any, at: Any, op: Any) -> _Access:
+        dtype, length, at = self._array.dtype, len(self._array), integer(at, "at")
+        name = "dst" if kind.startswith("read") else "src"
+        array = Destination(local, name).array if name == "dst" else as_array(local, name)
+        if array is None:
+            raise TypeError("dst must be an array to write into, not None")
+        if isinstance(local, list | tuple | int | float | complex) and not isinstance(
+            local, np.generic
+        ):
+            array = _from_python(local, array, dtype)
+        if native(array.dtype) != dtype:
+            raise TypeError(f"{name} has dtype {array.dtype}, but the window has dtype {dtype}")
+        if not 0 <= at <= length - array.size:
+            raise ValueError(
+                f"{array.size} elements at {at} are out of range: the window has {length}"
+            )
+        return _Access(
+            kind, array, at, self._reduction(kind, op) if kind.endswith("reduce") else None
+        )
+
+    def _reduction(self, kind: str, op: Any) -> Reduction:
+        operation, dtype = ops.resolve(op), self._array.dtype
+        if kind == "write_reduce" and operation.own:
+            raise TypeError(
+                f"write_reduce runs at the peer, so it takes named ops and ufuncs, not {op!r}"
+            )
+        reduction = ops.bind(operation, dtype, 2)
+        if reduction.divisor or reduction.dtypes[1] != dtype:
+            raise TypeError(f"op {operation.name} cannot fold into {dtype}, one value at a time")
+        return reduction
+
+    def _run(self, text: str, hopes: Collection[int], work: Work[None]) -> None:
+        def prepare() -> Request[None]:
+            request = Request(self._engine, work, f"window.{text}", None)
+            request._hopes = lambda: [peer for peer in hopes if peer != self._engine.rank]
+            return request
+
+        self._engine.errand(True, prepare)
+
+    def _notify(self, kind: str, peer: Any, index: Any) -> None:
+        exposure, engine = self._exposure, self._engine
+        peer, index = rank_in(engine.size, peer, "peer"), integer(index, "index")
+        if not 0 <= index < POST_INDICES:
+            raise ValueError(f"index {index} is out of range: it is 0 to {POST_INDICES - 1}")
+        began = time.monotonic_ns()
+        work = exposure.post(peer, index) if kind == "post" else exposure.wait(peer, index)
+        self._run(f"{kind}(peer={peer}, index={index})", [peer], work)
+        if engine.profiler.active:
+            transfer = Transfer(kind, peer, 0, began, time.monotonic_ns())
+            engine.profiler.from_window(transfer, exposure.is_shared(peer), [])
+
+    def _access(self, peer: Any, accesses: list[_Access], batched: bool = False) -> None:
+        exposure, engine = self._exposure, self._engine
+        peer = rank_in(engine.size, peer, "peer")
+        kind, began = "batch" if batched else accesses[0].kind, time.monotonic_ns()
+        self._run(f"{kind}(peer={peer})", [peer], self._work(exposure, peer, accesses, batched))
+        if engine.profiler.active:
+            ended, itemsize = time.monotonic_ns(), self._array.itemsize
+            parts = [
+                (
+                    Transfer(
+                        kind_,
+                        peer,
+                        local.nbytes,
+                        began,
+                        ended,
+                        (self._offset(local), at * itemsize),
+                    ),
+                    reduction,
+                )
+                for kind_, local, at, reduction in accesses
+            ]
+            whole = Transfer(kind, peer, sum(part.nbytes for part, _ in parts), began, ended)
+            engine.profiler.from_window(whole, exposure.is_shared(peer), parts)
+
+    def _offset(self, local: Array) -> int:
+        inside = np.may_share_memory(local, self._array)
+        return local.ctypes.data - self._array.ctypes.data if inside else 0
+
+    def _work(
+        self, exposure: Exposure, peer: int, accesses: list[_Access], batched: bool
+    ) -> Work[None]:
+        if peer in exposure.parts:
+            for access in accesses:
+                yield from _directly(exposure, peer, access)
+        else:
+            yield from _by_orders(exposure, peer, accesses, batched)
+        read = [access.local.nbytes for access in accesses if access.reads]
+        written = sum(access.local.nbytes for access in accesses) - sum(read)
+        yield from exposure.charge(peer, written, sum(read) if read or batched else None)
+
+
+def _from_python(given: Any, array: Array, dtype: ops.DType) -> Array:
+    """Python numbers have no dtype of their own, so they take the window's if they fit it."""
+    whole = array.dtype.kind in "iu" and dtype.kind in "iu"
+    if not (whole or not array.size or np.can_cast(array.dtype, dtype, "same_kind")):
+        return array
+    try:
+        return np.array(given, dtype) if dtype.kind in "biufc" else array
+    except OverflowError as error:
+        raise ValueError(f"src does not fit the window: {error}") from None
+
+
+def _receive(access: _Access, values: Array, start: int = 0) -> None:
+    """Put the remote values of a read in place, from element `start` on."""
+    local = access.local
+    flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
+    span = slice(start, start + len(values))
+    flat[span] = access.reduction.combine(flat[span], values) if access.reduction else values
+
+
+def _directly(exposure: Exposure, peer: int, access: _Access) -> Work[None]:
+    remote = exposure.parts[peer][access.at : access.at + access.local.size]
+    if access.reads:
+        _receive(access, remote.copy() if np.may_share_memory(remote, access.local) else remote)
+    elif access.reduction is None:
+        remote.reshape(access.local.shape)[...] = access.local
+    else:
+        while not exposure.fold_into(
+            peer, remote, plain(access.local).reshape(-1), access.reduction
+        ):
+            yield None
+
+
+def _by_orders(
+    exposure: Exposure, peer: int, accesses: list[_Access], complete: bool
+) -> Work[None]:
+    """Short accesses share a message, and long ones are cut into several."""
+    orders: list[Order] = []
+    readers: list[
+        tuple[int, _Access, int]
+    ] = []  # the order, its access, and where in that it starts
+    dtype, nbytes = exposure.array.dtype, 0
+
+    def send(wants_answer: bool) -> Work[None]:
+        nonlocal nbytes
+        if readers or wants_answer:
+            answers = yield from exposure.server.ask(peer, exposure.number, orders)
+            for index, access, start in readers:
+                _receive(access, np.frombuffer(answers[index], dtype), start)
+        elif orders:
+            yield from exposure.server.tell(peer, exposure.number, orders)
+        orders.clear()
+        readers.clear()
+        nbytes = 0
+
+    for access in accesses:
+        kind, local, at, reduction = access
+        if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
+            yield from send(False)  # this write sends what an earlier read brings
+        whole = reduction is not None and not reduction.operation.elementwise
+        stride = max(local.size if whole else FRAGMENT_NBYTES // dtype.itemsize, 1)
+        flat = None if access.reads else plain(local).reshape(-1)
+        for start in range(0, local.size, stride):
+            length = min(stride, local.size - start)
+            if flat is None:
+                readers.append((len(orders), access, start))
+                orders.append(Order("read", at + start, length))
+            else:
+                data = as_bytes(flat[start : start + length]).tobytes()
+                orders.append(
+                    Order(
+                        kind, at + start, length, data, reduction and reduction.operation.function
+                    )
+                )
+            if (nbytes := nbytes + length * dtype.itemsize) >= FRAGMENT_NBYTES:
+                yield from send(False)
+    yield from send(complete)

@@ -1,0 +1,129 @@
+"""The adapter against plain mpi4py, with different data on each rank."""
+
+import array
+import pickle
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll._mpi import MPI
+from tests.support import values
+
+
+def both(function, delegated=0):
+    """Run `function(comm, rank, size)` on each kind of communicator, and compare what it gives."""
+    plain = MPI.COMM_WORLD.Dup()
+    fast = pycoll.accelerate(MPI.COMM_WORLD).Dup()
+    expected, found = (list(function(comm, comm.rank, comm.size)) for comm in (plain, fast))
+    assert [pickle.dumps(item) for item in found] == [pickle.dumps(item) for item in expected]
+    assert fast.stats()["delegated"] == delegated < fast.stats()["accelerated"]
+    plain.Free()
+    fast.Free()
+
+
+@pytest.mark.ranks(1, 2, 3, 5)
+@pytest.mark.parametrize("n", [0, 3, 50_000])
+def test_buffers(n):
+    def calls(comm, rank, size):
+        root = size - 1
+        spellings = [
+            lambda a: a,
+            lambda a: [a, MPI.DOUBLE],
+            lambda a: (a.reshape(1, -1), None, "d"),
+        ]
+        for spell in spellings[rank % 3 :] + spellings[: rank % 3]:
+            for name, sent, received, rest in [
+                *(("Scatter", size, 1, [root]), ("Gather", 1, size, [root])),
+                *(("Allgather", 1, size, []), ("Alltoall", size, size, [])),
+                *(
+                    ("Reduce", 1, 1, [MPI.MAX, root]),
+                    ("Allreduce", 1, 1, []),
+                    ("Scan", 1, 1, [MPI.PROD]),
+                ),
+                *(("Exscan", 1, 1, []), ("Reduce_scatter_block", size, 1, [])),
+                *(("Gatherv", 1, size, [root]), ("Alltoallv", size, size, [])),
+            ]:
+                out = np.full(n * received, -1.0)
+                getattr(comm, name)(spell(values(rank, n * sent)), spell(out), *rest)
+                yield out if name != "Reduce" or rank == root else None
+            for name, blocks in [
+                ("Allreduce", 1),
+                ("Scan", 1),
+                ("Allgather", size),
+                ("Alltoall", size),
+            ]:
+                getattr(comm, name)(MPI.IN_PLACE, spell(out := values(rank, n * blocks)))
+                yield out
+            comm.Bcast(spell(out := values(rank, n)), root)
+            yield out
+
+    both(calls)
+
+
+@pytest.mark.ranks(3, 5)
+def test_vectors_derived_datatypes_and_what_is_left_to_mpi():
+    def calls(comm, rank, size):
+        counts, gaps = list(range(size)), [7 * (size - 1 - r) for r in range(size)]
+        whole, part = values(rank, 7 * size, "i4"), np.zeros(rank, "i4")
+        comm.Scatterv([whole, counts, gaps, MPI.INT], part, 1)
+        yield part.copy()
+        comm.Allgatherv(part + 1, [whole, (counts, gaps)])
+        comm.Gatherv(MPI.IN_PLACE if rank == 2 else part, [whole, counts] if rank == 2 else None, 2)
+        yield whole.copy()
+        comm.Reduce_scatter(values(rank, sum(counts), "i4"), part, op=MPI.BXOR)
+        yield part
+        every_other = MPI.INT.Create_vector(3, 1, 2).Commit()
+        comm.Bcast([whole, 1, every_other] if rank < 2 else [whole, (3, 4), MPI.INT])
+        every_other.Free()
+        yield whole
+        comm.Allreduce(np.asfortranarray(values(rank, (2, 3))), out := array.array("d", [0] * 6))
+        yield out
+        comm.Allreduce(values(rank, 4, "i4"), out := np.zeros(4, "i4"), MPI.LAND)
+        yield out
+
+    both(calls, delegated=1)
+
+
+@pytest.mark.ranks(1, 3)
+def test_objects():
+    def calls(comm, rank, size):
+        each = [(rank, peer) for peer in range(size)]
+        yield comm.bcast({rank}, size - 1), comm.scatter(each), comm.gather(rank), comm.barrier()
+        yield (
+            comm.allgather(each),
+            comm.alltoall(each),
+            comm.allreduce([rank]),
+            comm.scan(str(rank)),
+        )
+        yield (
+            comm.reduce(rank, MPI.MAX),
+            comm.exscan(rank + 1),
+            comm.allreduce((-rank, rank), MPI.MINLOC),
+        )
+        yield comm.allreduce(bytes(10**5 * (rank == 0)))
+
+    both(calls, delegated=1)
+
+
+@pytest.mark.ranks(4)
+def test_offspring_stay_accelerated_and_free_releases():
+    world = pycoll.accelerate(MPI.COMM_WORLD)
+    cart = world.Create_cart([2, 2])
+    assert (
+        isinstance(cart, MPI.Cartcomm)
+        and isinstance(world, MPI.Intracomm)
+        and world == MPI.COMM_WORLD
+    )
+    for comm in (
+        world.Dup(),
+        world.Split(world.rank % 2),
+        world.Create(world.group),
+        cart.Sub([1, 0]),
+        cart,
+    ):
+        assert comm.allreduce(1) == comm.size
+        assert comm.stats()["accelerated"] == 1
+        inner = comm._state.comm
+        comm.Free()
+        assert not comm and inner._session.closed

@@ -1,0 +1,159 @@
+import json
+import sys
+from collections import Counter, defaultdict
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll._trace import page, summary
+from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
+from pycoll.transport.tiling import part_lengths
+from tests.support import call, launch, run, script
+
+
+@pytest.mark.ranks(5)
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_recorded_bytes_equal_the_schedules(make, transport, tmp_path, collective):
+    count = 100_000
+    for name, algorithm in ALGORITHMS[collective].items():
+        with make(algorithms={collective: name}) as comm:
+            plan = algorithm.plan(comm.rank, comm._engine.topology.hosts)
+            lengths = part_lengths(count, plan.blocks)
+            expected = Counter()
+            for step in plan.steps:
+                for peer in step.to:
+                    expected[peer] += (
+                        4 * sum(lengths[b] for b in step.extent.blocks) if step.extent else 0
+                    )
+            x = np.ones(count // 5 if collective in ("gather", "allgather") else count, "f4")
+            tasks, path = [], comm.bcast_object(tmp_path / "trace.json")
+            with comm.trace(path):  # the compiled executor's own records
+                call(comm, collective, x)
+            remove = comm.on_task(tasks.append)
+            call(comm, collective, x)
+            remove()
+            call(comm, collective, x)
+            sent = Counter()
+            for task in tasks:
+                assert (task.collective, task.link) == (collective, transport)
+                assert task.begin <= task.end
+                assert (task.op, task.dtype) == (
+                    ("sum", "f4") if task.kind == "read_reduce" else (None, None)
+                )
+                if task.kind not in ("post", "wait"):
+                    ends = (
+                        (comm.rank, task.peer) if task.kind == "write" else (task.peer, comm.rank)
+                    )
+                    assert (task.src[0], task.dst[0]) == ends
+                sent[task.peer] += task.nbytes * (task.kind == "write")
+            traffic = summary.load(path).traffic
+            assert (
+                +sent
+                == +expected
+                == +Counter({b: n for (a, b), n in traffic.items() if a == comm.rank})
+            )
+            assert [t.task_id for t in tasks] == list(range(1, len(tasks) + 1))
+            assert (
+                comm.allreduce(sum(t.nbytes * (1 if t.kind == "write" else -1) for t in tasks)) == 0
+            )
+
+
+@pytest.mark.ranks(2)
+def test_a_callback_that_raises_wedges_nothing(fast, capsys):
+    tasks = []
+    if fast.rank == 0:
+        fast.on_task(lambda task: fast.barrier())
+        fast.on_task(tasks.append)
+    assert [fast.allreduce([1])[0] for _ in range(3)] == [2, 2, 2]
+    assert len(tasks) == 6 * (fast.rank == 0)
+    assert capsys.readouterr().err.count("callback raised") == (fast.rank == 0)
+
+
+@pytest.mark.ranks(2)
+def test_a_trace_is_bounded_and_says_what_it_dropped(fast, tmp_path):
+    path = fast.bcast_object(tmp_path / "t.json")
+    with fast.trace(path, max_records=10):
+        for _ in range(20):
+            fast.barrier()
+    assert summary.load(path).dropped == 2 * (20 * 3 - 10)
+    assert [file.name for file in path.parent.iterdir()] == ["t.json"]
+    with pytest.raises(pycoll.ConfigError, match="no folder"), fast.trace(path / "no/t.json"):
+        pass
+
+
+JOB = """
+    comm = pycoll.world()
+    half = comm.split(comm.rank % 2)
+    for step in range(6):
+        time.sleep(0.05 * (comm.rank == 2))
+        comm.allreduce(np.ones(100_000))
+        half.scan(np.ones(3))
+"""
+
+
+def check_format(trace):
+    """What Chrome's "Trace Event Format" asks of complete events and flows."""
+    tracks, flows = defaultdict(list), defaultdict(list)
+    for event in trace["traceEvents"]:
+        if event["ph"] == "X":
+            tracks[event["pid"], event["tid"]].append(
+                (round(event["ts"] * 1e3), round(event["dur"] * 1e3), event["cat"])
+            )
+        elif event["ph"] != "M":
+            flows[event["id"]].append(event)
+    for spans in tracks.values():
+        open_ends = []
+        for begin, length, category in sorted(spans, key=lambda s: (s[0], -s[1])):
+            open_ends = [end for end in open_ends if end > begin]
+            assert not open_ends or begin + length <= open_ends[-1]
+            assert open_ends or category == "collective"
+            open_ends.append(begin + length)
+    assert flows
+    for start, finish in flows.values():
+        assert (start["ph"], finish["ph"]) == ("s", "f")
+        assert start["ts"] < finish["ts"] and start["pid"] != finish["pid"]
+        for end in (start, finish):
+            assert any(
+                b <= round(end["ts"] * 1e3) < b + n for b, n, _ in tracks[end["pid"], end["tid"]]
+            )
+
+
+def test_the_report_names_the_late_rank(tmp_path, transport):
+    path = tmp_path / "<b>run.json"
+    job = launch(4, script(tmp_path, JOB), PYCOLL_TRACE=str(path), PYCOLL_TRANSPORT=transport)
+    assert job[:3] == (0, "", "")
+    check_format(json.loads(path.read_text()))
+    report = run([sys.executable, "-m", "pycoll", "report", path, "--html"])
+    assert "Rank 2 is late" in report.out
+    html = path.with_suffix(".html").read_text()
+    assert (
+        "Rank 2 is late" in html
+        and "&lt;b&gt;run" in html
+        and "<b>" not in html
+        and "http" not in html
+    )
+    found = summary.load(path)
+    assert (found.collectives["allreduce"].calls, found.collectives["scan"].calls) == (6, 12)
+
+
+@pytest.mark.parametrize("ending", ["1 / 0", "os.kill(os.getpid(), 9)"])
+def test_a_job_that_fails_leaves_its_trace(tmp_path, ending):
+    path = tmp_path / "run.json"
+    text = f"{JOB}    {ending} if comm.rank == 1 else comm.barrier()\n"
+    assert launch(3, script(tmp_path, text), PYCOLL_TRACE=str(path)).status != 0
+    assert path.exists() == (ending == "1 / 0")
+    assert "The job failed" in run([sys.executable, "-m", "pycoll", "report", path]).out
+    assert (summary.load(path).ranks, summary.load(path).collectives["allreduce"].calls) == (
+        [0, 1, 2],
+        6,
+    )
+    assert sorted(file.name for file in tmp_path.iterdir()) == ["job.py", "run.json"]
+
+
+def test_an_empty_trace_has_a_page_and_a_damaged_one_an_error(tmp_path):
+    assert "No rank is late" in page.render(summary.Summary(list(range(100)), True, 0), "t")
+    for text in ("", "[]", '{"traceEvents": []}', '{"otherData": {"format": "pycoll-trace"'):
+        (tmp_path / "t").write_text(text)
+        with pytest.raises(pycoll.ConfigError, match="not a whole pycoll trace"):
+            summary.load(tmp_path / "t")

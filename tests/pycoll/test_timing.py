@@ -1,0 +1,248 @@
+"""The timing language, and the charges against SimGrid's own, on a fake clock."""
+
+import random
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll import ConfigError, Timing, _calibration
+from pycoll._trace import summary
+from pycoll.collectives.registry import COLLECTIVES
+from pycoll.simulation import Rehearsal
+from pycoll.timing.timing import as_timing
+from pycoll.transport import clock as clock_module
+from pycoll.transport.clock import Clock
+from tests.fuzzing import SIMGRID, fuzz_timings
+from tests.support import call, everyone, oracle, same
+
+LINK = "latency:10us bandwidth:1GBps"
+
+
+def config(entries):
+    return " ".join(f"{key}:{value}" for key, value in entries.items())
+
+
+def rows(case):
+    return [dict(zip(case["columns"], row, strict=True)) for row in case["rows"]]
+
+
+def one_message(text, mode, size):
+    """When the sender's call returns, when its send is done, and when the receiver is."""
+    model = Timing.parse(f"{LINK} {text}")._model
+    sender, receiver = (Clock(model, rank, now=lambda: 0.0) for rank in range(2))
+    arrival = receiver.arrival(size, sender.send(size, mode))
+    receiver.receive(size, arrival)
+    done = sender.time if sender.is_detached(size) else arrival
+    return np.array([done if mode == "send" else sender.time, done, receiver.time])
+
+
+@pytest.mark.parametrize("case", SIMGRID["overheads"], ids=lambda case: case["factor"][:12])
+def test_overheads_are_simgrids(case):
+    base = f"smpi/send-is-detached-thresh:{case['detached']}"
+    for row in rows(case):
+        for name in set(row) - {"size", "or_in_irecv_call"}:
+            key, _, mode = name.split("_")
+            extra = one_message(f"{base} smpi/{key}:{case['factor']}", mode, row["size"])
+            extra -= one_message(base, mode, row["size"])
+            assert extra[2 if key == "or" else 0] == pytest.approx(row[name], abs=case["tolerance"])
+        receiver = Clock(Timing.parse(f"or:{case['factor']}")._model, 1, now=lambda: 0.0)
+        receiver.begin_call()  # all that posting a receive does
+        assert receiver.time == row["or_in_irecv_call"]
+
+
+@pytest.mark.parametrize("case", SIMGRID["messages"])
+def test_whole_messages_are_simgrids(case):
+    for row in rows(case):
+        found = one_message(config(case["config"]), row.get("mode", "send"), row["size"]).tolist()
+        expected = (
+            list(row.values())[2:]
+            if "mode" in row
+            else [row["send_returns"]] * 2 + [row["recv_completes"]]
+        )
+        assert found == pytest.approx(expected, abs=1e-11)
+
+
+@pytest.mark.parametrize("case", SIMGRID["polling"])
+def test_polls_and_wtime_are_simgrids(case, monkeypatch):
+    monkeypatch.setattr(clock_module, "_failed_polls", {"test": 0, "iprobe": 0})
+    now = [0.0]
+    model = Timing.parse("simgrid " + config(case["cfg"]))._model
+    clock = Clock(
+        model, 0, now=lambda: now[0], sleep=lambda seconds: now.__setitem__(0, now[0] + seconds)
+    )
+    if case["mode"] == "wtime":
+        clock.pause(model.init)
+        assert [now[0], *(clock.wtime() for _ in range(4))] == pytest.approx(
+            case["values"], abs=1e-11
+        )
+    for _, flag, seconds in case.get("calls", ()):
+        before = now[0]
+        clock.before_poll(case["mode"])
+        clock.after_poll(case["mode"], flag)
+        assert now[0] - before == pytest.approx(seconds, abs=1e-11)
+
+
+@pytest.mark.parametrize("name", SIMGRID["published"])
+def test_published_sets_load_however_they_are_saved(tmp_path, name):
+    props = SIMGRID["published"][name]["props"]
+    timing = Timing.parse(config(props))
+    assert timing != Timing.parse("") and Timing.parse(str(timing)) == timing == Timing.parse(
+        timing.to_xml()
+    )
+    xml = (
+        "<config>\n"
+        + "".join(f'<prop id="{k}" value="{v}"/>\n' for k, v in props.items())
+        + "</config>"
+    )
+    flags = " \\\n".join(f"--cfg={key.upper()}:'{value}'" for key, value in props.items())
+    lines = "# ours\n\n" + "".join(
+        f" {k.replace('-', '_')} = {v}  # note\n" for k, v in props.items()
+    )
+    for text in (xml, flags, lines):
+        for encoding in ("utf-8", "utf-8-sig", "utf-16", "utf-16-be"):
+            (tmp_path / "t").write_bytes(text.replace("\n", "\r\n").encode(encoding))
+            assert Timing.load(tmp_path / "t") == timing
+
+
+def test_the_look_up():
+    timing = Timing.parse("os:10:5:1; 1::3:2:7; ois:0:1:0;4e+05:2 ms:0 or:2us")
+    assert [timing.send_overhead(n) for n in (0, 2, 10, 11, 100)] == [3, 7, 23, 16, 105]
+    assert [timing.isend_overhead(n) for n in (5, 400_000, 400_001)] == [1, 1, 0.002]
+    assert timing.recv_overhead(10**9) == 2e-6
+    assert Timing.parse("os:0:1:-1 smpi/or: --cfg=smpi/ois").send_overhead(5) == 0
+    assert Timing.parse("latency:10us,bandwidth=8Gbps") == Timing.parse(LINK)
+    assert all(Timing.parse(name) != Timing.parse("") for name in Timing.presets())
+
+
+@pytest.mark.parametrize(
+    ("text", "complaint"),
+    [
+        ("smpi/os:0:1:2;5:abc:1", r"smpi/os: chunk 2 \('5:abc:1'\), field 2 \(seconds\): 'abc'"),
+        ("os:0: nan :1", "field 2.*not a finite number"),
+        ("os:0:1e999:1", "too large"),
+        ("os:0:1:1;:", "chunk 2.*field 1.*missing"),
+        ("os:0:1", "field 3.*missing"),
+        ("os:1.5:1:1", "not a whole number"),
+        ("os:-1:1:1", "not a whole number"),
+        ("os:5:1:1;5e0:2:2", "repeated"),
+        ("os:0:1xs:1", "unknown unit 'xs'"),
+        ("os:0:1,5:1", "decimal point"),
+        ("bw-factor:0:1;9:0", "chunk 2.*not a positive multiplier"),
+        ("smpi/bw-facter:1", "did you mean 'smpi/bw-factor'"),
+        ("latncy:1us", "did you mean 'latency'"),
+        ("bandwidth:1gbps", "unknown unit"),
+        ("straggler:3", "rank:delay"),
+        ("0:1e-6:1e-9", "needs its key"),
+        ("version:2", "reads version 1"),
+        pytest.param(" " * 2**21, "at most 1 MiB", id="long"),
+        ('<!DOCTYPE config [<!ENTITY a "1">]><config/>', "entities"),
+        ('<!DOCTYPE config SYSTEM "x"><config><prop id="os" value="1&a;"/></config>', "entities"),
+        ("<config><prop></config>", "bad XML"),
+    ],
+)
+def test_bad_text_is_named(text, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        Timing.parse(text)
+
+
+def test_a_platforms_link(tmp_path):
+    def platform(body):
+        (tmp_path / "p.xml").write_text(f'<platform version="4.1"><zone>{body}</zone></platform>')
+        return str(tmp_path / "p.xml")
+
+    assert as_timing(platform('<cluster bw="1GBps" lat="10us"/>')) == Timing.parse(LINK)
+    links = '<link id="a" bandwidth="1GBps" latency="10us"/><link id="b" bandwidth="{}" latency="1e-5"/>'
+    assert as_timing(platform(links.format("8Gbps"))) == Timing.parse(LINK)
+    with pytest.raises(ConfigError, match=r"p\.xml: .*`latency` and `bandwidth` are needed"):
+        as_timing(platform(links.format("1Gbps")))
+    assert as_timing(f"{tmp_path}/p.xml {LINK}") == Timing.parse(LINK)
+    with pytest.raises(ConfigError, match=r"missing\.xml: No such file"):
+        as_timing("missing.xml")
+
+
+def test_fuzzing_gives_only_config_errors():
+    fuzz_timings(random.Random(0), 3000)
+
+
+def test_the_simulator_against_hand_sums():
+    timing = Timing.parse("latency:1ms bandwidth:1MBps os:10us or:20us")
+    hop, wire = 10e-6 + 1e-3 + 20e-6, 1016e-6
+
+    def seconds(collective, algorithm, extra=""):
+        text = f"{timing} {extra}"
+        return pycoll.simulate(
+            collective, ranks=8, nbytes=1000, timing=text, algorithm=algorithm
+        ).seconds
+
+    assert seconds("scan", "chain") == pytest.approx(7 * (hop + wire))
+    assert seconds("allreduce", "recursive_doubling") == pytest.approx(3 * (hop + wire))
+    assert seconds("bcast", "flat") == pytest.approx(
+        hop + 7 * wire
+    )  # one rank's sends share its link
+    assert seconds("gather", "flat") == pytest.approx(hop + wire + 6 * 20e-6)  # others' overlap
+    assert seconds("scan", "chain", "straggler:0:1s") == pytest.approx(1 + 7 * (hop + wire))
+    shaken = [seconds("scan", "chain", f"jitter:1ms seed:{seed}") for seed in (1, 1, 2)]
+    assert seconds("scan", "chain") < shaken[0] == shaken[1] != shaken[2]
+    big = pycoll.simulate("scan", ranks=4096, nbytes=8, timing=timing)
+    assert (big.algorithm, big.transfers) == ("recursive_doubling", 11 * 4096 + 1)
+    assert Rehearsal("alltoall", 4096, 8, timing, "flat").cost() > 10**7
+
+
+@pytest.mark.ranks(3, 8)
+def test_real_ranks_are_charged_what_the_simulator_charges(make):
+    """With real time stopped at zero, a rank's clock must end where the simulator's does."""
+    timing = Timing.parse(f"{LINK} os:1us or:2us")
+    comm = make(timing=timing)
+    clock = comm._engine.clock
+    clock.until = lambda moment=None: iter(())
+    clock._now = lambda: 0.0
+    for collective in COLLECTIVES:
+        for part in (2, 60_000):
+            clock.time = clock._link_free = clock._sends_end = 0.0
+            whole = collective in ("scatter", "reduce_scatter", "alltoall")
+            xs = everyone(comm, part * comm.size if whole else part * 24, "u1")
+            same(call(comm, collective, xs[comm.rank]), oracle(collective, xs, comm.rank))
+            nbytes = part if whole else part * 24
+            predicted = pycoll.simulate(collective, ranks=comm.size, nbytes=nbytes, timing=timing)
+            assert clock.time == pytest.approx(predicted.rank_seconds[comm.rank]), collective
+
+
+@pytest.mark.ranks(2)
+def test_injection_really_delays(make, tmp_path):
+    """Only lower bounds: a busy machine may take longer, but nothing may come early."""
+    comm = make(timing="latency:20ms bandwidth:10MBps smpi/iprobe:5ms")
+    peer, path = 1 - comm.rank, comm.bcast_object(tmp_path / "t.json")
+
+    def lasts(action):
+        began = comm.wtime()
+        action()
+        ended = comm.wtime()
+        return comm.allreduce(ended, "max") - comm.allreduce(began, "min")
+
+    with comm.trace(path), comm.window(100_000, "u1") as win:
+        x = np.ones(100_000, "u1")
+        assert lasts(lambda: comm.bcast(1.5)) >= 0.02
+        assert lasts(lambda: comm.recv() if comm.rank else comm.send(x, 1)) >= 0.03
+        assert lasts(lambda: (comm.send(x, peer), comm.recv())) >= 0.03
+        assert lasts(lambda: win.read(peer, x)) >= 0.05
+        assert lasts(lambda: (win.write(peer, x), win.post(peer), win.wait(peer))) >= 0.03
+        assert lasts(lambda: [comm.iprobe() for _ in range(3)]) >= 0.03
+    assert summary.load(path).injected > 0.1
+
+
+def test_the_fit_finds_a_models_breaks():
+    model = Timing.parse(
+        "latency:10us bandwidth:1GBps lat-factor:1420:2;65536:6 bw-factor:0:0.3;65536:0.9"
+    )
+    rng = random.Random(0)
+
+    def measure(nbytes):
+        return model.transfer_time(nbytes) * rng.uniform(0.99, 1.01)
+
+    points = {n: measure(n) for n in _calibration.sizes_up_to(4 << 20)}
+    segments = _calibration.pin_breaks(_calibration.fit(points.items()), points, measure)
+    assert [segment.threshold for segment in segments] == [0, 1404, 65520]
+    for nbytes in (0, 1404, 1405, 30_000, 65_521, 10**7):
+        fitted = _calibration.as_timing(segments).transfer_time(nbytes)
+        assert fitted == pytest.approx(model.transfer_time(nbytes), rel=0.03)
