@@ -1,35 +1,68 @@
 # Every target sets up what it needs. The machine needs only Python 3.11+, make and a C compiler.
 PYTHON ?= python3
 VENV ?= .venv
+MPI ?= mpich
 RANKS ?= 8
 BIN := $(abspath $(VENV))/bin
 export PATH := $(BIN):$(PATH)
 
-PIP := "$(BIN)/python" -m pip install --quiet --disable-pip-version-check -c constraints.txt
+RUN := "$(BIN)/python"
+PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.txt
 CORE := transport/_core.pyx $(wildcard transport/core/*)
 C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
 
-.PHONY: bench test lint clean
+.PHONY: bench test lint clean compare dist sanitize soak big fuzz simgrid mpi4py-suite
 
 bench: $(VENV)/.built
-	mpirun -n $(RANKS) python -m pycoll.bench $(ARGS)
+	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
 
 test: $(VENV)/.built $(VENV)/.testing
-	"$(BIN)/python" -m pytest $(ARGS)
+	$(RUN) -m pytest $(ARGS)
 
 lint: $(VENV)/.built $(VENV)/.testing $(VENV)/.linting
-	ruff check .
-	ruff format --check .
-	mypy
-	lint-imports
-	clang-format --dry-run --Werror $(C_SOURCES)
+	"$(BIN)"/ruff check .
+	"$(BIN)"/ruff format --check .
+	"$(BIN)"/mypy
+	"$(BIN)"/lint-imports
+	"$(BIN)"/clang-format --dry-run --Werror $(C_SOURCES)
+
+# The same checkout under another MPI: .venv-mpich, .venv-openmpi, .venv-impi-rt.
+MPIS := mpich openmpi impi-rt
+with-%:
+	$(MAKE) VENV=.venv-$* MPI=$* .venv-$*/.built
+
+compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
+	$(RUN) tools/compare.py $(ARGS)
+
+dist: $(VENV)/.built
+	$(PIP) build
+	tools/try-dist.sh $(MPIS)
+
+sanitize: $(VENV)/.built $(VENV)/.testing
+	tools/sanitize.sh
+
+soak: $(VENV)/.built
+	$(RUN) -m tools.soak $(ARGS)
+
+big: $(VENV)/.built with-openmpi
+	for venv in $(VENV) .venv-openmpi; do timeout 1800 $$venv/bin/pycoll run -n 2 tools/big.py || exit; done
+
+fuzz: $(VENV)/.built $(VENV)/.testing
+	$(RUN) -m tests.fuzzing $(or $(ARGS),600)
+
+# Needs smpirun: apt-get install libsimgrid-dev
+simgrid: $(VENV)/.built
+	$(RUN) tools/against_simgrid.py
+
+mpi4py-suite: $(VENV)/.built
+	tools/mpi4py-suite.sh
 
 clean:
 	rm -rf .venv* build dist *.egg-info transport/*.so
 
 $(VENV)/.made: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) mpich setuptools wheel Cython numpy
+	$(PIP) $(MPI) setuptools wheel Cython numpy
 	touch $@
 
 $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)

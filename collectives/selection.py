@@ -172,9 +172,9 @@ def _within_host(case: Case, topology: Topology) -> tuple[str, str]:
         case "allreduce":
             if short and many:
                 return "recursive_doubling star", rounds
-            if nbytes * (size - 1) <= (64 * KIB if size == 2 else KIB):
+            if nbytes * (size - 1) <= (32 * KIB if size == 2 else 8 * KIB) and size <= 16:
                 return "flat", "the message is short: " + one_hop
-            if short or (topology.crowded and nbytes <= 64 * KIB):
+            if short:
                 return "star", "one fold is less work than one on every rank"
             return "partitioned star", "the message is long, so the ranks share the fold"
         case "reduce":
@@ -203,6 +203,8 @@ def _over_network(case: Case, size: int, break_even: int) -> tuple[str, str]:
     traffic = "the message is long for this network, so the bytes on each link matter most"
     match case.collective:
         case "allreduce":
+            if size == 2:
+                return "flat", "two ranks swap their inputs, in one round"
             if short:
                 return "recursive_doubling " + ("flat" if size <= 4 else "star"), rounds
             if size > 16:
@@ -256,12 +258,21 @@ def tile(algorithm: Algorithm, topology: Topology, reason: str) -> Choice:
         piece = _network_piece(topology.injected_link)
         slice_nbytes = max(min(blocks * piece, MAX_SLICE_NBYTES), blocks * 64 * KIB)
     elif not topology.shared:
+        # Each slice costs a rendezvous. Two ranks have no pipeline to fill, so theirs are longest.
         slice_nbytes = min(blocks * MIB, max(4 * MIB, blocks * 64 * KIB))
+        slice_nbytes = 4 * MIB if topology.size == 2 else slice_nbytes
         direct_from = 64 * KIB
     else:
-        slice_nbytes = min(topology.caches.private_nbytes // 8 * blocks, MAX_SLICE_NBYTES)
+        # A piece and the copy that is made of it fit a core's own cache together.
+        slice_nbytes = min(topology.caches.private_nbytes // 2 * blocks, MAX_SLICE_NBYTES)
         if not topology.one_memory or topology.crowded:
             slice_nbytes = MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
-        if topology.single_copy:
-            direct_from = MIB
+        # The kernel's copy is half as fast as ours. It pays only where staging would leave one
+        # rank to copy for many, or where both copies would go past the shared cache.
+        if topology.single_copy and algorithm.collective in ("scatter", "alltoall"):
+            many = topology.size > 2
+            direct_from = (
+                topology.caches.private_nbytes // 4 if many else topology.caches.shared_nbytes // 4
+            )
+            direct_from = max(direct_from, 64 * KIB)
     return Choice(algorithm, slice_nbytes, 2, direct_from if algorithm.direct else NEVER, reason)

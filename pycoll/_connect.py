@@ -51,6 +51,7 @@ class _Introduction(NamedTuple):
     settings: dict[str, str]
     problem: str | None
     host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
+    kernel: str
     cores: frozenset[int]
     core_budget: int
     launched_on_host: int
@@ -93,6 +94,7 @@ def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Co
                 settings.as_text(),
                 problem,
                 (_host(comm), pretence),
+                platform.kernel(),
                 platform.allowed_cores(),
                 platform.core_budget(),
                 platform.launched_on_host() or 0,
@@ -236,7 +238,11 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
     for rank, one in enumerate(everyone):
         members.setdefault(one.host, []).append(rank)
     numbers = {host: number for number, host in enumerate(members)}
-    crowded = {host: _is_crowded([o for o in everyone if o.host[0] == host[0]]) for host in members}
+    machines: dict[str, list[_Introduction]] = {}
+    for one in everyone:
+        machines.setdefault(one.kernel, []).append(one)
+    crowded = {kernel: _is_crowded(ones) for kernel, ones in machines.items()}
+    crowded_here = crowded[everyone[comm.rank].kernel]
     caches, here = everyone[0].caches, everyone[comm.rank].host
 
     # Every rank of a host writes its output at once, and reads as much again.
@@ -255,7 +261,7 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
                     comm.rank,
                     members[here],
                     _ledger.NBYTES,
-                    crowded[here],
+                    crowded_here,
                     stream_from,
                 )
             except SegmentError as error:
@@ -274,7 +280,7 @@ def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]
     )
     executor = shared.executor if shared else None
     if not (shared or compiled.missing):
-        executor = open_alone(comm.rank, comm.size, crowded[here], stream_from)
+        executor = open_alone(comm.rank, comm.size, crowded_here, stream_from)
     return Connection(comm, everyone[0].token, settings, topology, shared, executor)
 
 

@@ -4,14 +4,15 @@ import pytest
 from hypothesis import settings
 
 import pycoll
-from tests.support import TRANSPORTS
+
+pytest.register_assert_rewrite("tests.support")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 
 
 # Not a bare "mpi", which pytest-mpi would take for its marker.
-@pytest.fixture(params=TRANSPORTS, ids="over_{}".format)
+@pytest.fixture(params=["shm", "mpi"], ids="over_{}".format)
 def transport(request):
     return request.param
 

@@ -11,6 +11,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+import time
 from pathlib import Path
 
 from pycoll.launch import launcher
@@ -20,7 +21,8 @@ AGENT = """#!/bin/sh
 while [ "${{1#-}}" != "$1" ]; do shift; done
 host=$1; shift
 exec ip netns exec "$host" unshare --uts --mount sh -c \\
-    'hostname "$0" && mount -t tmpfs tmpfs /dev/shm && mount --bind {hosts} /etc/hosts && eval "$*"' \\
+    'hostname "$0" && mount -t tmpfs tmpfs /dev/shm &&
+     mount --bind {hosts} /etc/hosts && eval "$*"' \\
     "$host" "$@"
 """
 
@@ -90,6 +92,9 @@ def two_hosts():
             for device in ("lo", "wire"):
                 ip("-n", name, "link", "set", device, "up")
             lines.append(f"10.77.0.{number} {name}")
+        for _ in range(100):  # UCX passes over a link that is not yet up
+            if not all("state UP" in ip("-n", name, "link", "show", "wire") for name in (a, b)):
+                time.sleep(0.05)
         (rig.folder / "hosts").write_text("\n".join([*lines, ""]))
         rig.agent.write_text(AGENT.format(hosts=rig.folder / "hosts"))
         rig.agent.chmod(0o700)

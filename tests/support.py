@@ -14,7 +14,6 @@ import pytest
 from pycoll.launch import launcher
 
 ROOT = Path(__file__).resolve().parent.parent
-TRANSPORTS = ("shm", "mpi")
 
 
 def values(rank, shape, dtype="f8", seed=0):

@@ -58,7 +58,7 @@ def test_a_fault_on_the_other_host_is_no_hang(hosts, tmp_path, fault):
         except pycoll.CollectiveTimeoutError as error:
             if comm.rank == 0:
                 say(error)
-                os.system(f"ip -n {hosts.names["b"]} link set wire up")  # so that MPI can end the job
+                os.system(f"ip -n {hosts.names["b"]} link set wire up")  # so MPI can end the job
             raise
         """,
     )

@@ -1,4 +1,5 @@
 # cython: language_level=3, boundscheck=False, wraparound=False, cdivision=True, auto_pickle=False
+# cython: initializedcheck=False
 """The binding of the C core. `_core.pyi` describes it. It never touches MPI."""
 
 cimport cython

@@ -44,6 +44,13 @@ def core_budget() -> int:
     return cores
 
 
+def kernel() -> str:
+    """The same in containers that share a machine's cores, though MPI calls each a host."""
+    with contextlib.suppress(OSError):
+        return Path("/proc/sys/kernel/random/boot_id").read_text()
+    return os.uname().nodename
+
+
 def processor() -> str:
     with contextlib.suppress(OSError):
         for line in Path("/proc/cpuinfo").read_text().splitlines():

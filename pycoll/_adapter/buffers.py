@@ -6,7 +6,7 @@ import contextlib
 import itertools
 import operator
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from mpi4py import MPI
@@ -85,7 +85,7 @@ class Message:
                 raise ValueError(
                     f"message: {ends[-1]} items do not fit a buffer of {len(memory)} bytes"
                 )
-            self._bytes = np.frombuffer(memoryview(memory), np.uint8)[
+            self._bytes = np.frombuffer(cast(bytes, memory), np.uint8)[
                 self._starts[0] * size : ends[-1] * size
             ]
 

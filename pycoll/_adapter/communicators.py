@@ -129,6 +129,14 @@ class Intracomm(MPI.Intracomm):
         ):
             self.Free()
 
+    # Dup and Split keep the class by themselves.
+
+    def Create(self, group: MPI.Group) -> MPI.Comm:
+        return Intracomm(super().Create(group))
+
+    def Create_group(self, group: MPI.Group, tag: int = 0) -> MPI.Intracomm:
+        return Intracomm(super().Create_group(group, tag))
+
     def Create_cart(self, *arguments: Any, **keywords: Any) -> MPI.Cartcomm:
         return Cartcomm(super().Create_cart(*arguments, **keywords))
 

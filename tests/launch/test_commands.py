@@ -190,7 +190,8 @@ def test_the_benchmark_fails_on_a_wrong_result(tmp_path):
     text = """
         from pycoll.bench import cli
         from pycoll.collectives import registry, scan
-        registry.algorithm("scan", name="chain", left_fold=True)(lambda s: s.copy(s.input, s.output))
+        register = registry.algorithm("scan", name="chain", left_fold=True)
+        register(lambda s: s.copy(s.input, s.output))
         sys.exit(cli.main(["-c", "scan", "-s", "64"]))
     """
     job = launch(2, script(tmp_path, text))

@@ -91,7 +91,8 @@ def test_selection_and_stopping(tmp_path):
 
 
 def test_under_the_users_own_launcher_beside_pytest_mpi(tmp_path):
-    extra = "\n@pytest.mark.mpi(min_size=3)\ndef test_theirs(): pass\n@pytest.mark.ranks(9)\ndef test_big(): pass\n"
+    extra = "\n@pytest.mark.mpi(min_size=3)\ndef test_theirs(): pass\n"
+    extra += "@pytest.mark.ranks(9)\ndef test_big(): pass\n"
     (tmp_path / "test_it.py").write_text(SUITE + extra)
     options = ["--with-mpi", "--junitxml=out.xml", "-k", "not crashes and not hangs"]
     job = launch(3, "-m", "pytest", *options, cwd=tmp_path, limit=120)

@@ -152,7 +152,8 @@ def test_a_platforms_link(tmp_path):
         return str(tmp_path / "p.xml")
 
     assert as_timing(platform('<cluster bw="1GBps" lat="10us"/>')) == Timing.parse(LINK)
-    links = '<link id="a" bandwidth="1GBps" latency="10us"/><link id="b" bandwidth="{}" latency="1e-5"/>'
+    links = '<link id="a" bandwidth="1GBps" latency="10us"/>'
+    links += '<link id="b" bandwidth="{}" latency="1e-5"/>'
     assert as_timing(platform(links.format("8Gbps"))) == Timing.parse(LINK)
     with pytest.raises(ConfigError, match=r"p\.xml: .*`latency` and `bandwidth` are needed"):
         as_timing(platform(links.format("1Gbps")))

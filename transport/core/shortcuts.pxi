@@ -5,6 +5,7 @@
 # the same messages, so each rank may take either way.
 
 from cpython.float cimport PyFloat_AS_DOUBLE
+from cpython.list cimport PyList_GET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport PyObject
 from libc.string cimport memset
@@ -129,23 +130,27 @@ cdef class Route:
 cdef class Shortcuts:
     cdef Executor executor
     cdef pc_executor *e
-    cdef uint64_t[::1] ledger, gate
+    cdef uint64_t *ledger
+    cdef uint64_t *gate
+    cdef object owners  # of those two
     cdef int64_t[::1] sent, received  # three words for each rank
     cdef object host, general
     cdef list routes
     cdef int rank, size
     cdef pc_record record
 
-    def __init__(self, Executor executor not None, ledger, gate, host, general):
+    def __init__(self, Executor executor not None, uint64_t[::1] ledger, uint64_t[::1] gate, host, general):
         self.executor, self.e = executor, &executor.c
         self.rank, self.size = self.e.link.rank, self.e.link.size
-        self.ledger, self.gate, self.host, self.general = ledger, gate, host, general
+        self.ledger, self.gate, self.owners = &ledger[0], &gate[0], [gate, ledger]
+        self.host, self.general = host, general
         self.sent, self.received = __import__("numpy").zeros((2, 3 * self.size), "int64")
         self.routes = [Route()] * ROUTES
 
     def close(self):
         """Let go of the shared memory. The gate is shut for good, so nothing below runs again."""
-        self.executor = self.ledger = None
+        self.executor = None
+        del self.owners[1:]
 
     cdef inline bint is_clear(self) noexcept:
         return not (
@@ -169,7 +174,7 @@ cdef class Shortcuts:
         cdef Route route
         cdef int way
         for way in range(2):
-            route = <Route>self.routes[index + way]
+            route = <Route>PyList_GET_ITEM(self.routes, index + way)
             if route.collective is collective and route.dtype is dtype and route.op is op:
                 if route.root == root and route.size_class == size_class:
                     return route
@@ -195,7 +200,7 @@ cdef class Shortcuts:
 
     cdef inline int begin(self, Route route, int ndim, cnp.npy_intp *shape) except -1:
         """Take the next call number, as `Ledger.append` does."""
-        cdef uint64_t *ledger = &self.ledger[0]
+        cdef uint64_t *ledger = self.ledger
         cdef uint64_t number = ledger[COUNT] + 1, kind = route.text[0], call = mix(kind, ndim)
         cdef uint64_t *entry = ledger + ENTRIES_AT + number % ENTRIES * ENTRY_WORDS
         cdef uint64_t *text = ledger + TEXTS_AT + kind % TEXTS * TEXT_WORDS

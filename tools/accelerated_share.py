@@ -1,0 +1,31 @@
+"""Run a module as `python -m` does, then say what share of its collectives was accelerated.
+
+pycoll run -n 2 --accelerate tools/accelerated_share.py -m pytest ...
+"""
+
+import runpy
+import sys
+
+from mpi4py import MPI
+
+from pycoll._adapter import communicators
+
+states = []
+
+
+class Counted(communicators._State):
+    def __init__(self, owner):
+        super().__init__(owner)
+        states.append(self)
+
+
+communicators._State = Counted
+_, _, *sys.argv = sys.argv
+try:
+    runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
+finally:
+    ours, theirs = sum(s.accelerated for s in states), sum(s.delegated.total() for s in states)
+    if MPI.COMM_WORLD.rank == 0:
+        print(
+            f"{MPI.COMM_WORLD.size} ranks: {ours / max(ours + theirs, 1):.1%} of {ours + theirs:,} calls accelerated"
+        )

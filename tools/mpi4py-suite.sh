@@ -1,0 +1,14 @@
+#!/usr/bin/env bash
+# `make mpi4py-suite`: mpi4py's own tests of its collectives, on an accelerated COMM_WORLD.
+set -euo pipefail
+version=$(python -c "import mpi4py; print(mpi4py.__version__)")
+tests=build/mpi4py-$version/test
+if [ ! -d "$tests" ]; then
+    python -m pip download --quiet --no-deps --no-binary mpi4py --no-build-isolation -d build "mpi4py==$version"
+    tar -xzf "build/mpi4py-$version.tar.gz" -C build
+fi
+for ranks in 1 2 3 5; do
+    timeout 1800 pycoll run -n $ranks --accelerate tools/accelerated_share.py \
+        -m unittest discover -q -s "$tests" \
+        -p 'test_cco_[bvo][ueb][fcj].py'
+done

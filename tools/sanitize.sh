@@ -1,0 +1,20 @@
+#!/usr/bin/env bash
+# `make sanitize`: the tests of data and ops, on a copy whose extension is built with
+# AddressSanitizer and UndefinedBehaviorSanitizer.
+set -euo pipefail
+copy=$(mktemp -d)
+trap 'rm -rf "$copy"' EXIT
+cp -a pycoll collectives transport launch tests setup.py pyproject.toml README.md "$copy"
+cd "$copy"
+rm -f transport/*.so
+
+flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
+PYCOLL_REQUIRE_CORE=1 CFLAGS="$flags -g" LDFLAGS="$flags" python setup.py -q build_ext --inplace
+
+# Python and MPI leak on purpose at exit, and MPI's own memory hooks clash with the sanitizer's.
+export ASAN_OPTIONS=detect_leaks=0 UCX_MEM_EVENTS=no PYTHONPATH="$copy"
+LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)"
+export LD_PRELOAD
+python -c "import pycoll.transport._core as core; assert core.__file__.startswith('$copy')"
+setarch "$(uname -m)" -R python -m pytest -q -k "3ranks" \
+    tests/pycoll/test_{inputs,ops,windows}.py tests/collectives/test_on_ranks.py

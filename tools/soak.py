@@ -1,0 +1,151 @@
+"""`make soak`: a long run of mixed calls, communicators by the thousand, and ranks killed at random."""
+
+import argparse
+import os
+import random
+import signal
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+
+import pycoll
+from pycoll._mpi import MPI
+from pycoll.launch import launcher
+
+
+def holdings():
+    """Resident MiB, descriptors, and the next MPI handle."""
+    probe = MPI.COMM_SELF.Dup()
+    handle = probe.py2f()
+    probe.Free()
+    pages = int(Path("/proc/self/statm").read_text().split()[1])
+    return pages / 256, len(os.listdir("/proc/self/fd")), handle
+
+
+def require_flat(comm, what, before):
+    growth = comm.allreduce(np.subtract(holdings(), before), "max")
+    if comm.rank == 0:
+        print(
+            f"{what}: grew by {growth[0]:.1f} MiB, {growth[1]:.0f} descriptors, {growth[2]:.0f} handles"
+        )
+    assert growth[0] < 4 and not growth[1:].any()
+
+
+def mixed_calls(comm, calls):
+    """Element i of rank r's input is base[i] + r, so every result has a closed form."""
+    shared, own = random.Random(0), random.Random(comm.rank)
+    size, rank, ramp = comm.size, comm.rank, np.arange(400_000)
+    for step in range(calls):
+        if step == calls // 4:
+            before = holdings()
+        n, root = (
+            shared.choice([1, 3, 8, 100, 1000]) if step % 2000 else 300_000,
+            shared.randrange(size),
+        )
+        base, first, length = ramp[step % 999 :][:n], 0, n
+        name = shared.choice(
+            ["allreduce", "scan", "exscan", "reduce", "bcast", "scatter", "allgather"]
+        )
+        if own.random() < 0.0005:
+            time.sleep(own.random() * 0.003)
+        arguments = {"root": root} if name in ("reduce", "bcast", "scatter") else {}
+        if own.random() < 0.02:
+            found = getattr(comm, "i" + name)(base + rank, **arguments).wait()
+        else:
+            found = getattr(comm, name)(base + rank, **arguments)
+        if name == "scatter":
+            first, length = rank * (n // size) + min(rank, n % size), (n + size - 1 - rank) // size
+        if name in ("bcast", "scatter"):
+            expected = base[first : first + length] + root
+        elif name == "allgather":
+            expected = base + ramp[:size, None]
+        else:
+            count = {"scan": rank + 1, "exscan": rank}.get(name, size)
+            expected = count * base + count * (count - 1) // 2
+        assert (name == "reduce" and rank != root) or found.tobytes() == expected.tobytes(), (
+            step,
+            name,
+        )
+    require_flat(comm, f"{calls:,} mixed calls on {size} ranks, all right", before)
+
+
+def churn(comm, rounds):
+    for round_ in range(rounds + 100):
+        if round_ == 100:
+            before = holdings()
+        with comm.dup() as other:
+            assert other.allreduce(np.ones(1000))[0] == comm.size
+    require_flat(comm, f"{rounds:,} rounds of dup, use and close", before)
+
+
+def doomed(seed):
+    rng, rank = random.Random(seed), MPI.COMM_WORLD.rank
+    victim, delay = rng.randrange(MPI.COMM_WORLD.size), rng.random() * 0.1
+    print("pid", os.getpid(), flush=True)
+    if rank == victim:
+        threading.Timer(delay, os.kill, (os.getpid(), signal.SIGKILL)).start()
+    comm = pycoll.Communicator(transport=rng.choice(["shm", "mpi"]))
+    while True:
+        with comm.dup() as other, other.window(1000) as win:
+            win.write_reduce(0, other.allreduce(np.ones(200_000))[:1000])
+
+
+def launch(ranks, *arguments, limit, **options):
+    starter = launcher.find()
+    command = starter.command(ranks, [sys.executable, "-m", "tools.soak", *map(str, arguments)])
+    with subprocess.Popen(command, env=starter.environment(ranks), text=True, **options) as job:
+        try:
+            return job.communicate(timeout=limit)[0], job.returncode
+        finally:
+            launcher.stop(job)
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def kill_jobs(jobs):
+    before, longest = set(os.listdir("/dev/shm")), 0.0
+    for seed in range(jobs):
+        began = time.monotonic()
+        out, status = launch(
+            3, "--as", "doomed", seed, limit=30, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
+        )
+        longest = max(longest, time.monotonic() - began)
+        pids = [word for word in out.replace("pid", " ").split("=")[0].split() if word.isdecimal()]
+        for _ in range(100):
+            if any(map(is_running, pids)):
+                time.sleep(0.01)
+        assert status != 0 and not any(map(is_running, pids)), seed
+    left = set(os.listdir("/dev/shm")) - before
+    print(
+        f"{jobs} jobs with a killed rank: the longest took {longest:.1f} s; left in /dev/shm: {sorted(left)}"
+    )
+    assert not [name for name in left if "pycoll" in name]
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--calls", type=int, default=1_000_000)
+    parser.add_argument("--rounds", type=int, default=2000)
+    parser.add_argument("--jobs", type=int, default=200)
+    parser.add_argument("--as", dest="role", nargs=2, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.role and options.role[0] == "doomed":
+        doomed(int(options.role[1]))
+    elif options.role:
+        {"calls": mixed_calls, "rounds": churn}[options.role[0]](
+            pycoll.world(), int(options.role[1])
+        )
+    else:
+        for role, ranks, amount in (("calls", 8, options.calls), ("rounds", 3, options.rounds)):
+            if amount and launch(ranks, "--as", role, amount, limit=3600)[1]:
+                sys.exit(f"the {role} failed")
+        kill_jobs(options.jobs)
