@@ -17,6 +17,7 @@ from pycoll._post import Post
 from pycoll._served import Server
 from pycoll._settings import Settings
 from pycoll._trace import tracing
+from pycoll.transport.compiled import core
 from pycoll.window import Window
 
 
@@ -67,6 +68,11 @@ class Session:
     def add_shortcuts(self, communicator: object, base: type) -> None:
         if shortcuts := _shortcuts.install(communicator, base, self.engine):
             self._cleanup.callback(shortcuts.close)
+
+    def shortcuts_for_mpi_ops(self, translate: _shortcuts.Translate) -> core.Shortcuts | None:
+        if shortcuts := _shortcuts.for_mpi_ops(self.engine, translate):
+            self._cleanup.callback(shortcuts.close)
+        return shortcuts
 
     def dup(self) -> Session:
         engine = self.engine

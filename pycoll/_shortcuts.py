@@ -8,6 +8,8 @@ from __future__ import annotations
 
 import functools
 import types
+from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 
 from pycoll import _ledger, ops
@@ -24,6 +26,7 @@ from pycoll.transport.compiled import core
 from pycoll.transport.signals import Array
 
 _OPENING, _SCALAR = -1, -2
+Translate = Callable[[Any, DType], str | None]
 Answer = tuple["core.Program | None", bytes, int, Any]
 
 
@@ -48,9 +51,18 @@ def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | N
     return shortcuts
 
 
+def for_mpi_ops(engine: Engine, translate: Translate) -> core.Shortcuts | None:
+    """Shortcuts that take only the ops which `translate` knows, and keep MPI's rule for exscan."""
+    if engine.core is None:
+        return None
+    return core.Shortcuts(
+        engine.core, engine.ledger.words, engine.gate, _Host(engine, translate), None
+    )
+
+
 class _Host:
-    def __init__(self, engine: Engine) -> None:
-        self._engine = engine
+    def __init__(self, engine: Engine, translate: Translate | None = None) -> None:
+        self._engine, self._translate = engine, translate
 
     def lookup(
         self, collective: str, dtype: DType | None, op: object, root: int, size: int
@@ -72,9 +84,13 @@ class _Host:
     def _reduction(
         self, collective: str, dtype: Any, op: object, root: int, size: int
     ) -> Answer | None:
+        if self._translate and (op := self._translate(op, dtype)) is None:
+            return None
         reduction = ops.bind(reductions.operation_for(collective, op), dtype, self._engine.size)
         if reduction.operation.own or (collective == "exscan" and reduction.identity is None):
             return None
+        if self._translate and collective == "exscan":  # so rank 0's `out` is left alone
+            reduction = replace(reduction, identity=None)
         program = self._engine.router.route(collective, size, root, reduction).program
         result = dtype if reduction.dtypes[1] == dtype else reduction.dtypes[1]
         return _answer(program, reductions.signature(collective, reduction, root, ()), result)

@@ -26,6 +26,5 @@ try:
 finally:
     ours, theirs = sum(s.accelerated for s in states), sum(s.delegated.total() for s in states)
     if MPI.COMM_WORLD.rank == 0:
-        print(
-            f"{MPI.COMM_WORLD.size} ranks: {ours / max(ours + theirs, 1):.1%} of {ours + theirs:,} calls accelerated"
-        )
+        share = ours / max(ours + theirs, 1)
+        print(f"{MPI.COMM_WORLD.size} ranks: {share:.1%} of {ours + theirs:,} calls accelerated")

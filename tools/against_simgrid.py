@@ -41,8 +41,6 @@ for timing in TIMINGS:
             sys.exit(replay.stdout + replay.stderr)
         ours, theirs = rehearsal.run().seconds, float(match[1])
         worst = max(worst, abs(ours / theirs - 1))
-        print(
-            f"{collective}={algorithm}, {ranks} ranks, {nbytes} B: {ours:.6f} s; SimGrid {theirs:.6f} s"
-        )
+        print(f"{collective}={algorithm}, {ranks} x {nbytes} B: {ours:.6f}, SimGrid {theirs:.6f}")
 print(f"The largest difference is {worst:.2%}.")
 sys.exit(worst > 0.02)

@@ -98,7 +98,7 @@ def table(cells):
                 (collective, 0 if nbytes == sizes[0] and collective == "barrier" else nbytes)
             )
             ratio, name, seconds, over = cell or (0, "", 0, None)
-            limit = f", {over:.1f} of the limit" if over and nbytes >= 1 << 20 else ""
+            limit = f", {over:.1f} x limit" if over and nbytes >= 1 << 20 else ""
             row.append(
                 f"**{ratio:.2f}** {name[0]} ({format_seconds(seconds)}{limit})" if cell else ""
             )
@@ -112,9 +112,8 @@ def write_docs():
     for suite, cells in results.items():
         mean = statistics.geometric_mean(cell[0] for cell in cells.values())
         (collective, nbytes), (worst, *_) = min(cells.items(), key=lambda item: item[1][0])
-        lines.append(
-            f"| {SUITES[suite][0]} | **{mean:.1f}** | {worst:.2f}, {collective} of {format_nbytes(nbytes)} |"
-        )
+        where = f"{collective} of {format_nbytes(nbytes)}"
+        lines.append(f"| {SUITES[suite][0]} | **{mean:.1f}** | {worst:.2f}, {where} |")
         tables += ["", f"### {SUITES[suite][0]}", "", *table(cells)]
     page = ROOT / "docs/speed.md"
     before, _, rest = page.read_text().partition(BEGIN)

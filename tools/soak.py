@@ -1,4 +1,4 @@
-"""`make soak`: a long run of mixed calls, communicators by the thousand, and ranks killed at random."""
+"""`make soak`: a million mixed calls, thousands of communicators, and ranks killed at random."""
 
 import argparse
 import os
@@ -29,9 +29,7 @@ def holdings():
 def require_flat(comm, what, before):
     growth = comm.allreduce(np.subtract(holdings(), before), "max")
     if comm.rank == 0:
-        print(
-            f"{what}: grew by {growth[0]:.1f} MiB, {growth[1]:.0f} descriptors, {growth[2]:.0f} handles"
-        )
+        print("{}: grew by {:.1f} MiB, {:.0f} descriptors, {:.0f} handles".format(what, *growth))
     assert growth[0] < 4 and not growth[1:].any()
 
 
@@ -125,9 +123,7 @@ def kill_jobs(jobs):
                 time.sleep(0.01)
         assert status != 0 and not any(map(is_running, pids)), seed
     left = set(os.listdir("/dev/shm")) - before
-    print(
-        f"{jobs} jobs with a killed rank: the longest took {longest:.1f} s; left in /dev/shm: {sorted(left)}"
-    )
+    print(f"{jobs} jobs killed: the longest took {longest:.1f} s; left in /dev/shm: {left or None}")
     assert not [name for name in left if "pycoll" in name]
 
 

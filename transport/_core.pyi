@@ -23,6 +23,9 @@ def part_nbytes(members: int, cells: int, outbox_nbytes: int) -> int:
 def pull(pid: int, into: NDArray[Any], address: int) -> bool:
     """Copy out of another process; false if the kernel refuses."""
 
+def bytes_of(x: object) -> NDArray[np.uint8] | None:
+    """A writable, contiguous vector of numbers as bytes; `None` for anything else."""
+
 def load(words: NDArray[np.uint64], index: int) -> int:
     """Atomic, and ordered with everything around it."""
 
@@ -117,3 +120,6 @@ class Shortcuts:
         self, executor: Executor, ledger: object, gate: object, host: object, general: object
     ) -> None: ...
     def close(self) -> None: ...
+    def fold_vectors(
+        self, collective: str, x: object, out: object, op: object, root: object
+    ) -> bool: ...

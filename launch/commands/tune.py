@@ -9,11 +9,10 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll import _console
+from pycoll import _console, _tuner
 from pycoll._files import require_writable
 from pycoll._settings import parse_timeout
 from pycoll._text import format_nbytes, unknown
-from pycoll._tuning import search
 from pycoll._tuning.table import VERSION, Table, this_machine
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.collectives.selection import Case, Tuned, choose
@@ -65,9 +64,9 @@ def _tune(options: argparse.Namespace) -> int:
     comm = Communicator(transport=options.transport, algorithms={}, ordered=False, check="fast")
     if comm.size < 2:
         raise ConfigError("run it under a launcher, with the ranks and hosts that your jobs have")
-    topology, finder = comm._engine.topology, search.Search(comm)
+    topology, finder = comm._engine.topology, _tuner.Search(comm)
     table = Table(this_machine(), topology.transport, topology.hosts, {})
-    cases, wins, reached = search.cases(options.collectives), 0, 0
+    cases, wins, reached = _tuner.cases(options.collectives), 0, 0
 
     def label(case: Case) -> str:
         return f"{case.collective} {format_nbytes(case.nbytes) if case.size_class else ''}"

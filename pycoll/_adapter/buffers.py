@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import itertools
 import operator
 from collections.abc import Iterator
@@ -13,7 +14,8 @@ from mpi4py import MPI
 
 from pycoll.transport.signals import Bytes
 
-_DLPACK_CPU = 1
+_DLPACK_CPU, _DLPACK_DTYPE_AT = 1, 20
+_DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
 def _is_type(value: Any) -> bool:
@@ -44,7 +46,12 @@ def _typecode(data: Any) -> str:
         return memoryview(data).format
     if hasattr(data, "__cuda_array_interface__"):
         return str(np.dtype(data.__cuda_array_interface__["typestr"]).char)
-    return np.from_dlpack(data).dtype.char
+    # NumPy would refuse a device's tensor, so read the type out of the DLTensor itself.
+    pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
+    capsule = data.__dlpack__()
+    tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
+    code, bits = ctypes.string_at(tensor + _DLPACK_DTYPE_AT, 2)
+    return str(np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}").char)
 
 
 def _on_device(data: Any) -> bool:

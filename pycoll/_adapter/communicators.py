@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 from collections import Counter
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,8 @@ from pycoll._adapter.buffers import Message, integers, is_in_place
 from pycoll._calls.arrays import rank_in
 from pycoll.communicator import Communicator
 from pycoll.ops import DType
+from pycoll.transport import compiled
 
-_ndarray, _BYTE = np.ndarray, np.dtype(np.uint8)
 _LONGEST_FOLDED_PICKLE = 64 << 10  # past this, MPI's tree beats sending every object everywhere
 # For each of MPI's ops, ours and the kinds of dtype for which they mean the same.
 _OPS = {
@@ -39,7 +40,14 @@ _NAMES = {
     for dtype in _DTYPES.values()
     if dtype.kind in kinds
 }
-_PLAIN = frozenset(_DTYPES.values())
+# Without the compiled core, every buffer takes the general way.
+_bytes_of: Callable[[object], Any] = (
+    (lambda buffer: None) if compiled.missing else compiled.core.bytes_of
+)
+
+
+def _name_of(op: object, dtype: DType | None) -> str | None:
+    return _NAMES.get((op.handle, dtype)) if isinstance(op, MPI.Op) and dtype is not None else None
 
 
 def _dtype_of(datatype: MPI.Datatype) -> DType | None:
@@ -52,22 +60,25 @@ def _dtype_of(datatype: MPI.Datatype) -> DType | None:
 class _State:
     """Kept as an attribute of the MPI handle, so that every Python object for it shares it."""
 
-    comm: Communicator
-    alone: MPI.Intracomm  # for packing
-
     def __init__(self, owner: MPI.Intracomm) -> None:
         self._owner = MPI.Intracomm(owner)
         self.rank, self.size = owner.rank, owner.size
         self.accelerated = 0
         self.delegated: Counter[str] = Counter()
+        self.fold: Callable[..., bool] = lambda *arguments: False  # until there is a communicator
 
-    def __getattr__(self, name: str) -> Any:
-        # Made by the first accelerated call: that is collective, and many handles never get one.
-        if name == "comm":
-            self.comm = Communicator(self._owner)
-        elif name == "alone":
-            self.alone = MPI.COMM_SELF.Dup()
-        return object.__getattribute__(self, name)
+    @functools.cached_property
+    def comm(self) -> Communicator:
+        """Made by the first accelerated call, since many handles never get one."""
+        comm = Communicator(self._owner)
+        if shortcuts := comm._session.shortcuts_for_mpi_ops(_name_of):
+            self.fold = shortcuts.fold_vectors
+        return comm
+
+    @functools.cached_property
+    def alone(self) -> MPI.Intracomm:
+        """For packing."""
+        return MPI.COMM_SELF.Dup()
 
     def release(self) -> None:
         if "alone" in vars(self):
@@ -129,7 +140,13 @@ class Intracomm(MPI.Intracomm):
         ):
             self.Free()
 
-    # Dup and Split keep the class by themselves.
+    # Only Dup keeps the class by itself.
+
+    def Split(self, color: int = 0, key: int = 0) -> MPI.Comm:
+        return Intracomm(super().Split(color, key))
+
+    def Split_type(self, *arguments: Any, **keywords: Any) -> MPI.Comm:
+        return Intracomm(super().Split_type(*arguments, **keywords))
 
     def Create(self, group: MPI.Group) -> MPI.Comm:
         return Intracomm(super().Create(group))
@@ -154,8 +171,7 @@ class Intracomm(MPI.Intracomm):
         if self._lacks(root):
             return self._delegate("Bcast", buf, root)  # type: ignore[no-any-return]
         state = self._begin()
-        if _is_plain(buf) and buf.flags.writeable:
-            data = buf.view(_BYTE)
+        if (data := _bytes_of(buf)) is not None:
             state.comm.bcast(data, root, out=data)
         elif state.rank == root:
             state.comm.bcast(Message(buf, writable=False).read(state.alone), root)
@@ -166,11 +182,11 @@ class Intracomm(MPI.Intracomm):
 
     def Scatter(self, sendbuf: Any, recvbuf: Any, root: int = 0) -> None:
         state = self._state
-        if type(root) is int and 0 <= root < state.size and _is_plain(recvbuf):
-            if state.rank != root or (_is_plain(sendbuf) and not len(sendbuf) % state.size):
+        if type(root) is int and 0 <= root < state.size and (out := _bytes_of(recvbuf)) is not None:
+            data = _bytes_of(sendbuf) if state.rank == root else None
+            if state.rank != root or (data is not None and len(data) == len(out) * state.size):
                 state.accelerated += 1
-                data = sendbuf.view(_BYTE) if state.rank == root else None
-                state.comm.scatter(data, root, out=recvbuf.view(_BYTE))
+                state.comm.scatter(data, root, out=out)
                 return
         self._scatter("Scatter", sendbuf, recvbuf, root)
 
@@ -209,16 +225,13 @@ class Intracomm(MPI.Intracomm):
             return
         state, vector = self._begin(), name.endswith("v")
         gather: Any = state.comm.gather if root else state.comm.allgather
+        data = _bytes_of(sendbuf)
         if root and state.rank != root[0]:
-            plain = _is_plain(sendbuf)
             gather(
-                sendbuf.view(_BYTE)
-                if plain
-                else Message(sendbuf, writable=False).read(state.alone),
-                *root,
+                Message(sendbuf, writable=False).read(state.alone) if data is None else data, *root
             )
-        elif not vector and _is_plain(sendbuf) and _is_plain(recvbuf):
-            gather(sendbuf.view(_BYTE), *root, out=recvbuf.view(_BYTE))
+        elif not vector and data is not None and (out := _bytes_of(recvbuf)) is not None:
+            gather(data, *root, out=out)
         else:
             received = Message(recvbuf, state.size, writable=True, vector=vector)
             if is_in_place(sendbuf):
@@ -229,8 +242,9 @@ class Intracomm(MPI.Intracomm):
                 _require_lengths(name, received, gather(data, *root, out=out, return_counts=True))
 
     def Alltoall(self, sendbuf: Any, recvbuf: Any) -> None:
-        if _is_plain(sendbuf) and _is_plain(recvbuf) and not len(sendbuf) % self._state.size:
-            self._begin().comm.alltoall(sendbuf.view(_BYTE), out=recvbuf.view(_BYTE))
+        data, out = _bytes_of(sendbuf), _bytes_of(recvbuf)
+        if data is not None and out is not None and not len(sendbuf) % self._state.size:
+            self._begin().comm.alltoall(data, out=out)
         else:
             self._alltoall("Alltoall", sendbuf, recvbuf)
 
@@ -250,30 +264,30 @@ class Intracomm(MPI.Intracomm):
     # Reductions.
 
     def Allreduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:
-        if name := _plain_op(sendbuf, recvbuf, op):
-            self._begin().comm.allreduce(sendbuf, name, out=recvbuf)
+        state = self._state
+        if state.fold("allreduce", sendbuf, recvbuf, op, 0):
+            state.accelerated += 1
         else:
             self._reduce("Allreduce", sendbuf, recvbuf, op)
 
     def Scan(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:
-        if name := _plain_op(sendbuf, recvbuf, op):
-            self._begin().comm.scan(sendbuf, name, out=recvbuf)
+        state = self._state
+        if state.fold("scan", sendbuf, recvbuf, op, 0):
+            state.accelerated += 1
         else:
             self._reduce("Scan", sendbuf, recvbuf, op)
 
     def Exscan(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM) -> None:
-        if name := _plain_op(sendbuf, recvbuf, op):
-            state = self._begin()  # MPI leaves rank 0's buffer alone
-            state.comm.exscan(sendbuf, name, out=recvbuf if state.rank else None)
+        state = self._state
+        if state.fold("exscan", sendbuf, recvbuf, op, 0):
+            state.accelerated += 1
         else:
             self._reduce("Exscan", sendbuf, recvbuf, op)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM, root: int = 0) -> None:
         state = self._state
-        out = recvbuf if state.rank == root else sendbuf
-        if type(root) is int and 0 <= root < state.size and (name := _plain_op(sendbuf, out, op)):
+        if state.fold("reduce", sendbuf, recvbuf, op, root):
             state.accelerated += 1
-            state.comm.reduce(sendbuf, name, root, out=recvbuf if state.rank == root else None)
         elif self._lacks(root):
             self._delegate("Reduce", sendbuf, recvbuf, op, root)
         else:
@@ -284,9 +298,7 @@ class Intracomm(MPI.Intracomm):
         received = Message(recvbuf, writable=True) if not root or state.rank == root[0] else None
         sent = received if received and is_in_place(sendbuf) else Message(sendbuf, writable=False)
         dtype = _dtype_of(sent.datatype)
-        name = (
-            _NAMES.get((op.handle, dtype)) if isinstance(op, MPI.Op) and dtype is not None else None
-        )
+        name = _name_of(op, dtype)
         if name is None or dtype is None:
             self._delegate(call, sendbuf, recvbuf, op, *root)
             return
@@ -312,9 +324,7 @@ class Intracomm(MPI.Intracomm):
         blocks = state.size if call.endswith("block") else 1
         sent = Message(recvbuf if in_place else sendbuf, blocks, writable=in_place)
         dtype = _dtype_of(sent.datatype)
-        name = (
-            _NAMES.get((op.handle, dtype)) if isinstance(op, MPI.Op) and dtype is not None else None
-        )
+        name = _name_of(op, dtype)
         if name is None or dtype is None:
             self._delegate(call, sendbuf, recvbuf, *rest)
             return
@@ -393,6 +403,9 @@ class Intracomm(MPI.Intracomm):
 class Cartcomm(Intracomm, MPI.Cartcomm):
     """An accelerated Cartesian communicator."""
 
+    def Sub(self, remain_dims: Sequence[bool]) -> MPI.Cartcomm:
+        return Cartcomm(super().Sub(remain_dims))
+
 
 def wrap(comm: MPI.Intracomm) -> Intracomm:
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
@@ -400,23 +413,6 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
     if isinstance(comm, Intracomm):
         return comm
     return Cartcomm(comm) if isinstance(comm, MPI.Cartcomm) else Intracomm(comm)
-
-
-def _is_plain(buffer: Any) -> bool:
-    return (
-        type(buffer) is _ndarray
-        and buffer.ndim == 1
-        and buffer.dtype in _PLAIN
-        and buffer.flags.contiguous
-    )
-
-
-def _plain_op(sendbuf: Any, recvbuf: Any, op: MPI.Op) -> str | None:
-    """Our name for the op, if both buffers are simply vectors of one dtype."""
-    if type(sendbuf) is _ndarray is type(recvbuf) and sendbuf.dtype is recvbuf.dtype:
-        if sendbuf.strides == recvbuf.strides == (sendbuf.itemsize,):
-            return _NAMES.get((op.handle, sendbuf.dtype))
-    return None
 
 
 def _require_lengths(call: str, received: Message, result: tuple[Any, Any]) -> None:

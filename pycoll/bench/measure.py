@@ -67,6 +67,7 @@ def race(
         count, limit = 1, 300 if isolated else math.inf
         while (seconds := run(timer, count)) * count < round_seconds / 8 and count < limit:
             count *= 4
+        seconds = min(seconds, run(timer, count))  # or one hiccup would make every round short
         calls[name] = int(min(math.ceil(round_seconds / seconds), limit))
     times: dict[str, list[float]] = {name: [] for name in timers}
     for _ in range(rounds):

@@ -123,10 +123,8 @@ _bandwidth_factors = functools.partial(values.parse_multipliers, positive=True)
 KEYS = {
     "latency": Key("latency", values.seconds, "{!r}s".format),
     "bandwidth": Key("bandwidth", values.bandwidth, "{!r}Bps".format),
-    "network/latency-factor": Key(
-        "latency_factor", values.parse_multipliers, values.format_factors
-    ),
-    "network/bandwidth-factor": Key("bandwidth_factor", _bandwidth_factors, values.format_factors),
+    "smpi/lat-factor": Key("latency_factor", values.parse_multipliers, values.format_factors),
+    "smpi/bw-factor": Key("bandwidth_factor", _bandwidth_factors, values.format_factors),
     "smpi/os": Key("send", values.parse_overheads, values.format_factors),
     "smpi/ois": Key("isend", values.parse_overheads, values.format_factors),
     "smpi/or": Key("receive", values.parse_overheads, values.format_factors),
@@ -144,8 +142,8 @@ KEYS = {
     ),
 }
 _SPELLINGS = {name: name for name in (*KEYS, "version")} | {
-    "smpi/lat-factor": "network/latency-factor",
-    "smpi/bw-factor": "network/bandwidth-factor",
+    "network/latency-factor": "smpi/lat-factor",
+    "network/bandwidth-factor": "smpi/bw-factor",
 }
 _SPELLINGS |= {spelling.rpartition("/")[2]: name for spelling, name in _SPELLINGS.items()}
 _SPELLINGS |= {s.removesuffix("h"): name for s, name in _SPELLINGS.items() if s.endswith("thresh")}

@@ -11,7 +11,7 @@ from pycoll.timing.model import Model, canonical
 
 _ENTITIES_REFUSED = "XML entities are not read; write their values out"
 # What SimGrid charges where pycoll charges nothing.
-_NEUTRAL = {"network/latency-factor": "0:1", "network/bandwidth-factor": "0:1"}
+_NEUTRAL = {"smpi/lat-factor": "0:1", "smpi/bw-factor": "0:1"}
 _NEUTRAL |= dict.fromkeys(("smpi/test", "smpi/iprobe", "smpi/wtime"), "0")
 
 

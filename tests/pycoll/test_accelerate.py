@@ -27,6 +27,7 @@ def both(function, delegated=0):
 def test_buffers(n):
     def calls(comm, rank, size):
         root = size - 1
+        comm.Barrier()
         spellings = [
             lambda a: a,
             lambda a: [a, MPI.DOUBLE],

@@ -79,6 +79,17 @@ cdef inline bint is_in_place(out, x) noexcept:
     )
 
 
+def bytes_of(x):
+    """A vector of numbers as bytes; `None` for anything else."""
+    if not is_plain(x) or cnp.PyArray_NDIM(<cnp.ndarray>x) != 1:
+        return None
+    if cnp.PyArray_TYPE(<cnp.ndarray>x) > cnp.NPY_CLONGDOUBLE:
+        return None
+    if not cnp.PyArray_CHKFLAGS(<cnp.ndarray>x, cnp.NPY_ARRAY_WRITEABLE):
+        return None
+    return view_of(data_of(x), cnp.PyArray_NBYTES(<cnp.ndarray>x), x)
+
+
 cdef inline object dtype_of(x):
     return <object>cnp.PyArray_DESCR(<cnp.ndarray>x)
 
@@ -494,6 +505,17 @@ cdef class Shortcuts:
         finally:
             self.end()
         return self.deliver(result, out)
+
+    def fold_vectors(self, collective, x, out, op, root):
+        """For the adapter: whether the reduction was done. Off a root, `out` is ignored."""
+        cdef int rank = self.rank_of(root)
+        if not is_plain(x) or cnp.PyArray_NDIM(<cnp.ndarray>x) != 1:
+            return False
+        if collective is "reduce" and self.rank != rank:
+            out = None
+        elif out is None:
+            return False
+        return self.try_reduction(collective, x, op, rank, out) is not self
 
     # The methods that stand in for the communicator's own.
 
