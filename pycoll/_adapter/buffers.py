@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import itertools
 import operator
+import struct
 from collections.abc import Iterator
 from typing import Any, cast
 
@@ -50,7 +51,9 @@ def _typecode(data: Any) -> str:
     pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)
     capsule = data.__dlpack__()
     tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
-    code, bits = ctypes.string_at(tensor + _DLPACK_DTYPE_AT, 2)
+    code, bits, lanes = struct.unpack("BBH", ctypes.string_at(tensor + _DLPACK_DTYPE_AT, 4))
+    if lanes != 1:  # mpi4py takes pairs of floats for complex numbers, and the rest for bytes
+        return str(np.dtype(f"c{bits // 4}").char) if (_DLPACK_KINDS.get(code), lanes) == ("f", 2) else "B"
     return str(np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}").char)
 
 

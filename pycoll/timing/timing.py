@@ -53,6 +53,8 @@ class Timing:
                 data = file.read(MAX_NBYTES + 1)
             _require_short(len(data))
             entries = _entries(text.decode(data), link_given)
+            if not entries:
+                raise ConfigError("the file sets nothing")
             Model.of(entries)
         except (OSError, ValueError) as error:
             cause = error.strerror if isinstance(error, OSError) else error

@@ -158,6 +158,8 @@ def test_a_platforms_link(tmp_path):
     with pytest.raises(ConfigError, match=r"p\.xml: .*`latency` and `bandwidth` are needed"):
         as_timing(platform(links.format("1Gbps")))
     assert as_timing(f"{tmp_path}/p.xml {LINK}") == Timing.parse(LINK)
+    with pytest.raises(ConfigError, match="sets nothing"):
+        as_timing(platform(""))
     with pytest.raises(ConfigError, match=r"missing\.xml: No such file"):
         as_timing("missing.xml")
 
