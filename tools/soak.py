@@ -123,8 +123,11 @@ def kill_jobs(jobs):
                 time.sleep(0.01)
         assert status != 0 and not any(map(is_running, pids)), seed
     left = set(os.listdir("/dev/shm")) - before
-    print(f"{jobs} jobs killed: the longest took {longest:.1f} s; left in /dev/shm: {left or None}")
-    assert not [name for name in left if "pycoll" in name]
+    # MPICH leaves a file of its own when a rank is killed, with or without pycoll.
+    others = [name for name in left if not name.startswith("mpich_shm_")]
+    print(f"{jobs} jobs killed: the longest took {longest:.1f} s")
+    print(f"left in /dev/shm: {len(left) - len(others)} of MPICH's, and {others or 'nothing else'}")
+    assert not others
 
 
 if __name__ == "__main__":
