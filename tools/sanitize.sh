@@ -11,10 +11,11 @@ rm -f transport/*.so
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
 PYCOLL_REQUIRE_CORE=1 CFLAGS="$flags -g" LDFLAGS="$flags" python setup.py -q build_ext --inplace
 
-# Python and MPI leak on purpose at exit, and MPI's own memory hooks clash with the sanitizer's.
-export ASAN_OPTIONS=detect_leaks=0 UCX_MEM_EVENTS=no PYTHONPATH="$copy"
+# Python and MPI leak on purpose at exit. MPICH's UCX has memory hooks that clash with the
+# sanitizer's, and its probe for single copy overruns a buffer of its own.
+export ASAN_OPTIONS=detect_leaks=0 UCX_MEM_EVENTS=no UCX_TLS=posix,self PYTHONPATH="$copy"
 LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
 python -c "import pycoll.transport._core as core; assert core.__file__.startswith('$copy')"
-setarch "$(uname -m)" -R python -m pytest -q -k "3ranks" \
+setarch "$(uname -m)" -R python -m pytest -q -x -k "3ranks" \
     tests/pycoll/test_{inputs,ops,windows}.py tests/collectives/test_on_ranks.py

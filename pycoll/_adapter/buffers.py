@@ -53,7 +53,11 @@ def _typecode(data: Any) -> str:
     tensor = pointer_of(("PyCapsule_GetPointer", ctypes.pythonapi))(capsule, b"dltensor")
     code, bits, lanes = struct.unpack("BBH", ctypes.string_at(tensor + _DLPACK_DTYPE_AT, 4))
     if lanes != 1:  # mpi4py takes pairs of floats for complex numbers, and the rest for bytes
-        return str(np.dtype(f"c{bits // 4}").char) if (_DLPACK_KINDS.get(code), lanes) == ("f", 2) else "B"
+        return (
+            str(np.dtype(f"c{bits // 4}").char)
+            if (_DLPACK_KINDS.get(code), lanes) == ("f", 2)
+            else "B"
+        )
     return str(np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}").char)
 
 
