@@ -16,7 +16,7 @@ from pycoll import _ledger, _progress
 from pycoll._connect import Connection
 from pycoll._ledger import Ledger, Signature
 from pycoll._monitor import Monitor
-from pycoll._notices import Bulletin, Failure, Notice
+from pycoll._notices import PERSISTENT, Bulletin, Failure, Notice
 from pycoll._routing import Route, Router
 from pycoll.errors import Error, MismatchError
 from pycoll.profiling import Profiler
@@ -83,11 +83,11 @@ class Engine:
         self.core = connection.executor
         ledgers = {peer: Ledger(annex) for peer, annex in shared.annexes.items()} if shared else {}
         self.ledger = ledgers.pop(self.rank) if shared else Ledger()
-        self.link = MpiLink(self.comm)
+        self.bulletin = Bulletin(Mailbox(self.comm, NOTICE_TAG), self.rank, self._ring)
+        self.link = MpiLink(self.comm, self.bulletin.gave_up)
         self.executor = Executor(self.link, self.core if ledgers else None, frozenset(ledgers))
         if self.core and not self.topology.one_memory:
             self.core.set_gateway(self.link)
-        self.bulletin = Bulletin(Mailbox(self.comm, NOTICE_TAG), self.rank, self._ring)
         self.monitor = Monitor(self, ledgers, shared.pids if shared else [])
         self.services: list[Service] = []
 
@@ -450,7 +450,7 @@ class Engine:
         now = time.monotonic()
         if (self.core and self.core.answer_doorbell()) or now > self._looked_at + _GLANCE_SECONDS:
             self._looked_at = now
-            self.bulletin.poll(tries=8)  # a notice may be queued behind data
+            self.bulletin.poll(PERSISTENT)
         if self.queue and self.bulletin.troubled and (failure := self.monitor.verdict()):
             self.fail(failure)
 

@@ -13,6 +13,7 @@ from pycoll.errors import CollectiveTimeoutError, Error, MismatchError, PeerErro
 from pycoll.transport.mailbox import Mailbox
 from pycoll.transport.signals import Entry
 
+PERSISTENT = 8  # tries at a poll whose notice may be queued behind data
 DEAD = 0  # the `since` of a rank's death, which nothing recovers from
 
 
@@ -82,6 +83,15 @@ class Bulletin:
     def poll(self, tries: int = 2) -> None:
         for peer, data in self._mailbox.poll(tries):
             self._hear(peer, pickle.loads(data.data))
+
+    def gave_up(self, peer: int, number: int) -> bool:
+        """Whether the peer failed before it had finished that call.
+
+        Ask after receiving from its own buffer: it sent its notice before the buffer could change.
+        """
+        self.poll(PERSISTENT)
+        notice = self.failures.get(peer)
+        return notice is not None and notice.current <= number
 
     def note(self, peer: int, entries: list[Entry]) -> None:
         if entries:

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 import math
 import struct
+import sys
 import time
 from collections.abc import Collection
 from dataclasses import dataclass, field
@@ -31,7 +32,7 @@ from pycoll.transport.mailbox import (
     fragments,
 )
 from pycoll.transport.mpi import EAGER_NBYTES
-from pycoll.transport.signals import Array, Work
+from pycoll.transport.signals import Array, UnreadablePeerError, Work
 
 # The tag; the parcel's MPI tag, or 0; the sender's last call number; whether the sender is blocked;
 # and for injected timing, the letter's number and its stamp.
@@ -155,6 +156,8 @@ class Post:
             arrival = self._time(letter, wanted.posted)
             data = None if description.dtype is None else self._fetch(letter, destination)
             yield from self._carry(letter.arriving)
+            if letter.parcel_tag and self._engine.bulletin.gave_up(letter.source, sys.maxsize):
+                raise UnreadablePeerError(letter.source)
             nbytes = letter.status.nbytes
             if clock:
                 yield from clock.deliver(nbytes, arrival)

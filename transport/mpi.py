@@ -9,14 +9,14 @@ from __future__ import annotations
 
 import struct
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from pycoll._mpi import MPI
 from pycoll.errors import Error
 from pycoll.transport.mailbox import BULK_TAG, HEADER_TAG, Pending, fragments
-from pycoll.transport.signals import Bytes, Entry, ForeignMessageError
+from pycoll.transport.signals import Bytes, Entry, ForeignMessageError, UnreadablePeerError
 
 EAGER_NBYTES = 64 << 10
 _TEXT_NBYTES = 160
@@ -41,8 +41,8 @@ def require_main_thread() -> None:
 class MpiLink:
     """Reads are taken one at a time: call `read` with the same arguments until it delivers."""
 
-    def __init__(self, comm: MPI.Intracomm) -> None:
-        self._comm = comm
+    def __init__(self, comm: MPI.Intracomm, gave_up: Callable[[int, int], bool]) -> None:
+        self._comm, self._gave_up = comm, gave_up
         self._main_only = MPI.Query_thread() < MPI.THREAD_SERIALIZED
         self._inbox = memoryview(bytearray(_HEADER.size + EAGER_NBYTES))
         self._call = (0, 0, b"")
@@ -114,7 +114,7 @@ class MpiLink:
     def read(self, peer: int, into: Bytes) -> bool:
         """Whether the peer's next message is now in `into`."""
         if self._bulk.requests:
-            return self._bulk.test()
+            return self._has_bulk(peer)
         if self._header is None:
             self._header = peer, self._comm.Irecv(self._inbox, peer, HEADER_TAG)
         if not self._header[1].Test():
@@ -132,7 +132,15 @@ class MpiLink:
         for fragment in fragments(into):
             self._bulk.requests.append(self._comm.Irecv((fragment, MPI.BYTE), peer, BULK_TAG))
             self.received[peer] += 1
-        return self._bulk.test()
+        return self._has_bulk(peer)
+
+    def _has_bulk(self, peer: int) -> bool:
+        if not self._bulk.test():
+            return False
+        # A send cannot be withdrawn, so it goes on even after its buffer is back with its owner.
+        if self._gave_up(peer, self._call[0]):
+            raise UnreadablePeerError(peer)
+        return True
 
     def next_slice(self, window: int) -> bool:
         """Whether the next slice may start: at most `window` have sends in flight."""

@@ -53,7 +53,7 @@ class Timing:
                 data = file.read(MAX_NBYTES + 1)
             _require_short(len(data))
             entries = _entries(text.decode(data), link_given)
-            if not entries:
+            if not entries and not link_given:
                 raise ConfigError("the file sets nothing")
             Model.of(entries)
         except (OSError, ValueError) as error:

@@ -242,14 +242,39 @@ def test_nested_guards(fast):
 
 
 @pytest.mark.ranks(2)
-def test_a_buffer_that_its_owner_took_back_is_never_a_result(make):
+@pytest.mark.parametrize(
+    ("give", "take"),
+    [
+        (lambda c, x: c.scatter(x), lambda c: c.scatter(None)),
+        (lambda c, x: c.send(x, 1), lambda c: c.recv()),
+    ],
+    ids=["scatter", "send"],
+)
+def test_a_buffer_that_its_owner_took_back_is_never_a_result(make, give, take):
     comm = make(timeout=0.4)
-    x = np.ones(1 << 20)
+    x = np.ones(1 << 22)
     if comm.rank == 0:
         with pytest.raises(pycoll.CollectiveTimeoutError):
-            comm.bcast(x)
+            give(comm, x)
         x[:] = -1
     MPI.COMM_WORLD.Barrier()
     if comm.rank == 1:
         with pytest.raises(pycoll.PeerError, match="gave up"):
-            comm.bcast(None)
+            take(comm)
+    MPI.COMM_WORLD.Barrier()
+
+
+@pytest.mark.ranks(2)
+def test_a_whole_message_from_a_rank_that_gave_up_is_not_trusted():
+    """Here nothing is left to wait for once the one long message has come."""
+    with pycoll.Communicator(transport="mpi", timeout=0.4) as comm:
+        x = np.ones(1 << 17)
+        if comm.rank == 0:
+            with pytest.raises(pycoll.CollectiveTimeoutError):
+                comm.bcast(x)
+            x[:] = -1
+        MPI.COMM_WORLD.Barrier()
+        if comm.rank == 1:
+            with pytest.raises(pycoll.PeerError, match="gave up"):
+                comm.bcast(None)
+        MPI.COMM_WORLD.Barrier()
