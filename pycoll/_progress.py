@@ -55,8 +55,11 @@ def advance(held: Collection[Worker], patient: bool = False) -> bool:
 def wait(held: Collection[Worker], done: Callable[[], bool]) -> None:
     """Spin, then yield, then sleep, until `done`."""
     poll_until = yield_from = 0.0
+    moved = True
     while True:
-        moved = advance(held, patient=True)
+        # Patience spins for a millisecond, so it is only for a wait that has just begun or moved.
+        patient = moved
+        moved = advance(held, patient)
         if done():
             return
         now = time.monotonic()
@@ -66,7 +69,7 @@ def wait(held: Collection[Worker], done: Callable[[], bool]) -> None:
         workers = {*held, *this_thread.workers}
         if alarms := [worker.wake_at for worker in workers if worker.wake_at is not None]:
             _sleep_towards(min(alarms) - now)
-        elif len(workers) == 1 and workers.pop().doze(SLEEP_SECONDS):
+        elif (moved and not patient) or (len(workers) == 1 and workers.pop().doze(SLEEP_SECONDS)):
             pass
         elif now > poll_until:
             time.sleep(SLEEP_SECONDS)
