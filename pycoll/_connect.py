@@ -1,10 +1,9 @@
-"""Setting a communicator up. Only here does pycoll use MPI's own collectives."""
+"""Setting a communicator up, with MPI's own collectives."""
 
 from __future__ import annotations
 
 import math
 import os
-import sys
 import time
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -15,6 +14,7 @@ from pycoll._mpi import MPI
 from pycoll._settings import Settings, setting
 from pycoll._text import name_ranks, who_said_what
 from pycoll._tuning.table import Table
+from pycoll._warnings import Reminder, warn_of_wait, warn_once
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
 from pycoll.errors import CollectiveTimeoutError, ConfigError, MismatchError
@@ -25,9 +25,7 @@ from pycoll.transport.mailbox import CLOCK_TAG
 from pycoll.transport.segment import SegmentError
 from pycoll.transport.shm import SharedMemory, open_alone, open_shared_memory
 
-WARN_SECONDS = 60.0
 _CLOCK_TRIPS = 20
-_said: set[str] = set()
 
 
 @dataclass
@@ -58,18 +56,6 @@ class _Introduction(NamedTuple):
     caches: platform.Caches
     missing_core: str | None
     token: int
-
-
-def warn(message: str) -> None:
-    """Not `warnings.warn`, which can be made to raise on one rank and leave the rest waiting."""
-    sys.stderr.write(f"pycoll: {message}\n")
-    sys.stderr.flush()
-
-
-def warn_once(message: str) -> None:
-    if message not in _said:
-        _said.add(message)
-        warn(message)
 
 
 def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Connection:
@@ -188,20 +174,17 @@ def translate(comm: MPI.Comm, ranks: Iterable[int], other: MPI.Intracomm) -> lis
 def _meet(comm: MPI.Intracomm, timeout: float) -> None:
     """Wait for all ranks as pycoll waits: asleep, and not for ever in silence."""
     request = MPI.Intracomm.Ibarrier(comm)
-    began = time.monotonic()
-    warn_at = began + WARN_SECONDS if timeout == math.inf else math.inf
+    deadline = time.monotonic() + timeout
+    reminder = Reminder(lambda: warn_of_wait(comm.rank, "for all to make a communicator"))
 
     def met() -> bool:
-        nonlocal warn_at
         if request.Test():
             return True
-        now = time.monotonic()
-        if now > began + timeout:
+        if time.monotonic() > deadline:
             message = f"not every rank came to make this communicator within {timeout:g} s"
             raise CollectiveTimeoutError(message, missing=[])
-        if now > warn_at:
-            warn_at = math.inf
-            warn(f"rank {comm.rank} has waited {WARN_SECONDS:g} s for all to make a communicator")
+        if timeout == math.inf:
+            reminder.check()
         return False
 
     _progress.wait((), met)

@@ -11,10 +11,10 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._calls.arrays import integer, native
-from pycoll._connect import warn_once
 from pycoll._engine import Call, Engine
 from pycoll._ledger import sign
 from pycoll._served import Order, Server
+from pycoll._warnings import warn_once
 from pycoll.ops import DType, Reduction
 from pycoll.transport.compiled import core
 from pycoll.transport.executor import as_bytes

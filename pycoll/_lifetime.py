@@ -14,12 +14,13 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from typing import Any
 
-from pycoll import _abort, _connect, _progress
+from pycoll import _abort, _progress
 from pycoll._engine import BUSY, DETOUR, Call, Engine
 from pycoll._ledger import sign
 from pycoll._mpi import MPI
 from pycoll._notices import DEAD, Notice
 from pycoll._text import name_ranks
+from pycoll._warnings import Reminder, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.requests import Request
 from pycoll.transport.signals import Work
@@ -143,18 +144,13 @@ def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
 def _wait(
     engine: Engine, where: str, absent: Callable[[], list[int]], stop: Callable[[], bool]
 ) -> None:
-    warn_at = time.monotonic() + _connect.WARN_SECONDS
+    place = f'{where} on communicator "{engine.name}"'
+    reminder = Reminder(lambda: warn_of_wait(engine.rank, f"for {name_ranks(absent())} {place}"))
 
     def done() -> bool:
-        nonlocal warn_at
         if stop() or not absent():
             return True
-        if time.monotonic() > warn_at:
-            warn_at = math.inf
-            _connect.warn(
-                f"rank {engine.rank} has waited {_connect.WARN_SECONDS:g} s for "
-                f'{name_ranks(absent())} {where} on communicator "{engine.name}"'
-            )
+        reminder.check()
         return False
 
     _progress.wait((), done)

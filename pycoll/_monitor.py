@@ -6,7 +6,7 @@ import math
 import time
 from typing import TYPE_CHECKING, Any
 
-from pycoll import _connect
+from pycoll import _warnings
 from pycoll._ledger import ENTRIES, REFUSED, Ledger
 from pycoll._notices import DEAD, Failure
 from pycoll._text import name_ranks, who_said_what
@@ -95,14 +95,17 @@ class Monitor:
             missing, story = self._absentees(request)
             text = f"rank {engine.rank} gave up on {self._name(request)} after {timeout:g} s{story}"
             return Failure("timeout", text, engine.current, engine.rank, tuple(missing))
-        if timeout == math.inf and self.waited > _connect.WARN_SECONDS and not self._warned:
+        if timeout == math.inf and self.waited > _warnings.WARN_SECONDS and not self._warned:
             self._warned = True
-            if all(peer > engine.rank for peer in self._others_wait(request)):
-                _connect.warn(
-                    f"rank {engine.rank} has waited {_connect.WARN_SECONDS:g} s in "
-                    f"{self._name(request)}{self._absentees(request)[1]}"
-                )
+            self.complain(request, "in")
         return None
+
+    def complain(self, request: Request[Any], where: str) -> None:
+        """Warn of a long wait. Of the ranks that share it, the lowest speaks."""
+        rank = self._engine.rank
+        if all(peer > rank for peer in self._others_wait(request)):
+            _, story = self._absentees(request)
+            _warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}")
 
     # Calls that differ.
 

@@ -9,8 +9,8 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, TypeVar
 
-from pycoll._connect import warn
 from pycoll._ledger import name_index
+from pycoll._warnings import warn
 from pycoll.ops import DType, Reduction
 from pycoll.transport.records import ONE_SIDED, Log, Transfer
 from pycoll.transport.signals import Entry, Work

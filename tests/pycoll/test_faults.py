@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll import _connect
+from pycoll import _warnings
 from pycoll._mpi import MPI
 from tests.support import same
 
@@ -168,7 +168,7 @@ def test_a_timeout_names_the_ranks_that_never_came(make, attempt, absent, waitin
 
 @pytest.mark.ranks(3)
 def test_a_long_wait_warns_once_and_goes_on(make, monkeypatch, capsys):
-    monkeypatch.setattr(_connect, "WARN_SECONDS", 0.8)
+    monkeypatch.setattr(_warnings, "WARN_SECONDS", 0.8)
     comm = make(timeout=float("inf"))
     comm.allreduce(X)
     if comm.rank == 1:
