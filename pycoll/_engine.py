@@ -10,13 +10,14 @@ import traceback
 from array import array
 from collections import deque
 from collections.abc import Callable, Collection, Iterator
-from typing import Any, NamedTuple, Protocol, TypeVar
+from typing import Any, TypeVar
 
 from pycoll import _ledger, _progress
 from pycoll._connect import Connection
-from pycoll._ledger import Ledger, Signature
+from pycoll._ledger import Ledger
 from pycoll._monitor import Monitor
 from pycoll._notices import PERSISTENT, Bulletin, Failure, Notice
+from pycoll._protocols import Call, Channel, LateError, Service
 from pycoll._routing import Route, Router
 from pycoll.errors import Error, MismatchError
 from pycoll.profiling import Profiler
@@ -34,40 +35,6 @@ BUSY, DETOUR = 0, 1  # the gate's words; the compiled shortcuts run only while b
 _LOOK_SECONDS = 0.001  # between looks for trouble during a wait
 _GLANCE_SECONDS = 0.05  # between looks when nothing waits
 _TRACEBACK_LENGTH = 3000
-
-
-class Call(NamedTuple):
-    """A collective whose arguments have been checked."""
-
-    signature: Signature
-    work: Work[Any]
-    refusal: Exception | None = None  # raised at once, though `work` still runs to tell the peers
-
-
-class LateError(Exception):
-    """Wraps an error that concerns only this rank, found once the call's data has all moved."""
-
-
-class Channel(Protocol):
-    """A stream of MPI messages that must be drained before a new epoch or the end."""
-
-    @property
-    def sent(self) -> list[int]: ...
-    @property
-    def received(self) -> list[int]: ...
-    def drain(self, expected: list[int]) -> bool: ...
-
-
-class Service(Channel, Protocol):
-    """A channel that has work outside the order of collectives: point to point, windows."""
-
-    @property
-    def active(self) -> bool: ...
-    @property
-    def moves(self) -> int: ...
-    def serve(self, stalled: bool) -> None: ...
-    def flush(self) -> Work[None]: ...
-    def restart(self, first_void_call: int) -> None: ...
 
 
 class Engine:

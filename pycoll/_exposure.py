@@ -11,8 +11,9 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._calls.arrays import integer, native
-from pycoll._engine import Call, Engine
+from pycoll._engine import Engine
 from pycoll._ledger import sign
+from pycoll._protocols import Call
 from pycoll._served import Order, Server
 from pycoll._warnings import warn_once
 from pycoll.ops import DType, Reduction

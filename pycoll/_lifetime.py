@@ -15,10 +15,11 @@ from functools import partial
 from typing import Any
 
 from pycoll import _abort, _progress
-from pycoll._engine import BUSY, DETOUR, Call, Engine
+from pycoll._engine import BUSY, DETOUR, Engine
 from pycoll._ledger import sign
 from pycoll._mpi import MPI
 from pycoll._notices import DEAD, Notice
+from pycoll._protocols import Call
 from pycoll._text import name_ranks
 from pycoll._warnings import Reminder, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, Error

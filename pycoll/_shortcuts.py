@@ -16,8 +16,9 @@ from pycoll import _ledger, ops
 from pycoll._calls import blocks, ragged, reductions, scalars, spread
 from pycoll._calls.arrays import Destination, native
 from pycoll._calls.description import HEAD
-from pycoll._engine import Engine, LateError
+from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
+from pycoll._protocols import LateError
 from pycoll._routing import Cargo
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
 from pycoll.collectives.selection import size_class

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from pycoll import ops
-from pycoll._engine import Call
 from pycoll._ledger import sign
+from pycoll._protocols import Call
 from pycoll._routing import Route
 from pycoll.collectives.registry import PER_RANK, REDUCTIONS
 from pycoll.collectives.selection import Case, Choice, Tuned, choose, suitable, tile

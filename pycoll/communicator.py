@@ -15,7 +15,8 @@ from numpy.typing import ArrayLike, DTypeLike
 from pycoll import _session
 from pycoll._calls import derived, objects, ragged, reductions, spread
 from pycoll._calls.arrays import integer
-from pycoll._engine import Call, Engine
+from pycoll._engine import Engine
+from pycoll._protocols import Call
 from pycoll._trace import tracing
 from pycoll._trace.recording import DEFAULT_RECORDS
 from pycoll.ops import Op

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._engine import LateError
+from pycoll._protocols import LateError
 from pycoll.ops import DType
 from pycoll.transport.signals import Array
 

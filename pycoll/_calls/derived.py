@@ -9,8 +9,9 @@ import numpy as np
 from pycoll import ops
 from pycoll._calls import reductions, scalars
 from pycoll._calls.arrays import as_array, integer, is_number, plain, to_front
-from pycoll._engine import Call, Engine
+from pycoll._engine import Engine
 from pycoll._ledger import sign
+from pycoll._protocols import Call
 from pycoll.ops import Operation, Reduction
 from pycoll.transport.signals import Array, Work
 

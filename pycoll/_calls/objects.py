@@ -11,8 +11,9 @@ import numpy as np
 
 from pycoll._calls import blocks
 from pycoll._calls.arrays import rank_in
-from pycoll._engine import Call, Engine, LateError
+from pycoll._engine import Engine
 from pycoll._ledger import sign
+from pycoll._protocols import Call, LateError
 from pycoll.transport.signals import Bytes, Work
 
 

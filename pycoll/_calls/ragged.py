@@ -18,8 +18,9 @@ from pycoll._calls.arrays import (
     require_total,
     to_front,
 )
-from pycoll._engine import Call, Engine, LateError
+from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
+from pycoll._protocols import Call, LateError
 from pycoll.ops import DType
 from pycoll.transport.signals import Array, Work
 from pycoll.transport.tiling import part_lengths

@@ -21,8 +21,9 @@ from pycoll._calls.arrays import (
     require_total,
     to_front,
 )
-from pycoll._engine import Call, Engine
+from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
+from pycoll._protocols import Call
 from pycoll._routing import Route
 from pycoll.collectives.selection import size_class
 from pycoll.ops import Operation, Reduction

@@ -18,8 +18,9 @@ import numpy as np
 from pycoll import ops
 from pycoll._calls import blocks, objects
 from pycoll._calls.arrays import PYTHON_NUMBERS, Destination, as_array, is_number
-from pycoll._engine import Call, Engine, LateError
+from pycoll._engine import Engine
 from pycoll._ledger import Signature
+from pycoll._protocols import Call, LateError
 from pycoll._text import who_said_what
 from pycoll.errors import MismatchError
 from pycoll.ops import Operation, Reduction

@@ -20,8 +20,9 @@ from pycoll._calls.arrays import (
     to_front,
 )
 from pycoll._calls.description import HEAD, Description, describe
-from pycoll._engine import Call, Engine, LateError
+from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
+from pycoll._protocols import Call, LateError
 from pycoll._text import who_said_what
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport.signals import Array, Work

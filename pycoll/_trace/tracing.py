@@ -11,9 +11,10 @@ from typing import Any
 from pycoll import _abort, _connect, _lifetime
 from pycoll._calls import objects
 from pycoll._calls.arrays import integer
-from pycoll._engine import Call, Engine
+from pycoll._engine import Engine
 from pycoll._files import require_writable
 from pycoll._mpi import MPI
+from pycoll._protocols import Call
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll.errors import ConfigError
 
