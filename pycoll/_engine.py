@@ -1,25 +1,24 @@
-"""Runs one communicator's calls in order, and fails them all together when one cannot finish."""
+"""Runs one communicator's calls in order."""
 
 from __future__ import annotations
 
 import contextlib
-import copy
 import threading
 import time
-import traceback
 from array import array
 from collections import deque
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, TypeVar
 
 from pycoll import _ledger, _progress
 from pycoll._connect import Connection
+from pycoll._faults import Faults
 from pycoll._ledger import Ledger
 from pycoll._monitor import Monitor
-from pycoll._notices import PERSISTENT, Bulletin, Failure, Notice
-from pycoll._protocols import Call, Channel, LateError, Service
+from pycoll._notices import Bulletin
+from pycoll._protocols import Call, LateError, Service
 from pycoll._routing import Route, Router
-from pycoll.errors import Error, MismatchError
+from pycoll.errors import Error
 from pycoll.profiling import Profiler
 from pycoll.requests import Request
 from pycoll.transport.compiled import core
@@ -33,8 +32,6 @@ T = TypeVar("T")
 
 BUSY, DETOUR = 0, 1  # the gate's words; the compiled shortcuts run only while both are zero
 _LOOK_SECONDS = 0.001  # between looks for trouble during a wait
-_GLANCE_SECONDS = 0.05  # between looks when nothing waits
-_TRACEBACK_LENGTH = 3000
 
 
 class Engine:
@@ -50,6 +47,7 @@ class Engine:
         self.core = connection.executor
         ledgers = {peer: Ledger(annex) for peer, annex in shared.annexes.items()} if shared else {}
         self.ledger = ledgers.pop(self.rank) if shared else Ledger()
+        self.faults = Faults(self)
         self.bulletin = Bulletin(Mailbox(self.comm, NOTICE_TAG), self.rank, self._ring)
         self.link = MpiLink(self.comm, self.bulletin.gave_up)
         self.executor = Executor(self.link, self.core if ledgers else None, frozenset(ledgers))
@@ -68,17 +66,18 @@ class Engine:
         self.detour("settings", self.settings.check == "strict" or self.clock is not None)
         self.queue: deque[Request[Any]] = deque()  # collectives; only the first runs
         self.errands: list[Request[Any]] = []  # everything else
-        self.guards: list[int] = []
-        self.failure: Failure | None = None
-        self.cause: BaseException | None = None  # the failure as this rank raises it
-        self.cause_reported = False
         self.shut: str | None = None  # why no call may be made any more
         self.wake_at: float | None = None
         self.running: Request[Any] | None = None
         self._awaited: list[Request[Any]] = []
         self._patient = self._on_futex = False
         self._moves = self._thread = 0
-        self._looked_at = 0.0
+
+    @property
+    def current(self) -> int:
+        """The first call that this rank has not finished."""
+        head = self.queue[0]._entry if self.queue else None
+        return head.number if head else self.ledger.count + 1
 
     # Entering and leaving.
 
@@ -112,8 +111,8 @@ class Engine:
             _progress.this_thread.workers[self] = None
         else:
             _progress.this_thread.workers.pop(self, None)
-        blocked = self.queue or self._detours or self.failure or self.shut or self.bulletin.troubled
-        self.gate[DETOUR] = bool(blocked)
+        blocked = self.queue or self._detours or self.faults.failure or self.shut
+        self.gate[DETOUR] = bool(blocked or self.bulletin.troubled)
         self.gate[BUSY] = 0
 
     @contextlib.contextmanager
@@ -123,7 +122,7 @@ class Engine:
         try:
             yield
         except BaseException as error:  # Ctrl-C, which may have cut a step short
-            self.abandon(error)
+            self.faults.abandon(error)
             raise
         finally:
             self._awaited = []
@@ -147,18 +146,6 @@ class Engine:
             self.bulletin,
         )
         self.core, self.services, self.errands = None, [], []
-
-    def require_health(self) -> None:
-        if self.cause is None:
-            return
-        self.cause_reported = True
-        if isinstance(self.cause, MismatchError) or type(self.cause).__module__ == "pycoll":
-            raise copy.copy(self.cause)
-        summary = "".join(traceback.format_exception_only(self.cause)).strip()
-        raise Error(f'communicator "{self.name}" has failed: {summary}') from self.cause
-
-    def reported(self, error: BaseException) -> None:
-        self.cause_reported |= error is self.cause
 
     # Making calls.
 
@@ -191,8 +178,8 @@ class Engine:
         """Start something that is not a collective, and if `blocking`, finish it."""
         self.enter()
         try:
-            self._glance()
-            self.require_health()
+            self.faults.glance()
+            self.faults.require_health()
             request = prepare(*arguments)
             self.errands.append(request)
             if blocking:
@@ -209,7 +196,7 @@ class Engine:
         try:
             _progress.wait((self,), lambda: request._done)
         except BaseException as error:
-            self.abandon(error)
+            self.faults.abandon(error)
             raise
         finally:
             self._awaited = []
@@ -231,8 +218,8 @@ class Engine:
     def _submit(
         self, prepare: Callable[..., Call], arguments: tuple[Any, ...]
     ) -> tuple[Request[Any], Exception | None]:
-        if self.cause is not None:
-            self.require_health()
+        if self.faults.cause is not None:
+            self.faults.require_health()
         try:
             signature, work, refusal = prepare(self, *arguments)
         except Exception as error:
@@ -240,7 +227,7 @@ class Engine:
             name = arguments[0] if arguments and isinstance(arguments[0], str) else prepare.__name__
             self.ledger.append(_ledger.refusal(name, error))
             self.bulletin.poll()
-            self.tell("stalled")
+            self.faults.tell("stalled")
             raise
         entry = self.ledger.append(signature)
         if self.settings.check == "strict":
@@ -250,7 +237,7 @@ class Engine:
         if self.profiler.active:
             work = self.profiler.around(signature.name, entry, work)
         self.queue.append(request := Request(self, work, entry.text, entry))
-        self._glance()
+        self.faults.glance()
         return request, refusal
 
     def _after_barrier(self, work: Work[T]) -> Work[T]:
@@ -297,13 +284,13 @@ class Engine:
         try:
             self._step(patient)
         except BaseException as error:
-            self.abandon(error)
+            self.faults.abandon(error)
             if not isinstance(error, Exception):
                 raise
         finally:
             if not held:
                 self.leave()
-        before, self._moves = self._moves, self._plan_moves() + self._service_moves()
+        before, self._moves = self._moves, self.plan_moves() + self.service_moves()
         return before != self._moves
 
     def doze(self, seconds: float) -> bool:
@@ -312,17 +299,21 @@ class Engine:
         self.core.doze(seconds)
         return True
 
+    def _ring(self, peer: int) -> None:
+        if self.core and peer in self.executor.neighbours:
+            self.core.ring(peer)
+
     def _serving(self) -> bool:
         return bool(self.errands) or any(service.active for service in self.services)
 
-    def _plan_moves(self) -> int:
+    def plan_moves(self) -> int:
         return self.link.moves + (self.core.moves if self.core else 0)
 
-    def _service_moves(self) -> int:
+    def service_moves(self) -> int:
         return sum([service.moves for service in self.services])
 
     def _step(self, patient: bool) -> None:
-        if self.failure:
+        if self.faults.failure:
             return
         self.wake_at = None
         serving = self._serving()
@@ -345,8 +336,8 @@ class Engine:
                 break
             self.running = None
             queue.popleft()
-        if (queue or self.errands) and time.monotonic() > self._looked_at + _LOOK_SECONDS:
-            self._look()
+        if (queue or self.errands) and time.monotonic() > self.faults.looked_at + _LOOK_SECONDS:
+            self.faults.look(self._awaited)
 
     def _drive(self, request: Request[Any]) -> bool:
         """Whether the request is now done."""
@@ -362,108 +353,17 @@ class Engine:
             self.monitor.suspect()
         except UnreadablePeerError as lost:
             self._on_futex = False
-            request._work = self._mourn(lost.peer)
+            request._work = self.faults.mourn(lost.peer)
         else:
             if wake_at is not None:
                 self.wake_at = wake_at if self.wake_at is None else min(wake_at, self.wake_at)
         return request._done
 
-    def _mourn(self, peer: int) -> Work[None]:
-        """A peer that gave up says why in a moment. Failing that, it is dead or unreadable."""
-        deadline = time.monotonic() + 1
-        while time.monotonic() < deadline:
-            yield None
-        text = f"rank {self.rank} could not read the memory of rank {peer}"
-        self.fail(Failure("peer", text, self.current, peer))
-        yield None
-
-    # Trouble.
-
-    @property
-    def current(self) -> int:
-        """The first call that this rank has not finished."""
-        head = self.queue[0]._entry if self.queue else None
-        return head.number if head else self.ledger.count + 1
-
-    def unheard(self) -> Collection[int]:
-        """The peers whose messages the running plan still lacks."""
-        needs = self.executor.still_needs() or (self.core.still_needs() if self.core else ())
-        near = self.executor.neighbours
-        return [peer for peer in needs if peer in near or not self.link.has_message(peer)]
-
-    def has_all_from(self, peer: int, counts: tuple[int, ...]) -> bool:
-        pairs = zip(self.services, counts[1:], strict=True)
-        return all(service.received[peer] >= count for service, count in pairs)
-
-    @property
-    def channels(self) -> list[Channel]:
-        return [self.link, *self.services]
-
-    def tell(self, kind: Any, entries: int = 4, **details: Any) -> None:
-        notice = Notice(
-            kind, self.bulletin.epoch, self.current, self.ledger.recent(entries), **details
-        )
-        self.bulletin.tell(
-            notice._replace(guards=tuple(self.guards)),
-            lambda peer: tuple(channel.sent[peer] for channel in self.channels),
-        )
-
-    def _ring(self, peer: int) -> None:
-        if self.core and peer in self.executor.neighbours:
-            self.core.ring(peer)
-
-    def _glance(self) -> None:
-        """At the start of a call: take in notices, so that they neither pile up nor go unheeded."""
-        now = time.monotonic()
-        if (self.core and self.core.answer_doorbell()) or now > self._looked_at + _GLANCE_SECONDS:
-            self._looked_at = now
-            self.bulletin.poll(PERSISTENT)
-        if self.queue and self.bulletin.troubled and (failure := self.monitor.verdict()):
-            self.fail(failure)
-
-    def _look(self) -> None:
-        self._looked_at = time.monotonic()
-        self.bulletin.poll()  # this also drives the user's own MPI requests
-        awaited = self._awaited
-        while awaited and awaited[-1]._done:
-            awaited.pop()
-        errand = awaited[-1] if awaited and awaited[-1]._entry is None else None
-        request = errand or (self.queue[0] if self.queue else None)
-        if request is None:
-            failure = self.monitor.verdict()
-        else:
-            moves = self._service_moves() if errand else self._plan_moves()
-            if self.wake_at is not None:
-                self.monitor.waited = 0.0  # delayed on purpose
-            failure = self.monitor.watch(request, moves, awaited=bool(awaited))
-            if self.monitor.waited > _progress.POLL_SECONDS:
-                for service in self.services:
-                    service.serve(stalled=True)
-        if failure:
-            self.fail(failure)
-
-    def fail(self, failure: Failure, cause: BaseException | None = None) -> None:
-        """Fail every open request, and tell the other ranks. The first cause stays."""
-        if self.failure:
-            return
-        self.failure, self.cause = failure, cause or failure.error(self.rank)
-        self.cause_reported = False
-        if self.core:
-            self.core.abandon()
-        self.tell("failed", failure=failure)
+    def drop_requests(self, error: BaseException) -> None:
+        """End every open request with this error."""
         for request in (*self.queue, *self.errands):
             if not request._done:
-                request._error, request._done = self.cause, True
+                request._error, request._done = error, True
         self.queue.clear()
         self.errands, self.running, self.wake_at = [], None, None
         self.gate[DETOUR] = 1
-
-    def abandon(self, error: BaseException, since: int | None = None) -> None:
-        """Fail because of an exception on this rank."""
-        since = self.current if since is None else since
-        if isinstance(error, MismatchError) and self.queue:
-            self.fail(Failure("mismatch", str(error), since), error)
-        elif not self.failure:
-            story = "".join(traceback.format_exception(error)).rstrip()[-_TRACEBACK_LENGTH:]
-            text = f'rank {self.rank} failed while using communicator "{self.name}":\n{story}'
-            self.fail(Failure("peer", text, since, self.rank), error)

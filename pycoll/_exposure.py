@@ -109,7 +109,7 @@ class Exposure:
 
     def close(self) -> None:
         self.orphaned = True
-        if not self._engine.failure:
+        if not self._engine.faults.failure:
             self._engine.call(_end_of_window, self)
             self._release()
             self._update_engine()

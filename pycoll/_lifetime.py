@@ -22,7 +22,7 @@ from pycoll._notices import DEAD, Notice
 from pycoll._protocols import Call
 from pycoll._text import name_ranks
 from pycoll._warnings import Reminder, warn_of_wait
-from pycoll.errors import CollectiveTimeoutError, Error
+from pycoll.errors import Error
 from pycoll.requests import Request
 from pycoll.transport.signals import Work
 
@@ -59,7 +59,7 @@ def _end_guard(engine: Engine) -> Call:
 def guard(engine: Engine) -> Iterator[None]:
     engine.call(_begin_guard)
     first_call = engine.ledger.count
-    engine.guards.append(first_call)
+    engine.faults.guards.append(first_call)
     try:
         yield
         engine.call(_end_guard)
@@ -67,8 +67,8 @@ def guard(engine: Engine) -> Iterator[None]:
         if not engine.shut:
             engine.enter()
             try:
-                engine.abandon(error)
-                engine.cause_reported = True
+                engine.faults.abandon(error)
+                engine.faults.cause_reported = True
                 if not isinstance(error, KeyboardInterrupt):
                     if absent := _recover(engine, first_call):
                         error.add_note(
@@ -79,7 +79,7 @@ def guard(engine: Engine) -> Iterator[None]:
                 engine.leave()
         raise
     finally:
-        engine.guards.pop()
+        engine.faults.guards.pop()
 
 
 def _recover(engine: Engine, guard_call: int) -> list[int]:
@@ -89,8 +89,8 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
     """
     bulletin = engine.bulletin
     deadline = time.monotonic() + engine.settings.timeout
-    if engine.failure and engine.failure.since == DEAD:
-        return [engine.failure.rank]
+    if engine.faults.failure and engine.faults.failure.since == DEAD:
+        return [engine.faults.failure.rank]
 
     def hopeless(peer: int) -> bool:
         notice = bulletin.recovering.get(peer) or bulletin.failures.get(peer)
@@ -108,7 +108,7 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
         heard = bulletin.recovering
         return [p for p in bulletin.peers if p not in heard or heard[p].guards[-1] != guard_call]
 
-    engine.tell("recovering")
+    engine.faults.tell("recovering")
     if absent := meet(elsewhere):
         return absent
     heard = dict(bulletin.recovering)
@@ -122,18 +122,18 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
     engine.ledger.restart(
         max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())])
     )
-    engine.tell("recovered")
+    engine.faults.tell("recovered")
     if absent := meet(lambda: [p for p in bulletin.peers if p not in bulletin.recovered]):
         return absent
     bulletin.next_epoch()
     engine.monitor.reset()
-    engine.failure = engine.cause = None
+    engine.faults.failure = engine.faults.cause = None
     return []
 
 
 def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
     done = True
-    for index, channel in enumerate(engine.channels):
+    for index, channel in enumerate(engine.faults.channels):
         expected = [
             heard[peer].counts[index] if peer in heard else channel.sent[peer]
             for peer in range(engine.size)
@@ -171,33 +171,24 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
     if engine.gate[BUSY]:
         engine.enter()  # raises
     if error is not None:
-        engine.abandon(error)
-        engine.cause_reported = True
+        engine.faults.abandon(error)
+        engine.faults.cause_reported = True
     last_call = engine.ledger.count
     try:
-        if not engine.failure:
+        if not engine.faults.failure:
             with contextlib.suppress(Error):
                 engine.call(_close)
-            engine.cause_reported = False
+            engine.faults.cause_reported = False
     finally:
         _depart(engine)
-    if not engine.failure:
+    if not engine.faults.failure:
         _await_departures(engine)
-    elif news := _news(engine, last_call):
+    elif news := engine.faults.news(last_call):
         raise news
 
 
-def _news(engine: Engine, last_call: int) -> BaseException | None:
-    """The failure, if this rank has not seen it and it concerns calls that this rank made."""
-    failure = engine.failure
-    if failure is None or engine.cause_reported:
-        return None
-    waited_in_vain = isinstance(engine.cause, CollectiveTimeoutError)
-    return engine.cause if failure.since <= last_call or waited_in_vain else None
-
-
 def _depart(engine: Engine) -> None:
-    engine.tell("left")
+    engine.faults.tell("left")
     engine.shut = CLOSED
     engine.gate[DETOUR] = 1
     _progress.this_thread.workers.pop(engine, None)
@@ -271,12 +262,12 @@ def _close_all() -> None:
     last_calls = [engine.ledger.count for engine in engines]
     requests: list[Request[Any]] = []
     for engine in engines:
-        if not engine.failure:
+        if not engine.faults.failure:
             requests.append(engine.start(_close))
     # No timeout: a rank that has made its share of the calls may leave long before the others.
     _progress.wait((), lambda: all(r._done for r in requests) or time.monotonic() > deadline)
     for engine, last_call in zip(engines, last_calls, strict=True):
-        if news := _news(engine, last_call):
+        if news := engine.faults.news(last_call):
             _abort.end_job(news, partial(traceback.print_exception, news))
         _depart(engine)
     for finish in finishers:

@@ -45,7 +45,7 @@ class Monitor:
         """Calls differ. Ask every rank for its side."""
         if self._inquiry_ends is None:
             self._inquiry_ends = time.monotonic() + _INQUIRY_SECONDS
-            self._engine.tell("alarm", entries=ENTRIES)
+            self._engine.faults.tell("alarm", entries=ENTRIES)
 
     @property
     def suspects(self) -> bool:
@@ -88,7 +88,7 @@ class Monitor:
         speak = self.waited >= min(SPEAK_SECONDS, timeout / 2)
         if not self._spoke and (speak or self._others_wait(request)):
             self._spoke = True
-            engine.tell("stalled", doing=request._text, needs=self._needs(request))
+            engine.faults.tell("stalled", doing=request._text, needs=self._needs(request))
         if not awaited:
             return None
         if self.waited > timeout:
@@ -186,7 +186,7 @@ class Monitor:
         notice = self._bulletin.latest.get(peer)
         if notice is None or (notice.kind in ("stalled", "alarm") and notice.doing != CLOSE):
             return False
-        return self._engine.has_all_from(peer, notice.counts)
+        return self._engine.faults.has_all_from(peer, notice.counts)
 
     # Ranks that are late.
 
@@ -200,7 +200,7 @@ class Monitor:
         return [p for p, n in latest if n.current == number and n.doing == request._text]
 
     def _needs(self, request: Request[Any]) -> frozenset[int]:
-        return frozenset(self._engine.unheard() if request._entry else request._hopes())
+        return frozenset(self._engine.faults.unheard() if request._entry else request._hopes())
 
     def _absentees(self, request: Request[Any]) -> tuple[list[int], str]:
         """The ranks that never arrived, and the end of a sentence that says so."""

@@ -150,7 +150,7 @@ class _Host:
             raise late.args[0] from None
 
     def abandon(self, error: BaseException) -> None:
-        self._engine.abandon(error, since=self._engine.ledger.count)
+        self._engine.faults.abandon(error, since=self._engine.ledger.count)
 
 
 def _answer(program: core.Program | None, signature: Signature, result: Any = None) -> Answer:

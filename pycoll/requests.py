@@ -60,7 +60,7 @@ class Request(Generic[T]):
 
     def _result(self) -> T:
         if self._error is not None:
-            self._engine.reported(self._error)
+            self._engine.faults.reported(self._error)
             raise self._error
         result: T = self._value
         return result

@@ -94,7 +94,7 @@ def _collect() -> Callable[[], None]:
     """Start gathering the records, and return what is left to do once that is over."""
     recording, collector = _whole_job, _collector
     assert recording
-    if collector is None or collector.failure:
+    if collector is None or collector.faults.failure:
         return recording.salvage
     request = collector.start(objects.gather_object, recording.part(), 0, "end of trace")
     return lambda: (
