@@ -1,4 +1,4 @@
-"""How communicators end or start afresh: guards, closing, and the end of the process."""
+"""How communicators end: by closing, or with the process."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any
 
@@ -18,13 +18,12 @@ from pycoll import _abort, _progress
 from pycoll._engine import BUSY, DETOUR, Engine
 from pycoll._ledger import sign
 from pycoll._mpi import MPI
-from pycoll._notices import DEAD, Notice
+from pycoll._notices import Notice
 from pycoll._protocols import Call
 from pycoll._text import name_ranks
 from pycoll._warnings import Reminder, warn_of_wait
 from pycoll.errors import Error
 from pycoll.requests import Request
-from pycoll.transport.signals import Work
 
 CLOSED = "is closed"
 _open: dict[Engine, Callable[[], None]] = {}  # each with what releases its memory
@@ -40,98 +39,8 @@ def register(engine: Engine, release: Callable[[], None]) -> None:
     _reap()
 
 
-# Guards.
-
-
-def _nothing() -> Work[None]:
-    yield from ()
-
-
-def _begin_guard(engine: Engine) -> Call:
-    return Call(sign("guard"), _nothing())
-
-
-def _end_guard(engine: Engine) -> Call:
-    return Call(sign("end of guard"), engine.barrier(header=True))
-
-
-@contextlib.contextmanager
-def guard(engine: Engine) -> Iterator[None]:
-    engine.call(_begin_guard)
-    first_call = engine.ledger.count
-    engine.faults.guards.append(first_call)
-    try:
-        yield
-        engine.call(_end_guard)
-    except BaseException as error:
-        if not engine.shut:
-            engine.enter()
-            try:
-                engine.faults.abandon(error)
-                engine.faults.cause_reported = True
-                if not isinstance(error, KeyboardInterrupt):
-                    if absent := _recover(engine, first_call):
-                        error.add_note(
-                            f"The communicator stays failed: {name_ranks(absent)} did not reach "
-                            "the end of this guard."
-                        )
-            finally:
-                engine.leave()
-        raise
-    finally:
-        engine.faults.guards.pop()
-
-
-def _recover(engine: Engine, guard_call: int) -> list[int]:
-    """Meet the other ranks at the end of this guard, drain all channels and start a new epoch.
-
-    Returns the ranks that stood in the way, if any.
-    """
-    bulletin = engine.bulletin
-    deadline = time.monotonic() + engine.settings.timeout
-    if engine.faults.failure and engine.faults.failure.since == DEAD:
-        return [engine.faults.failure.rank]
-
-    def hopeless(peer: int) -> bool:
-        notice = bulletin.recovering.get(peer) or bulletin.failures.get(peer)
-        return peer in bulletin.left or (notice is not None and guard_call not in notice.guards)
-
-    def meet(absent: Callable[[], list[int]]) -> list[int]:
-        def gives_up() -> bool:
-            bulletin.poll()
-            return any(map(hopeless, absent())) or time.monotonic() > deadline
-
-        _wait(engine, "at the end of a guard", absent, gives_up)
-        return absent()
-
-    def elsewhere() -> list[int]:
-        heard = bulletin.recovering
-        return [p for p in bulletin.peers if p not in heard or heard[p].guards[-1] != guard_call]
-
-    engine.faults.tell("recovering")
-    if absent := meet(elsewhere):
-        return absent
-    heard = dict(bulletin.recovering)
-    deadline = time.monotonic() + engine.settings.timeout
-    if absent := meet(lambda: [] if _drained(engine, heard) else [engine.rank]):
-        return absent
-    if engine.core:
-        engine.core.reset()
-    for service in engine.services:
-        service.restart(guard_call)
-    engine.ledger.restart(
-        max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())])
-    )
-    engine.faults.tell("recovered")
-    if absent := meet(lambda: [p for p in bulletin.peers if p not in bulletin.recovered]):
-        return absent
-    bulletin.next_epoch()
-    engine.monitor.reset()
-    engine.faults.failure = engine.faults.cause = None
-    return []
-
-
-def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
+def drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
+    """Take in what the peers say they have sent, and say whether all of it has come."""
     done = True
     for index, channel in enumerate(engine.faults.channels):
         expected = [
@@ -142,9 +51,10 @@ def _drained(engine: Engine, heard: Mapping[int, Notice]) -> bool:
     return done
 
 
-def _wait(
+def wait_for_ranks(
     engine: Engine, where: str, absent: Callable[[], list[int]], stop: Callable[[], bool]
 ) -> None:
+    """Wait outside any call, until no rank is `absent` or it is time to `stop`."""
     place = f'{where} on communicator "{engine.name}"'
     reminder = Reminder(lambda: warn_of_wait(engine.rank, f"for {name_ranks(absent())} {place}"))
 
@@ -202,7 +112,9 @@ def _await_departures(engine: Engine, deadline: float = math.inf) -> None:
         bulletin = engine.bulletin
         return [peer for peer in bulletin.peers if peer not in bulletin.left] or [engine.rank]
 
-    _wait(engine, "to leave", remaining, lambda: _reap(engine) or time.monotonic() > deadline)
+    wait_for_ranks(
+        engine, "to leave", remaining, lambda: _reap(engine) or time.monotonic() > deadline
+    )
 
 
 def _reap(wanted: Engine | None = None) -> bool:
@@ -212,7 +124,7 @@ def _reap(wanted: Engine | None = None) -> bool:
             bulletin = engine.bulletin
             bulletin.poll()
             if len(bulletin.left) == len(bulletin.peers):
-                if _drained(engine, bulletin.left) and bulletin.sent:
+                if drained(engine, bulletin.left) and bulletin.sent:
                     _departing.remove(engine)
                     engine.dismantle()
         return wanted not in _departing

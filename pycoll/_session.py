@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from pycoll import _lifetime, _process, _shortcuts
+from pycoll import _guard, _lifetime, _process, _shortcuts
 from pycoll._connect import Connection, connect
 from pycoll._engine import Engine
 from pycoll._exposure import Exposure
@@ -96,7 +96,7 @@ class Session:
             part.Free()
 
     def guard(self) -> contextlib.AbstractContextManager[None]:
-        return _lifetime.guard(self.engine)
+        return _guard.guard(self.engine)
 
     def close(self, error: BaseException | None = None) -> None:
         _lifetime.close(self.engine, error)
