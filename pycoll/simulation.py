@@ -5,18 +5,15 @@ from __future__ import annotations
 import operator
 import os
 import statistics
-from collections import Counter
-from collections.abc import Iterable
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from pathlib import Path
 
-from pycoll._files import replacing
+from pycoll import _simgrid
 from pycoll._text import unknown
 from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
-from pycoll.timing import platform_xml
 from pycoll.timing.timing import Timing, as_timing
 from pycoll.transport import virtual
 from pycoll.transport.plan import Plan
@@ -121,52 +118,7 @@ class Rehearsal:
 
     def export(self, folder: Path) -> list[str]:
         """Write SimGrid's time-independent trace and a platform. Returns the replay command."""
-        model = self._model
-        if model.bandwidth is None or model.latency is None:
-            raise ConfigError(
-                "a SimGrid platform needs the timing to set `latency` and `bandwidth`"
-            )
         messages = virtual.Messages(self._lengths, self._tiling, self._slices)
-        folder.mkdir(parents=True, exist_ok=True)
-        for rank in range(self._ranks):
-            lines = _actions(rank, messages.of(self._plan(rank)))
-            (folder / f"rank-{rank}.txt").write_text("".join(f"{rank} {line}\n" for line in lines))
-        # A route crosses two of a cluster's links, its sender's and its receiver's.
-        cluster = (
-            f'<cluster id="cluster" prefix="node-" suffix="" radical="0-{self._ranks - 1}" '
-            f'speed="1Gf" bw="{model.bandwidth!r}Bps" lat="{model.latency / 2!r}s" '
-            'sharing_policy="SPLITDUPLEX"/>'
+        return _simgrid.export(
+            folder, self._model, self._ranks, lambda rank: messages.of(self._plan(rank))
         )
-        files = {
-            "platform.xml": platform_xml.write(
-                replace(model, isend=model.isend or model.send), [cluster]
-            ),
-            "hosts.txt": "".join(f"node-{rank}\n" for rank in range(self._ranks)),
-            "trace.txt": "".join(f"rank-{rank}.txt\n" for rank in range(self._ranks)),
-        }
-        for name, text in files.items():
-            with replacing(folder / name) as file:
-                file.write(text)
-        return [
-            *("smpirun", "-np", str(self._ranks), "-platform", "platform.xml"),
-            *("-hostfile", "hosts.txt", "-replay", "trace.txt"),
-            # pycoll's model has neither acknowledgements on the way back nor a TCP window.
-            *("--cfg=network/crosstraffic:0", "--cfg=network/TCP-gamma:0"),
-        ]
-
-
-def _actions(rank: int, messages: Iterable[tuple[bool, int, int]]) -> list[str]:
-    """Receives are posted on entry and sends are waited for at the end, as the model has it."""
-    byte = 6  # SimGrid's code for MPI_BYTE
-    posts, body, ends = [], [], []
-    counts: Counter[tuple[bool, int]] = Counter()
-    for writes, peer, nbytes in messages:
-        counts[writes, peer] += 1
-        tag = counts[writes, peer]
-        if writes:
-            body.append(f"isend {peer} {tag} {nbytes} {byte}")
-            ends.append(f"wait {rank} {peer} {tag}")
-        else:
-            posts.append(f"irecv {peer} {tag} {nbytes} {byte}")
-            body.append(f"wait {peer} {rank} {tag}")
-    return ["init", *posts, *body, *ends, "finalize"]
