@@ -6,36 +6,23 @@ import contextlib
 import time
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from pycoll import ops
-from pycoll._calls.arrays import Destination, as_array, integer, native, plain, rank_in
+from pycoll._access import Access, carry_out
+from pycoll._calls.arrays import Destination, as_array, integer, native, rank_in
 from pycoll._engine import Engine
 from pycoll._exposure import POST_INDICES, Exposure
-from pycoll._served import Order
 from pycoll.errors import Error
 from pycoll.ops import Reduction
 from pycoll.requests import Request
-from pycoll.transport.executor import as_bytes
-from pycoll.transport.mailbox import FRAGMENT_NBYTES
 from pycoll.transport.records import Transfer
 from pycoll.transport.signals import Array, Work
 
 __all__ = ["Batch", "Window"]
-
-
-class _Access(NamedTuple):
-    kind: str
-    local: Array  # the source of a write, or the destination of a read
-    at: int
-    reduction: Reduction | None
-
-    @property
-    def reads(self) -> bool:
-        return self.kind.startswith("read")
 
 
 class Batch:
@@ -43,9 +30,9 @@ class Batch:
 
     __module__ = "pycoll"
 
-    def __init__(self, check: Callable[..., _Access]) -> None:
+    def __init__(self, check: Callable[..., Access]) -> None:
         self._check = check
-        self._accesses: list[_Access] | None = []
+        self._accesses: list[Access] | None = []
         self._refusal: Exception | None = None
 
     def write(self, src: ArrayLike, at: int = 0) -> None:
@@ -153,7 +140,7 @@ class Window:
             raise Error("the window is closed")
         return self._open
 
-    def _check(self, kind: str, local: Any, at: Any, op: Any) -> _Access:
+    def _check(self, kind: str, local: Any, at: Any, op: Any) -> Access:
         dtype, length, at = self._array.dtype, len(self._array), integer(at, "at")
         name = "dst" if kind.startswith("read") else "src"
         array = Destination(local, name).array if name == "dst" else as_array(local, name)
@@ -169,7 +156,7 @@ class Window:
             raise ValueError(
                 f"{array.size} elements at {at} are out of range: the window has {length}"
             )
-        return _Access(
+        return Access(
             kind, array, at, self._reduction(kind, op) if kind.endswith("reduce") else None
         )
 
@@ -204,11 +191,11 @@ class Window:
             transfer = Transfer(kind, peer, 0, began, time.monotonic_ns())
             engine.profiler.from_window(transfer, exposure.is_shared(peer), [])
 
-    def _access(self, peer: Any, accesses: list[_Access], batched: bool = False) -> None:
+    def _access(self, peer: Any, accesses: list[Access], batched: bool = False) -> None:
         exposure, engine = self._exposure, self._engine
         peer = rank_in(engine.size, peer, "peer")
         kind, began = "batch" if batched else accesses[0].kind, time.monotonic_ns()
-        self._run(f"{kind}(peer={peer})", [peer], self._work(exposure, peer, accesses, batched))
+        self._run(f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
         if engine.profiler.active:
             ended, itemsize = time.monotonic_ns(), self._array.itemsize
             parts = [
@@ -232,18 +219,6 @@ class Window:
         inside = np.may_share_memory(local, self._array)
         return local.ctypes.data - self._array.ctypes.data if inside else 0
 
-    def _work(
-        self, exposure: Exposure, peer: int, accesses: list[_Access], batched: bool
-    ) -> Work[None]:
-        if peer in exposure.parts:
-            for access in accesses:
-                yield from _directly(exposure, peer, access)
-        else:
-            yield from _by_orders(exposure, peer, accesses, batched)
-        read = [access.local.nbytes for access in accesses if access.reads]
-        written = sum(access.local.nbytes for access in accesses) - sum(read)
-        yield from exposure.charge(peer, written, sum(read) if read or batched else None)
-
 
 def _from_python(given: Any, array: Array, dtype: ops.DType) -> Array:
     """Python numbers have no dtype of their own, so they take the window's if they fit it."""
@@ -254,70 +229,3 @@ def _from_python(given: Any, array: Array, dtype: ops.DType) -> Array:
         return np.array(given, dtype) if dtype.kind in "biufc" else array
     except OverflowError as error:
         raise ValueError(f"src does not fit the window: {error}") from None
-
-
-def _receive(access: _Access, values: Array, start: int = 0) -> None:
-    """Put the remote values of a read in place, from element `start` on."""
-    local = access.local
-    flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
-    span = slice(start, start + len(values))
-    flat[span] = access.reduction.combine(flat[span], values) if access.reduction else values
-
-
-def _directly(exposure: Exposure, peer: int, access: _Access) -> Work[None]:
-    remote = exposure.parts[peer][access.at : access.at + access.local.size]
-    if access.reads:
-        _receive(access, remote.copy() if np.may_share_memory(remote, access.local) else remote)
-    elif access.reduction is None:
-        remote.reshape(access.local.shape)[...] = access.local
-    else:
-        while not exposure.fold_into(
-            peer, remote, plain(access.local).reshape(-1), access.reduction
-        ):
-            yield None
-
-
-def _by_orders(
-    exposure: Exposure, peer: int, accesses: list[_Access], complete: bool
-) -> Work[None]:
-    """Short accesses share a message, and long ones are cut into several."""
-    orders: list[Order] = []
-    readers: list[
-        tuple[int, _Access, int]
-    ] = []  # the order, its access, and where in that it starts
-    dtype, nbytes = exposure.array.dtype, 0
-
-    def send(wants_answer: bool) -> Work[None]:
-        nonlocal nbytes
-        if readers or wants_answer:
-            answers = yield from exposure.server.ask(peer, exposure.number, orders)
-            for index, access, start in readers:
-                _receive(access, np.frombuffer(answers[index], dtype), start)
-        elif orders:
-            yield from exposure.server.tell(peer, exposure.number, orders)
-        orders.clear()
-        readers.clear()
-        nbytes = 0
-
-    for access in accesses:
-        kind, local, at, reduction = access
-        if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
-            yield from send(False)  # this write sends what an earlier read brings
-        whole = reduction is not None and not reduction.operation.elementwise
-        stride = max(local.size if whole else FRAGMENT_NBYTES // dtype.itemsize, 1)
-        flat = None if access.reads else plain(local).reshape(-1)
-        for start in range(0, local.size, stride):
-            length = min(stride, local.size - start)
-            if flat is None:
-                readers.append((len(orders), access, start))
-                orders.append(Order("read", at + start, length))
-            else:
-                data = as_bytes(flat[start : start + length]).tobytes()
-                orders.append(
-                    Order(
-                        kind, at + start, length, data, reduction and reduction.operation.function
-                    )
-                )
-            if (nbytes := nbytes + length * dtype.itemsize) >= FRAGMENT_NBYTES:
-                yield from send(False)
-    yield from send(complete)
