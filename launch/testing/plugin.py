@@ -4,14 +4,11 @@ from __future__ import annotations
 
 import os
 from collections.abc import Generator, Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import pytest
 
 import pycoll
-
-if TYPE_CHECKING:
-    pass
 
 WORKER_VARIABLE = "_PYCOLL_PYTEST_FOLDER"
 _PARAMETER = "_pycoll_ranks"

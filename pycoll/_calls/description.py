@@ -28,14 +28,8 @@ class Description(NamedTuple):
     def pack(self) -> tuple[bytes, bytes]:
         """The head, and the pickle if one is needed."""
         dtype, shape = self.dtype, self.shape
-        simple = dtype is not None and dtype.num in _BY_NUMBER and dtype.isnative
-        if (
-            dtype is not None
-            and simple
-            and 1 <= len(shape) <= 3
-            and not self.axis
-            and not self.counts
-        ):
+        simple = 1 <= len(shape) <= 3 and not self.axis and not self.counts
+        if simple and dtype is not None and dtype.num in _BY_NUMBER and dtype.isnative:
             return HEAD.pack(dtype.num | len(shape) << 8, *(*shape, 0, 0)[:3]), b""
         rest = pickle.dumps(tuple(self), protocol=5)
         return HEAD.pack(-1, len(rest), 0, 0), rest
