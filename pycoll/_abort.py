@@ -11,6 +11,7 @@ from collections.abc import Callable
 from types import TracebackType
 from typing import Any
 
+from pycoll._text import truth_of
 from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
 
 ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], Any]
@@ -23,7 +24,7 @@ _ending = False
 def install() -> None:
     """Chain onto the current exception hook, unless PYCOLL_EXCEPTHOOK is off."""
     global _hook
-    off = os.environ.get("PYCOLL_EXCEPTHOOK", "").strip().lower() in ("0", "false", "no", "off")
+    off = truth_of(os.environ.get("PYCOLL_EXCEPTHOOK", "")) is False
     if off or sys.excepthook is _hook:
         return
     previous, pid = sys.excepthook, os.getpid()

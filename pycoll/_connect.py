@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from pycoll import _ledger, _progress
 from pycoll._mpi import MPI
 from pycoll._settings import Settings, setting
-from pycoll._text import name_ranks, who_said_what
+from pycoll._text import disagreement, name_ranks, who_said_what
 from pycoll._tuning.table import Table
 from pycoll._warnings import Reminder, warn_of_wait, warn_once
 from pycoll.collectives.schedule import Hosts
@@ -211,9 +211,7 @@ def _compare(everyone: list[_Introduction]) -> None:
             rank: ", ".join(f"{name}={one.settings[name]}" for name in names)
             for rank, one in enumerate(everyone)
         }
-        raise MismatchError(
-            f"ranks disagree about a communicator's settings\n{who_said_what(said)}"
-        )
+        raise MismatchError(disagreement("a communicator's settings", said))
 
 
 def _join(comm: MPI.Intracomm, settings: Settings, everyone: list[_Introduction]) -> Connection:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from pycoll import _warnings
 from pycoll._ledger import ENTRIES, REFUSED, Ledger
 from pycoll._notices import DEAD, Failure
-from pycoll._text import name_ranks, who_said_what
+from pycoll._text import disagreement, name_call, name_ranks, who_said_what
 from pycoll.transport.signals import Entry
 
 if TYPE_CHECKING:
@@ -150,15 +150,16 @@ class Monitor:
 
     def _mismatch(self, number: int, said: dict[int, str]) -> Failure:
         engine = self._engine
-        where = f'call {number} on communicator "{engine.name}"'
-        table = who_said_what({r: said.get(r, "not heard from") for r in range(engine.size)})
+        where = name_call(number, engine.name)
+        everyone = {rank: said.get(rank, "not heard from") for rank in range(engine.size)}
         for rank, text in said.items():
             if _is_absence(text):
                 what = "left before" if text == CLOSE else "refused"
-                return Failure("peer", f"rank {rank} {what} {where}\n{table}", number, rank)
+                story = f"rank {rank} {what} {where}\n{who_said_what(everyone)}"
+                return Failure("peer", story, number, rank)
         if len(set(said.values())) == 1:
             where += ", the lengths in it, or an earlier call"
-        return Failure("mismatch", f"ranks disagree about {where}\n{table}", number)
+        return Failure("mismatch", disagreement(where, everyone), number)
 
     # Ranks that are gone.
 

@@ -9,13 +9,10 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any
 
-from pycoll._text import unknown
+from pycoll._text import truth_of, unknown
 from pycoll.collectives.registry import REDUCTIONS, Order, find
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
-
-_TRUTH = {"1": True, "true": True, "yes": True, "on": True}
-_TRUTH |= {"0": False, "false": False, "no": False, "off": False}
 
 
 @dataclass(frozen=True)
@@ -63,7 +60,7 @@ def setting(name: str, parse: Callable[[Any], Any], value: Any = None) -> Any:
 
 
 def parse_truth(value: Any) -> bool:
-    truth = _TRUTH.get(str(value).strip().lower())
+    truth = truth_of(str(value))
     if truth is None:
         raise ConfigError(f"{value!r} is neither true nor false")
     return truth

@@ -8,6 +8,8 @@ import re
 from collections.abc import Iterable, Mapping
 
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
+_TRUTH = {"1": True, "true": True, "yes": True, "on": True}
+_TRUTH |= {"0": False, "false": False, "no": False, "off": False}
 
 
 def name_ranks(ranks: Iterable[int]) -> str:
@@ -28,6 +30,20 @@ def who_said_what(said: Mapping[int, str]) -> str:
     rows = [(name_ranks(ranks) + ":", text) for text, ranks in groups.items()]
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"  {label:<{width}} {text}" for label, text in rows)
+
+
+def name_call(number: int, communicator: str) -> str:
+    return f'call {number} on communicator "{communicator}"'
+
+
+def disagreement(subject: str, said: Mapping[int, str]) -> str:
+    """The message of a `MismatchError`."""
+    return f"ranks disagree about {subject}\n{who_said_what(said)}"
+
+
+def truth_of(word: str) -> bool | None:
+    """`None` if the word means neither yes nor no."""
+    return _TRUTH.get(word.strip().lower())
 
 
 def unknown(what: str, value: object, known: Iterable[str]) -> str:

@@ -21,7 +21,7 @@ from pycoll._calls.arrays import PYTHON_NUMBERS, Destination, as_array, is_numbe
 from pycoll._engine import Engine
 from pycoll._ledger import Signature
 from pycoll._protocols import Call, LateError
-from pycoll._text import who_said_what
+from pycoll._text import disagreement, name_call
 from pycoll.errors import MismatchError
 from pycoll.ops import Operation, Reduction
 from pycoll.transport.signals import Array, Work
@@ -84,8 +84,7 @@ def common_dtype(engine: Engine, values: list[Any]) -> ops.DType | None:
         assert engine.running and engine.running._entry
         number, _, text = engine.running._entry
         said = {r: text.replace("scalar", f"{dtype} scalar", 1) for r, dtype in typed.items()}
-        where = f'call {number} on communicator "{engine.name}"'
-        raise MismatchError(f"ranks disagree about {where}\n{who_said_what(said)}")
+        raise MismatchError(disagreement(name_call(number, engine.name), said))
     if not typed:
         return None
     untyped = {type(v): v for v in values if not isinstance(v, np.generic)}

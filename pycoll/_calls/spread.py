@@ -23,7 +23,7 @@ from pycoll._calls.description import HEAD, Description, describe
 from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
 from pycoll._protocols import Call, LateError
-from pycoll._text import who_said_what
+from pycoll._text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport.signals import Array, Work
 from pycoll.transport.tiling import part_lengths
@@ -135,8 +135,7 @@ class Spread:
             root: f"scatter(root={root}, counts={list(rows)}, axis={axis})",
             engine.rank: f"scatter(root={root}, counts={counts}, axis={self._axis})",
         }
-        where = f'call {engine.current} on communicator "{engine.name}"'
-        raise MismatchError(f"ranks disagree about {where}\n{who_said_what(said)}")
+        raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
 
 
 def prepare(engine: Engine, collective: str, *arguments: Any) -> Call:

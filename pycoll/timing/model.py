@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from pycoll._text import truth_of
 from pycoll.errors import ConfigError
 from pycoll.timing import values
 from pycoll.timing.values import Factors, quote
@@ -95,9 +96,9 @@ class Model:
 
 
 def _truth(text: str) -> bool:
-    if text.lower() not in ("yes", "on", "true", "1", "no", "off", "false", "0"):
+    if (truth := truth_of(text)) is None:
         raise ConfigError(f"{quote(text)} is neither yes nor no")
-    return text.lower() in ("yes", "on", "true", "1")
+    return truth
 
 
 def _stragglers(text: str) -> tuple[tuple[int, float], ...]:
