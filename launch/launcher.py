@@ -15,6 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
+from pycoll import _procfs
 from pycoll._mpi import HOW_TO_GET_MPI
 from pycoll.errors import Error
 
@@ -143,9 +144,9 @@ def find() -> Launcher:
 
 def descendants(pid: int) -> list[int]:
     parents = {}
-    for stat in Path("/proc").glob("[0-9]*/stat"):
+    for process in (int(folder.name) for folder in Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):
-            parents[int(stat.parent.name)] = int(stat.read_bytes().rpartition(b")")[2].split()[1])
+            parents[process] = _procfs.stat(process).parent
     found = [pid]
     for ancestor in found:
         found += [child for child, parent in parents.items() if parent == ancestor]

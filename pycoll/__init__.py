@@ -5,11 +5,11 @@ MPI; making a communicator does.
 """
 
 import importlib
-import os
 from typing import TYPE_CHECKING, Any
 
 from pycoll import _abort
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
+from pycoll.transport.platform import launched_rank as _launched_rank
 
 if TYPE_CHECKING:
     from pycoll.adapters import accelerate
@@ -48,7 +48,7 @@ __all__ = [
 ]
 
 # A rank may raise before it makes a communicator, while its peers already wait in theirs.
-if not os.environ.keys().isdisjoint(("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")):
+if _launched_rank() is not None:
     _abort.install()
 
 # Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.

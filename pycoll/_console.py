@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import importlib.util
 import io
+import os
 import sys
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
@@ -16,6 +17,7 @@ from rich.console import Console
 from rich.progress import Progress
 from rich.table import Table
 
+from pycoll import _procfs
 from pycoll._files import replacing, require_writable
 from pycoll._mpi import MPI
 from pycoll._text import parse_nbytes
@@ -54,11 +56,11 @@ def with_progress(items: Sequence[T], label: Callable[[T], str], show: bool) -> 
 
 def _on_terminal() -> bool:
     """A launcher gives its ranks pipes, so ask where the launcher's own output goes."""
-    process = Path("/proc/self")
+    pid = os.getpid()
     with contextlib.suppress(OSError):
         for _ in range(2):  # some put a proxy in between
-            parent = process.joinpath("stat").read_bytes().rpartition(b")")[2].split()[1]
-            process = Path("/proc", parent.decode())
+            pid = _procfs.stat(pid).parent
+            process = Path("/proc", str(pid))
             if process.joinpath("comm").read_text().startswith(("mpi", "prterun", "orterun")):
                 return str(process.joinpath("fd/2").readlink()).startswith(("/dev/pts", "/dev/tty"))
     return sys.stderr.isatty()

@@ -6,7 +6,7 @@ import math
 import time
 from typing import TYPE_CHECKING, Any
 
-from pycoll import _warnings
+from pycoll import _procfs, _warnings
 from pycoll._ledger import ENTRIES, REFUSED, Ledger
 from pycoll._notices import DEAD, Failure
 from pycoll._text import disagreement, name_call, name_ranks, who_said_what
@@ -250,8 +250,7 @@ def _is_absence(text: str) -> bool:
 
 def _is_alive(pid: int) -> bool:
     try:
-        with open(f"/proc/{pid}/stat", "rb") as stat:
-            return stat.read().rpartition(b")")[2].split()[0] not in (b"Z", b"X")
+        return not _procfs.stat(pid).ended
     except (FileNotFoundError, ProcessLookupError):
         return False
     except OSError:  # out of descriptors, say
