@@ -55,13 +55,18 @@ def simulate(
     return Rehearsal(collective, ranks, nbytes, as_timing(timing), algorithm, root).run()
 
 
+def message_nbytes(collective: str, ranks: int, nbytes: int) -> int:
+    """The size of the whole message of a call with `nbytes` a rank."""
+    return 0 if collective == "barrier" else nbytes * (ranks if collective in PER_RANK else 1)
+
+
 def case_of(collective: str, ranks: int, nbytes: int) -> Case:
     """What selection knows of a call with `nbytes` a rank."""
     if collective not in COLLECTIVES:
         raise ConfigError(unknown("collective", collective, COLLECTIVES))
     if collective in ("gather", "barrier"):
         return Case(collective)
-    return Case(collective, size_class(nbytes * (ranks if collective in PER_RANK else 1)))
+    return Case(collective, size_class(message_nbytes(collective, ranks, nbytes)))
 
 
 class Rehearsal:
@@ -88,8 +93,7 @@ class Rehearsal:
         self._hosts = topology.hosts
         self._tiling = self.choice.tiling(topology, 1)
         blocks = self.choice.algorithm.blocks(topology.hosts)
-        total = 0 if collective == "barrier" else nbytes * (ranks if collective in PER_RANK else 1)
-        self._lengths = part_lengths(total, blocks)
+        self._lengths = part_lengths(message_nbytes(collective, ranks, nbytes), blocks)
         self._slices = self._tiling.slices(Layout.of(self._lengths))
 
     def _plan(self, rank: int) -> Plan:

@@ -10,11 +10,11 @@ from pycoll import _console
 from pycoll._settings import Settings
 from pycoll._text import format_nbytes
 from pycoll._tuning.table import Table
-from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED, Order
+from pycoll.collectives.registry import COLLECTIVES, ROOTED, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, choose, suitable
 from pycoll.errors import ConfigError
-from pycoll.simulation import case_of
+from pycoll.simulation import case_of, message_nbytes
 from pycoll.transport import platform
 from pycoll.transport.tiling import Layout, part_lengths
 
@@ -55,8 +55,7 @@ def _explain(options: argparse.Namespace) -> int:
         case, topology, settings.algorithms, table.choices_for(topology) if table else None
     )
     algorithm, tiling = choice.algorithm, choice.tiling(topology, 1)
-    total = 0 if name == "barrier" else options.bytes * (size if name in PER_RANK else 1)
-    lengths = part_lengths(total, algorithm.blocks(hosts))
+    lengths = part_lengths(message_nbytes(name, size, options.bytes), algorithm.blocks(hosts))
     crowding = ", more ranks than cores" * topology.crowded
     others = ", ".join(other.name for other in suitable(case, topology) if other is not algorithm)
     where = f"{size} ranks ({topology.transport}{crowding})"
