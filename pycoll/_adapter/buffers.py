@@ -13,9 +13,10 @@ from typing import Any, cast
 import numpy as np
 from mpi4py import MPI
 
+from pycoll._calls.arrays import on_device
 from pycoll.transport.signals import Bytes
 
-_DLPACK_CPU, _DLPACK_DTYPE_AT = 1, 20
+_DLPACK_DTYPE_AT = 20
 _DLPACK_KINDS = {0: "i", 1: "u", 2: "f", 5: "c", 6: "b"}
 
 
@@ -61,12 +62,6 @@ def _typecode(data: Any) -> str:
     return str(np.dtype(f"{_DLPACK_KINDS[code]}{bits // 8}").char)
 
 
-def _on_device(data: Any) -> bool:
-    if hasattr(data, "__dlpack_device__"):
-        return bool(data.__dlpack_device__()[0] != _DLPACK_CPU)
-    return hasattr(data, "__cuda_array_interface__")
-
-
 class Message:
     """A specification cut into blocks, as the call that it was given to cuts it."""
 
@@ -92,9 +87,7 @@ class Message:
         self._bytes: Bytes | None = None
         if not sum(self.lengths):
             self._bytes = np.empty(0, np.uint8)
-        elif (
-            dense and not absolute and not _on_device(self._data) and self._starts[1:] == ends[:-1]
-        ):
+        elif dense and not absolute and not on_device(self._data) and self._starts[1:] == ends[:-1]:
             if not 0 <= self._starts[0] <= ends[-1] <= len(memory) // size:
                 raise ValueError(
                     f"message: {ends[-1]} items do not fit a buffer of {len(memory)} bytes"

@@ -22,6 +22,13 @@ def is_number(x: object) -> bool:
     return isinstance(x, (*PYTHON_NUMBERS, np.generic))
 
 
+def on_device(x: Any) -> bool:
+    """Whether `x` lies in memory that the processor cannot read."""
+    if hasattr(x, "__dlpack_device__"):
+        return x.__dlpack_device__()[0] not in _DLPACK_CPU
+    return hasattr(x, "__cuda_array_interface__")
+
+
 def as_array(x: Any, name: str = "x") -> Array:
     """View `x` as an ndarray, without a copy where it has memory of its own."""
     array = x if type(x) is np.ndarray else _convert(x, name)
@@ -43,10 +50,7 @@ def _convert(x: Any, name: str) -> Array:
         )
     if isinstance(x, np.ndarray | np.generic | list | tuple):
         return np.asarray(x)
-    on_device = hasattr(x, "__cuda_array_interface__")
-    if hasattr(x, "__dlpack_device__"):
-        on_device = x.__dlpack_device__()[0] not in _DLPACK_CPU
-    if on_device:
+    if on_device(x):
         raise TypeError(f"{name} is in a device's memory; copy it to the host first")
     if hasattr(x, "__dlpack__"):
         return np.from_dlpack(x)
