@@ -91,9 +91,7 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
         engine.core.reset()
     for service in engine.services:
         service.restart(guard_call)
-    engine.ledger.restart(
-        max([engine.ledger.count, *(n.entries[-1].number for n in heard.values())])
-    )
+    engine.ledger.restart(max([engine.ledger.count, *(n.current - 1 for n in heard.values())]))
     engine.faults.tell("recovered")
     if absent := meet(lambda: [p for p in bulletin.peers if p not in bulletin.recovered]):
         return absent

@@ -241,6 +241,19 @@ def test_nested_guards(fast):
     assert fast.allreduce(1) == 3
 
 
+@pytest.mark.ranks(3)
+def test_an_exception_leaves_several_guards_at_once(fast):
+    def proceed(raisers):
+        with fast.guard(), fast.guard(), fast.guard():
+            if fast.rank in raisers:
+                raise KeyError("the cause")
+
+    for raisers in ([0, 1, 2], [1]):
+        with pytest.raises(KeyError if fast.rank in raisers else pycoll.PeerError, match="cause"):
+            proceed(raisers)
+        assert fast.allreduce(1) == 3
+
+
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize(
     ("give", "take"),
