@@ -97,6 +97,7 @@ class Post:
         self._unmatched: list[_Letter] = []  # in order of arrival
         self._wanted: list[_Wanted] = []  # in order of posting
         self._matched: dict[_Letter, None] = {}  # those whose receives have not yet gone on
+        self._unfetched: dict[tuple[int, int], _Letter] = {}  # by source and parcel tag
         self._parcels: set[Pending] = set()  # in flight, either way
         self._receipts: dict[tuple[int, int], float] = {}
         self._clock = engine.clock
@@ -217,7 +218,9 @@ class Post:
             dtype, shape = letter.description[:2]
             assert dtype is not None
             letter.data = destination.place(shape, native(dtype), None)
-            if not letter.parcel_tag:
+            if letter.parcel_tag:
+                del self._unfetched[letter.source, letter.parcel_tag]
+            else:
                 as_bytes(letter.data)[:] = letter.payload
             for fragment in fragments(as_bytes(letter.data)) if letter.parcel_tag else ():
                 request = self._comm.Irecv((fragment, MPI.BYTE), letter.source, letter.parcel_tag)
@@ -255,6 +258,11 @@ class Post:
             letter = _Letter(
                 source, tag, parcel_tag, after_call, blocked, number, stamp, description, data[end:]
             )
+            if parcel_tag:
+                # Parcel tags come round again, and MPI matches those of one tag oldest first.
+                if older := self._unfetched.get((source, parcel_tag)):
+                    self._fetch(older, Destination(None))
+                self._unfetched[source, parcel_tag] = letter
             if wanted := next((w for w in self._wanted if w.matches(letter)), None):
                 self._wanted.remove(wanted)
                 wanted.letter = letter
@@ -276,9 +284,8 @@ class Post:
 
     def drain(self, expected: list[int]) -> bool:
         self.serve(stalled=False)
-        for letter in (*self._unmatched, *self._matched):
-            if letter.parcel_tag:
-                self._fetch(letter, Destination(None))
+        for letter in list(self._unfetched.values()):
+            self._fetch(letter, Destination(None))
         for parcel in list(self._parcels):
             self._test(parcel)
         return not self._parcels and self._mailbox.outgoing.test() and self.received == expected

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pycoll
+from pycoll import _post
 from pycoll._mpi import MPI
 from pycoll.collectives.registry import COLLECTIVES
 from tests.support import call, everyone, oracle, same, values
@@ -125,6 +126,22 @@ def test_matching_by_source_and_tag(fast):
     assert (request.wait(), request.status, fast.recv()) == (7.5, (1, 5, 8), 7.5)
     assert fast.iprobe() is None
     assert [MPI.COMM_WORLD.recv() for _ in range(2)] == ["mine", "mine"]
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("posted_first", [False, True])
+def test_long_messages_that_share_an_mpi_tag_are_not_swapped(comm, monkeypatch, posted_first):
+    monkeypatch.setattr(_post, "PARCEL_TAGS", 3)
+    xs = [np.full(10_000, tag) for tag in range(8)]
+    tags = range(8)[::-1]
+    if comm.rank == 0:
+        comm.barrier()
+        pycoll.waitall([comm.isend(x, 1, tag) for tag, x in enumerate(xs)])
+        return
+    requests = [comm.irecv(0, tag) for tag in tags if posted_first]
+    comm.barrier()
+    found = pycoll.waitall(requests) or [comm.recv(0, tag, out=xs[0].copy()) for tag in tags]
+    same(np.array(found), xs[::-1])
 
 
 @pytest.mark.ranks(1, 2, 3)
