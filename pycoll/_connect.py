@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from pycoll import _ledger, _progress
 from pycoll._mpi import MPI
-from pycoll._settings import Settings, setting
+from pycoll._settings import Settings, setting, trace_path
 from pycoll._text import disagreement, name_ranks, who_said_what
 from pycoll._tuning.table import Table
 from pycoll._warnings import Reminder, warn_of_wait, warn_once
@@ -77,7 +77,7 @@ def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Co
         comm.Set_errhandler(MPI.ERRORS_RETURN)
         everyone: list[_Introduction] = comm.allgather(
             _Introduction(
-                settings.as_text(),
+                _to_compare(settings, comm),
                 problem,
                 (_host(comm), pretence),
                 platform.kernel(),
@@ -99,6 +99,12 @@ def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Co
     except (ConfigError, MismatchError):
         comm.Free()
         raise
+
+
+def _to_compare(settings: Settings, comm: MPI.Intracomm) -> dict[str, str]:
+    # On a communicator that has all ranks, joining the whole job's trace is collective.
+    joins = trace_path() is not None and comm.size == MPI.COMM_WORLD.size
+    return settings.as_text() | {"trace": "on" if joins else "off"}
 
 
 def _pretended_host(layout: str) -> int:

@@ -59,6 +59,12 @@ def setting(name: str, parse: Callable[[Any], Any], value: Any = None) -> Any:
         raise ConfigError(f"{origin}: {error}") from None
 
 
+def trace_path() -> str | None:
+    """Where PYCOLL_TRACE wants the whole job's trace."""
+    path: str | None = setting("trace", _path)
+    return path
+
+
 def parse_truth(value: Any) -> bool:
     truth = truth_of(str(value))
     if truth is None:

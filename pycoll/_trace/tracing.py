@@ -15,6 +15,7 @@ from pycoll._engine import Engine
 from pycoll._files import require_writable
 from pycoll._mpi import MPI
 from pycoll._protocols import Call
+from pycoll._settings import trace_path
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll.errors import ConfigError
 
@@ -74,8 +75,8 @@ def join_whole_job(engine: Engine, duplicate: Callable[[], Engine]) -> None:
     The first one that has all ranks is duplicated, to collect the records at exit.
     """
     global _whole_job, _collector
-    path = os.environ.get("PYCOLL_TRACE", "").strip()
-    if not path:
+    path = trace_path()
+    if path is None:
         return
     if _whole_job is None:
         _whole_job = Recording(Path(path).absolute(), 0, MPI.COMM_WORLD.rank, DEFAULT_RECORDS)

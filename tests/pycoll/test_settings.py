@@ -62,3 +62,11 @@ def test_ranks_compare_their_settings():
         pycoll.Communicator(ordered=odd)
     with pytest.raises(pycoll.ConfigError, match="rank 2: transport: unknown value 'x'"):
         pycoll.Communicator(transport="x" if odd else "mpi")
+
+
+@pytest.mark.ranks(3)
+def test_a_whole_job_trace_needs_every_rank(monkeypatch, tmp_path):
+    if MPI.COMM_WORLD.rank == 2:
+        monkeypatch.setenv("PYCOLL_TRACE", str(tmp_path / "run.json"))
+    with pytest.raises(pycoll.MismatchError, match=r"0-1: +trace=off\n +rank 2: +trace=on"):
+        pycoll.Communicator()
