@@ -32,7 +32,7 @@ def parts_folder(path: Path) -> Path:
 class Recording:
     def __init__(self, path: Path, job: int, rank: int, capacity: int) -> None:
         """`job` tells this trace's parts from those that an earlier job left."""
-        self.path, self._job = path, job
+        self.path = path
         self._about: dict[str, Any] = {"version": chrome.VERSION, "job": job, "rank": rank}
         self._about |= {"offset_ns": 0, "communicators": []}
         self._file: Path | None = parts_folder(path) / f"{rank}.log"
@@ -57,8 +57,9 @@ class Recording:
         self._save_about()
         return len(self._about["communicators"]) - 1
 
-    def align(self, offset_seconds: float) -> None:
-        self._about["offset_ns"] = round(offset_seconds * 1e9)
+    def align(self, job: int, offset_seconds: float) -> None:
+        """Take the number and the clock that all ranks have agreed on."""
+        self._about |= {"job": job, "offset_ns": round(offset_seconds * 1e9)}
         self._save_about()
 
     def _save_about(self) -> None:
@@ -77,7 +78,7 @@ class Recording:
 
     def salvage(self) -> None:
         if self._file:
-            recover(self.path, self._job)
+            recover(self.path, self._about["job"])
         elif self._about["rank"] == 0:
             chrome.write(self.path, [self.part()], complete=False)
 

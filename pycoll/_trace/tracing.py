@@ -49,7 +49,7 @@ def _begin(engine: Engine, path: Any, capacity: int) -> tuple[Path, int, float]:
 def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
     where, job, offset = _begin(engine, path, capacity)
     recording = Recording(where, job, engine.rank, capacity)
-    recording.align(offset)
+    recording.align(job, offset)
     tag = recording.add_communicator(engine.name, engine.token, range(engine.size))
     engine.call(
         objects.allgather_object, None, "trace"
@@ -79,12 +79,16 @@ def join_whole_job(engine: Engine, duplicate: Callable[[], Engine]) -> None:
     if path is None:
         return
     if _whole_job is None:
-        _whole_job = Recording(Path(path).absolute(), 0, MPI.COMM_WORLD.rank, DEFAULT_RECORDS)
+        # Until all ranks have met to draw a number, the job's size stands in. An earlier job of
+        # that size has left only parts that this one's ranks replace.
+        world = MPI.COMM_WORLD
+        _whole_job = Recording(Path(path).absolute(), world.size, world.rank, DEFAULT_RECORDS)
         _abort.before_abort.append(_whole_job.salvage)
         _lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == MPI.COMM_WORLD.size:
         _collector = duplicate()
-        _whole_job.align(_begin(_collector, path, DEFAULT_RECORDS)[2])
+        _, job, offset = _begin(_collector, path, DEFAULT_RECORDS)
+        _whole_job.align(job, offset)
     ranks = _connect.translate(engine.comm, range(engine.size), MPI.COMM_WORLD)
     engine.profiler.set_log(
         _whole_job.log, _whole_job.add_communicator(engine.name, engine.token, ranks)

@@ -7,6 +7,7 @@ import pytest
 
 import pycoll
 from pycoll._trace import page, summary
+from pycoll._trace.recording import Recording
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.transport.tiling import part_lengths
 from tests.support import call, launch, run, script
@@ -140,6 +141,8 @@ def test_the_report_names_the_late_rank(tmp_path, transport):
 @pytest.mark.parametrize("ending", ["1 / 0", "os.kill(os.getpid(), 9)"])
 def test_a_job_that_fails_leaves_its_trace(tmp_path, ending):
     path = tmp_path / "run.json"
+    for job in range(4):
+        Recording(path, job, 4 + job, 10).add_communicator("of an earlier job", 0, range(8))
     text = f"{JOB}    {ending} if comm.rank == 1 else comm.barrier()\n"
     assert launch(3, script(tmp_path, text), PYCOLL_TRACE=str(path)).status != 0
     assert path.exists() == (ending == "1 / 0")
