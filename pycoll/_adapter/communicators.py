@@ -57,23 +57,31 @@ def _dtype_of(datatype: MPI.Datatype) -> DType | None:
     return dtype if dtype is not None and dtype.itemsize == datatype.size else None
 
 
+class _OnFirstCall:
+    """Makes a state's communicator when it is first needed, since many handles never need one.
+
+    The instance's attribute then hides this one. `functools.cached_property` will not do: in
+    Python 3.11 it holds one lock for all instances, and making a communicator waits for the peers.
+    """
+
+    def __get__(self, state: _State, owner: type) -> Communicator:
+        vars(state)["comm"] = comm = Communicator(state.owner)
+        if shortcuts := comm._session.shortcuts_for_mpi_ops(_name_of):
+            state.fold = shortcuts.fold_vectors
+        return comm
+
+
 class _State:
     """Kept as an attribute of the MPI handle, so that every Python object for it shares it."""
 
+    comm = _OnFirstCall()
+
     def __init__(self, owner: MPI.Intracomm) -> None:
-        self._owner = MPI.Intracomm(owner)
+        self.owner = MPI.Intracomm(owner)
         self.rank, self.size = owner.rank, owner.size
         self.accelerated = 0
         self.delegated: Counter[str] = Counter()
         self.fold: Callable[..., bool] = lambda *arguments: False  # until there is a communicator
-
-    @functools.cached_property
-    def comm(self) -> Communicator:
-        """Made by the first accelerated call, since many handles never get one."""
-        comm = Communicator(self._owner)
-        if shortcuts := comm._session.shortcuts_for_mpi_ops(_name_of):
-            self.fold = shortcuts.fold_vectors
-        return comm
 
     @functools.cached_property
     def alone(self) -> MPI.Intracomm:

@@ -2,6 +2,8 @@
 
 import array
 import pickle
+import time
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -128,3 +130,16 @@ def test_offspring_stay_accelerated_and_free_releases():
         inner = comm._state.comm
         comm.Free()
         assert not comm and inner._session.closed
+
+
+@pytest.mark.ranks(2)
+def test_threads_make_their_first_calls_in_any_order():
+    world = pycoll.accelerate(MPI.COMM_WORLD)
+    comms = [world.Dup(), world.Dup()]
+    with ThreadPoolExecutor(2) as threads:
+        first = threads.submit(comms[world.rank].allreduce, 1)
+        time.sleep(0.1)
+        second = threads.submit(comms[1 - world.rank].allreduce, 1)
+        assert first.result() == second.result() == 2
+    for comm in comms:
+        comm.Free()
