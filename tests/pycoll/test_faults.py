@@ -138,6 +138,20 @@ def test_a_roots_bad_input_is_told_to_its_peers(fast):
     assert fast.allreduce(1) == 3
 
 
+@pytest.mark.ranks(3)
+def test_a_roots_bad_objects_are_told_to_its_peers(fast):
+    for method, bad, error, text in [
+        (fast.scatter_object, [1], ValueError, "1 objects for 3 ranks"),
+        (fast.scatter_object, 7, TypeError, "not iterable"),
+        (fast.bcast_object, lambda: 0, (AttributeError, pickle.PicklingError), "lambda"),
+    ]:
+        with pytest.raises(error, match=text):
+            method(bad, root=1)
+        with pytest.raises(error if fast.rank == 1 else pycoll.PeerError, match=text):
+            method(bad if fast.rank == 1 else None, root=1)
+        assert method([5] * 3 if fast.rank == 1 else bad, root=1) in (5, [5] * 3)
+
+
 @pytest.mark.ranks(5)
 @pytest.mark.parametrize(
     ("attempt", "absent", "waiting"),
