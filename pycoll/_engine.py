@@ -154,12 +154,13 @@ class Engine:
         self.enter()
         try:
             request, refusal = self._submit(prepare, arguments)
-            result = self.finish(request)
+            if refusal is None:
+                return self.finish(request)
+            with contextlib.suppress(Error):  # a failure shows at the next call
+                self.finish(request)
         finally:
             self.leave()
-        if refusal:
-            raise refusal
-        return result
+        raise refusal
 
     def start(self, prepare: Callable[..., Call], *arguments: Any) -> Request[Any]:
         self.enter()

@@ -36,10 +36,13 @@ class Monitor:
         self._looked_at = self._roll_call_at = 0.0
         self._spoke = self._warned = False
         self._inquiry_ends: float | None = None
+        self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
+        self._seconded = 0
         self.waited = 0.0  # seconds since the watched request last moved
 
     def reset(self) -> None:
         self._wait = self._inquiry_ends = None
+        self.doubts.clear()
 
     def suspect(self) -> None:
         """Calls differ. Ask every rank for its side."""
@@ -84,6 +87,8 @@ class Monitor:
         self._looked_at = now
         if (failure := self.verdict() or self._departure(request)) or self.suspects:
             return failure
+        if failure := self._answer_veto():
+            return failure
         timeout = engine.settings.timeout
         speak = self.waited >= min(SPEAK_SECONDS, timeout / 2)
         if not self._spoke and (speak or self._others_wait(request)):
@@ -108,6 +113,17 @@ class Monitor:
             _warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}")
 
     # Calls that differ.
+
+    def _answer_veto(self) -> Failure | None:
+        engine, notice = self._engine, self._bulletin.vetoes.get(0)
+        if not (notice and engine.queue and self._seconded < notice.current == engine.current):
+            return None
+        if notice.current not in self.doubts:
+            text = f"rank 0 refused {name_call(notice.current, engine.name)}: {notice.veto}"
+            return Failure("peer", text, notice.current, 0)
+        self._seconded = notice.current
+        engine.faults.tell("stalled", doing=notice.doing, veto=notice.veto)
+        return None
 
     def _differs(self, made: int) -> bool:
         heard, ledger = self._bulletin.entries, self._engine.ledger

@@ -45,6 +45,7 @@ class Notice(NamedTuple):
     entries: list[Entry]
     doing: str = ""
     needs: frozenset[int] = frozenset()  # peers that it has yet to hear from in this call
+    veto: str = ""  # why it refuses its current call; see pycoll/_calls/veto.py
     failure: Failure | None = None
     guards: tuple[int, ...] = ()  # those that it is inside
     counts: tuple[int, ...] = ()  # on each channel, the messages it has sent to the reader
@@ -65,6 +66,7 @@ class Bulletin:
         self.failures: dict[int, Notice] = {}
         self.recovering: dict[int, Notice] = {}
         self.recovered: set[int] = set()
+        self.vetoes: dict[int, Notice] = {}  # each peer's last
 
     @property
     def troubled(self) -> bool:
@@ -103,6 +105,7 @@ class Bulletin:
         for heard in (self.latest, self.entries, self.alarms, self.failures, self.recovering):
             heard.clear()
         self.recovered.clear()
+        self.vetoes.clear()
         early, self._early = self._early, []
         for peer, notice in early:
             self._hear(peer, notice)
@@ -116,6 +119,8 @@ class Bulletin:
             return
         self.latest[peer] = notice
         self.note(peer, notice.entries)
+        if notice.veto:
+            self.vetoes[peer] = notice
         if notice.kind == "alarm":
             self.alarms[peer] = notice.current
         elif notice.kind == "failed":

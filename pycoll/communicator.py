@@ -187,7 +187,7 @@ class Communicator:
 
         Without `initial`, rank 0 gets the op's identity, or `None` if it has none.
         """
-        return self._engine.call(reductions.fold, "exscan", x, op, 0, out, initial)
+        return self._engine.call(reductions.exscan, "exscan", x, op, out, initial)
 
     def reduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None
@@ -293,7 +293,7 @@ class Communicator:
         self, x: ArrayLike, op: OpLike = "sum", *, initial: ArrayLike | None = None, out: Any = None
     ) -> Request[Any]:
         """Start an `exscan`."""
-        return self._engine.start(reductions.fold, "exscan", x, op, 0, out, initial)
+        return self._engine.start(reductions.exscan, "exscan", x, op, out, initial)
 
     def ireduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None

@@ -152,6 +152,11 @@ class Destination:
         if error := self.misfit(shape, dtype):
             raise error
 
+    def require_scalar(self) -> None:
+        """Its dtype can be judged only once the ranks' values have been promoted."""
+        if self.array is not None:
+            self.require((), self.array.dtype)
+
     def is_exactly(self, source: Array) -> bool:
         """Whether `out` is the very memory of a plain `source`, so that a call works in place."""
         array = self.array

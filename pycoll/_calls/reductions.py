@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from pycoll import ops
-from pycoll._calls import blocks, scalars
+from pycoll._calls import blocks, scalars, veto
 from pycoll._calls.arrays import (
     Destination,
     as_array,
@@ -70,11 +72,10 @@ def run(engine: Engine, route: Route, source: Array, result: Array | None) -> Wo
 def fold(
     engine: Engine, collective: str, x: Any, op: object, root: Any, out: Any, initial: Any = None
 ) -> Call:
-    """All but reduce_scatter."""
+    """All but reduce_scatter. `initial` is rank 0's, and has been converted."""
     root = rank_in(engine.size, root)
     operation = operation_for(collective, op)
     destination = Destination(out)
-    initial = initial if engine.rank == 0 else None
     if is_number(x):
         text = scalar_signature(collective, operation, root)
         return scalars.fold(engine, text, x, operation, root, destination, initial)
@@ -83,12 +84,12 @@ def fold(
     reduction = ops.bind(operation, source.dtype, engine.size)
     shape, dtype = source.shape, reduction.dtypes[1]
     receives = collective != "reduce" or engine.rank == root
-    if receives or (destination.array is not None and destination.array.size):
-        destination.require(shape, dtype)  # off the root, an empty one is a mere placeholder
+    # Off the root an empty `out` is a mere placeholder, so the root judges such a one on delivery.
+    if destination.array is not None and (destination.array.size or collective != "reduce"):
+        destination.require(shape, dtype)
     route = route_for(engine, collective, reduction, root, source)
 
     if initial is not None:
-        initial = _initial(initial, reduction, shape)
         route = _starting_from(initial, route, engine)
     result: Array | None
     nothing_before = collective == "exscan" and engine.rank == 0 and initial is None
@@ -113,6 +114,31 @@ def fold(
             reduction.identity, reduction, shape if not operation.elementwise else (), "identity"
         )
     return Call(signature(collective, reduction, root, shape), work())
+
+
+def exscan(engine: Engine, collective: str, x: Any, op: object, out: Any, initial: Any) -> Call:
+    if initial is None:
+        return fold(engine, collective, x, op, 0, out)
+    operation, destination = operation_for(collective, op), Destination(out)
+    deliver: Callable[[Any], Any] = destination.deliver_scalar
+    if is_number(x):
+        destination.require_scalar()
+        initial, doubt = veto.judge(engine, initial, _scalar_initial)
+    else:
+        x = as_array(x)
+        reduction = ops.bind(operation, native(x.dtype), engine.size)
+        destination.require(x.shape, reduction.dtypes[1])
+        deliver = functools.partial(destination.deliver, like=x.dtype)
+        initial, doubt = veto.judge(engine, initial, lambda v: _initial(v, reduction, x.shape))
+    if doubt is None:
+        return fold(engine, collective, x, op, 0, out, initial)
+    return veto.doubtful(engine, fold(engine, collective, x, op, 0, None), doubt, deliver)
+
+
+def _scalar_initial(value: Any) -> Any:
+    if not is_number(value):
+        raise TypeError(f"initial must be a scalar, as x is, not {value!r}")
+    return value
 
 
 def _initial(

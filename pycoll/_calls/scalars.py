@@ -17,7 +17,7 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._calls import blocks, objects
-from pycoll._calls.arrays import PYTHON_NUMBERS, Destination, as_array, is_number
+from pycoll._calls.arrays import PYTHON_NUMBERS, Destination, as_array
 from pycoll._engine import Engine
 from pycoll._ledger import Signature
 from pycoll._protocols import Call, LateError
@@ -117,10 +117,7 @@ def fold(
 ) -> Call:
     if isinstance(x, np.generic):
         ops.bind(operation, as_array(x).dtype, engine.size)
-    if initial is not None and not is_number(initial):
-        raise TypeError(f"initial must be a scalar, as x is, not {initial!r}")
-    if destination.array is not None:
-        destination.require((), destination.array.dtype)
+    destination.require_scalar()
     value = x if initial is None else (x, initial)
     return Call(signature, finish(engine, signature.name, value, operation, root, destination))
 

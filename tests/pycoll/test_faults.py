@@ -152,6 +152,39 @@ def test_a_roots_bad_objects_are_told_to_its_peers(fast):
         assert method([5] * 3 if fast.rank == 1 else bad, root=1) in (5, [5] * 3)
 
 
+@pytest.mark.ranks(1, 3)
+@pytest.mark.parametrize("check", ["fast", "strict"])
+def test_a_bad_initial_on_every_rank_leaves_the_communicator_usable(make, check):
+    comm = make(check=check)
+    for length in (0, 3, 300_000):
+        x = np.ones(length, int)
+        with pytest.raises(TypeError, match="does not convert"):
+            comm.exscan(x, initial=0.5, out=x)
+        with pytest.raises(ValueError, match="does not broadcast"):
+            comm.iexscan(x, initial=[1, 2]).wait()
+        comm.exscan(x, initial=0.5 if comm.rank else 7, out=x)
+        same(x, np.full(length, 7 + comm.rank))
+    with pytest.raises(TypeError, match="must be a scalar"):
+        comm.exscan(1, initial=[1])
+    assert comm.exscan(1, initial=[1] if comm.rank else 7) == 7 + comm.rank
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("others", [None, 1])
+@pytest.mark.parametrize("x", [X, 1.0], ids=["array", "scalar"])
+def test_a_bad_initial_on_rank_0_alone_gives_no_rank_a_result(fast, x, others):
+    fast.exscan(x)
+    with pytest.raises(pycoll.PeerError if fast.rank else TypeError, match="initial"):
+        fast.exscan(x, initial=others if fast.rank else "bad")
+
+
+@pytest.mark.ranks(3)
+def test_a_placeholder_for_the_roots_out_fails_only_the_root(fast):
+    with contextlib.nullcontext() if fast.rank else pytest.raises(ValueError, match="out has"):
+        fast.reduce(X, out=np.empty(0))
+    assert fast.allreduce(1) == 3
+
+
 @pytest.mark.ranks(5)
 @pytest.mark.parametrize(
     ("attempt", "absent", "waiting"),
