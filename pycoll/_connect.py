@@ -38,7 +38,7 @@ class Connection:
     executor: compiled.core.Executor | None
     clock: Clock | None = None
     table: Table | None = None
-    elder_rank: int = 0  # in the communicator that this one descends from, and timings count in
+    timed_rank: int = 0  # this rank, as the timing's stragglers and seeds count
 
     @property
     def tuning(self) -> Mapping[tuple[str, int], Tuned]:
@@ -55,6 +55,7 @@ class _Introduction(NamedTuple):
     launched_on_host: int
     caches: platform.Caches
     missing_core: str | None
+    own_timing: bool  # given as a keyword
     token: int
 
 
@@ -86,14 +87,19 @@ def connect(parent: MPI.Intracomm, origin: Mapping[str, Any] | Connection) -> Co
                 platform.launched_on_host() or 0,
                 platform.caches(),
                 compiled.missing,
+                not isinstance(origin, Connection) and origin.get("timing") is not None,
                 int.from_bytes(os.urandom(6)),
             )
         )
         _compare(everyone)
         connection = _join(comm, settings, everyone)
-        connection.elder_rank = elder.elder_rank if elder else comm.rank
+        # PYCOLL_TIMING describes the job, and a keyword the communicator that it is given to.
+        timed = comm if any(one.own_timing for one in everyone) else MPI.COMM_WORLD
+        connection.timed_rank = elder.timed_rank if elder else timed.rank
         connection.table = elder.table if elder else _read_tuning(connection)
         if settings.timing is not None:
+            if elder is None:
+                _require_stragglers(settings.timing._model, timed.size)
             connection.clock = _start_clock(connection, settings.timing._model, first=elder is None)
         return connection
     except (ConfigError, MismatchError):
@@ -133,15 +139,18 @@ def _read_tuning(connection: Connection) -> Table | None:
     return shared
 
 
+def _require_stragglers(model: Model, size: int) -> None:
+    if model.stragglers and (rank := model.stragglers[-1][0]) >= size:
+        raise ConfigError(
+            f"timing: straggler {rank} is out of range: the ranks are 0 to {size - 1}"
+        )
+
+
 def _start_clock(connection: Connection, model: Model, first: bool) -> Clock:
     comm = connection.comm
-    if first and model.stragglers and (rank := model.stragglers[-1][0]) >= comm.size:
-        raise ConfigError(
-            f"timing: straggler {rank} is out of range: the ranks are 0 to {comm.size - 1}"
-        )
     if first and model.idle_factors and comm.rank == 0:
         warn_once(model.idle_factors)
-    clock = Clock(model, connection.elder_rank, clock_offset(comm, connection.topology.hosts))
+    clock = Clock(model, connection.timed_rank, clock_offset(comm, connection.topology.hosts))
     clock.pause(model.init if first else 0.0)
     return clock
 

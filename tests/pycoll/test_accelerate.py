@@ -143,3 +143,19 @@ def test_threads_make_their_first_calls_in_any_order():
         assert first.result() == second.result() == 2
     for comm in comms:
         comm.Free()
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("straggler", [1, 3])
+def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
+    monkeypatch.setenv("PYCOLL_TIMING", f"straggler:{straggler}:5ms")
+    world = pycoll.accelerate(MPI.COMM_WORLD)
+    half = world.Split(world.rank // 2)
+    half.Barrier()
+    assert half._state.comm._engine.clock._lag == 0.005 * (world.rank == straggler)
+    with pycoll.Communicator(half, timing="straggler:1:5ms") as own:
+        assert own._engine.clock._lag == 0.005 * half.rank
+    monkeypatch.setenv("PYCOLL_TIMING", "straggler:4:5ms")
+    with pytest.raises(pycoll.ConfigError, match="the ranks are 0 to 3"):
+        pycoll.Communicator(half)
+    half.Free()
