@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     reports: dict[int, Reports]
     output: dict[int, str]
     trouble: str | None
+    crashed: bool = False
 
 
 class Pool:
@@ -134,7 +135,7 @@ class Pool:
             *stacks.values(),
             self._launcher_log(),
         ]
-        return Outcome(reports, output, "\n\n".join(trouble).strip())
+        return Outcome(reports, output, "\n\n".join(trouble).strip(), crashed=True)
 
     def _launcher_log(self) -> str:
         return (self._folder / "launcher.log").read_text(errors="replace").strip()

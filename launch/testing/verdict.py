@@ -37,6 +37,7 @@ def merge(
     by_rank: Mapping[int, Reports],
     output: Mapping[int, str],
     trouble: str | None = None,
+    crashed: bool = False,
 ) -> list[pytest.TestReport]:
     """`trouble` says how ranks crashed or hung, if they did."""
     hook, config = item.config.hook, item.config
@@ -47,6 +48,8 @@ def merge(
     ]
     # A rank that was only told of another's failure or skip has nothing to add to it.
     firsthand = [pair for pair in ranked if not getattr(pair[1], "pycoll_secondhand", False)]
+    if crashed:  # a skip or an expected failure may leave a peer waiting, but excuses no crash
+        firsthand = [pair for pair in firsthand if not pair[1].skipped]
     explained = any(not report.passed for _, report in firsthand)
     if explained or trouble:
         ranked = firsthand
@@ -66,6 +69,8 @@ def merge(
                 (f"Captured stdout of rank {rank}", text) for rank, text in output.items() if text
             ]
         merged.append(report)
+    if crashed and trouble and explained:
+        annotate(max(merged, key=lambda report: report.failed), "there was a crash too", trouble)
     return merged
 
 

@@ -22,6 +22,14 @@ def test_crashes(comm):
     print("last words")
     comm.barrier() if comm.rank == 0 else ctypes.string_at(0)
 
+@pytest.mark.ranks(2)
+def test_crashes_after_a_skip():
+    from mpi4py import MPI
+    if MPI.COMM_WORLD.rank == 0:
+        pytest.skip("why")
+    time.sleep(0.5)
+    ctypes.string_at(0)
+
 @pytest.mark.ranks(2, timeout=1)
 def test_hangs(comm):
     comm.barrier() if comm.rank == 0 else time.sleep(100)
@@ -73,8 +81,8 @@ def pytest_in(folder, text, *arguments):
 
 def test_each_kind_of_failure_fails_one_test(tmp_path):
     job = pytest_in(tmp_path, SUITE, "--junitxml=out.xml")
-    assert "4 failed, 6 passed, 1 skipped, 1 xfailed" in job.out, job.out
-    assert counts(tmp_path / "out.xml") == [12, 4, 0, 2]
+    assert "5 failed, 6 passed, 1 skipped, 1 xfailed" in job.out, job.out
+    assert counts(tmp_path / "out.xml") == [13, 5, 0, 2]
     for text in ("the cause", "failed on rank 1", "said by 1", "rank 1 crashed", "last words"):
         assert text in job.out
     assert (
@@ -87,7 +95,7 @@ def test_each_kind_of_failure_fails_one_test(tmp_path):
 
 def test_selection_and_stopping(tmp_path):
     job = pytest_in(tmp_path, SUITE, "-x", "-k", "2ranks and (strict or timing or passes)")
-    assert "1 failed, 2 passed, 8 deselected" in job.out
+    assert "1 failed, 2 passed, 9 deselected" in job.out
 
 
 def test_under_the_users_own_launcher_beside_pytest_mpi(tmp_path):
@@ -96,7 +104,7 @@ def test_under_the_users_own_launcher_beside_pytest_mpi(tmp_path):
     (tmp_path / "test_it.py").write_text(SUITE + extra)
     options = ["--with-mpi", "--junitxml=out.xml", "-k", "not crashes and not hangs"]
     job = launch(3, "-m", "pytest", *options, cwd=tmp_path, limit=120)
-    assert job.out.count("2 failed, 7 passed, 2 skipped, 2 deselected, 1 xfailed") == 3, job.out
+    assert job.out.count("2 failed, 7 passed, 2 skipped, 3 deselected, 1 xfailed") == 3, job.out
     assert counts(tmp_path / "out.xml") == [12, 2, 0, 3]
 
 
