@@ -176,8 +176,7 @@ def _close_all() -> None:
     for engine in engines:
         if not engine.faults.failure:
             requests.append(engine.start(_close))
-    # No timeout: a rank that has made its share of the calls may leave long before the others.
-    _progress.wait((), lambda: all(r._done for r in requests) or time.monotonic() > deadline)
+    _await_closes(requests, deadline)
     for engine, last_call in zip(engines, last_calls, strict=True):
         if news := engine.faults.news(last_call):
             _abort.end_job(news, partial(traceback.print_exception, news))
@@ -186,3 +185,21 @@ def _close_all() -> None:
         finish()
     for engine in list(_departing):
         _await_departures(engine, deadline)
+
+
+def _await_closes(requests: list[Request[Any]], deadline: float) -> None:
+    """No timeout: a rank that has made its share of the calls may leave long before the others."""
+
+    def complain() -> None:
+        engine = next(request._engine for request in requests if not request._done)
+        engine.monitor.complain(engine.queue[0], "at exit, in")
+
+    reminder = Reminder(complain)
+
+    def done() -> bool:
+        if all(request._done for request in requests) or time.monotonic() > deadline:
+            return True
+        reminder.check()
+        return False
+
+    _progress.wait((), done)

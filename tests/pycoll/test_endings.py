@@ -84,6 +84,19 @@ def test_leaving_after_ones_share_is_no_error(job):
     )
 
 
+def test_a_long_wait_at_exit_warns_once(tmp_path):
+    text = """
+        from pycoll import _warnings
+        _warnings.WARN_SECONDS = 1
+        comm = pycoll.Communicator(timeout=60)
+        comm.barrier()
+        time.sleep(2 * (comm.rank == 1))
+    """
+    result = launch(3, script(tmp_path, text))
+    assert (result.status, result.err.count("has waited")) == (0, 1), result.err
+    assert "rank 0 has waited 1 s at exit" in result.err and "rank 1 never arrived" in result.err
+
+
 def test_a_mismatch_that_nobody_waited_for_fails_the_job_at_exit(job):
     result = job("pycoll.world().bcast(1, root=pycoll.world().rank)")
     assert result.status != 0
