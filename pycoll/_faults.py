@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from pycoll.requests import Request
 
 _GLANCE_SECONDS = 0.05  # between looks when nothing waits
+_MOURN_SECONDS = 1.0
 _TRACEBACK_LENGTH = 3000
 
 
@@ -32,6 +33,7 @@ class Faults:
         self.cause: BaseException | None = None  # the failure as this rank raises it
         self.cause_reported = False
         self.looked_at = 0.0
+        self._loss: Failure | None = None
 
     # Telling the caller.
 
@@ -112,19 +114,21 @@ class Faults:
             if monitor.waited > _progress.POLL_SECONDS:
                 for service in engine.services:
                     service.serve(stalled=True)
-        if failure:
+        if failure := failure or self._loss:
             self.fail(failure)
 
     # Failing.
 
     def mourn(self, peer: int) -> Work[None]:
         """A peer that gave up says why in a moment. Failing that, it is dead or unreadable."""
-        deadline = time.monotonic() + 1
+        deadline = time.monotonic() + _MOURN_SECONDS
         while time.monotonic() < deadline:
             yield None
         text = f"rank {self._engine.rank} could not read the memory of rank {peer}"
-        self.fail(Failure("peer", text, self._engine.current, peer))
-        yield None
+        # Left for the next look: failing here would empty the queue that is being driven.
+        self._loss = Failure("peer", text, self._engine.current, peer)
+        while True:
+            yield None
 
     def fail(self, failure: Failure, cause: BaseException | None = None) -> None:
         """Fail every open request, and tell the other ranks. The first cause stays."""
@@ -132,7 +136,7 @@ class Faults:
             return
         engine = self._engine
         self.failure, self.cause = failure, cause or failure.error(engine.rank)
-        self.cause_reported = False
+        self.cause_reported, self._loss = False, None
         if engine.core:
             engine.core.abandon()
         self.tell("failed", failure=failure)  # while the queue still shows the current call

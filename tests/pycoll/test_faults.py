@@ -9,7 +9,10 @@ import pytest
 
 import pycoll
 from pycoll import _warnings
+from pycoll._ledger import sign
 from pycoll._mpi import MPI
+from pycoll._protocols import Call
+from pycoll.transport.signals import UnreadablePeerError
 from tests.support import same
 
 X, LONG = np.ones(5), np.ones(300_000)
@@ -338,3 +341,17 @@ def test_a_whole_message_from_a_rank_that_gave_up_is_not_trusted():
             with pytest.raises(pycoll.PeerError, match="gave up"):
                 comm.bcast(None)
         MPI.COMM_WORLD.Barrier()
+
+
+@pytest.mark.ranks(2)
+def test_a_peer_that_cannot_be_read_fails_the_communicator_and_nothing_else(monkeypatch):
+    def work():
+        yield None
+        raise UnreadablePeerError(1)
+
+    with pycoll.Communicator() as comm:
+        accidents = []
+        monkeypatch.setattr(comm._engine.faults, "abandon", accidents.append)
+        with pytest.raises(pycoll.Error, match="rank 0 could not read the memory of rank 1"):
+            comm.recv(0) if comm.rank else comm._engine.call(lambda _: Call(sign("bcast"), work()))
+        assert accidents == []
