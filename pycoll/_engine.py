@@ -70,7 +70,7 @@ class Engine:
         self.wake_at: float | None = None
         self.running: Request[Any] | None = None
         self._awaited: list[Request[Any]] = []
-        self._patient = self._on_futex = False
+        self._patient = self.on_futex = False
         self._moves = self._thread = 0
 
     @property
@@ -253,7 +253,7 @@ class Engine:
         profiler, clock = self.profiler, None if route.is_header else self.clock
         observed = profiler.active and not route.is_header
         if route.program is None or clock or (observed and profiler.needs_python):
-            self._on_futex = self.topology.one_memory and route.job.local
+            self.on_futex = self.topology.one_memory and route.job.local
             observer = profiler.from_schedule if observed else None
             return self.executor.run(route.job, layout, source, result, clock, observer)
         assert self.core and self.running and self.running._entry
@@ -263,7 +263,7 @@ class Engine:
     def resume(self) -> Work[None]:
         """Go on with the plan that the compiled executor has started."""
         assert self.core
-        self._on_futex = self.topology.one_memory
+        self.on_futex = self.topology.one_memory
         while (status := self.core.run(self._patient)) != core.DONE:
             check(status, self.core.culprit)
             yield None if status == core.BLOCKED else 0.0
@@ -295,7 +295,7 @@ class Engine:
         return before != self._moves
 
     def doze(self, seconds: float) -> bool:
-        if not (self.core and self.queue and self._on_futex and not self._serving()):
+        if not (self.core and self.queue and self.on_futex and not self._serving()):
             return False
         self.core.doze(seconds)
         return True
@@ -349,11 +349,11 @@ class Engine:
         except LateError as late:
             request._error, request._done = late.args[0], True
         except ForeignMessageError as foreign:
-            self._on_futex = False
+            self.on_futex = False
             self.bulletin.note(foreign.peer, [foreign.entry] if foreign.entry else [])
             self.monitor.suspect()
         except UnreadablePeerError as lost:
-            self._on_futex = False
+            self.on_futex = False
             request._work = self.faults.mourn(lost.peer)
         else:
             if wake_at is not None:

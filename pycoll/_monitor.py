@@ -37,7 +37,7 @@ class Monitor:
         self._spoke = self._warned = False
         self._inquiry_ends: float | None = None
         self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
-        self._seconded = 0
+        self.seconded = 0  # the last call whose veto it seconded
         self.waited = 0.0  # seconds since the watched request last moved
 
     def reset(self) -> None:
@@ -116,12 +116,12 @@ class Monitor:
 
     def _answer_veto(self) -> Failure | None:
         engine, notice = self._engine, self._bulletin.vetoes.get(0)
-        if not (notice and engine.queue and self._seconded < notice.current == engine.current):
+        if not (notice and engine.queue and self.seconded < notice.current == engine.current):
             return None
         if notice.current not in self.doubts:
             text = f"rank 0 refused {name_call(notice.current, engine.name)}: {notice.veto}"
             return Failure("peer", text, notice.current, 0)
-        self._seconded = notice.current
+        self.seconded = notice.current
         engine.faults.tell("stalled", doing=notice.doing, veto=notice.veto)
         return None
 

@@ -35,6 +35,7 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, deliver: Callable[[An
 
     def veto() -> Work[None]:
         engine.faults.tell("stalled", doing=signature.text, veto=f"{type(doubt).__name__}: {doubt}")
+        engine.on_futex = False  # no plan runs, so there is nothing to sleep on
         for peer in engine.bulletin.peers:
             while peer not in vetoes or vetoes[peer].current != number:
                 yield None
@@ -46,7 +47,7 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, deliver: Callable[[An
             result = yield from work
         finally:
             engine.monitor.doubts.discard(number)
-        if 0 in vetoes and vetoes[0].current == number:
+        if engine.monitor.seconded == number:
             raise LateError(doubt)
         return deliver(result)
 
