@@ -365,6 +365,7 @@ class Engine:
         for request in (*self.queue, *self.errands):
             if not request._done:
                 request._error, request._done = error, True
+                request._work.close()  # or its clean-up would run whenever it is collected
         self.queue.clear()
         self.errands, self.running, self.wake_at = [], None, None
         self.gate[DETOUR] = 1

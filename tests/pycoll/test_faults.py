@@ -1,6 +1,7 @@
 """Mismatches, late ranks and guards, on ranks that live to tell."""
 
 import contextlib
+import gc
 import pickle
 import time
 
@@ -268,6 +269,29 @@ def test_a_guard_recovers_from_mismatches_timeouts_and_failing_ops(make):
     with pytest.raises((ZeroDivisionError, pycoll.PeerError), match="by zero"), comm.guard():
         comm.scan(X, op)
     same(comm.allreduce(X), 3 * X)
+
+
+@pytest.mark.ranks(2)
+def test_freeing_a_failed_request_does_not_disturb_a_later_call(fast):
+    requests = []
+
+    def proceed():
+        with fast.guard():
+            if fast.rank == 0:
+                requests.append(fast.iallreduce(X))
+            raise KeyError
+
+    def free(task):
+        if requests:
+            requests.clear()
+            gc.collect()
+
+    remove = fast.on_task(lambda task: None)  # so that the Python executor runs the plan
+    with contextlib.suppress(KeyError):
+        proceed()
+    remove()
+    fast.on_task(free)
+    same(fast.allreduce(LONG), 2 * LONG)
 
 
 @pytest.mark.ranks(3)
