@@ -13,9 +13,12 @@ core = Extension(
     ["transport/_core.pyx", *sorted(glob("transport/core/*.c"))],
     depends=sorted(glob("transport/core/*")),
     include_dirs=["transport/core", numpy.get_include()],
-    define_macros=[("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION")],
+    define_macros=[
+        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # a tenth off a short call
+    ],
     # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
-    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden"],
+    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt"],
 )
 
 modules = []

@@ -7,12 +7,13 @@ unusual or has to wait long.
 from __future__ import annotations
 
 import functools
+import inspect
 import types
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from pycoll import _ledger, ops
+from pycoll import _ledger, _progress, ops
 from pycoll._calls import blocks, ragged, reductions, scalars, spread
 from pycoll._calls.arrays import Destination, native
 from pycoll._calls.description import HEAD
@@ -35,21 +36,23 @@ def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | N
     """Put the compiled methods in front of those of `base`, unless a subclass has its own."""
     if engine.core is None:
         return None
-    names = [
-        name for name in COLLECTIVES if getattr(type(communicator), name) is getattr(base, name)
-    ]
-    general = {name: functools.partial(getattr(base, name), communicator) for name in names}
-    shortcuts = core.Shortcuts(
-        engine.core,
-        engine.ledger.words,
-        engine.gate,
-        _Host(engine),
-        types.SimpleNamespace(**general),
-    )
-    for name in names:
-        setattr(communicator, name, getattr(shortcuts, name))
-        getattr(core.Shortcuts, name).__doc__ = getattr(base, name).__doc__
+    shortcuts = core.Shortcuts(engine.core, engine.ledger.words, engine.gate, _Host(engine))
+    for name in COLLECTIVES:
+        if (method := getattr(type(communicator), name)) is getattr(base, name):
+            general = types.MethodType(method, communicator)
+            setattr(communicator, name, core.stand_in(shortcuts, name, general, *_describe(method)))
     return shortcuts
+
+
+@functools.cache
+def _describe(method: Callable[..., Any]) -> tuple[list[str], dict[str, object], str]:
+    """Its positional arguments, its defaults, and the doc from which `inspect` reads both."""
+    _, *parameters = (p.replace(annotation=p.empty) for p in inspect.signature(method).parameters.values())
+    return (
+        [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD],
+        {p.name: p.default for p in parameters if p.default is not p.empty},
+        f"{method.__name__}{inspect.Signature(parameters)}\n--\n\n{method.__doc__}",
+    )
 
 
 def for_mpi_ops(engine: Engine, translate: Translate) -> core.Shortcuts | None:
@@ -57,7 +60,7 @@ def for_mpi_ops(engine: Engine, translate: Translate) -> core.Shortcuts | None:
     if engine.core is None:
         return None
     return core.Shortcuts(
-        engine.core, engine.ledger.words, engine.gate, _Host(engine, translate), None
+        engine.core, engine.ledger.words, engine.gate, _Host(engine, translate)
     )
 
 
@@ -126,6 +129,9 @@ class _Host:
         self, collective: str, nbytes: int, root: int = 0, cargo: Cargo = "header"
     ) -> core.Program | None:
         return self._engine.router.route(collective, size_class(nbytes), root, cargo=cargo).program
+
+    def has_other_work(self) -> bool:
+        return bool(_progress.this_thread.workers)
 
     def words(self) -> bytes:
         ledger = self._engine.ledger

@@ -1,6 +1,6 @@
 """The compiled core: messages through shared memory, and an executor of plans over them."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, final
 
 import numpy as np
@@ -114,12 +114,22 @@ class Executor:
 
 @final
 class Shortcuts:
-    """Has the communicator's first eleven collectives, with the same arguments."""
+    """Runs the common cases of a communicator's blocking collectives."""
 
     def __init__(
-        self, executor: Executor, ledger: object, gate: object, host: object, general: object
+        self, executor: Executor, ledger: object, gate: object, host: object
     ) -> None: ...
     def close(self) -> None: ...
     def fold_vectors(
         self, collective: str, x: object, out: object, op: object, root: object
     ) -> bool: ...
+
+def stand_in(
+    shortcuts: Shortcuts,
+    collective: str,
+    general: Callable[..., Any],
+    positional: Sequence[str],
+    defaults: Mapping[str, object],
+    doc: str,
+) -> Callable[..., Any]:
+    """A function that tries the shortcut, and else calls `general` with the same arguments."""

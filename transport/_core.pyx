@@ -59,7 +59,7 @@ cdef class Program:
     def __init__(self, cnp.ndarray code not None, itemsizes, tiling, direct_stride, is_header):
         self.c.is_header = is_header
         self.code = code
-        self.c.plan = <pc_plan *>data_of(code)
+        self.c.plan, self.c.plan_nbytes = <pc_plan *>data_of(code), code.nbytes
         self.c.itemsize = itemsizes
         self.c.piece_length, self.window, self.c.direct_from = tiling
         self.c.direct_stride = direct_stride
@@ -135,7 +135,7 @@ cdef class Executor:
 
     @property
     def moves(self):
-        return self.c.link.moves
+        return self.c.link.written + self.c.link.taken
 
     @property
     def culprit(self):
@@ -227,7 +227,7 @@ cdef class Executor:
             message.place = PC_PROCESS
             message.offset = <uintptr_t>source
         else:
-            staged = pc_stage(link, &message)
+            staged = pc_stage(link, &message, 0)
             if not staged:
                 return False
             memcpy(staged, source, message.nbytes)
@@ -301,4 +301,6 @@ cdef class Executor:
 
 
 include "core/gateway.pxi"
+include "core/arrays.pxi"
 include "core/shortcuts.pxi"
+include "core/methods.pxi"

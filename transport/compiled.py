@@ -22,7 +22,7 @@ else:
 
 __all__ = ["compile_plan", "core", "missing"]
 
-# The constants of core/executor.h.
+# The constants of core/program.h.
 _CONVERTS, _STABLE, _STABLE_IN_PLACE, _LAST_USE = 1, 2, 4, 8
 _NOWHERE, _REMOTE, _REMOTE_KEPT = -1, -2, -3
 _HEAD_WORDS, _STEP_WORDS = 3, 10

@@ -47,7 +47,7 @@ static void *run_rank(void *argument) {
             e.signature = call;
             e.buffers[PC_INPUT] = (char *)input;
             e.buffers[PC_OUTPUT] = (char *)output;
-            pc_split(&e, count);
+            pc_split(&e, count, 1);
             pc_lay_out(&e, true, true);
             for (pc_status status = pc_start(&e); status != PC_DONE;) {
                 if ((status = pc_run(&e, 500, 500)) > PC_PAUSED) abort();

@@ -2,7 +2,7 @@
 
 from libc.stdint cimport int32_t, int64_t, uint32_t, uint64_t
 
-cdef extern from "executor.h" nogil:
+cdef extern from "brief.h" nogil:
     enum:
         PC_WINDOWS
         PC_CALL
@@ -33,18 +33,19 @@ cdef extern from "executor.h" nogil:
     ctypedef struct pc_link:
         int rank, size, culprit, windows_in_use
         bint crowded
-        uint64_t moves
+        uint64_t written, taken
         void *awaited
         pc_peer *peers
         pc_window *windows
 
     ctypedef struct pc_plan:
-        int32_t blocks
+        int32_t step_count, blocks
 
     ctypedef struct pc_program:
         const pc_plan *plan
+        size_t plan_nbytes
         size_t itemsize[3]
-        void *fold
+        const void *fold
         void *loop
         void *loop_data
         void *load
@@ -78,12 +79,13 @@ cdef extern from "executor.h" nogil:
         int64_t *lengths[3]
         int64_t *offsets[2]
         uint64_t signature
+        int step
 
     size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes)
     bint pc_link_open(pc_link *, int rank, int size, char **parts, int *pids, size_t, size_t)
     void pc_link_reset(pc_link *)
     bint pc_has_cells(pc_link *, const int32_t *to, int count)
-    char *pc_stage(pc_link *, pc_cell *)
+    char *pc_stage(pc_link *, pc_cell *, size_t phase)
     bint pc_find_window(pc_link *, const char *, size_t, pc_cell *)
     void pc_publish(pc_link *, const pc_cell *, const int32_t *to, int count, const double *)
     const pc_cell *pc_peek(pc_link *, int peer)
@@ -96,18 +98,22 @@ cdef extern from "executor.h" nogil:
     bint pc_pull(int pid, void *into, uint64_t address, size_t nbytes)
     int64_t pc_now_ns()
 
-    void *pc_find_fold(const char *)
+    const void *pc_find_fold(const char *)
     void *pc_find_convert(const char *)
-    const char *pc_vector_instructions()
 
     bint pc_executor_open(pc_executor *)
     void pc_executor_close(pc_executor *)
-    void pc_split(pc_executor *, int64_t count)
+    void pc_split(pc_executor *, int64_t rows, int64_t row)
     void pc_lay_out(pc_executor *, bint whole_input, bint whole_output)
     pc_status pc_start(pc_executor *)
     pc_status pc_run(pc_executor *, int64_t spin_ns, int64_t yield_ns)
+    bint pc_brief_of(pc_executor *, pc_plan *)
+    int pc_run_brief(pc_executor *, const pc_program *, const pc_plan *, int64_t spin_ns)
     void pc_still_needs(pc_executor *, char *peers)
     void pc_note(pc_executor *, pc_record)
+
+cdef extern from "vectors.h":
+    const char *pc_vector_instructions()
 
 cdef extern from "<stdbool.h>":
     ctypedef bint cbool "bool"

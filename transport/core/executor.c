@@ -4,7 +4,6 @@
 #include <string.h>
 
 enum {
-    CHUNK_NBYTES = 4096,     /* a fold of many operands runs in chunks that stay in L1 */
     LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
     PAUSE_NBYTES = 256 << 20,
 };
@@ -32,10 +31,10 @@ void pc_executor_close(pc_executor *e) {
 
 /* The next three functions are transport/tiling.py again, for calls that never reach Python. */
 
-void pc_split(pc_executor *e, int64_t count) {
+void pc_split(pc_executor *e, int64_t rows, int64_t row) {
     int blocks = e->program->plan->blocks;
-    int64_t tail_size = blocks == 1 ? count : count / blocks, front = count - tail_size * blocks;
-    for (int block = 0; block < blocks; block++) e->lengths[0][block] = tail_size + (block < front);
+    int64_t tail_size = blocks == 1 ? rows : rows / blocks, front = rows - tail_size * blocks;
+    for (int block = 0; block < blocks; block++) e->lengths[0][block] = (tail_size + (block < front)) * row;
 }
 
 void pc_lay_out(pc_executor *e, bool whole_input, bool whole_output) {
@@ -118,73 +117,6 @@ static inline char *address_of(const pc_executor *e, pc_operand region, int i, i
     return e->buffers[region.buffer] + offset * e->program->itemsize[region.buffer];
 }
 
-static inline void fold_pair(const pc_program *program, char *into, const char *left,
-                             const char *right, size_t count) {
-    if (program->fold) {
-        program->fold(into, left, right, count);
-        return;
-    }
-    intptr_t length = count, size = program->itemsize[PC_SCRATCH];
-    program->loop((char *[]){(char *)left, (char *)right, into}, &length,
-                  (intptr_t[]){size, size, size}, program->loop_data);
-}
-
-/* Fold the sources into one or both destinations, touching each byte of memory once. */
-static void fold(const pc_program *program, const char *const *sources, int source_count,
-                 char *into, char *staged, size_t count, bool streams) {
-    size_t itemsize = program->itemsize[PC_SCRATCH], nbytes = count * itemsize;
-    if (source_count == 1 && into == sources[0]) into = NULL;
-    char *first = into ? into : staged;
-    if (!first) return;
-    streams = streams && into;
-    if (!(into && staged) && source_count == 1) {
-        if (streams)
-            pc_stream(first, sources[0], nbytes);
-        else
-            pc_copy(first, sources[0], nbytes);
-        return;
-    }
-    if (!(into && staged) && source_count == 2 && !streams) {
-        fold_pair(program, first, sources[0], sources[1], count);
-        return;
-    }
-    _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
-    for (size_t at = 0; at < nbytes; at += CHUNK_NBYTES) {
-        size_t span = min(CHUNK_NBYTES, nbytes - at);
-        const char *result = sources[0] + at;
-        for (int i = 1; i < source_count; i++) {
-            /* `into` may be a later source, so only the last fold may write there. */
-            char *target = i + 1 == source_count && !streams ? first + at : chunk;
-            fold_pair(program, target, result, sources[i] + at, span / itemsize);
-            result = target;
-        }
-        if (staged && result != staged + at) pc_copy(staged + at, result, span);
-        if (streams)
-            pc_stream(into + at, result, span);
-        else if (into && result != into + at)
-            pc_copy(into + at, result, span);
-    }
-}
-
-static void fill(const pc_program *program, char *into, size_t count, bool streams) {
-    size_t itemsize = program->itemsize[PC_SCRATCH], nbytes = count * itemsize;
-    static const char zeros[sizeof program->identity];
-    if (!streams && !memcmp(program->identity, zeros, sizeof zeros)) {
-        memset(into, 0, nbytes);
-        return;
-    }
-    size_t seed = min(nbytes, CHUNK_NBYTES);
-    _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
-    memcpy(chunk, program->identity, itemsize);
-    for (size_t at = itemsize; at < seed; at *= 2) pc_copy(chunk + at, chunk, min(at, seed - at));
-    for (size_t at = 0; at < nbytes; at += seed) {
-        if (streams)
-            pc_stream(into + at, chunk, min(seed, nbytes - at));
-        else
-            pc_copy(into + at, chunk, min(seed, nbytes - at));
-    }
-}
-
 /* Where the step's message lies, if it is one run of bytes that stays put until the call ends. */
 static const char *resting_place(const pc_executor *e, const pc_step *step) {
     if (step->width != 1) return NULL;
@@ -207,6 +139,20 @@ static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
     return piece_of(e, step, 0).direct;
 }
 
+/* Room for the step's message in the outbox, and the quicker way to store it there. */
+static inline pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message) {
+    if (message->nbytes < PC_BRIEF_NBYTES) return (pc_target){pc_stage(&e->link, message, 0), false};
+    /* Start as far into a cache line as our own array does, so that one pass can align both. */
+    size_t phase = (uintptr_t)address_of(e, step->extent, 0, piece_of(e, step, 0).start) % PC_LINE;
+    char *room = pc_stage(&e->link, message, phase);
+    /* Ranks and whole virtual machines move between cores, so try again on each lap. */
+    if (room && e->tried_lap != e->link.laps && e->link.free_end - e->link.head >= PC_TRIAL_NBYTES) {
+        e->tried_lap = e->link.laps;
+        e->streaming_won = max(0, min(3, e->streaming_won + (pc_streaming_wins(room - phase) ? 1 : -1)));
+    }
+    return (pc_target){room, e->streaming_won >= 2};
+}
+
 /* The message of the step's source `s`, which is on another host, or NULL. */
 static const pc_cell *fetch(pc_executor *e, const pc_step *step, int s, pc_cell expected) {
     if (s < e->fetched_count) return &e->fetched[s];
@@ -225,7 +171,7 @@ static const pc_cell *fetch(pc_executor *e, const pc_step *step, int s, pc_cell 
 }
 
 /* Do the step's work on memory. False if a peer's memory could not be read. */
-static bool compute(pc_executor *e, const pc_step *step, char *staged) {
+static bool compute(pc_executor *e, const pc_step *step, pc_target staged) {
     const pc_program *program = e->program;
     const pc_operand *sources = (const pc_operand *)list_at(e, step->sources_at);
     bool streams = e->streams && step->flags & PC_LAST_USE;
@@ -245,25 +191,20 @@ static bool compute(pc_executor *e, const pc_step *step, char *staged) {
                 e->sources[s] = pc_payload(&e->link, sources[s].at, e->cells[s]) + packed;
             }
         }
+        pc_convert *convert = step->into.buffer == PC_OUTPUT ? program->store : program->load;
         if (!step->source_count) {
-            fill(program, into, part.length, streams);
-        } else if (!(step->flags & PC_CONVERTS)) {
-            fold(program, e->sources, step->source_count, into, staged ? staged + packed : NULL,
-                 part.length, streams);
-        } else if (step->into.buffer == PC_OUTPUT) {
-            if (program->store)
-                program->store(into, e->sources[0], part.length, program->divisor);
-            else
-                pc_copy(into, e->sources[0], nbytes);
+            pc_fill(program, (pc_target){into, streams}, nbytes);
+        } else if (step->flags & PC_CONVERTS && convert) {
+            double divisor = step->into.buffer == PC_OUTPUT ? program->divisor : 1;
+            convert(into, e->sources[0], part.length, divisor);
         } else {
-            if (program->load)
-                program->load(into, e->sources[0], part.length, 1);
-            else
-                pc_copy(into, e->sources[0], nbytes);
+            pc_pass pass = {e->sources, step->source_count, false, {{into, streams}, staged}};
+            pc_apply(program, &pass, nbytes);
         }
         packed += nbytes;
+        if (staged.at) staged.at += nbytes;
     }
-    if (streams) pc_stream_done();
+    if (streams || staged.streams) pc_fence();
     return true;
 }
 
@@ -317,17 +258,18 @@ static pc_status run_step(pc_executor *e, const pc_step *step) {
         }
         near = e->near;
     }
-    char *staged = NULL, *outgoing = NULL;
+    pc_target staged = {0};
+    char *outgoing = NULL;
     if (near_count) {
         if (!pc_has_cells(link, near, near_count)) return PC_BLOCKED;
-        if (!lend(e, step, &message) && !(staged = pc_stage(link, &message))) return PC_BLOCKED;
+        if (!lend(e, step, &message) && !(staged = stage(e, step, &message)).at) return PC_BLOCKED;
     }
     const char *crossing = far_count && count ? resting_place(e, step) : NULL;
     if (far_count && !crossing &&
         !(crossing = outgoing = e->gateway->stage(e->context, message.nbytes)))
         return PC_BLOCKED;
-    if (!compute(e, step, outgoing ? outgoing : staged)) return PC_LOST;
-    if (outgoing && staged) pc_copy(staged, outgoing, message.nbytes);
+    if (!compute(e, step, outgoing ? (pc_target){outgoing, false} : staged)) return PC_LOST;
+    if (outgoing && staged.at) memcpy(staged.at, outgoing, message.nbytes);
 
     /* What was read from a rank that gave up must be neither passed on nor returned. */
     for (int s = 0; s < step->source_count; s++)

@@ -6,43 +6,8 @@
 #ifndef PYCOLL_EXECUTOR_H
 #define PYCOLL_EXECUTOR_H
 
-#include "kernels.h"
 #include "link.h"
-
-enum { PC_INPUT, PC_OUTPUT, PC_SCRATCH };
-enum { PC_CONVERTS = 1, PC_STABLE = 2, PC_STABLE_IN_PLACE = 4, PC_LAST_USE = 8 };
-enum { PC_NOWHERE = -1, PC_REMOTE = -2, PC_REMOTE_KEPT = -3 };
-
-/* A plan is one array of int32, written by transport/program.py. `at` fields index that array. */
-typedef struct {
-    int32_t buffer; /* or one of the three codes above */
-    int32_t at;     /* the list of blocks; for a remote, the peer itself */
-} pc_operand;
-
-typedef struct {
-    int32_t flags, width;
-    pc_operand extent, into;
-    int32_t source_count, sources_at, peer_count, peers_at;
-} pc_step;
-
-typedef struct {
-    int32_t step_count, blocks, scratch_buffers;
-    pc_step steps[];
-} pc_plan;
-
-/* A plan with its op and tiling: everything about a call but its buffers and counts. */
-typedef struct {
-    const pc_plan *plan;
-    size_t itemsize[3]; /* of the input, the output, and the accumulator */
-    pc_fold *fold;
-    pc_ufunc_loop *loop; /* stands in where there is no fold */
-    void *loop_data;
-    pc_convert *load, *store;
-    double divisor;
-    bool is_header; /* it sends a call's shapes or lengths, and so leaves no records */
-    char identity[32];
-    int64_t piece_length, direct_from, direct_stride;
-} pc_program;
+#include "program.h"
 
 /* The layout of transport/records.py. */
 enum { PC_READ, PC_WRITE, PC_READ_REDUCE, PC_WRITE_REDUCE, PC_BATCH, PC_POST, PC_WAIT, PC_CALL };
@@ -83,7 +48,9 @@ typedef struct {
 
     int64_t slice, slices, nbytes, step_began_ns;
     int step;
-    bool streams;
+    bool streams;      /* this call's output goes past the cache */
+    int streaming_won; /* of the last trials on the outbox, from 0 to 3 */
+    uint64_t tried_lap;
     char *scratch;
     size_t scratch_nbytes, scratch_stride;
     const pc_cell **cells; /* room for a step's operands */
@@ -97,8 +64,8 @@ typedef struct {
 bool pc_executor_open(pc_executor *executor); /* once its link is open */
 void pc_executor_close(pc_executor *executor);
 
-/* Bind blocks that split `count` elements evenly, or have the lengths already in lengths[0]. */
-void pc_split(pc_executor *executor, int64_t count);
+/* Bind blocks that share `rows` rows of `row` elements evenly, or have the lengths already in lengths[0]. */
+void pc_split(pc_executor *executor, int64_t rows, int64_t row);
 void pc_lay_out(pc_executor *executor, bool whole_input, bool whole_output);
 
 pc_status pc_start(pc_executor *executor);

@@ -48,7 +48,7 @@ bool pc_link_open(pc_link *link, int rank, int size, char *const *parts, const i
     }
     link->outbox = ours + outbox_at;
     link->outbox_nbytes = outbox_nbytes;
-    link->slot_nbytes = outbox_nbytes / PC_SLOTS;
+    link->slot_shift = outbox_nbytes ? __builtin_ctzll(outbox_nbytes / PC_SLOTS) : 0;
     return true;
 }
 
@@ -67,12 +67,15 @@ void pc_link_reset(pc_link *link) {
 
 /* A root waits for nobody, so it would lap a slow reader. This is the one place that stops it. */
 bool pc_reclaim(pc_link *link, size_t nbytes) {
-    if (link->head + nbytes > link->outbox_nbytes) link->head = link->free_end = 0;
+    if (link->head + nbytes > link->outbox_nbytes) {
+        link->head = link->free_end = 0;
+        link->laps++;
+    }
     while (link->free_end < link->head + nbytes) {
-        const uint64_t *needs = link->slot_needs + link->free_end / link->slot_nbytes * link->size;
+        const uint64_t *needs = link->slot_needs + (link->free_end >> link->slot_shift) * link->size;
         for (int r = 0; r < link->size; r++)
             if (!pc_has_taken(link, &link->peers[r], needs[r])) return false;
-        link->free_end += link->slot_nbytes;
+        link->free_end += (size_t)1 << link->slot_shift;
     }
     return true;
 }
@@ -80,46 +83,6 @@ bool pc_reclaim(pc_link *link, size_t nbytes) {
 void pc_wake(pc_header *header) {
     if (atomic_exchange(&header->asleep, 0))
         syscall(SYS_futex, &header->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
-}
-
-/* There is no fence between a counter's store and this load: it would stall every message until
- * the line came over from the reader. So a wake-up can be missed, if it races with a peer that is
- * just lying down. pc_await makes that rare, and never sleeps without a limit. */
-static inline void nudge(pc_header *header) {
-    if (atomic_load_explicit(&header->asleep, memory_order_relaxed)) pc_wake(header);
-}
-
-void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
-                const double *stamps) {
-    size_t first_slot = 0, end_slot = 0;
-    if (message->place == PC_STAGED) {
-        first_slot = link->head / link->slot_nbytes;
-        link->head += (message->nbytes + PC_LINE - 1) / PC_LINE * PC_LINE;
-        end_slot = (link->head - 1) / link->slot_nbytes + 1;
-    }
-    for (int i = 0; i < count; i++) {
-        pc_peer *peer = &link->peers[to[i]];
-        pc_cell *cell = &peer->cells_to[peer->sent++ & link->cell_mask];
-        size_t body = offsetof(pc_cell, signature);
-        memcpy((char *)cell + body, (const char *)message + body, sizeof *cell - body);
-        if (stamps) cell->stamp = stamps[i];
-        atomic_store_explicit(&cell->sequence, peer->sent, memory_order_release);
-        for (size_t slot = first_slot; slot < end_slot; slot++)
-            link->slot_needs[slot * link->size + to[i]] = peer->sent;
-        if (message->place >= PC_WINDOW) {
-            peer->lent = peer->sent;
-            link->lending = true;
-        }
-        nudge(peer->header);
-    }
-    link->moves++;
-}
-
-void pc_take(pc_link *link, int from) {
-    pc_peer *peer = &link->peers[from];
-    atomic_store_explicit(peer->taken_by_us, ++peer->taken, memory_order_release);
-    nudge(peer->header);
-    link->moves++;
 }
 
 bool pc_settled(pc_link *link) {
@@ -166,21 +129,42 @@ static inline bool arrived(const pc_link *link) {
     return atomic_load_explicit(link->awaited, memory_order_relaxed) >= link->awaited_value;
 }
 
+static inline void relax(void) {
+#if defined(__x86_64__)
+    __builtin_ia32_pause();
+#elif defined(__aarch64__)
+    __asm__ volatile("isb");
+#endif
+}
+
 static inline bool spin(const pc_link *link) {
     for (int i = 0; i < 64; i++) {
         if (arrived(link)) return true;
-#if defined(__x86_64__)
-        __builtin_ia32_pause();
-#elif defined(__aarch64__)
-        __asm__ volatile("isb");
-#endif
+        relax();
     }
     return false;
+}
+
+/* A reader that keeps up with a quick stream of messages pulls at each line while its writer is
+ * still on it, which slows both. So a rank that has only been reading, and fast, falls behind. */
+static void let_a_stream_get_ahead(pc_link *link) {
+    enum { MESSAGES = 8, GAP_NS = 1000, LAG_NS = 4000 };
+    int64_t count = link->taken - link->pace.taken;
+    if (link->written == link->pace.written) {
+        if (count < MESSAGES) return;
+        int64_t now = pc_now_ns();
+        if (now - link->pace.at_ns < count * GAP_NS)
+            for (int64_t end = now + LAG_NS; now < end; now = pc_now_ns()) relax();
+        link->pace.at_ns = now;
+    }
+    link->pace.written = link->written;
+    link->pace.taken = link->taken;
 }
 
 bool pc_await(pc_link *link, int64_t spin_ns, int64_t yield_ns, int64_t sleep_ns) {
     if (!link->awaited) return false;
     if (spin_ns && !link->crowded) {
+        let_a_stream_get_ahead(link);
         if (spin(link)) return true; /* most waits end before the clock is worth reading */
         for (int64_t end = pc_now_ns() + spin_ns; pc_now_ns() < end;)
             if (spin(link)) return true;

@@ -19,11 +19,13 @@
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 enum {
     PC_LINE = 64,
     PC_APART = 128, /* processors fetch lines in pairs, so flags of different writers keep this */
     PC_INLINE_NBYTES = 32,
+    PC_BRIEF_NBYTES = 4096, /* a shorter message is always staged, and through the cache */
     PC_SLOTS = 32, /* the outbox is reclaimed in this many equal slots */
     PC_WINDOWS = 64,
 };
@@ -73,8 +75,10 @@ typedef struct {
     pc_peer *peers; /* by rank, this one included */
     uint64_t cell_mask;
     char *outbox;
-    size_t outbox_nbytes, slot_nbytes;
+    size_t outbox_nbytes;
+    int slot_shift; /* a slot has 1 << slot_shift bytes */
     size_t head, free_end; /* outbox[head, free_end) may be written */
+    uint64_t laps; /* how often `head` has gone back to the start */
     uint64_t *slot_needs;  /* [slot][rank]: the last message to that rank with bytes in the slot */
     bool lending;
     bool crowded; /* ranks outnumber cores, so spinning only keeps the awaited rank off its core */
@@ -83,12 +87,13 @@ typedef struct {
     _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
     uint64_t awaited_value;
     int culprit;    /* the peer behind the last PC_MISMATCH or PC_LOST */
-    uint64_t moves; /* messages written and taken */
+    uint64_t written, taken; /* messages */
+    struct { uint64_t written, taken; int64_t at_ns; } pace; /* when the pace of messages was last judged */
 } pc_link;
 
 size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes);
 
-/* parts[r] is the part of rank r, or NULL. `cells` is a power of two. */
+/* parts[r] is the part of rank r, or NULL. `cells` and `outbox_nbytes` are powers of two. */
 bool pc_link_open(pc_link *link, int rank, int size, char *const *parts, const int *pids,
                   size_t cells, size_t outbox_nbytes);
 void pc_link_close(pc_link *link);
@@ -135,22 +140,66 @@ static inline bool pc_has_cells(pc_link *link, const int32_t *to, int count) {
     return true;
 }
 
-/* Find room for a copy of the message's bytes, or return NULL. Taken only by pc_publish. */
-static inline char *pc_stage(pc_link *link, pc_cell *message) {
+/* Find room for a copy of the message's bytes, `phase` bytes into a cache line, or return NULL.
+ * The room is taken only by pc_publish. */
+static inline char *pc_stage(pc_link *link, pc_cell *message, size_t phase) {
     if (message->nbytes <= PC_INLINE_NBYTES) {
         message->place = PC_INLINE;
         return message->payload;
     }
-    if (link->head + message->nbytes > link->free_end && !pc_reclaim(link, message->nbytes))
-        return NULL;
+    size_t nbytes = phase + message->nbytes;
+    if (link->head + nbytes > link->free_end && !pc_reclaim(link, nbytes)) return NULL;
     message->place = PC_STAGED;
-    message->offset = link->head;
-    return link->outbox + link->head;
+    message->offset = link->head + phase;
+    return link->outbox + message->offset;
+}
+
+/* There is no fence between a counter's store and this load: it would stall every message until
+ * the line came over from the reader. So a wake-up can be missed, if it races with a peer that is
+ * just lying down. pc_await makes that rare, and never sleeps without a limit. */
+static inline void pc_nudge(pc_header *header) {
+    if (atomic_load_explicit(&header->asleep, memory_order_relaxed)) pc_wake(header);
+}
+
+/* Start taking a line back from its last reader, so that a later store need not wait for it. */
+static inline void pc_claim(const void *line) {
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" ::"m"(*(const char *)line)); /* which the builtin gives only with -march */
+#else
+    __builtin_prefetch(line, 1);
+#endif
 }
 
 /* `stamps` has one for each peer, or is NULL. */
-void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
-                const double *stamps);
+static inline void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
+                const double *stamps) {
+    size_t first_slot = 0, end_slot = 0;
+    if (message->place == PC_STAGED) {
+        first_slot = link->head >> link->slot_shift;
+        link->head = (message->offset + message->nbytes + PC_LINE - 1) / PC_LINE * PC_LINE;
+        end_slot = ((link->head - 1) >> link->slot_shift) + 1;
+    }
+    for (int i = 0; i < count; i++) {
+        pc_peer *peer = &link->peers[to[i]];
+        pc_cell *cell = &peer->cells_to[peer->sent++ & link->cell_mask];
+        size_t body = offsetof(pc_cell, signature);
+        memcpy((char *)cell + body, (const char *)message + body, sizeof *cell - body);
+        if (stamps) cell->stamp = stamps[i];
+        atomic_store_explicit(&cell->sequence, peer->sent, memory_order_release);
+        for (size_t slot = first_slot; slot < end_slot; slot++)
+            link->slot_needs[slot * link->size + to[i]] = peer->sent;
+        if (message->place >= PC_WINDOW) {
+            peer->lent = peer->sent;
+            link->lending = true;
+        }
+        pc_nudge(peer->header);
+        pc_claim(&peer->cells_to[(peer->sent + 1) & link->cell_mask]);
+    }
+    /* The next message is likely to be as long as this one. */
+    if (message->place == PC_STAGED && message->nbytes < PC_BRIEF_NBYTES && link->head + message->nbytes <= link->free_end)
+        for (size_t at = 0; at < message->nbytes; at += PC_LINE) pc_claim(link->outbox + link->head + at);
+    link->written++;
+}
 
 /* The peer's next message, or NULL. */
 static inline const pc_cell *pc_peek(pc_link *link, int from) {
@@ -186,6 +235,11 @@ static inline bool pc_intact(pc_link *link, int from, const pc_cell *cell) {
 }
 
 /* Done with the peer's next message. */
-void pc_take(pc_link *link, int from);
+static inline void pc_take(pc_link *link, int from) {
+    pc_peer *peer = &link->peers[from];
+    atomic_store_explicit(peer->taken_by_us, ++peer->taken, memory_order_release);
+    pc_nudge(peer->header);
+    link->taken++;
+}
 
 #endif

@@ -8,7 +8,6 @@ from cpython.float cimport PyFloat_AS_DOUBLE
 from cpython.list cimport PyList_GET_ITEM
 from cpython.long cimport PyLong_AsLongLongAndOverflow
 from cpython.ref cimport PyObject
-from libc.string cimport memset
 
 cdef extern from *:
     int __builtin_clzll(unsigned long long) nogil
@@ -20,7 +19,6 @@ cdef enum:
     ENTRIES_AT = 8
     ENTRIES = 1024
     ENTRY_WORDS = 8
-    MAX_NDIM = 5
     TEXTS_AT = ENTRIES_AT + ENTRIES * ENTRY_WORDS
     TEXTS = 256
     TEXT_WORDS = 32
@@ -36,9 +34,8 @@ cdef enum:
     PYTHON_FLOAT = 3
     NUMPY_FLOAT64 = 256 + 100
 
-cdef object ndarray = __import__("numpy").ndarray
-cdef object float64 = __import__("numpy").float64
 cdef object ZERO = 0
+cdef object float64 = __import__("numpy").float64
 
 
 cdef inline uint64_t mix(uint64_t digest, uint64_t word) noexcept:
@@ -48,81 +45,6 @@ cdef inline uint64_t mix(uint64_t digest, uint64_t word) noexcept:
 
 cdef inline int size_class(uint64_t nbytes) noexcept:
     return 0 if nbytes <= 1 else 64 - __builtin_clzll(nbytes - 1)
-
-
-cdef inline bint is_plain(x) noexcept:
-    return (
-        type(x) is ndarray
-        and cnp.PyArray_CHKFLAGS(<cnp.ndarray>x, cnp.NPY_ARRAY_CARRAY_RO)
-        and cnp.PyArray_NDIM(<cnp.ndarray>x) <= MAX_NDIM
-    )
-
-
-cdef inline bint is_open(out, x) noexcept:
-    """No `out`, or a plain writable one that lies apart from `x`."""
-    if out is None:
-        return True
-    if not is_plain(out) or not cnp.PyArray_CHKFLAGS(<cnp.ndarray>out, cnp.NPY_ARRAY_WRITEABLE):
-        return False
-    return (
-        x is None
-        or data_of(out) + cnp.PyArray_NBYTES(<cnp.ndarray>out) <= data_of(x)
-        or data_of(x) + cnp.PyArray_NBYTES(<cnp.ndarray>x) <= data_of(out)
-    )
-
-
-cdef inline bint is_in_place(out, x) noexcept:
-    return (
-        is_open(out, None)
-        and data_of(out) == data_of(x)
-        and cnp.PyArray_NBYTES(<cnp.ndarray>out) == cnp.PyArray_NBYTES(<cnp.ndarray>x)
-    )
-
-
-def bytes_of(x):
-    """A vector of numbers as bytes; `None` for anything else."""
-    if not is_plain(x) or cnp.PyArray_NDIM(<cnp.ndarray>x) != 1:
-        return None
-    if cnp.PyArray_TYPE(<cnp.ndarray>x) > cnp.NPY_CLONGDOUBLE:
-        return None
-    if not cnp.PyArray_CHKFLAGS(<cnp.ndarray>x, cnp.NPY_ARRAY_WRITEABLE):
-        return None
-    return view_of(data_of(x), cnp.PyArray_NBYTES(<cnp.ndarray>x), x)
-
-
-cdef inline object dtype_of(x):
-    return <object>cnp.PyArray_DESCR(<cnp.ndarray>x)
-
-
-cdef inline bint fits(out, dtype, int ndim, cnp.npy_intp *shape) noexcept:
-    cdef int axis
-    if out is None or dtype_of(out) is not dtype or cnp.PyArray_NDIM(<cnp.ndarray>out) != ndim:
-        return False
-    for axis in range(ndim):
-        if cnp.PyArray_DIM(<cnp.ndarray>out, axis) != shape[axis]:
-            return False
-    return True
-
-
-cdef extern from "numpy/arrayobject.h":
-    object empty_stealing "PyArray_Empty"(int ndim, cnp.npy_intp *shape, cnp.PyArray_Descr *, int)
-    void Py_INCREF(object)
-
-
-cdef inline object place(out, dtype, int ndim, cnp.npy_intp *shape):
-    """Where a result goes: `out` if that fits, else a new array."""
-    if fits(out, dtype, ndim, shape):
-        return out
-    Py_INCREF(dtype)
-    return empty_stealing(ndim, shape, <cnp.PyArray_Descr *>dtype, 0)
-
-
-cdef inline int64_t row_length(int ndim, cnp.npy_intp *shape) noexcept:
-    cdef int64_t length = 1
-    cdef int axis
-    for axis in range(1, ndim):
-        length *= shape[axis]
-    return length
 
 
 @cython.final
@@ -135,26 +57,32 @@ cdef class Route:
     cdef uint64_t worded  # the hash of the call that `words` describes
     cdef bytes words
     cdef object result  # the result's dtype; for scalars, the op as a function
+    cdef pc_plan *brief  # or NULL
+    cdef int64_t brief_rows, brief_row  # the split that `brief` is for; -1 rows for none
+
+    def __dealloc__(self):
+        PyMem_Free(self.brief)
 
 
 @cython.final
 cdef class Shortcuts:
     cdef Executor executor
     cdef pc_executor *e
+    cdef pc_header *header
     cdef uint64_t *ledger
     cdef uint64_t *gate
     cdef object owners  # of those two
     cdef int64_t[::1] sent, received  # three words for each rank
-    cdef object host, general
+    cdef object host
     cdef list routes
     cdef int rank, size
     cdef pc_record record
 
-    def __init__(self, Executor executor not None, uint64_t[::1] ledger, uint64_t[::1] gate, host, general):
+    def __init__(self, Executor executor not None, uint64_t[::1] ledger, uint64_t[::1] gate, host):
         self.executor, self.e = executor, &executor.c
         self.rank, self.size = self.e.link.rank, self.e.link.size
         self.ledger, self.gate, self.owners = &ledger[0], &gate[0], [gate, ledger]
-        self.host, self.general = host, general
+        self.host, self.header = host, self.e.link.peers[self.rank].header
         self.sent, self.received = __import__("numpy").zeros((2, 3 * self.size), "int64")
         self.routes = [Route()] * ROUTES
 
@@ -163,16 +91,19 @@ cdef class Shortcuts:
         self.executor = None
         del self.owners[1:]
 
-    cdef inline bint is_clear(self) noexcept:
-        return not (
-            self.gate[BUSY] | self.gate[DETOUR]
-            or self.e.link.peers[self.rank].header.doorbell
-            # Other hosts cannot ring, so now and then the general method looks for their notices.
-            or (self.e.gateway != NULL and self.ledger[COUNT] % 256 == 255)
-        )
+    cdef inline bint is_clear(self) except -1:
+        # Now and then the general method must run: to look for the notices of other hosts, which
+        # cannot ring, and to advance this thread's work on other communicators.
+        if self.gate[BUSY] | self.gate[DETOUR] or self.header.doorbell:
+            return False
+        if self.ledger[COUNT] % 256 == 255 and (self.e.gateway != NULL or self.host.has_other_work()):
+            return False
+        return not self.gate[BUSY]  # Python code may have handed over to another thread
 
     cdef inline int rank_of(self, root) noexcept:
         cdef int overflow
+        if root is ZERO:
+            return 0
         cdef long long rank = PyLong_AsLongLongAndOverflow(root, &overflow) if type(root) is int else -1
         return rank if 0 <= rank < self.size else -1
 
@@ -182,23 +113,22 @@ cdef class Shortcuts:
             + 5 * <uintptr_t><PyObject *>op + (<uint64_t>root << 8) + <unsigned char>size_class
         )
         cdef size_t index = mix(0, key) % (ROUTES // 2) * 2
-        cdef Route route
+        cdef PyObject *route
         cdef int way
         for way in range(2):
-            route = <Route>PyList_GET_ITEM(self.routes, index + way)
-            if route.collective is collective and route.dtype is dtype and route.op is op:
-                if route.root == root and route.size_class == size_class:
-                    return route
-        route = self.learn(collective, dtype, op, root, size_class)
-        self.routes[index + 1], self.routes[index] = self.routes[index], route
-        return route
+            route = PyList_GET_ITEM(self.routes, index + way)
+            if (<Route>route).collective is collective and (<Route>route).dtype is dtype:
+                if (<Route>route).op is op and (<Route>route).root == root:
+                    if (<Route>route).size_class == size_class:
+                        return <Route>route
+        return self.learn(index, collective, dtype, op, root, size_class)
 
-    cdef Route learn(self, collective, dtype, op, int root, int size_class):
+    cdef Route learn(self, size_t index, collective, dtype, op, int root, int size_class):
         cdef Route route = Route()
         cdef bytes text
         cdef uint64_t busy = self.gate[BUSY]
         route.collective, route.dtype, route.op = collective, dtype, op
-        route.root, route.size_class = root, size_class
+        route.root, route.size_class, route.brief_rows = root, size_class, -1
         self.gate[BUSY] = 1  # Python code may hand over to another thread
         try:
             answer = self.host.lookup(collective, dtype, op, root, size_class)
@@ -207,6 +137,7 @@ cdef class Shortcuts:
         if answer is not None:
             route.program, text, route.name, route.result = answer
             memcpy(route.text, <char *>text, min(<size_t>len(text), sizeof(route.text)))
+        self.routes[index + 1], self.routes[index] = self.routes[index], route
         return route
 
     cdef inline int begin(self, Route route, int ndim, cnp.npy_intp *shape) except -1:
@@ -251,29 +182,43 @@ cdef class Shortcuts:
         if self.e.gateway:
             self.executor.bound = (x, result)
 
-    cdef inline int go(self, Route route, void *source, void *result) except -1:
-        """Run the route's plan on the blocks that were laid out."""
+    cdef inline int go(
+        self, Route route, void *source, void *result, int64_t rows, int64_t row=1,
+        bint whole_input=True, bint whole_output=True,
+    ) except -1:
+        """Run the route's plan on blocks that share `rows` rows of `row` elements evenly."""
+        cdef int done = 0
         self.e.buffers[0], self.e.buffers[1] = <char *>source, <char *>result
+        if route.brief_rows == rows and route.brief_row == row and not self.e.log:
+            done = pc_run_brief(self.e, &route.program.c, route.brief, KEEP_GIL_NS)
+            if done == route.brief.step_count:
+                return 0
+        return self.go_on(route, done, rows, row, whole_input, whole_output)
+
+    cdef int go_on(
+        self, Route route, int done, int64_t rows, int64_t row, bint whole_input, bint whole_output
+    ) except -1:
+        self.executor.load(route.program)
+        pc_split(self.e, rows, row)
+        pc_lay_out(self.e, whole_input, whole_output)
+        self.start()
+        if route.brief_rows != rows or route.brief_row != row:
+            if not route.brief:
+                route.brief = <pc_plan *>PyMem_Malloc(route.program.c.plan_nbytes)
+            route.brief_row = row
+            route.brief_rows = rows if route.brief and pc_brief_of(self.e, route.brief) else -1
+        self.e.step = done
+        return self.complete()
+
+    cdef inline int start(self) except -1:
         if pc_start(self.e) == PC_NO_MEMORY:
             raise MemoryError
+        return 0
+
+    cdef inline int complete(self) except -1:
         if self.executor.drive(True) != PC_DONE:
             self.host.finish()
         return 0
-
-    cdef inline int go_evenly(
-        self, Route route, void *source, void *result, int64_t count, bint whole_input=True
-    ) except -1:
-        self.executor.load(route.program)
-        pc_split(self.e, count)
-        pc_lay_out(self.e, whole_input, True)
-        return self.go(route, source, result)
-
-    cdef inline void split_rows(self, Route route, int64_t rows, int64_t row) noexcept:
-        cdef int block
-        self.executor.load(route.program)
-        pc_split(self.e, rows)
-        for block in range(self.size):
-            self.e.lengths[0][block] *= row
 
     cdef inline object deliver(self, result, out):
         return result if out is None or result is out else self.host.deliver(result, out)
@@ -307,7 +252,7 @@ cdef class Shortcuts:
         self.begin(route, ndim, shape)
         try:
             self.hold(x, out)
-            self.go_evenly(route, data_of(x), data_of(out), count)
+            self.go(route, data_of(x), data_of(out), count)
         except BaseException as error:
             self.host.abandon(error)
             raise
@@ -337,7 +282,7 @@ cdef class Shortcuts:
         self.begin(route, 0, NULL)
         try:
             try:
-                self.go_evenly(route, mine, theirs, 24 * self.size, False)
+                self.go(route, mine, theirs, self.size, 24, False)
             except BaseException as error:
                 self.host.abandon(error)
                 raise
@@ -364,7 +309,7 @@ cdef class Shortcuts:
         cdef cnp.npy_intp *shape = cnp.PyArray_DIMS(array)
         cdef cnp.npy_intp part[MAX_NDIM]
         cdef Route route = self.route(
-            "reduce_scatter", dtype_of(x), op, 0, size_class(cnp.PyArray_NBYTES(array))
+            "reduce_scatter", dtype_of(x), op, 0, size_class(nbytes_of(x))
         )
         if route.program is None or not ndim:
             return self
@@ -375,10 +320,8 @@ cdef class Shortcuts:
         out = place(out, route.result, ndim, part)
         self.begin(route, ndim, shape)
         try:
-            self.split_rows(route, shape[0], row_length(ndim, shape))
-            pc_lay_out(self.e, True, False)
             self.hold(x, out)
-            self.go(route, data_of(x), data_of(out))
+            self.go(route, data_of(x), data_of(out), shape[0], row_length(ndim, shape), True, False)
         except BaseException as error:
             self.host.abandon(error)
             raise
@@ -418,7 +361,7 @@ cdef class Shortcuts:
         result = None
         try:
             try:
-                self.go_evenly(route, head, head, sizeof(head))
+                self.go(route, head, head, sizeof(head))
                 if head[0] >= 0:
                     dtype = cnp.PyArray_DescrFromType(head[0] & 255)
                     ndim = head[0] >> 8
@@ -429,14 +372,12 @@ cdef class Shortcuts:
                     if collective is "bcast":
                         result = place(out, dtype, ndim, shape)
                         self.hold(x, result)
-                        self.go_evenly(route, source, data_of(result), shape[0] * row)
+                        self.go(route, source, data_of(result), shape[0] * row)
                     else:
-                        self.split_rows(route, shape[0], row)
-                        pc_lay_out(self.e, True, False)
                         shape[0] = (shape[0] + self.size - 1 - self.rank) // self.size
                         result = place(out, dtype, ndim, shape)
                         self.hold(x, result)
-                        self.go(route, source, data_of(result))
+                        self.go(route, source, data_of(result), head[1], row, True, False)
             except BaseException as error:
                 self.host.abandon(error)
                 raise
@@ -461,50 +402,80 @@ cdef class Shortcuts:
         cdef int64_t rows = shape[0], row = row_length(ndim, shape) * cnp.PyArray_ITEMSIZE(array)
         cdef int64_t *sent = &self.sent[0]
         cdef int64_t *received = &self.received[0]
-        cdef int64_t longest = 0, start = 0
+        cdef bint exchanges = collective is "alltoall", even = True
+        cdef bint receives = collective is not "gather" or self.rank == root
+        cdef int64_t longest = 0
         self.begin(route, ndim - 1, shape + 1)
         result = None
         try:
             shape[0] = 0
-            if collective is "alltoall":
+            if exchanges:
                 for peer in range(self.size):
                     sent[2 * peer] = (rows + self.size - 1 - peer) // self.size
                     sent[2 * peer + 1] = sent[0]
-                self.go_evenly(route, sent, received, 16 * self.size)
+                self.go(route, sent, received, self.size, 16)
                 for peer in range(self.size):
-                    shape[0] += received[2 * peer]
-                    longest = max(longest, received[2 * peer + 1] * row)
-                route = self.route(collective, None, None, 0, size_class(longest * self.size))
-                self.split_rows(route, rows, row)
-                pc_lay_out(self.e, True, True)
-                for peer in range(self.size):
-                    self.e.offsets[1][peer] = start
-                    self.e.lengths[1][peer] = received[2 * peer] * row
-                    self.e.lengths[2][peer] = longest
-                    start += self.e.lengths[1][peer]
+                    longest = max(longest, received[2 * peer + 1])
+                    received[peer] = received[2 * peer]
+                    even &= received[peer] == sent[2 * peer]
+                even &= longest == sent[2 * self.size - 2]
             else:
-                memset(received, 0, 8 * self.size)
-                received[self.rank] = rows
-                self.go_evenly(route, &rows, received, 8 * self.size, False)
                 for peer in range(self.size):
-                    shape[0] += received[peer]
-                    self.e.lengths[0][peer] = received[peer] * row
-                longest = shape[0] * row if collective is "allgather" else 0
-                route = self.route(collective, None, None, root, size_class(longest))
-                self.executor.load(route.program)
-                pc_lay_out(self.e, False, True)
-            if collective is "gather" and self.rank != root:
-                out = None
-            else:
+                    received[peer] = rows  # off a gather's root, the others' do not matter
+                self.go(route, &rows, received, self.size, 8, False)
+            for peer in range(self.size):
+                shape[0] += received[peer]
+                even &= exchanges or received[peer] == rows
+            route = self.route(collective, None, None, root, size_class(
+                row * (longest * self.size if exchanges else shape[0] if collective is "allgather" else 0)
+            ))
+            if receives:
                 result = place(out, dtype_of(x), ndim, shape)
             self.hold(x, result)
-            self.go(route, data_of(x), data_of(result))
+            if even:
+                self.go(route, data_of(x), data_of(result), shape[0], row, exchanges)
+            else:
+                self.executor.load(route.program)
+                self.lay_out_ragged(exchanges, rows, row, longest)
+                self.e.buffers[0], self.e.buffers[1] = data_of(x), data_of(result)
+                self.start()
+                self.complete()
         except BaseException as error:
             self.host.abandon(error)
             raise
         finally:
             self.end()
-        return self.deliver(result, out)
+        return self.deliver(result, out) if receives else None
+
+    cdef void lay_out_ragged(self, bint exchanges, int64_t rows, int64_t row, int64_t longest) noexcept:
+        """As `Layout.of` or `Layout.exchange`, from the rows that each rank will send here."""
+        cdef int peer
+        cdef int64_t start = 0
+        if not exchanges:
+            for peer in range(self.size):
+                self.e.lengths[0][peer] = self.received[peer] * row
+            pc_lay_out(self.e, False, True)
+            return
+        pc_split(self.e, rows, row)
+        pc_lay_out(self.e, True, True)
+        for peer in range(self.size):
+            self.e.offsets[1][peer] = start
+            self.e.lengths[1][peer] = self.received[peer] * row
+            self.e.lengths[2][peer] = longest * row
+            start += self.e.lengths[1][peer]
+
+    cdef object try_barrier(self):
+        if not self.is_clear():
+            return self
+        cdef Route route = self.route("barrier", None, None, 0, 0)
+        self.begin(route, 0, NULL)
+        try:
+            self.go(route, NULL, NULL, 0)
+        except BaseException as error:
+            self.host.abandon(error)
+            raise
+        finally:
+            self.end()
 
     def fold_vectors(self, collective, x, out, op, root):
         """For the adapter: whether the reduction was done. Off a root, `out` is ignored."""
@@ -516,72 +487,3 @@ cdef class Shortcuts:
         elif out is None:
             return False
         return self.try_reduction(collective, x, op, rank, out) is not self
-
-    # The methods that stand in for the communicator's own.
-
-    def allreduce(self, x, op="sum", *, out=None):
-        result = self.try_reduction("allreduce", x, op, 0, out)
-        return self.general.allreduce(x, op, out=out) if result is self else result
-
-    def reduce(self, x, op="sum", root=0, *, out=None):
-        result = self.try_reduction("reduce", x, op, self.rank_of(root), out)
-        return self.general.reduce(x, op, root, out=out) if result is self else result
-
-    def scan(self, x, op="sum", *, out=None):
-        result = self.try_reduction("scan", x, op, 0, out)
-        return self.general.scan(x, op, out=out) if result is self else result
-
-    def exscan(self, x, op="sum", *, initial=None, out=None):
-        result = self.try_reduction("exscan", x, op, 0, out) if initial is None else self
-        return self.general.exscan(x, op, initial=initial, out=out) if result is self else result
-
-    def reduce_scatter(self, x, op="sum", *, counts=None, out=None):
-        result = self.try_reduce_scatter(x, op, out) if counts is None else self
-        if result is self:
-            return self.general.reduce_scatter(x, op, counts=counts, out=out)
-        return result
-
-    def bcast(self, x, root=0, *, out=None):
-        result = self.try_spread("bcast", x, self.rank_of(root), out)
-        return self.general.bcast(x, root, out=out) if result is self else result
-
-    def scatter(self, x, root=0, *, counts=None, axis=0, out=None):
-        cdef bint simple = counts is None and axis is ZERO
-        result = self.try_spread("scatter", x, self.rank_of(root), out) if simple else self
-        if result is self:
-            return self.general.scatter(x, root, counts=counts, axis=axis, out=out)
-        return result
-
-    def gather(self, x, root=0, *, axis=0, out=None, return_counts=False):
-        cdef bint simple = return_counts is False and axis is ZERO
-        result = self.try_collect("gather", x, self.rank_of(root), out) if simple else self
-        if result is self:
-            return self.general.gather(x, root, axis=axis, out=out, return_counts=return_counts)
-        return result
-
-    def allgather(self, x, *, axis=0, out=None, return_counts=False):
-        cdef bint simple = return_counts is False and axis is ZERO
-        result = self.try_collect("allgather", x, 0, out) if simple else self
-        if result is self:
-            return self.general.allgather(x, axis=axis, out=out, return_counts=return_counts)
-        return result
-
-    def alltoall(self, x, *, counts=None, out=None, return_counts=False):
-        cdef bint simple = return_counts is False and counts is None
-        result = self.try_collect("alltoall", x, 0, out) if simple else self
-        if result is self:
-            return self.general.alltoall(x, counts=counts, out=out, return_counts=return_counts)
-        return result
-
-    def barrier(self):
-        cdef Route route = self.route("barrier", None, None, 0, 0) if self.is_clear() else None
-        if route is None:
-            return self.general.barrier()
-        self.begin(route, 0, NULL)
-        try:
-            self.go_evenly(route, NULL, NULL, 0)
-        except BaseException as error:
-            self.host.abandon(error)
-            raise
-        finally:
-            self.end()
