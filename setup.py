@@ -18,7 +18,13 @@ core = Extension(
         ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # a tenth off a short call
     ],
     # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
-    extra_compile_args=["-std=gnu11", "-O3", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt"],
+    extra_compile_args=[
+        "-std=gnu11",
+        "-O3",
+        "-ffp-contract=off",
+        "-fvisibility=hidden",
+        "-fno-plt",
+    ],
 )
 
 modules = []

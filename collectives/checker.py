@@ -50,6 +50,8 @@ def check(algorithm: Algorithm, hosts: Hosts, root: int = 0) -> None:
     check_plans(algorithm, plans, root)
     if algorithm.collective in REDUCTIONS:
         check_plans(algorithm, [plan.widened() for plan in plans], root)
+    elif algorithm.collective in ("bcast", "allgather"):
+        check_plans(replace(algorithm, direct=False), [plan.fused() for plan in plans], root)
 
 
 def check_plans(algorithm: Algorithm, plans: Sequence[Plan], root: int = 0) -> None:

@@ -6,6 +6,7 @@ the size class. Never on `out`, on memory layout, or on where an array lies.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -121,17 +122,18 @@ def choose(
             raise ValueError(
                 f"algorithm {case.collective}={algorithm.name} does not suit: {why}; use {others}"
             )
-        return tile(algorithm, topology, "it was asked for")
+        return tile(algorithm, case, topology, "it was asked for")
     tuned = tuning.get(case[:2]) if tuning and topology.injected_link is None else None
     if tuned and not objection(algorithm := find(case.collective, tuned.algorithm), case, topology):
-        choice = tile(algorithm, topology, "the tuning file says so")
-        return choice._replace(slice_nbytes=tuned.slice_nbytes, window=tuned.window)
+        choice = tile(algorithm, case, topology, "the tuning file says so")
+        fitted = min(tuned.slice_nbytes, MAX_SLICE_NBYTES if topology.shared else NEVER)
+        return choice._replace(slice_nbytes=fitted, window=tuned.window)
     names, reason = _rank(case, topology)
     best, *_ = ranked = [find(case.collective, name) for name in names.split()]
     algorithm = next(a for a in ranked if not objection(a, case, topology))
     if algorithm is not best:
         reason = f"{best.name} would do better, but {objection(best, case, topology)}"
-    return tile(algorithm, topology, reason)
+    return tile(algorithm, case, topology, reason)
 
 
 def _rank(case: Case, topology: Topology) -> tuple[str, str]:
@@ -250,7 +252,7 @@ def _network_piece(break_even: int) -> int:
     return min(max(4 * break_even, 128 * KIB), MAX_SLICE_NBYTES)
 
 
-def tile(algorithm: Algorithm, topology: Topology, reason: str) -> Choice:
+def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> Choice:
     """The algorithm with the built-in slice size and window."""
     blocks = algorithm.blocks(topology.hosts)
     direct_from = NEVER
@@ -263,16 +265,30 @@ def tile(algorithm: Algorithm, topology: Topology, reason: str) -> Choice:
         slice_nbytes = 4 * MIB if topology.size == 2 else slice_nbytes
         direct_from = 64 * KIB
     else:
-        # A piece and the copy that is made of it fit a core's own cache together.
-        slice_nbytes = min(topology.caches.private_nbytes // 2 * blocks, MAX_SLICE_NBYTES)
-        if not topology.one_memory or topology.crowded:
-            slice_nbytes = MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
-        # The kernel's copy is half as fast as ours. It pays only where staging would leave one
-        # rank to copy for many, or where both copies would go past the shared cache.
-        if topology.single_copy and algorithm.collective in ("scatter", "alltoall"):
-            many = topology.size > 2
-            direct_from = (
-                topology.caches.private_nbytes // 4 if many else topology.caches.shared_nbytes // 4
-            )
-            direct_from = max(direct_from, 64 * KIB)
+        slice_nbytes = _slice_within_host(algorithm, case, topology)
+        direct_from = _direct_within_host(algorithm.collective, topology)
     return Choice(algorithm, slice_nbytes, 2, direct_from if algorithm.direct else NEVER, reason)
+
+
+def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> int:
+    if not topology.one_memory or topology.crowded:
+        return MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
+    blocks = algorithm.blocks(topology.hosts)
+    piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
+    if blocks == 1 and algorithm.collective != "allreduce":
+        # The data flows one way. Its reader idles for the first slice, and each slice has a cost.
+        piece = min(piece, max(32 * KIB, math.isqrt(case.nbytes * 16 * KIB)))
+    return min(piece * blocks, MAX_SLICE_NBYTES)
+
+
+def _direct_within_host(collective: str, topology: Topology) -> int:
+    """The kernel copies at half our speed, so one copy by it only matches our two.
+
+    It gains where staging would leave one rank to copy for many, or would overflow a cache.
+    """
+    if not topology.single_copy or collective not in ("scatter", "alltoall"):
+        return NEVER
+    private, shared = topology.caches
+    if topology.size > 2:
+        return max(private // 4, 64 * KIB)
+    return max(private if collective == "alltoall" else shared // 16, 64 * KIB)

@@ -20,7 +20,7 @@ from pycoll._calls.description import HEAD
 from pycoll._engine import Engine
 from pycoll._ledger import Signature, sign
 from pycoll._protocols import LateError
-from pycoll._routing import Cargo
+from pycoll._routing import Cargo, Route
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
 from pycoll.collectives.selection import size_class
 from pycoll.ops import DType
@@ -29,7 +29,7 @@ from pycoll.transport.signals import Array
 
 _OPENING, _SCALAR = -1, -2
 Translate = Callable[[Any, DType], str | None]
-Answer = tuple["core.Program | None", bytes, int, Any]
+Answer = tuple["core.Program | None", bytes, int, Any, int]
 
 
 def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | None:
@@ -47,7 +47,9 @@ def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | N
 @functools.cache
 def _describe(method: Callable[..., Any]) -> tuple[list[str], dict[str, object], str]:
     """Its positional arguments, its defaults, and the doc from which `inspect` reads both."""
-    _, *parameters = (p.replace(annotation=p.empty) for p in inspect.signature(method).parameters.values())
+    _, *parameters = (
+        p.replace(annotation=p.empty) for p in inspect.signature(method).parameters.values()
+    )
     return (
         [p.name for p in parameters if p.kind is p.POSITIONAL_OR_KEYWORD],
         {p.name: p.default for p in parameters if p.default is not p.empty},
@@ -59,9 +61,7 @@ def for_mpi_ops(engine: Engine, translate: Translate) -> core.Shortcuts | None:
     """Shortcuts that take only the ops which `translate` knows, and keep MPI's rule for exscan."""
     if engine.core is None:
         return None
-    return core.Shortcuts(
-        engine.core, engine.ledger.words, engine.gate, _Host(engine, translate)
-    )
+    return core.Shortcuts(engine.core, engine.ledger.words, engine.gate, _Host(engine, translate))
 
 
 class _Host:
@@ -83,7 +83,17 @@ class _Host:
             return None
         if size == _OPENING:
             return self._opening(collective, dtype, root)
-        return _answer(self._engine.router.route(collective, size, root).program, sign(collective))
+        route = self._engine.router.route(collective, size, root)
+        return _answer(route.program, sign(collective), early=self._early_writes(collective, route))
+
+    def _early_writes(self, collective: str, route: Route) -> int:
+        """How many of the plan's steps may run before this rank knows the others' lengths."""
+        waits = collective in ("allgather", "alltoall")
+        return (
+            route.job.plan.opening_writes
+            if waits and self._engine.router.ignores_size(collective)
+            else 0
+        )
 
     def _reduction(
         self, collective: str, dtype: Any, op: object, root: int, size: int
@@ -107,9 +117,9 @@ class _Host:
             or operation.function not in scalars.ARITHMETIC
         ):
             return None
-        program = self._program(
+        program = self._header(
             "allgather", scalars.RECORD.size * self._engine.size, cargo="scalars"
-        )
+        ).program
         signature = reductions.scalar_signature(collective, operation, root)
         return _answer(program, signature, scalars.ARITHMETIC[operation.function])
 
@@ -117,18 +127,19 @@ class _Host:
         size = self._engine.size
         if collective in ("scatter", "bcast"):
             return _answer(
-                self._program("bcast", HEAD.size, root), spread.signature(collective, root)
+                self._header("bcast", HEAD.size, root).program, spread.signature(collective, root)
             )
         if collective != "gather":
-            program = self._program(collective, (16 if collective == "alltoall" else 8) * size)
-            return _answer(program, ragged.signature(collective, dtype, None))
-        route = blocks.lengths_route(self._engine, root)
-        return _answer(route.program, ragged.signature(collective, dtype, root)) if route else None
+            route = self._header(collective, (16 if collective == "alltoall" else 8) * size)
+            signature = ragged.signature(collective, dtype, None)
+            return _answer(route.program, signature, early=route.job.plan.opening_writes)
+        lengths = blocks.lengths_route(self._engine, root)
+        return lengths and _answer(lengths.program, ragged.signature(collective, dtype, root))
 
-    def _program(
+    def _header(
         self, collective: str, nbytes: int, root: int = 0, cargo: Cargo = "header"
-    ) -> core.Program | None:
-        return self._engine.router.route(collective, size_class(nbytes), root, cargo=cargo).program
+    ) -> Route:
+        return self._engine.router.route(collective, size_class(nbytes), root, cargo=cargo)
 
     def has_other_work(self) -> bool:
         return bool(_progress.this_thread.workers)
@@ -159,5 +170,7 @@ class _Host:
         self._engine.faults.abandon(error, since=self._engine.ledger.count)
 
 
-def _answer(program: core.Program | None, signature: Signature, result: Any = None) -> Answer:
-    return program, signature.template, _ledger.name_index(signature.name), result
+def _answer(
+    program: core.Program | None, signature: Signature, result: Any = None, early: int = 0
+) -> Answer:
+    return program, signature.template, _ledger.name_index(signature.name), result, early

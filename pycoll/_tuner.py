@@ -46,7 +46,9 @@ class Search:
         sizes = [64, 64 << 10, 1 << 20] if case.collective == "gather" else [case.nbytes]
         by_host = len(topology.hosts.members) not in (1, topology.size)
         rivals = [
-            tile(a, topology, "") for a in suitable(case, topology) if by_host or not a.by_host
+            tile(a, case, topology, "")
+            for a in suitable(case, topology)
+            if by_host or not a.by_host
         ]
         winner = self._quickest(case, sizes[-1], rivals, seconds / 3)
         winner = self._quickest(case, sizes[-1], self._retilings(winner, sizes[-1]), seconds / 3)

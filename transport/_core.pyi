@@ -23,6 +23,9 @@ def part_nbytes(members: int, cells: int, outbox_nbytes: int) -> int:
 def pull(pid: int, into: NDArray[Any], address: int) -> bool:
     """Copy out of another process; false if the kernel refuses."""
 
+def copy(into: NDArray[Any], source: NDArray[Any] | None, streams: bool) -> None:
+    """Copy as the executor does, through the cache or past it; with no source, store zeros."""
+
 def bytes_of(x: object) -> NDArray[np.uint8] | None:
     """A writable, contiguous vector of numbers as bytes; `None` for anything else."""
 
@@ -44,6 +47,8 @@ class Program:
         direct_stride: int,
         is_header: bool,
     ) -> None: ...
+    def share_work(self) -> None:
+        """Let the one reader, whenever it is idle, fetch a slice straight from the input."""
     def set_fold(self, function: np.ufunc, dtype: np.dtype[Any]) -> bool: ...
     def set_load(self, name: str) -> bool: ...
     def set_store(self, name: str, divisor: float) -> bool: ...
@@ -116,9 +121,7 @@ class Executor:
 class Shortcuts:
     """Runs the common cases of a communicator's blocking collectives."""
 
-    def __init__(
-        self, executor: Executor, ledger: object, gate: object, host: object
-    ) -> None: ...
+    def __init__(self, executor: Executor, ledger: object, gate: object, host: object) -> None: ...
     def close(self) -> None: ...
     def fold_vectors(
         self, collective: str, x: object, out: object, op: object, root: object

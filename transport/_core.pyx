@@ -42,6 +42,10 @@ def pull(int pid, cnp.ndarray into not None, uint64_t address):
     return pc_pull(pid, data_of(into), address, cnp.PyArray_NBYTES(into))
 
 
+def copy(cnp.ndarray into not None, source, bint streams):
+    pc_copy(pc_target(data_of(into), streams), data_of(source), nbytes_of(into))
+
+
 def load(uint64_t[::1] words not None, Py_ssize_t index):
     return pc_load(&words[index])
 
@@ -63,6 +67,9 @@ cdef class Program:
         self.c.itemsize = itemsizes
         self.c.piece_length, self.window, self.c.direct_from = tiling
         self.c.direct_stride = direct_stride
+
+    def share_work(self):
+        self.c.shares_work = True
 
     def set_fold(self, cnp.ufunc function not None, cnp.dtype dtype not None):
         cdef int i

@@ -76,6 +76,26 @@ class Plan:
             steps.append(Step((Region(first + 1, stored),), Region(OUTPUT, stored), convert=True))
         return Plan(steps, self.blocks)
 
+    def fused(self) -> Plan:
+        """The same messages, with a write and the copy that follows it done in one pass."""
+        steps: list[Step] = []
+        for step in self.steps:
+            last = steps[-1] if steps else Step()
+            if (
+                (last.operation, step.operation) == ("write", "copy")
+                and last.sources == step.sources
+                and not step.to
+            ):
+                step = replace(step, to=steps.pop().to)
+            steps.append(step)
+        return Plan(steps, self.blocks)
+
+    @cached_property
+    def opening_writes(self) -> int:
+        """How many steps it takes to send everything, if those are its first; otherwise 0."""
+        writes = sum(bool(step.to) for step in self.steps)
+        return writes if all(step.operation == "write" for step in self.steps[:writes]) else 0
+
     def without_identity(self) -> Plan:
         """The plan for an op with no identity: a rank that would get only that gets nothing."""
         return Plan([step for step in self.steps if step.operation != "fill"], self.blocks)

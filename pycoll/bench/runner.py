@@ -17,6 +17,7 @@ from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import REDUCTIONS
 from pycoll.communicator import Communicator
 from pycoll.simulation import case_of, simulate
+from pycoll.transport import compiled
 from pycoll.transport.records import Log
 from pycoll.transport.signals import Array
 
@@ -24,6 +25,7 @@ _MPI_OPS = {"sum": "SUM", "prod": "PROD", "min": "MIN", "max": "MAX"}
 _MPI_OPS |= {"and": "BAND", "or": "BOR", "xor": "BXOR"}
 OPS = tuple(_MPI_OPS)
 _TRACE_RECORDS = 1 << 23
+_LIMITS = ("limit",) if compiled.missing else ("limit", "limit in cache", "limit past cache")
 
 
 class Runner:
@@ -63,12 +65,14 @@ class Runner:
             wrong = [
                 name
                 for name, contender in contenders.items()
-                if name != "limit" and not self._is_right(name, contender, workload, expected)
+                if name not in _LIMITS and not self._is_right(name, contender, workload, expected)
             ]
             wrong = sorted(set().union(*MPI.COMM_WORLD.allgather(wrong)))
             timings = (
                 {} if wrong else race(contenders, options.isolated, options.rounds, options.seconds)
             )
+        if "limit" in timings:
+            timings["limit"] = min([timings.pop(name) for name in _LIMITS])
         seconds = {name: timing.seconds for name, timing in timings.items()}
         if self.timing and seconds:
             seconds[PREDICTED] = simulate(
@@ -134,8 +138,9 @@ class Runner:
                 if len(shared["x"]) >= len(shared["out"])
                 else np.ones_like(shared["out"])
             )
-            spare = spare[: len(shared["out"])]
-            calls["limit"] = (workload.limit_call(first.rank), ours | {"spare": spare}, first)
+            tools = {"spare": spare[: len(shared["out"])], "core": compiled.core}
+            for name, call in zip(_LIMITS, workload.limit_calls(first.rank), strict=False):
+                calls[name] = (call, ours | tools, first)
         return {
             name: Contender(call, scope | {"comm": comm})
             for name, (call, scope, comm) in calls.items()

@@ -104,10 +104,13 @@ class Workload(NamedTuple):
             return f"wide_x[:] = x; comm.{name}(wide_x, wide_out{arguments}); out[:] = wide_out"
         return f"comm.{name}(x, out{arguments})"
 
-    def limit_call(self, rank: int) -> str:
-        """Only the reads and writes that no algorithm can avoid, each rank on its own memory."""
-        if self.collective == "exscan" and rank == self.size - 1:
-            return "out.fill(0)"
+    def limit_calls(self, rank: int) -> list[str]:
+        """Only the reads and writes that no algorithm can avoid, each rank on its own memory.
+
+        The ways to do them are NumPy's, and the compiled core's through the cache and past it.
+        """
         if self.collective in ("reduce", "gather") and rank != self.root:
-            return "x.max(initial=0)"
-        return "out[:] = spare"
+            return ["x.max(initial=0)"] * 3
+        if self.collective == "exscan" and rank == self.size - 1:
+            return ["out.fill(0)", "core.copy(out, None, False)", "core.copy(out, None, True)"]
+        return ["out[:] = spare", "core.copy(out, spare, False)", "core.copy(out, spare, True)"]

@@ -4,7 +4,7 @@ import pytest
 
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
 from pycoll.collectives.schedule import Hosts
-from pycoll.collectives.selection import Case, Topology, choose, objection, size_class
+from pycoll.collectives.selection import Case, Topology, Tuned, choose, objection, size_class
 from pycoll.transport.platform import Caches
 from pycoll.transport.shm import MAX_SLICE_NBYTES
 
@@ -48,3 +48,10 @@ def test_an_unsuitable_choice_is_refused_and_says_what_would_do():
     topology = Topology(Hosts.one(4), True, CACHES)
     with pytest.raises(ValueError, match=r"allreduce=ring does not suit.*commutative; use flat"):
         choose(Case("allreduce", 10, Order.RANK), topology, {"allreduce": "ring"})
+
+
+def test_a_tuned_slice_is_cut_to_fit_the_outbox():
+    tuning = {("scatter", 24): Tuned("flat", 64 << 20, 2)}
+    for shared, expected in ((True, MAX_SLICE_NBYTES), (False, 64 << 20)):
+        topology = Topology(Hosts.one(4), shared, CACHES)
+        assert choose(Case("scatter", 24), topology, {}, tuning).slice_nbytes == expected

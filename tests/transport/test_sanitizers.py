@@ -21,7 +21,7 @@ SUMMED = {
 }
 
 
-def run_threads(folder, sanitizers, edit=lambda source: source):
+def run_threads(folder, sanitizers, edit):
     for path in (ROOT / "transport/core").glob("*.[ch]"):
         (folder / path.name).write_text(edit(path.read_text()))
     sources = [ROOT / "tests/transport/threads.c", *folder.glob("*.c")]
@@ -50,12 +50,20 @@ def run_threads(folder, sanitizers, edit=lambda source: source):
     # Older sanitizers cannot cope with a newer kernel's address randomization.
     command = ["setarch", os.uname().machine, "-R", folder / "run"]
     data = np.array(words, np.int32).tobytes()
-    return subprocess.run(command, input=data, capture_output=True, timeout=300), plans
+    env = os.environ | {"TSAN_OPTIONS": "halt_on_error=1"}
+    return subprocess.run(command, input=data, env=env, capture_output=True, timeout=300), plans
 
 
-@pytest.mark.parametrize("sanitizers", ["thread", "address,undefined"])
-def test_the_core_is_clean(tmp_path, sanitizers):
-    result, plans = run_threads(tmp_path, sanitizers)
+def without_avx(source):
+    """`make sanitize` covers the loops that this processor would pick."""
+    return source.replace('!__builtin_cpu_supports("avx2")', "true")
+
+
+@pytest.mark.parametrize(
+    ("sanitizers", "edit"), [("thread", str), ("address,undefined", without_avx)]
+)
+def test_the_core_is_clean(tmp_path, sanitizers, edit):
+    result, plans = run_threads(tmp_path, sanitizers, edit)
     assert (result.stderr.decode(), result.stdout) == ("", b"%d plans\n" % plans)
 
 

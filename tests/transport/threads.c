@@ -1,7 +1,7 @@
 /* Real plans on the real executor, with threads as ranks, so that a sanitizer sees both ends of
  * every message. test_sanitizers.py writes the plans to standard input. */
 #define _GNU_SOURCE
-#include "executor.h"
+#include "brief.h"
 
 #include <pthread.h>
 #include <stdio.h>
@@ -10,10 +10,10 @@
 #include <unistd.h>
 
 /* A tiny outbox and shallow rings, so that every rank keeps running into their ends. */
-enum { RANKS = 3, CELLS = 4, OUTBOX = 64 << 10, LONGEST = 9001, MAX_PLANS = 64 };
+enum { RANKS = 3, CELLS = 4, OUTBOX = 128 << 10, LONGEST = 18001, MAX_PLANS = 64 };
 
 typedef struct {
-    int32_t first, end, *code; /* the ranks whose inputs this rank's result sums */
+    int32_t first, end, words, *code; /* the ranks whose inputs this rank's result sums */
 } job;
 
 static job jobs[MAX_PLANS][RANKS];
@@ -36,6 +36,7 @@ static void *run_rank(void *argument) {
         program.fold = pc_find_fold("add_uint32");
         program.piece_length = OUTBOX / 4 / program.plan->blocks / PC_LINE * PC_LINE / 4;
         program.direct_from = INT64_MAX;
+        pc_plan *brief = malloc(program.plan_nbytes = 4 * mine->words);
         for (int round = 0; round < 24; round++, call++) {
             int count = (int[]){0, 1, 8, 9, 700, LONGEST}[round / 4];
             bool lends = (round + rank) % 2, in_place = round % 4 == 3;
@@ -49,7 +50,11 @@ static void *run_rank(void *argument) {
             e.buffers[PC_OUTPUT] = (char *)output;
             pc_split(&e, count, 1);
             pc_lay_out(&e, true, true);
-            for (pc_status status = pc_start(&e); status != PC_DONE;) {
+            e.streaming_won = (call + rank) % 3 * 5; /* whatever the trials say */
+            pc_status status = pc_start(&e);
+            if ((call + rank) % 3 && pc_brief_of(&e, brief))
+                e.step = pc_run_brief(&e, &program, brief, 0, brief->step_count, 500);
+            while (status != PC_DONE) {
                 if ((status = pc_run(&e, 500, 500)) > PC_PAUSED) abort();
                 if (status == PC_BLOCKED) pc_await(&e.link, 0, 0, 5000000);
             }
@@ -61,6 +66,7 @@ static void *run_rank(void *argument) {
             if (!lends && !in_place) free(output);
             if (!lends) free(input);
         }
+        free(brief);
     }
     pc_executor_close(&e);
     return NULL;
@@ -69,7 +75,7 @@ static void *run_rank(void *argument) {
 int main(void) {
     for (int32_t head[3], at = 0; fread(head, sizeof head, 1, stdin); job_count = ++at / RANKS) {
         job *next = &jobs[at / RANKS][at % RANKS];
-        *next = (job){head[0], head[1], malloc(4 * head[2])};
+        *next = (job){head[0], head[1], head[2], malloc(4 * head[2])};
         if (!fread(next->code, 4 * head[2], 1, stdin)) abort();
     }
     size_t nbytes = pc_part_nbytes(RANKS, CELLS, OUTBOX);

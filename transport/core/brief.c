@@ -28,9 +28,10 @@ bool pc_brief_of(const pc_executor *e, pc_plan *brief) {
     return true;
 }
 
-int pc_run_brief(pc_executor *e, const pc_program *program, const pc_plan *brief, int64_t spin_ns) {
+int pc_run_brief(pc_executor *e, const pc_program *program, const pc_plan *brief, int done, int end,
+                 int64_t spin_ns) {
     pc_link *link = &e->link;
-    for (int done = 0; done < brief->step_count; done++) {
+    for (; done < end; done++) {
         const pc_step *step = &brief->steps[done];
         const pc_operand *sources = (const pc_operand *)list_at(brief, step->sources_at);
         const int32_t *peers = list_at(brief, step->peers_at);
@@ -55,7 +56,8 @@ int pc_run_brief(pc_executor *e, const pc_program *program, const pc_plan *brief
                 if (!pc_await(link, spin_ns, 0, 0)) return done;
         }
         if (message.nbytes) {
-            if (step->into.buffer >= 0) pass.targets[0].at = e->buffers[step->into.buffer] + step->into.at;
+            if (step->into.buffer >= 0)
+                pass.targets[0].at = e->buffers[step->into.buffer] + step->into.at;
             if (pass.count)
                 pc_apply(program, &pass, message.nbytes);
             else
@@ -65,5 +67,5 @@ int pc_run_brief(pc_executor *e, const pc_program *program, const pc_plan *brief
         for (int s = 0; s < pass.count; s++)
             if (sources[s].buffer == PC_REMOTE) pc_take(link, sources[s].at);
     }
-    return brief->step_count;
+    return done;
 }

@@ -13,8 +13,9 @@
  * the call is not short and simple enough. */
 bool pc_brief_of(const pc_executor *executor, pc_plan *brief);
 
-/* How many steps it did, with no wait longer than the spin. pc_run can go on from there. */
-int pc_run_brief(pc_executor *executor, const pc_program *program, const pc_plan *brief,
-                 int64_t spin_ns);
+/* Run from step `done` up to step `end`, with no wait longer than the spin, and return the step
+ * that it reached. pc_run can go on from there. */
+int pc_run_brief(pc_executor *executor, const pc_program *program, const pc_plan *brief, int done,
+                 int end, int64_t spin_ns);
 
 #endif

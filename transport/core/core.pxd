@@ -38,6 +38,10 @@ cdef extern from "brief.h" nogil:
         pc_peer *peers
         pc_window *windows
 
+    ctypedef struct pc_target:
+        char *at
+        bint streams
+
     ctypedef struct pc_plan:
         int32_t step_count, blocks
 
@@ -51,7 +55,7 @@ cdef extern from "brief.h" nogil:
         void *load
         void *store
         double divisor
-        bint is_header
+        bint is_header, shares_work
         char identity[32]
         int64_t piece_length, direct_from, direct_stride
 
@@ -98,6 +102,7 @@ cdef extern from "brief.h" nogil:
     bint pc_pull(int pid, void *into, uint64_t address, size_t nbytes)
     int64_t pc_now_ns()
 
+    void pc_copy(pc_target, const char *source, size_t nbytes)
     const void *pc_find_fold(const char *)
     void *pc_find_convert(const char *)
 
@@ -108,7 +113,7 @@ cdef extern from "brief.h" nogil:
     pc_status pc_start(pc_executor *)
     pc_status pc_run(pc_executor *, int64_t spin_ns, int64_t yield_ns)
     bint pc_brief_of(pc_executor *, pc_plan *)
-    int pc_run_brief(pc_executor *, const pc_program *, const pc_plan *, int64_t spin_ns)
+    int pc_run_brief(pc_executor *, const pc_program *, const pc_plan *, int done, int end, int64_t spin_ns)
     void pc_still_needs(pc_executor *, char *peers)
     void pc_note(pc_executor *, pc_record)
 

@@ -6,6 +6,8 @@
 enum {
     LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
     PAUSE_NBYTES = 256 << 20,
+    VOTES = 5,             /* single trials are wrong one time in ten */
+    TRIAL_GAP_NS = 200000, /* a trial takes about a hundredth of this */
 };
 
 bool pc_executor_open(pc_executor *e) {
@@ -34,7 +36,8 @@ void pc_executor_close(pc_executor *e) {
 void pc_split(pc_executor *e, int64_t rows, int64_t row) {
     int blocks = e->program->plan->blocks;
     int64_t tail_size = blocks == 1 ? rows : rows / blocks, front = rows - tail_size * blocks;
-    for (int block = 0; block < blocks; block++) e->lengths[0][block] = (tail_size + (block < front)) * row;
+    for (int block = 0; block < blocks; block++)
+        e->lengths[0][block] = (tail_size + (block < front)) * row;
 }
 
 void pc_lay_out(pc_executor *e, bool whole_input, bool whole_output) {
@@ -128,6 +131,13 @@ static const char *resting_place(const pc_executor *e, const pc_step *step) {
     return address_of(e, unchanged ? *first : step->into, 0, part.start);
 }
 
+/* An idle reader may as well fetch a slice for itself, though the kernel copies more slowly. Not
+ * the last slices: this rank would have to wait for it. */
+static bool reader_is_idle(pc_executor *e, const pc_step *step) {
+    pc_peer *reader = &e->link.peers[*list_at(e, step->peers_at)];
+    return e->slice && e->slice + 2 < e->slices && pc_has_taken(&e->link, reader, reader->sent - 1);
+}
+
 /* If peers of this host may read the message where it lies, say so in it. */
 static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
     if (message->nbytes < LEND_FROM_NBYTES && !e->slice) return false;
@@ -136,21 +146,30 @@ static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
     if (pc_find_window(&e->link, data, message->nbytes, message)) return true;
     message->place = PC_PROCESS;
     message->offset = (uintptr_t)data;
-    return piece_of(e, step, 0).direct;
+    return piece_of(e, step, 0).direct || (e->program->shares_work && reader_is_idle(e, step));
+}
+
+/* Ranks and whole virtual machines move between cores, so this is asked again and again, on the
+ * room that was last reclaimed. */
+static void try_stores(pc_executor *e) {
+    pc_link *link = &e->link;
+    int64_t now = pc_now_ns();
+    e->tried_at = link->free_end;
+    if (now < e->next_trial_ns || link->free_end - link->head < PC_TRIAL_NBYTES) return;
+    e->next_trial_ns = now + TRIAL_GAP_NS;
+    int vote = pc_streaming_wins(link->outbox + link->free_end - PC_TRIAL_NBYTES) ? 1 : -1;
+    e->streaming_won = max(0, min(VOTES, e->streaming_won + vote));
 }
 
 /* Room for the step's message in the outbox, and the quicker way to store it there. */
 static inline pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message) {
-    if (message->nbytes < PC_BRIEF_NBYTES) return (pc_target){pc_stage(&e->link, message, 0), false};
+    if (message->nbytes < PC_BRIEF_NBYTES)
+        return (pc_target){pc_stage(&e->link, message, 0), false};
     /* Start as far into a cache line as our own array does, so that one pass can align both. */
     size_t phase = (uintptr_t)address_of(e, step->extent, 0, piece_of(e, step, 0).start) % PC_LINE;
     char *room = pc_stage(&e->link, message, phase);
-    /* Ranks and whole virtual machines move between cores, so try again on each lap. */
-    if (room && e->tried_lap != e->link.laps && e->link.free_end - e->link.head >= PC_TRIAL_NBYTES) {
-        e->tried_lap = e->link.laps;
-        e->streaming_won = max(0, min(3, e->streaming_won + (pc_streaming_wins(room - phase) ? 1 : -1)));
-    }
-    return (pc_target){room, e->streaming_won >= 2};
+    if (room && e->tried_at != e->link.free_end) try_stores(e);
+    return (pc_target){room, 2 * e->streaming_won > VOTES};
 }
 
 /* The message of the step's source `s`, which is on another host, or NULL. */

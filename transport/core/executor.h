@@ -49,8 +49,9 @@ typedef struct {
     int64_t slice, slices, nbytes, step_began_ns;
     int step;
     bool streams;      /* this call's output goes past the cache */
-    int streaming_won; /* of the last trials on the outbox, from 0 to 3 */
-    uint64_t tried_lap;
+    int streaming_won; /* up with each trial that streaming wins, down with each other */
+    size_t tried_at;
+    int64_t next_trial_ns;
     char *scratch;
     size_t scratch_nbytes, scratch_stride;
     const pc_cell **cells; /* room for a step's operands */
@@ -64,7 +65,8 @@ typedef struct {
 bool pc_executor_open(pc_executor *executor); /* once its link is open */
 void pc_executor_close(pc_executor *executor);
 
-/* Bind blocks that share `rows` rows of `row` elements evenly, or have the lengths already in lengths[0]. */
+/* Bind blocks that share `rows` rows of `row` elements evenly, or have the lengths already in
+ * lengths[0]. */
 void pc_split(pc_executor *executor, int64_t rows, int64_t row);
 void pc_lay_out(pc_executor *executor, bool whole_input, bool whole_output);
 

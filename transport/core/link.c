@@ -67,12 +67,10 @@ void pc_link_reset(pc_link *link) {
 
 /* A root waits for nobody, so it would lap a slow reader. This is the one place that stops it. */
 bool pc_reclaim(pc_link *link, size_t nbytes) {
-    if (link->head + nbytes > link->outbox_nbytes) {
-        link->head = link->free_end = 0;
-        link->laps++;
-    }
+    if (link->head + nbytes > link->outbox_nbytes) link->head = link->free_end = 0;
     while (link->free_end < link->head + nbytes) {
-        const uint64_t *needs = link->slot_needs + (link->free_end >> link->slot_shift) * link->size;
+        const uint64_t *needs =
+            link->slot_needs + (link->free_end >> link->slot_shift) * link->size;
         for (int r = 0; r < link->size; r++)
             if (!pc_has_taken(link, &link->peers[r], needs[r])) return false;
         link->free_end += (size_t)1 << link->slot_shift;
@@ -93,7 +91,7 @@ bool pc_settled(pc_link *link) {
     return true;
 }
 
-bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes) {
+static bool pull(int pid, void *into, uint64_t address, size_t nbytes) {
     for (size_t done = 0; done < nbytes;) {
         struct iovec ours = {(char *)into + done, nbytes - done};
         struct iovec theirs = {(void *)(uintptr_t)(address + done), nbytes - done};
@@ -102,6 +100,23 @@ bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes) {
         done += moved;
     }
     return true;
+}
+
+bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes) {
+    /* The kernel copies with `rep movsb`, which on AMD Zen 3 is five times slower when `into` lies
+     * just past `address`, modulo a page. Two arrays from one heap often do. */
+    uintptr_t past = ((uintptr_t)into - address) % 4096;
+    if (!past || past >= 32 || nbytes < 4096) return pull(pid, into, address, nbytes);
+    /* So fetch each part a little further on than it belongs, and move it back. */
+    enum { PART = 128 << 10, SHIFT = 2048 };
+    size_t done = 0;
+    for (size_t span; done + SHIFT < nbytes; done += span) {
+        span = nbytes - SHIFT - done < PART ? nbytes - SHIFT - done : PART;
+        char *to = (char *)into + done;
+        if (!pull(pid, to + SHIFT, address + done, span)) return false;
+        memmove(to, to + SHIFT, span);
+    }
+    return pull(pid, (char *)into + done, address + done, nbytes - done);
 }
 
 bool pc_find_window(const pc_link *link, const char *data, size_t nbytes, pc_cell *message) {
@@ -148,17 +163,21 @@ static inline bool spin(const pc_link *link) {
 /* A reader that keeps up with a quick stream of messages pulls at each line while its writer is
  * still on it, which slows both. So a rank that has only been reading, and fast, falls behind. */
 static void let_a_stream_get_ahead(pc_link *link) {
-    enum { MESSAGES = 8, GAP_NS = 1000, LAG_NS = 4000 };
-    int64_t count = link->taken - link->pace.taken;
-    if (link->written == link->pace.written) {
+    enum { MESSAGES = 8, GAP_NS = 1000, LAG_NS = 4000, REST_NS = 1000000 };
+    pc_pace *pace = &link->pace;
+    int64_t count = link->taken - pace->taken;
+    /* If nothing piled up, the writer is waiting for us by some other way. */
+    if (pace->lagged && count < LAG_NS / GAP_NS) pace->rest_until_ns = pace->at_ns + REST_NS;
+    pace->lagged = false;
+    if (link->written == pace->written) {
         if (count < MESSAGES) return;
         int64_t now = pc_now_ns();
-        if (now - link->pace.at_ns < count * GAP_NS)
-            for (int64_t end = now + LAG_NS; now < end; now = pc_now_ns()) relax();
-        link->pace.at_ns = now;
+        pace->lagged = now - pace->at_ns < count * GAP_NS && now > pace->rest_until_ns;
+        for (int64_t end = now + LAG_NS; pace->lagged && now < end; now = pc_now_ns()) relax();
+        pace->at_ns = now;
     }
-    link->pace.written = link->written;
-    link->pace.taken = link->taken;
+    pace->written = link->written;
+    pace->taken = link->taken;
 }
 
 bool pc_await(pc_link *link, int64_t spin_ns, int64_t yield_ns, int64_t sleep_ns) {

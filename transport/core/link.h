@@ -26,7 +26,7 @@ enum {
     PC_APART = 128, /* processors fetch lines in pairs, so flags of different writers keep this */
     PC_INLINE_NBYTES = 32,
     PC_BRIEF_NBYTES = 4096, /* a shorter message is always staged, and through the cache */
-    PC_SLOTS = 32, /* the outbox is reclaimed in this many equal slots */
+    PC_SLOTS = 32,          /* the outbox is reclaimed in this many equal slots */
     PC_WINDOWS = 64,
 };
 
@@ -70,15 +70,21 @@ typedef struct {
     size_t nbytes;
 } pc_window;
 
+/* The link as it was when the pace of its messages was last judged. */
+typedef struct {
+    uint64_t written, taken;
+    int64_t at_ns, rest_until_ns;
+    bool lagged;
+} pc_pace;
+
 typedef struct {
     int rank, size;
     pc_peer *peers; /* by rank, this one included */
     uint64_t cell_mask;
     char *outbox;
     size_t outbox_nbytes;
-    int slot_shift; /* a slot has 1 << slot_shift bytes */
+    int slot_shift;        /* a slot has 1 << slot_shift bytes */
     size_t head, free_end; /* outbox[head, free_end) may be written */
-    uint64_t laps; /* how often `head` has gone back to the start */
     uint64_t *slot_needs;  /* [slot][rank]: the last message to that rank with bytes in the slot */
     bool lending;
     bool crowded; /* ranks outnumber cores, so spinning only keeps the awaited rank off its core */
@@ -86,9 +92,9 @@ typedef struct {
     pc_window windows[PC_WINDOWS];
     _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
     uint64_t awaited_value;
-    int culprit;    /* the peer behind the last PC_MISMATCH or PC_LOST */
+    int culprit;             /* the peer behind the last PC_MISMATCH or PC_LOST */
     uint64_t written, taken; /* messages */
-    struct { uint64_t written, taken; int64_t at_ns; } pace; /* when the pace of messages was last judged */
+    pc_pace pace;
 } pc_link;
 
 size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes);
@@ -164,7 +170,8 @@ static inline void pc_nudge(pc_header *header) {
 /* Start taking a line back from its last reader, so that a later store need not wait for it. */
 static inline void pc_claim(const void *line) {
 #if defined(__x86_64__)
-    __asm__("prefetchw %0" ::"m"(*(const char *)line)); /* which the builtin gives only with -march */
+    __asm__(
+        "prefetchw %0" ::"m"(*(const char *)line)); /* which the builtin gives only with -march */
 #else
     __builtin_prefetch(line, 1);
 #endif
@@ -172,7 +179,7 @@ static inline void pc_claim(const void *line) {
 
 /* `stamps` has one for each peer, or is NULL. */
 static inline void pc_publish(pc_link *link, const pc_cell *message, const int32_t *to, int count,
-                const double *stamps) {
+                              const double *stamps) {
     size_t first_slot = 0, end_slot = 0;
     if (message->place == PC_STAGED) {
         first_slot = link->head >> link->slot_shift;
@@ -196,8 +203,10 @@ static inline void pc_publish(pc_link *link, const pc_cell *message, const int32
         pc_claim(&peer->cells_to[(peer->sent + 1) & link->cell_mask]);
     }
     /* The next message is likely to be as long as this one. */
-    if (message->place == PC_STAGED && message->nbytes < PC_BRIEF_NBYTES && link->head + message->nbytes <= link->free_end)
-        for (size_t at = 0; at < message->nbytes; at += PC_LINE) pc_claim(link->outbox + link->head + at);
+    if (message->place == PC_STAGED && message->nbytes < PC_BRIEF_NBYTES &&
+        link->head + message->nbytes <= link->free_end)
+        for (size_t at = 0; at < message->nbytes; at += PC_LINE)
+            pc_claim(link->outbox + link->head + at);
     link->written++;
 }
 

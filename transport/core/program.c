@@ -8,7 +8,8 @@ void pc_fold_by_numpy(const pc_program *program, pc_pass pass, size_t nbytes) {
     pc_target *first = &pass.targets[!pass.targets[0].at];
     bool plain = !(pass.targets[0].at && pass.targets[1].at) && !first->streams;
     for (size_t at = 0; at < nbytes; at += CHUNK_NBYTES) {
-        intptr_t span = nbytes - at < CHUNK_NBYTES ? nbytes - at : CHUNK_NBYTES, count = span / size;
+        intptr_t span = nbytes - at < CHUNK_NBYTES ? nbytes - at : CHUNK_NBYTES,
+                 count = span / size;
         char *result = (char *)pass.sources[0] + at;
         for (int i = 1; i < pass.count; i++) {
             /* A target may be a later source, so only the last fold may write there. */

@@ -43,7 +43,8 @@ typedef struct {
     void *loop_data;
     pc_convert *load, *store;
     double divisor;
-    bool is_header; /* it sends a call's shapes or lengths, and so leaves no records */
+    bool is_header;   /* it sends a call's shapes or lengths, and so leaves no records */
+    bool shares_work; /* its one reader may be left to fetch any slice from the input */
     char identity[32];
     int64_t piece_length, direct_from, direct_stride;
 } pc_program;

@@ -57,6 +57,7 @@ cdef class Route:
     cdef uint64_t worded  # the hash of the call that `words` describes
     cdef bytes words
     cdef object result  # the result's dtype; for scalars, the op as a function
+    cdef int early  # its first steps that are writes, if they need nothing from other ranks
     cdef pc_plan *brief  # or NULL
     cdef int64_t brief_rows, brief_row  # the split that `brief` is for; -1 rows for none
 
@@ -135,7 +136,7 @@ cdef class Shortcuts:
         finally:
             self.gate[BUSY] = busy
         if answer is not None:
-            route.program, text, route.name, route.result = answer
+            route.program, text, route.name, route.result, route.early = answer
             memcpy(route.text, <char *>text, min(<size_t>len(text), sizeof(route.text)))
         self.routes[index + 1], self.routes[index] = self.routes[index], route
         return route
@@ -182,18 +183,29 @@ cdef class Shortcuts:
         if self.e.gateway:
             self.executor.bound = (x, result)
 
+    cdef inline bint is_brief(self, Route route, int64_t rows, int64_t row) noexcept:
+        return route.brief_rows == rows and route.brief_row == row and not self.e.log
+
     cdef inline int go(
         self, Route route, void *source, void *result, int64_t rows, int64_t row=1,
-        bint whole_input=True, bint whole_output=True,
+        bint whole_input=True, bint whole_output=True, int done=0,
     ) except -1:
         """Run the route's plan on blocks that share `rows` rows of `row` elements evenly."""
-        cdef int done = 0
         self.e.buffers[0], self.e.buffers[1] = <char *>source, <char *>result
-        if route.brief_rows == rows and route.brief_row == row and not self.e.log:
-            done = pc_run_brief(self.e, &route.program.c, route.brief, KEEP_GIL_NS)
+        if self.is_brief(route, rows, row):
+            done = pc_run_brief(
+                self.e, &route.program.c, route.brief, done, route.brief.step_count, KEEP_GIL_NS
+            )
             if done == route.brief.step_count:
                 return 0
         return self.go_on(route, done, rows, row, whole_input, whole_output)
+
+    cdef inline int send_early(self, Route route, void *source, int64_t rows, int64_t row) noexcept:
+        """Run those of the plan's opening writes that can go at once, and say how many did."""
+        if not self.is_brief(route, rows, row):
+            return 0
+        self.e.buffers[0] = <char *>source
+        return pc_run_brief(self.e, &route.program.c, route.brief, 0, route.early, 0)
 
     cdef int go_on(
         self, Route route, int done, int64_t rows, int64_t row, bint whole_input, bint whole_output
@@ -404,41 +416,51 @@ cdef class Shortcuts:
         cdef int64_t *received = &self.received[0]
         cdef bint exchanges = collective is "alltoall", even = True
         cdef bint receives = collective is not "gather" or self.rank == root
-        cdef int64_t longest = 0
+        cdef int64_t longest = 0, lengths_row = 16 if exchanges else 8
+        cdef int64_t even_rows = rows if exchanges else rows * self.size
+        cdef int lengths_done = 0, done = 0
+        cdef Route data = self.route(
+            collective, None, None, root, 0 if collective is "gather" else size_class(even_rows * row)
+        )
         self.begin(route, ndim - 1, shape + 1)
         result = None
         try:
-            shape[0] = 0
+            for peer in range(self.size):
+                received[peer] = rows  # off a gather's root, the others' do not matter
+            sent[0] = rows
             if exchanges:
                 for peer in range(self.size):
                     sent[2 * peer] = (rows + self.size - 1 - peer) // self.size
                     sent[2 * peer + 1] = sent[0]
-                self.go(route, sent, received, self.size, 16)
-                for peer in range(self.size):
+            if route.early and data.early:  # short data goes right behind its length: one round
+                lengths_done = self.send_early(route, sent, self.size, lengths_row)
+                if lengths_done == route.early:
+                    done = self.send_early(data, data_of(x), even_rows, row)
+            self.go(route, sent, received, self.size, lengths_row, exchanges, True, lengths_done)
+            shape[0] = 0
+            for peer in range(self.size):
+                if exchanges:
                     longest = max(longest, received[2 * peer + 1])
                     received[peer] = received[2 * peer]
-                    even &= received[peer] == sent[2 * peer]
-                even &= longest == sent[2 * self.size - 2]
-            else:
-                for peer in range(self.size):
-                    received[peer] = rows  # off a gather's root, the others' do not matter
-                self.go(route, &rows, received, self.size, 8, False)
-            for peer in range(self.size):
+                even &= received[peer] == sent[0]
                 shape[0] += received[peer]
-                even &= exchanges or received[peer] == rows
-            route = self.route(collective, None, None, root, size_class(
-                row * (longest * self.size if exchanges else shape[0] if collective is "allgather" else 0)
-            ))
+            even &= not exchanges or longest * self.size == rows
+            if not (even or done or collective is "gather"):
+                data = self.route(
+                    collective, None, None, 0,
+                    size_class(row * (longest * self.size if exchanges else shape[0])),
+                )
             if receives:
                 result = place(out, dtype_of(x), ndim, shape)
             self.hold(x, result)
             if even:
-                self.go(route, data_of(x), data_of(result), shape[0], row, exchanges)
+                self.go(data, data_of(x), data_of(result), even_rows, row, exchanges, True, done)
             else:
-                self.executor.load(route.program)
+                self.executor.load(data.program)
                 self.lay_out_ragged(exchanges, rows, row, longest)
                 self.e.buffers[0], self.e.buffers[1] = data_of(x), data_of(result)
                 self.start()
+                self.e.step = done
                 self.complete()
         except BaseException as error:
             self.host.abandon(error)

@@ -9,7 +9,7 @@
 #include "vectors.h"
 
 enum {
-    AHEAD_NBYTES = 1024,  /* how far a sweep that goes past the cache prefetches its sources */
+    AHEAD_NBYTES = 1024,  /* how far ahead the sources are prefetched */
     ALIGN_FROM = 4 << 10, /* shorter sweeps do not repay the steps up to a cache line */
 };
 
@@ -39,6 +39,11 @@ void pc_fence(void) {}
 #define VECTOR(type, width) typedef type vector __attribute__((vector_size(width), aligned(1), may_alias))
 #define ADD(a, b) ((a) + (b))
 #define MULTIPLY(a, b) ((a) * (b))
+/* Of two NaNs the processor returns the first, and the compiler swaps operands as it likes. Ranks
+ * must get the same bits from any of these loops, so a NaN on the left meets a zero. */
+#define UNLESS_NAN(a, b) ((vector)((__typeof__((a) == (a)))(b) & ((a) == (a))))
+#define FLOAT_ADD(a, b) ((a) + UNLESS_NAN(a, b))
+#define FLOAT_MULTIPLY(a, b) ((a) * UNLESS_NAN(a, b))
 #define MINIMUM(a, b) ((b) ^ (((a) ^ (b)) & (vector)((a) < (b))))
 #define MAXIMUM(a, b) ((b) ^ (((a) ^ (b)) & (vector)((a) > (b))))
 
@@ -55,10 +60,10 @@ void pc_fence(void) {}
 
 #define FOLDS(X)                                                                                   \
     INTEGER_FOLDS(X, 8) INTEGER_FOLDS(X, 16) INTEGER_FOLDS(X, 32) INTEGER_FOLDS(X, 64)             \
-    X(add_float32, float, ADD)                                                                     \
-    X(multiply_float32, float, MULTIPLY)                                                           \
-    X(add_float64, double, ADD)                                                                    \
-    X(multiply_float64, double, MULTIPLY)
+    X(add_float32, float, FLOAT_ADD)                                                               \
+    X(multiply_float32, float, FLOAT_MULTIPLY)                                                     \
+    X(add_float64, double, FLOAT_ADD)                                                              \
+    X(multiply_float64, double, FLOAT_MULTIPLY)
 
 #define EDGE_LOOP(type, OP, width)                                                                 \
     for (; at + width <= end; at += width) {                                                       \
@@ -82,7 +87,7 @@ void pc_fence(void) {}
     attribute static void name(const pc_pass *pass, size_t at, size_t end) {                       \
         VECTOR(type, width);                                                                       \
         const pc_pass p = *pass;                                                                   \
-        bool prefetches = (p.targets[0].streams || p.targets[1].streams) && !p.repeats;            \
+        bool prefetches = end - at > AHEAD_NBYTES && !p.repeats;                                   \
         for (; at < end; at += n * width) {                                                        \
             for (int s = 0; prefetches && s < p.count; s++)                                        \
                 UNROLLED for (int i = 0; i < n * width; i += PC_LINE)                              \
@@ -156,11 +161,16 @@ void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
     if (end < nbytes) fold->edge(&p, end, nbytes);
 }
 
-static int64_t time_to_store(char *lines, bool streams) {
+void pc_copy(pc_target into, const char *source, size_t nbytes) {
     static const char zeros[2 * PC_STRIDE];
-    pc_pass pass = {(const char *[]){zeros}, 1, true, {{lines, streams}}};
+    pc_sweep(NULL, &(pc_pass){(const char *[]){source ? source : zeros}, 1, !source, {into}},
+             nbytes);
+    pc_fence();
+}
+
+static int64_t time_to_store(char *lines, bool streams) {
     int64_t began = pc_now_ns();
-    pc_sweep(NULL, &pass, PC_TRIAL_NBYTES / 2);
+    pc_copy((pc_target){lines, streams}, NULL, PC_TRIAL_NBYTES / 2);
 #if defined(__x86_64__)
     _mm_mfence();
 #endif
@@ -171,5 +181,5 @@ static int64_t time_to_store(char *lines, bool streams) {
 bool pc_streaming_wins(char *lines) {
     int64_t streamed = time_to_store(lines, true);
     int64_t cached = time_to_store(lines + PC_TRIAL_NBYTES / 2, false);
-    return cached > 2 * streamed;
+    return 2 * cached > 3 * streamed;
 }

@@ -29,6 +29,9 @@ const pc_fold *pc_find_fold(const char *name);
 void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes);
 void pc_fence(void);
 
+/* A sweep and its fence. With no source, it stores zeros. */
+void pc_copy(pc_target into, const char *source, size_t nbytes);
+
 /* Whether these lines are much quicker to overwrite past the cache than through it. They are when
  * their last reader sits behind another cache, as on another chiplet: each ordinary store must
  * then take its line back from there, at a fifth of the speed. It leaves junk in them. */

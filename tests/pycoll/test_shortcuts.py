@@ -1,0 +1,139 @@
+"""The compiled entry: what it remembers from call to call must never change a result."""
+
+import inspect
+import random
+import time
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
+from tests.support import call, everyone, oracle, same, values
+
+RAGGED = ("gather", "allgather", "alltoall")
+
+
+@pytest.fixture
+def shm():
+    with pycoll.Communicator(transport="shm", timeout=60) as comm:
+        yield comm
+
+
+@pytest.mark.ranks(1, 2, 3, 5)
+@pytest.mark.parametrize("collective", COLLECTIVES)
+def test_repeated_calls_follow_their_data_shape_and_root(shm, collective):
+    """The shapes share size classes. Now and then a rank is late, or takes the general method."""
+    rng, size = random.Random(2), shm.size
+    shapes = [(size,), (2 * size,), (size, 2), (2, size), (size, 0), (0,), (200,), (201,), (67, 3)]
+    for step in range(40):
+        shape, root, dtype = rng.choice(shapes), rng.randrange(size), rng.choice(["f4", "i4"])
+        for repeat in range(3):
+            xs = everyone(shm, shape, dtype, seed=3 * step + repeat)
+            odd_one = rng.randrange(4 * size) == shm.rank
+            if odd_one and step % 2:
+                time.sleep(0.002)
+            if odd_one and not step % 2:
+                found = call(shm, collective, xs[shm.rank], root, prefix="i").wait()
+            else:
+                found = call(shm, collective, xs[shm.rank], root)
+            same(found, oracle(collective, xs, shm.rank, root))
+
+
+@pytest.mark.ranks(2, 3, 5)
+@pytest.mark.parametrize("collective", RAGGED)
+def test_one_rank_may_change_its_length_after_many_even_calls(shm, collective):
+    """The others have sent their data by the time that they learn of it."""
+    for step, odd in enumerate([0, 1, 4 * shm.size + 1, 5 * shm.size, 3000, 700_001]):
+        for length in (4 * shm.size, 4 * shm.size, odd):
+            xs = everyone(shm, 4 * shm.size, seed=step)
+            xs[step % shm.size] = values(99, length)
+            same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+
+
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("collective", ["allreduce", "allgather", "alltoall"])
+def test_a_mismatch_between_two_familiar_calls_is_found(shm, collective):
+    both = [np.ones(6, "f4"), np.ones(6, "i4")]
+    for x in both * 2:
+        call(shm, collective, x)
+    with pytest.raises(pycoll.MismatchError, match=r"(?s)float32.*int32"), shm.guard():
+        call(shm, collective, both[shm.rank > 0])
+    xs = everyone(shm, 6, "f4")
+    same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+
+
+@pytest.mark.ranks(3)
+def test_arguments_are_read_as_python_reads_them(shm):
+    xs = everyone(shm, 6)
+    x, out = xs[shm.rank], np.empty(6)
+    built = {"".join(["o", "p"]): "max", "".join(["ro", "ot"]): 1}  # names that are not interned
+    expected = oracle("reduce", xs, shm.rank, 1, np.maximum)
+    same(shm.reduce(x, "max", 1), expected)
+    same(shm.reduce(root=1, out=out, op="max", x=x), expected)
+    same(shm.reduce(x, **built), expected)
+    same(shm.scatter(x, 2, counts=None, axis=0, out=None), oracle("scatter", xs, shm.rank, 2))
+    same(shm.allgather(x, return_counts=True)[1], np.full(3, 6))
+    for wrong, complaint in [
+        (shm.allreduce, "missing 1 required"),
+        (lambda: shm.allreduce(x, "sum", out), "positional arguments but"),
+        (lambda: shm.allreduce(x, "sum", op="sum"), "multiple values"),
+        (lambda: shm.allreduce(x, root=0), "unexpected keyword"),
+        (lambda: shm.bcast(x, op="sum"), "unexpected keyword"),
+        (lambda: shm.barrier(out=None), "unexpected keyword"),
+    ]:
+        with pytest.raises(TypeError, match=complaint):
+            wrong()
+    same(shm.allreduce(x), sum(xs))
+
+
+@pytest.mark.ranks(1)
+def test_help_shows_the_methods_own_arguments(shm):
+    assert str(inspect.signature(shm.reduce)) == "(x, op='sum', root=0, *, out=None)"
+    for name in COLLECTIVES:
+        assert getattr(shm, name).__doc__ == getattr(pycoll.Communicator, name).__doc__
+
+
+@pytest.mark.ranks(2)
+def test_quick_calls_still_advance_another_communicators_requests(shm):
+    """Rank 0 waits nowhere but in calls that return at once, yet must serve the window."""
+    with pycoll.Communicator(transport="mpi") as other, other.window(1, int) as win:
+        if shm.rank == 1:
+            win.write(0, [7])
+        seen = any(shm.allreduce(win.array.copy(), "max")[0] for _ in range(3000))
+        other.barrier()
+    assert seen
+
+
+def placed(array, at):
+    """A copy that starts `at` bytes into a page."""
+    room = np.empty(array.nbytes + 4096, np.uint8)
+    copy = room[(at - room.ctypes.data) % 4096 :][: array.nbytes].view(array.dtype)
+    copy[:] = array
+    return copy
+
+
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("collective", [c for c in COLLECTIVES if c != "barrier"])
+def test_arrays_may_start_anywhere_in_a_line_or_page(shm, collective):
+    """The longest outputs are stored past the cache, and some are fetched by the kernel."""
+    options = {"op": "min"} if collective in REDUCTIONS else {}
+    past_the_cache = shm._engine.topology.caches.shared_nbytes // 4 + 6
+    cases = [(n, at) for n in (255, 258, 4095, 4353, 9000) for at in (0, 1, 16, 63)]
+    cases += [(1 << 20, 16), (3 << 20, 1), (min(past_the_cache, 24 << 20), 48)]
+    for count, at in cases:
+        xs = [np.resize(x, count) for x in everyone(shm, 1021, "i1")]
+        expected = oracle(collective, xs, shm.rank, 0, np.minimum, 127)
+        out = None if expected is None else placed(np.zeros_like(expected), at)
+        x = placed(xs[shm.rank], 5 * shm.rank)
+        same(call(shm, collective, x, out=out, **options), expected)
+
+
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("op", ["sum", "prod"])
+def test_ranks_pick_the_same_nan_wherever_their_arrays_lie(op):
+    with pycoll.Communicator(algorithms="allreduce=flat") as comm:
+        for dtype, bits in (("f4", "u4"), ("f8", "u8")):
+            x = (np.full(1500, np.nan, dtype).view(bits) + comm.rank + 1).view(dtype)
+            found = comm.allreduce(x, op, out=placed(x, 8 * comm.rank))
+            assert len(set(comm.allgather_object(found.tobytes()))) == 1
