@@ -11,7 +11,7 @@ PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.
 CORE := transport/_core.pyx $(wildcard transport/core/*)
 C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
 
-.PHONY: bench test lint clean compare dist sanitize soak big fuzz simgrid mpi4py-suite
+.PHONY: bench test lint clean compare dist sanitize soak scale big fuzz simgrid mpi4py-suite
 
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
@@ -44,6 +44,9 @@ sanitize: $(VENV)/.built $(VENV)/.testing
 soak: $(VENV)/.built
 	$(RUN) -m tools.soak $(ARGS)
 
+scale: $(VENV)/.built
+	$(RUN) tools/scale.py
+
 big: $(VENV)/.built with-openmpi
 	for venv in $(VENV) .venv-openmpi; do timeout 1800 $$venv/bin/pycoll run -n 2 tools/big.py || exit; done
 
@@ -62,7 +65,7 @@ clean:
 
 $(VENV)/.made: constraints.txt
 	$(PYTHON) -m venv $(VENV)
-	$(PIP) $(MPI) setuptools wheel Cython numpy
+	$(PIP) $(MPI) setuptools wheel Cython numpy ml_dtypes
 	touch $@
 
 $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
@@ -70,7 +73,7 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 	touch $@
 
 $(VENV)/.testing: $(VENV)/.made
-	$(PIP) pytest pytest-mpi hypothesis matplotlib ml_dtypes
+	$(PIP) pytest pytest-mpi hypothesis matplotlib
 	touch $@
 
 $(VENV)/.linting: $(VENV)/.made

@@ -28,10 +28,11 @@ SUITES = {
     "isolated2": ("The grid, 2 ranks, isolated", 2, "--isolated"),
     "streamed8": ("The grid, 8 ranks, streamed", 8, ""),
     "others2": ("The other collectives, 2 ranks", 2, OTHERS),
-    "others8": ("The other collectives, 8 ranks", 8, f"{OTHERS} -s 8,1K,64K,1M"),
+    "others8": ("The other collectives, 8 ranks", 8, OTHERS),
     "odd2": ("Other sizes, float64, 2 ranks", 2, f"{ODD} -d float64"),
     "odd3": ("Other sizes, int64, 3 ranks", 3, f"{ODD} -d int64"),
     "odd5": ("Other sizes, float16, 5 ranks", 5, f"{ODD} -d float16"),
+    "half2": ("Other sizes, bfloat16, 2 ranks", 2, f"{ODD} -d bfloat16"),
 }
 BEGIN, END = "<!-- make compare: begin -->\n", "<!-- make compare: end -->\n"
 
