@@ -11,7 +11,7 @@ import inspect
 import types
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycoll import _ledger, _progress, ops
 from pycoll._calls import blocks, ragged, reductions, scalars, spread
@@ -29,7 +29,17 @@ from pycoll.transport.signals import Array
 
 _OPENING, _SCALAR = -1, -2
 Translate = Callable[[Any, DType], str | None]
-Answer = tuple["core.Program | None", bytes, int, Any, int]
+
+
+class Answer(NamedTuple):
+    """The fields of the same names in a shortcut's `Route`."""
+
+    program: core.Program | None
+    text: bytes
+    name: int
+    result: Any = None
+    early: int = 0
+    one_hop: bool = False
 
 
 def install(communicator: Any, base: type, engine: Engine) -> core.Shortcuts | None:
@@ -83,16 +93,15 @@ class _Host:
             return None
         if size == _OPENING:
             return self._opening(collective, dtype, root)
-        route = self._engine.router.route(collective, size, root)
-        return _answer(route.program, sign(collective), early=self._early_writes(collective, route))
+        router = self._engine.router
+        waits_for_lengths = collective in ("allgather", "alltoall")
+        early = waits_for_lengths and router.ignores_size(collective)
+        return self._move(router.route(collective, size, root), sign(collective), early)
 
-    def _early_writes(self, collective: str, route: Route) -> int:
-        """How many of the plan's steps may run before this rank knows the others' lengths."""
-        waits = collective in ("allgather", "alltoall")
-        return (
-            route.job.plan.opening_writes
-            if waits and self._engine.router.ignores_size(collective)
-            else 0
+    def _move(self, route: Route, signature: Signature, early: bool = False) -> Answer:
+        return _answer(route.program, signature)._replace(
+            early=route.job.plan.opening_writes if early else 0,
+            one_hop=route.choice.algorithm.name == "flat" and self._engine.topology.one_memory,
         )
 
     def _reduction(
@@ -126,15 +135,13 @@ class _Host:
     def _opening(self, collective: str, dtype: Any, root: int) -> Answer | None:
         size = self._engine.size
         if collective in ("scatter", "bcast"):
-            return _answer(
-                self._header("bcast", HEAD.size, root).program, spread.signature(collective, root)
-            )
+            route = self._header("bcast", HEAD.size, root)
+            return self._move(route, spread.signature(collective, root))
         if collective != "gather":
             route = self._header(collective, (16 if collective == "alltoall" else 8) * size)
-            signature = ragged.signature(collective, dtype, None)
-            return _answer(route.program, signature, early=route.job.plan.opening_writes)
+            return self._move(route, ragged.signature(collective, dtype, None), early=True)
         lengths = blocks.lengths_route(self._engine, root)
-        return lengths and _answer(lengths.program, ragged.signature(collective, dtype, root))
+        return lengths and self._move(lengths, ragged.signature(collective, dtype, root))
 
     def _header(
         self, collective: str, nbytes: int, root: int = 0, cargo: Cargo = "header"
@@ -170,7 +177,5 @@ class _Host:
         self._engine.faults.abandon(error, since=self._engine.ledger.count)
 
 
-def _answer(
-    program: core.Program | None, signature: Signature, result: Any = None, early: int = 0
-) -> Answer:
-    return program, signature.template, _ledger.name_index(signature.name), result, early
+def _answer(program: core.Program | None, signature: Signature, result: Any = None) -> Answer:
+    return Answer(program, signature.template, _ledger.name_index(signature.name), result)

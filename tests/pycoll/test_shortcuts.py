@@ -64,6 +64,20 @@ def test_a_mismatch_between_two_familiar_calls_is_found(shm, collective):
 
 
 @pytest.mark.ranks(3)
+@pytest.mark.parametrize("collective", ["scatter", "bcast"])
+def test_a_remembered_shape_does_not_outlive_a_failure(shm, collective):
+    """The last rank misses a change of shape, or a repeat of it, and must not fall behind."""
+    for missed in (6, 9, 9):
+        with pytest.raises((KeyError, pycoll.PeerError)), shm.guard():  # noqa: PT012
+            if shm.rank == 2:
+                raise KeyError
+            call(shm, collective, np.ones(missed))
+        for length in (missed, missed, 6):
+            xs = everyone(shm, length, seed=missed)
+            same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+
+
+@pytest.mark.ranks(3)
 def test_arguments_are_read_as_python_reads_them(shm):
     xs = everyone(shm, 6)
     x, out = xs[shm.rank], np.empty(6)

@@ -6,6 +6,7 @@ cdef enum:
     MAX_NDIM = 5  # what the ledger records of a shape
 
 cdef PyTypeObject *NDARRAY = <PyTypeObject *>cnp.ndarray
+cdef list DTYPES = [cnp.PyArray_DescrFromType(kind) for kind in range(cnp.NPY_FLOAT16 + 1)]
 
 
 cdef inline bint is_plain(x) noexcept:
@@ -43,6 +44,17 @@ cdef inline bint is_in_place(out, x) noexcept:
         and data_of(out) == data_of(x)
         and nbytes_of(out) == nbytes_of(x)
     )
+
+
+cdef inline bint describe(x, int64_t *head) noexcept:
+    """Write the head of pycoll/_calls/description.py, if the array has its simple form."""
+    if not is_plain(x) or not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>x):
+        return False
+    cdef int axis, ndim = cnp.PyArray_NDIM(<cnp.ndarray>x), kind = cnp.PyArray_TYPE(<cnp.ndarray>x)
+    head[0] = kind | ndim << 8
+    for axis in range(3):
+        head[1 + axis] = cnp.PyArray_DIM(<cnp.ndarray>x, axis) if axis < ndim else 0
+    return 1 <= ndim <= 3 and (kind <= cnp.NPY_CLONGDOUBLE or kind == cnp.NPY_FLOAT16)
 
 
 def bytes_of(x):

@@ -162,12 +162,13 @@ static void try_stores(pc_executor *e) {
 }
 
 /* Room for the step's message in the outbox, and the quicker way to store it there. */
-static inline pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message) {
+static inline pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message,
+                              const int32_t *to) {
     if (message->nbytes < PC_BRIEF_NBYTES)
-        return (pc_target){pc_stage(&e->link, message, 0), false};
+        return (pc_target){pc_stage(&e->link, message, to, 0), false};
     /* Start as far into a cache line as our own array does, so that one pass can align both. */
     size_t phase = (uintptr_t)address_of(e, step->extent, 0, piece_of(e, step, 0).start) % PC_LINE;
-    char *room = pc_stage(&e->link, message, phase);
+    char *room = pc_stage(&e->link, message, to, phase);
     if (room && e->tried_at != e->link.free_end) try_stores(e);
     return (pc_target){room, 2 * e->streaming_won > VOTES};
 }
@@ -281,7 +282,8 @@ static pc_status run_step(pc_executor *e, const pc_step *step) {
     char *outgoing = NULL;
     if (near_count) {
         if (!pc_has_cells(link, near, near_count)) return PC_BLOCKED;
-        if (!lend(e, step, &message) && !(staged = stage(e, step, &message)).at) return PC_BLOCKED;
+        if (!lend(e, step, &message) && !(staged = stage(e, step, &message, near)).at)
+            return PC_BLOCKED;
     }
     const char *crossing = far_count && count ? resting_place(e, step) : NULL;
     if (far_count && !crossing &&

@@ -59,9 +59,11 @@ void pc_link_close(pc_link *link) {
 }
 
 void pc_link_reset(pc_link *link) {
-    for (int r = 0; r < link->size; r++)
+    for (int r = 0; r < link->size; r++) {
         while (link->peers[r].header && pc_peek(link, r)) pc_take(link, r);
-    link->lending = false;
+        link->peers[r].mark = PC_UNMARKED;
+    }
+    link->lending = link->has_preface = false;
     atomic_store(&link->peers[link->rank].header->abandoned, 0);
 }
 

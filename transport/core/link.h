@@ -34,11 +34,15 @@ typedef enum { PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST, PC_NO_MEMOR
 /* PC_FETCHED is never sent: it stands for bytes that came from another host. */
 typedef enum { PC_INLINE, PC_STAGED, PC_FETCHED, PC_WINDOW, PC_PROCESS } pc_place;
 
+/* A preface is a tiny message that seldom changes, such as the shape of a scatter. Its reader
+ * remembers it, so a repeat is only a mark on the message that follows. pc_peek hides this. */
+typedef enum { PC_UNMARKED, PC_PREFACE, PC_AFTER_SAME_PREFACE } pc_mark;
+
 typedef struct {
     _Atomic uint64_t sequence; /* stored last, with release: it publishes all the rest */
     uint64_t signature;
     uint32_t nbytes;
-    uint16_t place;
+    uint8_t place, mark;
     uint16_t window;
     double stamp; /* for injected timing */
     union {
@@ -62,6 +66,9 @@ typedef struct {
     uint64_t sent, taken;
     uint64_t known_taken; /* the last value seen of taken_by_peer, which is costly to read */
     uint64_t lent;        /* messages up to this one may point into our own buffers */
+    pc_mark mark;         /* for the next message to it */
+    pc_cell preface;      /* the last that it sent */
+    bool prefaced;        /* the repeat before its next message has been taken */
     int pid;
 } pc_peer;
 
@@ -95,6 +102,8 @@ typedef struct {
     int culprit;             /* the peer behind the last PC_MISMATCH or PC_LOST */
     uint64_t written, taken; /* messages */
     pc_pace pace;
+    char preface[PC_INLINE_NBYTES]; /* the last that this rank sent */
+    bool has_preface;
 } pc_link;
 
 size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes);
@@ -146,12 +155,16 @@ static inline bool pc_has_cells(pc_link *link, const int32_t *to, int count) {
     return true;
 }
 
+static inline pc_cell *pc_next_cell(const pc_link *link, int to) {
+    return &link->peers[to].cells_to[link->peers[to].sent & link->cell_mask];
+}
+
 /* Find room for a copy of the message's bytes, `phase` bytes into a cache line, or return NULL.
- * The room is taken only by pc_publish. */
-static inline char *pc_stage(pc_link *link, pc_cell *message, size_t phase) {
+ * Ask pc_has_cells first. The room is taken only by pc_publish. */
+static inline char *pc_stage(pc_link *link, pc_cell *message, const int32_t *to, size_t phase) {
     if (message->nbytes <= PC_INLINE_NBYTES) {
         message->place = PC_INLINE;
-        return message->payload;
+        return pc_next_cell(link, to[0])->payload;
     }
     size_t nbytes = phase + message->nbytes;
     if (link->head + nbytes > link->free_end && !pc_reclaim(link, nbytes)) return NULL;
@@ -186,13 +199,22 @@ static inline void pc_publish(pc_link *link, const pc_cell *message, const int32
         link->head = (message->offset + message->nbytes + PC_LINE - 1) / PC_LINE * PC_LINE;
         end_slot = ((link->head - 1) >> link->slot_shift) + 1;
     }
+    const pc_cell *first = pc_next_cell(link, to[0]);
     for (int i = 0; i < count; i++) {
         pc_peer *peer = &link->peers[to[i]];
-        pc_cell *cell = &peer->cells_to[peer->sent++ & link->cell_mask];
-        size_t body = offsetof(pc_cell, signature);
-        memcpy((char *)cell + body, (const char *)message + body, sizeof *cell - body);
-        if (stamps) cell->stamp = stamps[i];
-        atomic_store_explicit(&cell->sequence, peer->sent, memory_order_release);
+        pc_cell *cell = pc_next_cell(link, to[i]);
+        cell->signature = message->signature;
+        cell->nbytes = message->nbytes;
+        cell->place = message->place;
+        cell->mark = peer->mark;
+        peer->mark = PC_UNMARKED;
+        cell->window = message->window;
+        cell->stamp = stamps ? stamps[i] : 0;
+        if (message->place != PC_INLINE)
+            cell->offset = message->offset;
+        else if (i)
+            memcpy(cell->payload, first->payload, PC_INLINE_NBYTES);
+        atomic_store_explicit(&cell->sequence, ++peer->sent, memory_order_release);
         for (size_t slot = first_slot; slot < end_slot; slot++)
             link->slot_needs[slot * link->size + to[i]] = peer->sent;
         if (message->place >= PC_WINDOW) {
@@ -214,9 +236,13 @@ static inline void pc_publish(pc_link *link, const pc_cell *message, const int32
 static inline const pc_cell *pc_peek(pc_link *link, int from) {
     pc_peer *peer = &link->peers[from];
     pc_cell *cell = &peer->cells_from[peer->taken & link->cell_mask];
-    if (atomic_load_explicit(&cell->sequence, memory_order_acquire) > peer->taken) return cell;
-    pc_block(link, &cell->sequence, peer->taken + 1);
-    return NULL;
+    if (atomic_load_explicit(&cell->sequence, memory_order_acquire) <= peer->taken) {
+        pc_block(link, &cell->sequence, peer->taken + 1);
+        return NULL;
+    }
+    if (cell->mark != PC_AFTER_SAME_PREFACE || peer->prefaced) return cell;
+    peer->preface.signature = cell->signature;
+    return &peer->preface;
 }
 
 /* Where the message's bytes are in this process; NULL if they must be pulled. */
@@ -246,9 +272,32 @@ static inline bool pc_intact(pc_link *link, int from, const pc_cell *cell) {
 /* Done with the peer's next message. */
 static inline void pc_take(pc_link *link, int from) {
     pc_peer *peer = &link->peers[from];
+    const pc_cell *cell = &peer->cells_from[peer->taken & link->cell_mask];
+    if (cell->mark == PC_PREFACE) memcpy(&peer->preface, cell, sizeof *cell);
+    peer->prefaced = cell->mark == PC_AFTER_SAME_PREFACE && !peer->prefaced;
+    if (peer->prefaced) return;
     atomic_store_explicit(peer->taken_by_us, ++peer->taken, memory_order_release);
     pc_nudge(peer->header);
     link->taken++;
+}
+
+/* Whether the next message to every peer is this preface again, and so need not be sent. Either
+ * way, the caller's next message must go to every peer. */
+static inline bool pc_repeats_preface(pc_link *link, const void *preface) {
+    bool same = link->has_preface && !memcmp(link->preface, preface, PC_INLINE_NBYTES);
+    if (!same) memcpy(link->preface, preface, PC_INLINE_NBYTES);
+    link->has_preface = true;
+    for (int r = 0; r < link->size; r++)
+        link->peers[r].mark = same ? PC_AFTER_SAME_PREFACE : PC_PREFACE;
+    return same;
+}
+
+/* If a repeated preface has come for this call, take it, the quick way. */
+static inline bool pc_take_preface(pc_link *link, int from, uint64_t signature, void *into) {
+    const pc_cell *cell = pc_peek(link, from);
+    if (cell != &link->peers[from].preface || cell->signature != signature) return false;
+    memcpy(into, cell->payload, PC_INLINE_NBYTES);
+    return link->peers[from].prefaced = true;
 }
 
 #endif

@@ -58,6 +58,7 @@ cdef class Route:
     cdef bytes words
     cdef object result  # the result's dtype; for scalars, the op as a function
     cdef int early  # its first steps that are writes, if they need nothing from other ranks
+    cdef bint one_hop  # the root writes straight to every rank's memory
     cdef pc_plan *brief  # or NULL
     cdef int64_t brief_rows, brief_row  # the split that `brief` is for; -1 rows for none
 
@@ -136,7 +137,7 @@ cdef class Shortcuts:
         finally:
             self.gate[BUSY] = busy
         if answer is not None:
-            route.program, text, route.name, route.result, route.early = answer
+            route.program, text, route.name, route.result, route.early, route.one_hop = answer
             memcpy(route.text, <char *>text, min(<size_t>len(text), sizeof(route.text)))
         self.routes[index + 1], self.routes[index] = self.routes[index], route
         return route
@@ -347,22 +348,16 @@ cdef class Shortcuts:
         cdef cnp.npy_intp shape[3]
         cdef int axis, ndim
         cdef int64_t row
+        cdef bint known
+        cdef Route data = None
         if root < 0 or not self.is_clear():
             return self
         if self.rank == root:
-            if not is_plain(x) or not 1 <= cnp.PyArray_NDIM(<cnp.ndarray>x) <= 3:
+            if not describe(x, head):
                 return self
             if not (is_open(out, x) or (collective is "bcast" and is_in_place(out, x))):
                 return self
-            head[0] = cnp.PyArray_TYPE(<cnp.ndarray>x)
-            if head[0] > cnp.NPY_CLONGDOUBLE and head[0] != cnp.NPY_FLOAT16:
-                return self
-            if not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>x):
-                return self
-            ndim = cnp.PyArray_NDIM(<cnp.ndarray>x)
-            head[0] |= ndim << 8
-            for axis in range(3):
-                head[1 + axis] = cnp.PyArray_DIM(<cnp.ndarray>x, axis) if axis < ndim else 0
+            data = self.route(collective, None, None, root, size_class(nbytes_of(x)))
         elif not is_open(out, None):
             return self
         cdef char *source = data_of(x) if self.rank == root else NULL
@@ -373,23 +368,30 @@ cdef class Shortcuts:
         result = None
         try:
             try:
-                self.go(route, head, head, sizeof(head))
+                if not route.one_hop:
+                    known = False
+                elif self.rank == root:
+                    known = data.one_hop and pc_repeats_preface(&self.e.link, head)
+                else:
+                    known = pc_take_preface(&self.e.link, root, self.e.signature, head)
+                if not known:
+                    self.go(route, head, head, sizeof(head))
                 if head[0] >= 0:
-                    dtype = cnp.PyArray_DescrFromType(head[0] & 255)
+                    dtype = <object>PyList_GET_ITEM(DTYPES, head[0] & 255)
                     ndim = head[0] >> 8
                     for axis in range(3):
                         shape[axis] = head[1 + axis]
                     row = row_length(ndim, shape) * (<cnp.dtype>dtype).itemsize
-                    route = self.route(collective, None, None, root, size_class(shape[0] * row))
-                    if collective is "bcast":
-                        result = place(out, dtype, ndim, shape)
-                        self.hold(x, result)
-                        self.go(route, source, data_of(result), shape[0] * row)
-                    else:
+                    if data is None:
+                        data = self.route(collective, None, None, root, size_class(shape[0] * row))
+                    if collective is "scatter":
                         shape[0] = (shape[0] + self.size - 1 - self.rank) // self.size
-                        result = place(out, dtype, ndim, shape)
-                        self.hold(x, result)
-                        self.go(route, source, data_of(result), head[1], row, True, False)
+                    result = place(out, dtype, ndim, shape)
+                    self.hold(x, result)
+                    if collective is "scatter":
+                        self.go(data, source, data_of(result), head[1], row, True, False)
+                    else:
+                        self.go(data, source, data_of(result), head[1] * row)
             except BaseException as error:
                 self.host.abandon(error)
                 raise
