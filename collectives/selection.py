@@ -6,7 +6,6 @@ the size class. Never on `out`, on memory layout, or on where an array lies.
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
@@ -275,9 +274,12 @@ def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> 
         return MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
     blocks = algorithm.blocks(topology.hosts)
     piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
-    if blocks == 1 and algorithm.collective != "allreduce":
-        # The data flows one way. Its reader idles for the first slice, and each slice has a cost.
-        piece = min(piece, max(32 * KIB, math.isqrt(case.nbytes * 16 * KIB)))
+    if algorithm.collective == "scatter":
+        piece //= 2  # enough pieces for an idle reader to fetch some for itself
+    elif blocks == 1 and algorithm.collective != "allreduce":
+        # The data flows one way. Its reader idles for the first piece, and each piece has a cost,
+        # so the best length grows as the square root of the message's.
+        piece = min(piece, max(1 << size_class(case.nbytes * 16 * KIB) // 2, 32 * KIB))
     return min(piece * blocks, MAX_SLICE_NBYTES)
 
 

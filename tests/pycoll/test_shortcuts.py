@@ -119,6 +119,20 @@ def test_quick_calls_still_advance_another_communicators_requests(shm):
     assert seen
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("collective", ["exscan", "scatter"])
+def test_a_writer_does_not_wait_for_a_reader_that_has_not_come(shm, collective):
+    xs = everyone(shm, 170_000)
+    for _ in range(2):
+        shm.barrier()
+        if shm.rank == 1:
+            shm.recv(0)
+        found = call(shm, collective, xs[shm.rank])
+        if shm.rank == 0:
+            shm.send(1, 1)
+        same(found, oracle(collective, xs, shm.rank))
+
+
 def placed(array, at):
     """A copy that starts `at` bytes into a page."""
     room = np.empty(array.nbytes + 4096, np.uint8)

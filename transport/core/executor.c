@@ -131,11 +131,12 @@ static const char *resting_place(const pc_executor *e, const pc_step *step) {
     return address_of(e, unchanged ? *first : step->into, 0, part.start);
 }
 
-/* An idle reader may as well fetch a slice for itself, though the kernel copies more slowly. Not
- * the last slices: this rank would have to wait for it. */
+/* An idle reader may as well fetch a slice for itself, though the kernel copies more slowly. It
+ * must have taken a slice of this call, and have more to come, or this rank would wait for it. */
 static bool reader_is_idle(pc_executor *e, const pc_step *step) {
     pc_peer *reader = &e->link.peers[*list_at(e, step->peers_at)];
-    return e->slice && e->slice + 2 < e->slices && pc_has_taken(&e->link, reader, reader->sent - 1);
+    return e->slice > 1 && e->slice + 2 < e->slices &&
+           pc_has_taken(&e->link, reader, reader->sent - 1);
 }
 
 /* If peers of this host may read the message where it lies, say so in it. */
