@@ -17,7 +17,7 @@ import numpy as np
 
 from pycoll.transport.signals import Bytes, Entry
 
-# In words. transport/core/shortcuts.pxi has the same layout.
+# In words. transport/core/caller.pxi has the same layout.
 _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRIES, _ENTRY_WORDS, _MAX_NDIM = 1024, 8, 5  # an entry: digest, kind, ndim, shape
 _TEXTS_AT = _ENTRIES_AT + ENTRIES * _ENTRY_WORDS

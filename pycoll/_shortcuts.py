@@ -32,7 +32,7 @@ Translate = Callable[[Any, DType], str | None]
 
 
 class Answer(NamedTuple):
-    """The fields of the same names in a shortcut's `Route`."""
+    """The fields of the same names in `Route` (transport/core/caller.pxi)."""
 
     program: core.Program | None
     text: bytes

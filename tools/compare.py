@@ -67,11 +67,11 @@ def measure(suite, runs):
             )
 
 
-def cells_of(suite):
+def cells_of(suite, run="*"):
     """For each collective and size: the least ratio, whose it is, our time, and the limit."""
     found = defaultdict(lambda: defaultdict(list))
     for name, package in MPIS.items():
-        for path in KEPT.glob(f"{suite}-{package}-*.json"):
+        for path in KEPT.glob(f"{suite}-{package}-{run}.json"):
             for row in json.loads(path.read_text())["rows"]:
                 found[row["collective"], row["nbytes"]][name].append(row)
     cells = {}
@@ -87,6 +87,10 @@ def cells_of(suite):
         )
         cells[cell] = ratio, name, statistics.median(row["shm"] for row in rows), over
     return cells
+
+
+def mean_of(cells):
+    return statistics.geometric_mean(cell[0] for cell in cells.values())
 
 
 def table(cells):
@@ -109,13 +113,28 @@ def table(cells):
 
 def write_docs():
     results = {suite: cells for suite in SUITES if (cells := cells_of(suite))}
-    lines, tables = ["| Suite | Geometric mean | Worst cell |", "|---|---|---|"], []
+    lines, tables = (
+        ["| Suite | Geometric mean | Single runs | Worst cell |", "|---|---|---|---|"],
+        [],
+    )
     for suite, cells in results.items():
-        mean = statistics.geometric_mean(cell[0] for cell in cells.values())
+        runs = [
+            mean_of(cells_of(suite, run)) for run in range(len(list(KEPT.glob(f"{suite}-mpich-*"))))
+        ]
+        spread = f"{min(runs):.1f} to {max(runs):.1f} in {len(runs)}"
         (collective, nbytes), (worst, *_) = min(cells.items(), key=lambda item: item[1][0])
         where = f"{collective} of {format_nbytes(nbytes)}"
-        lines.append(f"| {SUITES[suite][0]} | **{mean:.1f}** | {worst:.2f}, {where} |")
+        lines.append(
+            f"| {SUITES[suite][0]} | **{mean_of(cells):.2f}** | {spread} | {worst:.2f}, {where} |"
+        )
         tables += ["", f"### {SUITES[suite][0]}", "", *table(cells)]
+    losing = [
+        f"- {SUITES[suite][0]}: {collective} of {format_nbytes(nbytes)}, {ratio:.2f} against {name}"
+        for suite, cells in results.items()
+        for (collective, nbytes), (ratio, name, *_) in cells.items()
+        if round(ratio, 2) < 1
+    ]
+    tables += ["", "### The cells that lose", "", *(losing or ["None."])]
     page = ROOT / "docs/speed.md"
     before, _, rest = page.read_text().partition(BEGIN)
     page.write_text(
@@ -148,7 +167,7 @@ def write_docs():
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("suites", nargs="*", default=list(SUITES), help=", ".join(SUITES))
-    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--runs", type=int, default=5)
     options = parser.parse_args()
     KEPT.mkdir(parents=True, exist_ok=True)
     for suite in options.suites:

@@ -309,5 +309,6 @@ cdef class Executor:
 
 include "core/gateway.pxi"
 include "core/arrays.pxi"
+include "core/caller.pxi"
 include "core/shortcuts.pxi"
 include "core/methods.pxi"

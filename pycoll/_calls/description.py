@@ -12,7 +12,7 @@ from pycoll._calls.arrays import as_array, is_number, plain
 from pycoll.ops import DType
 from pycoll.transport.signals import Array
 
-# Four words. Usually NumPy's type number and ndim, then the shape; transport/core/shortcuts.pxi
+# Four words. Usually NumPy's type number and ndim, then the shape; transport/core/arrays.pxi
 # reads and writes that form. Otherwise -1, then the length of a pickle that follows.
 HEAD = struct.Struct("4q")
 _BY_NUMBER = {np.dtype(code).num: np.dtype(code) for code in "?bBhHiIlLqQefdgFDG"}
