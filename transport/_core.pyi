@@ -26,6 +26,9 @@ def pull(pid: int, into: NDArray[Any], address: int) -> bool:
 def copy(into: NDArray[Any], source: NDArray[Any] | None, streams: bool) -> None:
     """Copy as the executor does, through the cache or past it; with no source, store zeros."""
 
+def set_bfloat16(dtype: np.dtype[Any]) -> None:
+    """From now on the shortcuts scatter and broadcast this dtype too."""
+
 def bytes_of(x: object) -> NDArray[np.uint8] | None:
     """A writable, contiguous vector of numbers as bytes; `None` for anything else."""
 

@@ -58,7 +58,7 @@ class Runner:
         options, rank = self._options, self.first.rank
         original, expected = workload.input(rank), workload.expected(rank)
         x = original.copy()
-        out = np.empty(0 if expected is None else len(expected), workload.dtype)
+        out = np.full(0 if expected is None else len(expected), 0, workload.dtype)
         variables = {"x": x, "out": out, "original": original, "root": workload.root}
         with contextlib.ExitStack() as cleanup:
             contenders = self._contenders(workload, variables, cleanup)

@@ -4,6 +4,7 @@ import inspect
 import random
 import time
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -26,8 +27,9 @@ def test_repeated_calls_follow_their_data_shape_and_root(shm, collective):
     """The shapes share size classes. Now and then a rank is late, or takes the general method."""
     rng, size = random.Random(2), shm.size
     shapes = [(size,), (2 * size,), (size, 2), (2, size), (size, 0), (0,), (200,), (201,), (67, 3)]
+    dtypes = ["f4", "i4"] if collective in REDUCTIONS else ["f4", "f2", ml_dtypes.bfloat16]
     for step in range(40):
-        shape, root, dtype = rng.choice(shapes), rng.randrange(size), rng.choice(["f4", "i4"])
+        shape, root, dtype = rng.choice(shapes), rng.randrange(size), rng.choice(dtypes)
         for repeat in range(3):
             xs = everyone(shm, shape, dtype, seed=3 * step + repeat)
             odd_one = rng.randrange(4 * size) == shm.rank

@@ -1,12 +1,18 @@
 # What the shortcuts ask of NumPy arrays.
 
-from cpython.object cimport Py_TYPE, PyTypeObject
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport Py_TYPE, PyObject, PyTypeObject
 
 cdef enum:
     MAX_NDIM = 5  # what the ledger records of a shape
+    BFLOAT16 = 24  # its number in a description
 
 cdef PyTypeObject *NDARRAY = <PyTypeObject *>cnp.ndarray
-cdef list DTYPES = [cnp.PyArray_DescrFromType(kind) for kind in range(cnp.NPY_FLOAT16 + 1)]
+cdef list DTYPES = [cnp.PyArray_DescrFromType(kind) for kind in range(BFLOAT16)] + [None]
+
+
+def set_bfloat16(cnp.dtype dtype not None):
+    DTYPES[BFLOAT16] = dtype
 
 
 cdef inline bint is_plain(x) noexcept:
@@ -51,10 +57,14 @@ cdef inline bint describe(x, int64_t *head) noexcept:
     if not is_plain(x) or not cnp.PyArray_ISNOTSWAPPED(<cnp.ndarray>x):
         return False
     cdef int axis, ndim = cnp.PyArray_NDIM(<cnp.ndarray>x), kind = cnp.PyArray_TYPE(<cnp.ndarray>x)
+    if <PyObject *>cnp.PyArray_DESCR(<cnp.ndarray>x) == PyList_GET_ITEM(DTYPES, BFLOAT16):
+        kind = BFLOAT16
+    elif kind > cnp.NPY_CLONGDOUBLE and kind != cnp.NPY_FLOAT16:
+        return False
     head[0] = kind | ndim << 8
     for axis in range(3):
         head[1 + axis] = cnp.PyArray_DIM(<cnp.ndarray>x, axis) if axis < ndim else 0
-    return 1 <= ndim <= 3 and (kind <= cnp.NPY_CLONGDOUBLE or kind == cnp.NPY_FLOAT16)
+    return 1 <= ndim <= 3
 
 
 def bytes_of(x):

@@ -165,8 +165,8 @@ cdef class Shortcuts(Caller):
                     known = pc_take_preface(&self.e.link, root, self.e.signature, head)
                 if not known:
                     self.go(route, head, head, sizeof(head))
-                if head[0] >= 0:
-                    dtype = <object>PyList_GET_ITEM(DTYPES, head[0] & 255)
+                dtype = <object>PyList_GET_ITEM(DTYPES, head[0] & 255) if head[0] >= 0 else None
+                if dtype is not None:
                     ndim = head[0] >> 8
                     for axis in range(3):
                         shape[axis] = head[1 + axis]
