@@ -6,7 +6,7 @@
 enum {
     LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
     PAUSE_NBYTES = 256 << 20,
-    VOTES = 5,             /* single trials are wrong one time in ten */
+    VOTES = 5,             /* a single trial can be wrong */
     TRIAL_GAP_NS = 200000, /* a trial takes about a hundredth of this */
 };
 
@@ -151,14 +151,14 @@ static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
 }
 
 /* Ranks and whole virtual machines move between cores, so this is asked again and again, on the
- * room that was last reclaimed. */
+ * lines that are next to be written. */
 static void try_stores(pc_executor *e) {
     pc_link *link = &e->link;
     int64_t now = pc_now_ns();
     e->tried_at = link->free_end;
     if (now < e->next_trial_ns || link->free_end - link->head < PC_TRIAL_NBYTES) return;
     e->next_trial_ns = now + TRIAL_GAP_NS;
-    int vote = pc_streaming_wins(link->outbox + link->free_end - PC_TRIAL_NBYTES) ? 1 : -1;
+    int vote = pc_streaming_wins(link->outbox + link->head) ? 1 : -1;
     e->streaming_won = max(0, min(VOTES, e->streaming_won + vote));
 }
 
