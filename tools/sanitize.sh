@@ -18,4 +18,4 @@ LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so
 export LD_PRELOAD
 python -c "import pycoll.transport._core as core; assert core.__file__.startswith('$copy')"
 setarch "$(uname -m)" -R python -m pytest -q -x -k "3ranks" \
-    tests/pycoll/test_{inputs,ops,windows}.py tests/collectives/test_on_ranks.py
+    tests/pycoll/test_{inputs,ops,shortcuts,windows}.py tests/collectives/test_on_ranks.py

@@ -234,7 +234,7 @@ cdef class Executor:
             message.place = PC_PROCESS
             message.offset = <uintptr_t>source
         else:
-            staged = pc_stage(link, &message, self.to, 0)
+            staged = pc_stage(link, &message, self.to, 0, 1)
             if not staged:
                 return False
             memcpy(staged, source, message.nbytes)

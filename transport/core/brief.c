@@ -52,7 +52,7 @@ int pc_run_brief(pc_executor *e, const pc_program *program, const pc_plan *brief
         }
         if (step->peer_count) {
             while (!pc_has_cells(link, peers, step->peer_count) ||
-                   !(pass.targets[1].at = pc_stage(link, &message, peers, 0)))
+                   !(pass.targets[1].at = pc_stage(link, &message, peers, 0, 1)))
                 if (!pc_await(link, spin_ns, 0, 0)) return done;
         }
         if (message.nbytes) {

@@ -89,7 +89,7 @@ cdef extern from "brief.h" nogil:
     bint pc_link_open(pc_link *, int rank, int size, char **parts, int *pids, size_t, size_t)
     void pc_link_reset(pc_link *)
     bint pc_has_cells(pc_link *, const int32_t *to, int count)
-    char *pc_stage(pc_link *, pc_cell *, const int32_t *to, size_t phase)
+    char *pc_stage(pc_link *, pc_cell *, const int32_t *to, size_t phase, size_t period)
     bint pc_find_window(pc_link *, const char *, size_t, pc_cell *)
     void pc_publish(pc_link *, const pc_cell *, const int32_t *to, int count, const double *)
     const pc_cell *pc_peek(pc_link *, int peer)

@@ -166,10 +166,12 @@ static void try_stores(pc_executor *e) {
 static inline pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message,
                               const int32_t *to) {
     if (message->nbytes < PC_BRIEF_NBYTES)
-        return (pc_target){pc_stage(&e->link, message, to, 0), false};
-    /* Start as far into a cache line as our own array does, so that one pass can align both. */
-    size_t phase = (uintptr_t)address_of(e, step->extent, 0, piece_of(e, step, 0).start) % PC_LINE;
-    char *room = pc_stage(&e->link, message, to, phase);
+        return (pc_target){pc_stage(&e->link, message, to, 0, 1), false};
+    /* Start as far into a cache line as our own array does, so that one pass can align both. In
+     * a call that streams, start half a page from it, so that no store holds up a load. */
+    uintptr_t ours = (uintptr_t)address_of(e, step->extent, 0, piece_of(e, step, 0).start);
+    size_t period = e->streams && message->nbytes >= 4 * PC_PAGE ? PC_PAGE : PC_LINE;
+    char *room = pc_stage(&e->link, message, to, ours + PC_PAGE / 2, period);
     if (room && e->tried_at != e->link.free_end) try_stores(e);
     return (pc_target){room, 2 * e->streaming_won > VOTES};
 }

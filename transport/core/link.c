@@ -15,7 +15,7 @@ _Static_assert(sizeof(pc_cell) == PC_LINE, "a message's flag and payload share o
 static size_t cells_at(int members) { return PC_APART * (1 + (size_t)members); }
 
 size_t pc_part_nbytes(int members, size_t cells, size_t outbox_nbytes) {
-    size_t page = 4096, rings_end = cells_at(members) + members * cells * sizeof(pc_cell);
+    size_t page = PC_PAGE, rings_end = cells_at(members) + members * cells * sizeof(pc_cell);
     return (rings_end + page - 1) / page * page + outbox_nbytes;
 }
 
@@ -107,8 +107,8 @@ static bool pull(int pid, void *into, uint64_t address, size_t nbytes) {
 bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes) {
     /* The kernel copies with `rep movsb`, which on AMD Zen 3 is five times slower when `into` lies
      * just past `address`, modulo a page. Two arrays from one heap often do. */
-    uintptr_t past = ((uintptr_t)into - address) % 4096;
-    if (!past || past >= 32 || nbytes < 4096) return pull(pid, into, address, nbytes);
+    uintptr_t past = ((uintptr_t)into - address) % PC_PAGE;
+    if (!past || past >= 32 || nbytes < PC_PAGE) return pull(pid, into, address, nbytes);
     /* So fetch each part a little further on than it belongs, and move it back. */
     enum { PART = 128 << 10, SHIFT = 2048 };
     size_t done = 0;

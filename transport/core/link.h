@@ -23,6 +23,7 @@
 
 enum {
     PC_LINE = 64,
+    PC_PAGE = 4096,
     PC_APART = 128, /* processors fetch lines in pairs, so flags of different writers keep this */
     PC_INLINE_NBYTES = 32,
     PC_BRIEF_NBYTES = 4096, /* a shorter message is always staged, and through the cache */
@@ -159,17 +160,18 @@ static inline pc_cell *pc_next_cell(const pc_link *link, int to) {
     return &link->peers[to].cells_to[link->peers[to].sent & link->cell_mask];
 }
 
-/* Find room for a copy of the message's bytes, `phase` bytes into a cache line, or return NULL.
- * Ask pc_has_cells first. The room is taken only by pc_publish. */
-static inline char *pc_stage(pc_link *link, pc_cell *message, const int32_t *to, size_t phase) {
+/* Find room for a copy of the message's bytes, or return NULL. Its offset will equal `phase`
+ * modulo `period`, a power of two. Ask pc_has_cells first. The room is taken only by pc_publish. */
+static inline char *pc_stage(pc_link *link, pc_cell *message, const int32_t *to, size_t phase,
+                             size_t period) {
     if (message->nbytes <= PC_INLINE_NBYTES) {
         message->place = PC_INLINE;
         return pc_next_cell(link, to[0])->payload;
     }
-    size_t nbytes = phase + message->nbytes;
+    size_t nbytes = period - 1 + message->nbytes;
     if (link->head + nbytes > link->free_end && !pc_reclaim(link, nbytes)) return NULL;
     message->place = PC_STAGED;
-    message->offset = link->head + phase;
+    message->offset = link->head + ((phase - link->head) & (period - 1));
     return link->outbox + message->offset;
 }
 

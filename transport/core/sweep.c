@@ -33,6 +33,17 @@ void pc_fence(void) {}
 #endif
 #define UNROLLED _Pragma("GCC unroll 16")
 
+/* A load whose low address bits match those of a streaming store just before it can be held up, so
+ * that the sweep takes three times as long. That happens all the way along an output that lies
+ * just past its input, modulo a page, unless the sweep runs backwards. */
+static inline bool runs_backwards(const pc_pass *pass) {
+    for (int s = 0; pass->targets[0].streams && !pass->repeats && s < pass->count; s++) {
+        uintptr_t past = ((uintptr_t)pass->targets[0].at - (uintptr_t)pass->sources[s]) % PC_PAGE;
+        if (past && past < AHEAD_NBYTES) return true;
+    }
+    return false;
+}
+
 /* clang-format off */
 
 /* Every loop works on vectors, if only of one element, so that each op is written once. */
@@ -88,10 +99,12 @@ void pc_fence(void) {}
         VECTOR(type, width);                                                                       \
         const pc_pass p = *pass;                                                                   \
         bool prefetches = end - at > AHEAD_NBYTES && !p.repeats;                                   \
-        for (; at < end; at += n * width) {                                                        \
+        ptrdiff_t way = runs_backwards(pass) ? -1 : 1;                                             \
+        size_t left = (end - at) / (n * width);                                                    \
+        for (at = way > 0 ? at : end - n * width; left--; at += way * n * width) {                                                        \
             for (int s = 0; prefetches && s < p.count; s++)                                        \
                 UNROLLED for (int i = 0; i < n * width; i += PC_LINE)                              \
-                    __builtin_prefetch(p.sources[s] + at + AHEAD_NBYTES + i);                      \
+                    __builtin_prefetch(p.sources[s] + at + way * AHEAD_NBYTES + i);                      \
             const vector *from = (const vector *)(p.sources[0] + (p.repeats ? at % PC_STRIDE : at)); \
             vector values[n];                                                                      \
             UNROLLED for (int i = 0; i < n; i++) values[i] = from[i];                              \
