@@ -1,35 +1,96 @@
-"""Builds the compiled core. It is optional: without it pycoll runs over MPI alone."""
+"""Compiles what a call runs through. That is optional: without it, pycoll runs over MPI alone.
 
+A module is compiled if a .pxd file beside it gives its C types. Most are plain Python, and so serve
+both ways. Where there is also a .pyx file, that takes the place of the Python one.
+"""
+
+import copy
 import os
 import sys
-from glob import glob
+from pathlib import Path
 
+import Cython
 import numpy
 from Cython.Build import cythonize
 from setuptools import Extension, setup
+from setuptools.command.build_ext import build_ext
+from setuptools.errors import BaseError, CCompilerError
 
-core = Extension(
-    "pycoll.transport._core",
-    ["transport/_core.pyx", *sorted(glob("transport/core/*.c"))],
-    depends=sorted(glob("transport/core/*")),
-    include_dirs=["transport/core", numpy.get_include()],
-    define_macros=[
-        ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-        ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # a tenth off a short call
-    ],
-    # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
-    extra_compile_args=[
-        "-std=gnu11",
-        "-O3",
-        "-ffp-contract=off",
-        "-fvisibility=hidden",
-        "-fno-plt",
-    ],
-)
+C = Path("transport/core/src")
+C_SOURCES = {
+    "executor": ["executor.c", "program.c", "sweep.c", "convert.c", "link.c"],
+    "link": ["link.c"],
+    "pipes": ["link.c"],
+}
+DIRECTIVES = {
+    "language_level": 3,
+    "annotation_typing": False,  # annotations are for mypy, and say nothing of C
+    "infer_types": True,
+    "auto_pickle": False,
+    "binding": False,  # built-in methods are quicker to call
+    "embedsignature": True,
+    "embedsignature.format": "clinic",
+}
+# No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
+FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wno-array-bounds"]
+WORKERS = min(os.cpu_count() or 1, 8)
 
-modules = []
-if sys.platform == "linux":
-    modules = cythonize([core], build_dir="build/cython", include_path=["transport/core"])
-    modules[0].optional = not os.environ.get("PYCOLL_REQUIRE_CORE")
 
-setup(ext_modules=modules)
+def sources():
+    for folder in map(Path, ("pycoll", "transport")):
+        for root, _, names in os.walk(folder):  # which does not follow the links in pycoll/
+            for path in sorted(Path(root, name) for name in names):
+                typed = path.with_suffix(".pxd").exists() and not path.with_suffix(".pyx").exists()
+                if path.suffix == ".pyx" or (path.suffix == ".py" and typed and path.stem != "system"):
+                    yield path
+
+
+def extension(path):
+    name = ".".join(path.with_suffix("").parts).removeprefix("pycoll.")
+    in_c = [str(C / file) for file in C_SOURCES.get(path.stem, ()) if path.suffix == ".pyx"]
+    return Extension(
+        f"pycoll.{name}",
+        [str(path), *in_c],
+        depends=sorted(map(str, [*C.glob("*.h"), *Path("pycoll/_util").glob("*.h")])),
+        include_dirs=[str(C), "pycoll/_util", numpy.get_include()],
+        define_macros=[
+            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x
+            ("CYTHON_CLINE_IN_TRACEBACK", "0"),
+        ],
+        extra_compile_args=[*FLAGS, "-O3" if path.suffix == ".pyx" else "-O2", "-g0"],
+    )
+
+
+class AllOrNothing(build_ext):
+    """Compiled modules call each other in C, so a part of them is of no use."""
+
+    def build_extensions(self):
+        self.parallel = WORKERS
+        try:
+            super().build_extensions()
+        except (BaseError, CCompilerError) as error:
+            if os.environ.get("PYCOLL_REQUIRE_CORE"):
+                raise
+            self.warn(f"the compiled core is left out: {error}")
+            for module in self.extensions:
+                Path(self.get_ext_fullpath(module.name)).unlink(missing_ok=True)
+            self.extensions = []
+
+    def build_extension(self, module):
+        """Each has its own folder for objects, since several share C sources and build at once."""
+        alone = copy.copy(self)
+        alone.build_temp = os.path.join(self.build_temp, module.name)
+        build_ext.build_extension(alone, module)
+
+
+if __name__ == "__main__":
+    modules = []
+    if sys.platform == "linux":
+        modules = cythonize(
+            [extension(path) for path in sources()],
+            build_dir=f"build/cython-{Cython.__version__}",
+            compiler_directives=DIRECTIVES,
+            nthreads=WORKERS,
+        )
+    setup(ext_modules=modules, cmdclass={"build_ext": AllOrNothing})

@@ -6,7 +6,7 @@ import enum
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pycoll._text import unknown
+from pycoll._util.text import unknown
 from pycoll.collectives.schedule import Hosts, Schedule
 from pycoll.errors import ConfigError
 from pycoll.transport.plan import Plan

@@ -14,7 +14,7 @@ from typing import NamedTuple
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Algorithm, Order, find
 from pycoll.collectives.schedule import Hosts
 from pycoll.transport.platform import Caches
-from pycoll.transport.shm import MAX_SLICE_NBYTES
+from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
 from pycoll.transport.tiling import NEVER, Tiling
 
 KIB = 1 << 10

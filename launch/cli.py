@@ -7,7 +7,7 @@ import sys
 from collections.abc import Sequence
 
 import pycoll
-from pycoll._text import unknown
+from pycoll._util.text import unknown
 
 _COMMANDS = {
     "run": "start a Python program on several ranks",

@@ -15,8 +15,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pycoll import _procfs
-from pycoll._mpi import HOW_TO_GET_MPI
+from pycoll._util import procfs
+from pycoll.transport.mpi.library import HOW_TO_GET_MPI
 from pycoll.errors import Error
 
 OPEN_MPI, MPICH, INTEL_MPI = "Open MPI", "MPICH", "Intel MPI"
@@ -146,7 +146,7 @@ def descendants(pid: int) -> list[int]:
     parents = {}
     for process in (int(folder.name) for folder in Path("/proc").glob("[0-9]*")):
         with contextlib.suppress(OSError):
-            parents[process] = _procfs.stat(process).parent
+            parents[process] = procfs.stat(process).parent
     found = [pid]
     for ancestor in found:
         found += [child for child, parent in parents.items() if parent == ancestor]

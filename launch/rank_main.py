@@ -15,7 +15,7 @@ from types import ModuleType
 from typing import Any
 
 import pycoll
-from pycoll import _abort
+from pycoll.transport.mpi import abort
 
 _GRACE_SECONDS = 1.0  # for ranks that are on their way to the same exit
 
@@ -45,7 +45,7 @@ class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
 
 def run(program: Sequence[str], accelerate: bool) -> int:
-    _abort.install()
+    abort.install()
     if accelerate:
         sys.meta_path.insert(0, _AccelerateOnImport())
     pid = os.getpid()
@@ -57,7 +57,7 @@ def run(program: Sequence[str], accelerate: bool) -> int:
             sys.argv, sys.path[0] = list(program), os.path.dirname(os.path.realpath(program[0]))
             runpy.run_path(program[0], run_name="__main__")
     except SystemExit as stop:
-        if stop.code not in (0, None) and os.getpid() == pid and _abort.has_peers():
+        if stop.code not in (0, None) and os.getpid() == pid and abort.has_peers():
             _end_job(stop)
         raise
     return 0
@@ -69,7 +69,7 @@ def _end_job(stop: SystemExit) -> None:
         print(stop.code, file=sys.stderr)
     sys.stdout.flush()
     time.sleep(_GRACE_SECONDS)
-    _abort.end_job(stop, lambda: None, stop.code if isinstance(stop.code, int) else 1)
+    abort.end_job(stop, lambda: None, stop.code if isinstance(stop.code, int) else 1)
 
 
 if __name__ == "__main__":

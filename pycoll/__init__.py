@@ -7,16 +7,17 @@ MPI; making a communicator does.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pycoll import _abort
+from pycoll.transport.mpi import abort as _abort
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
 from pycoll.transport.platform import launched_rank as _launched_rank
 
 if TYPE_CHECKING:
-    from pycoll.adapters import accelerate
+    from pycoll._adapters import accelerate
     from pycoll.communicator import Communicator, world
     from pycoll.ops import Op
-    from pycoll.profiling import Task
-    from pycoll.requests import Request, Status, testall, testany, waitall, waitany
+    from pycoll._runtime.profiling import Task
+    from pycoll.handles import Request, Status
+    from pycoll._runtime.requests import testall, testany, waitall, waitany
     from pycoll.simulation import Simulation, simulate
     from pycoll.timing import Timing
     from pycoll.window import Batch, Window
@@ -53,14 +54,15 @@ if _launched_rank() is not None:
 
 # Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.
 _MODULES = {
-    "adapters": ("accelerate",),
+    "_adapters": ("accelerate",),
     "communicator": ("Communicator", "world"),
     "ops": ("Op",),
-    "profiling": ("Task",),
+    "_runtime.profiling": ("Task",),
     "simulation": ("Simulation", "simulate"),
     "timing": ("Timing",),
     "window": ("Batch", "Window"),
-    "requests": ("Request", "Status", "testall", "testany", "waitall", "waitany"),
+    "handles": ("Request", "Status"),
+    "_runtime.requests": ("testall", "testany", "waitall", "waitany"),
 }
 
 if not TYPE_CHECKING:

@@ -8,17 +8,17 @@ import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pycoll import _simgrid
-from pycoll._text import unknown
+from pycoll.transport.simulated import simgrid
+from pycoll._util.text import unknown
 from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
-from pycoll.transport import virtual
+from pycoll.transport.simulated import virtual
 from pycoll.transport.plan import Plan
 from pycoll.transport.platform import Caches
-from pycoll.transport.tiling import Layout, part_lengths
+from pycoll.transport.tiling import part_lengths
 
 __all__ = ["Simulation", "simulate"]
 
@@ -94,7 +94,7 @@ class Rehearsal:
         self._tiling = self.choice.tiling(topology, 1)
         blocks = self.choice.algorithm.blocks(topology.hosts)
         self._lengths = part_lengths(message_nbytes(collective, ranks, nbytes), blocks)
-        self._slices = self._tiling.slices(Layout.of(self._lengths))
+        self._slices = self._tiling.slices(self._lengths)
 
     def _plan(self, rank: int) -> Plan:
         return self.choice.algorithm.plan(rank, self._hosts, self._root)
@@ -123,6 +123,6 @@ class Rehearsal:
     def export(self, folder: Path) -> list[str]:
         """Write SimGrid's time-independent trace and a platform. Returns the replay command."""
         messages = virtual.Messages(self._lengths, self._tiling, self._slices)
-        return _simgrid.export(
+        return simgrid.export(
             folder, self._model, self._ranks, lambda rank: messages.of(self._plan(rank))
         )

@@ -12,15 +12,16 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycoll import ops
-from pycoll._access import Access, carry_out
-from pycoll._calls.arrays import Destination, as_array, integer, native, rank_in
-from pycoll._engine import Engine
-from pycoll._exposure import POST_INDICES, Exposure
+from pycoll._runtime import router
+from pycoll._runtime.buffers import as_array, integer, native, rank_in, target_of
+from pycoll._runtime.engine import Engine, Scripted
+from pycoll._runtime.profiling import Transfer
+from pycoll._util.ndarrays import Array
+from pycoll._windows.access import Access, carry_out
+from pycoll._windows.exposure import POST_INDICES, Exposure
 from pycoll.errors import Error
-from pycoll.ops import Reduction
-from pycoll.requests import Request
-from pycoll.transport.records import Transfer
-from pycoll.transport.signals import Array, Work
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.signals import Work
 
 __all__ = ["Batch", "Window"]
 
@@ -143,7 +144,7 @@ class Window:
     def _check(self, kind: str, local: Any, at: Any, op: Any) -> Access:
         dtype, length, at = self._array.dtype, len(self._array), integer(at, "at")
         name = "dst" if kind.startswith("read") else "src"
-        array = Destination(local, name).array if name == "dst" else as_array(local, name)
+        array = target_of(local, name) if name == "dst" else as_array(local, name)
         if array is None:
             raise TypeError("dst must be an array to write into, not None")
         if isinstance(local, list | tuple | int | float | complex) and not isinstance(
@@ -157,11 +158,11 @@ class Window:
                 f"{array.size} elements at {at} are out of range: the window has {length}"
             )
         return Access(
-            kind, array, at, self._reduction(kind, op) if kind.endswith("reduce") else None
+            kind, array, at, self._folder(kind, op) if kind.endswith("reduce") else None
         )
 
-    def _reduction(self, kind: str, op: Any) -> Reduction:
-        operation, dtype = ops.resolve(op), self._array.dtype
+    def _folder(self, kind: str, op: Any) -> Folder:
+        operation, dtype = router.operation_of(op), self._array.dtype
         if kind == "write_reduce" and operation.own:
             raise TypeError(
                 f"write_reduce runs at the peer, so it takes named ops and ufuncs, not {op!r}"
@@ -169,15 +170,11 @@ class Window:
         reduction = ops.bind(operation, dtype, 2)
         if reduction.divisor or reduction.dtypes[1] != dtype:
             raise TypeError(f"op {operation.name} cannot fold into {dtype}, one value at a time")
-        return reduction
+        return Folder(reduction, operation.function or router.function_of(op), None)
 
-    def _run(self, text: str, hopes: Collection[int], work: Work[None]) -> None:
-        def prepare() -> Request[None]:
-            request = Request(self._engine, work, f"window.{text}", None)
-            request._hopes = lambda: [peer for peer in hopes if peer != self._engine.rank]
-            return request
-
-        self._engine.errand(True, prepare)
+    def _run(self, text: str, peers: Collection[int], work: Work[None], waits: bool = False) -> None:
+        hopes = [peer for peer in peers if peer != self._engine.rank]
+        self._engine.call(Scripted(None, work, f"window.{text}", hopes, waits))
 
     def _notify(self, kind: str, peer: Any, index: Any) -> None:
         exposure, engine = self._exposure, self._engine
@@ -186,8 +183,8 @@ class Window:
             raise ValueError(f"index {index} is out of range: it is 0 to {POST_INDICES - 1}")
         began = time.monotonic_ns()
         work = exposure.post(peer, index) if kind == "post" else exposure.wait(peer, index)
-        self._run(f"{kind}(peer={peer}, index={index})", [peer], work)
-        if engine.profiler.active:
+        self._run(f"{kind}(peer={peer}, index={index})", [peer], work, kind == "wait")
+        if engine.profiler:
             transfer = Transfer(kind, peer, 0, began, time.monotonic_ns())
             engine.profiler.from_window(transfer, exposure.is_shared(peer), [])
 
@@ -196,7 +193,7 @@ class Window:
         peer = rank_in(engine.size, peer, "peer")
         kind, began = "batch" if batched else accesses[0].kind, time.monotonic_ns()
         self._run(f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
-        if engine.profiler.active:
+        if engine.profiler:
             ended, itemsize = time.monotonic_ns(), self._array.itemsize
             parts = [
                 (
@@ -208,9 +205,9 @@ class Window:
                         ended,
                         (self._offset(local), at * itemsize),
                     ),
-                    reduction,
+                    folder and folder.reduction,
                 )
-                for kind_, local, at, reduction in accesses
+                for kind_, local, at, folder in accesses
             ]
             whole = Transfer(kind, peer, sum(part.nbytes for part, _ in parts), began, ended)
             engine.profiler.from_window(whole, exposure.is_shared(peer), parts)

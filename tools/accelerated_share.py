@@ -8,7 +8,7 @@ import sys
 
 from mpi4py import MPI
 
-from pycoll._adapter import communicators
+from pycoll._adapters.mpi4py import communicators
 
 states = []
 

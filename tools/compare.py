@@ -14,8 +14,8 @@ import subprocess
 from collections import defaultdict
 from pathlib import Path
 
-from pycoll._console import plotting
-from pycoll._text import format_nbytes, format_seconds
+from pycoll.bench.console import plotting
+from pycoll._util.text import format_nbytes, format_seconds
 
 ROOT = Path(__file__).resolve().parent.parent
 KEPT = ROOT / "build/compare"

@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from pycoll.launch import launcher
 
 

@@ -93,9 +93,13 @@ class Clock:
     def has_passed(self, moment: float) -> bool:
         return self._now() + self._offset >= moment
 
+    def local(self, moment: float) -> float:
+        """The same moment on this rank's own clock."""
+        return moment - self._offset
+
     def until(self, moment: float | None = None) -> Work[None]:
         """Wait for `moment`, by default this clock's own time, while other work goes on."""
-        moment = (self.time if moment is None else moment) - self._offset
+        moment = self.local(self.time if moment is None else moment)
         began = self._now()
         while self._now() < moment:
             yield moment
@@ -114,6 +118,12 @@ class Clock:
         # Only then is the clock moved, or it would hold up this rank's other requests.
         yield from self.until(arrival)
         self.receive(nbytes, arrival)
+
+    def take_in(self, nbytes: int, stamps: list[float]) -> Work[None]:
+        """Before a step of a plan: wait for its messages, and for all that this rank owes."""
+        for stamp in stamps:
+            yield from self.deliver(nbytes, self.arrival(nbytes, stamp))
+        yield from self.until()
 
     def pause(self, seconds: float = 0.0) -> None:
         """Keep the processor busy for so long, after what it already owes."""

@@ -96,6 +96,37 @@ class Plan:
         writes = sum(bool(step.to) for step in self.steps)
         return writes if all(step.operation == "write" for step in self.steps[:writes]) else 0
 
+    @cached_property
+    def last_uses(self) -> list[bool]:
+        """For each step, whether it stores output that no later step touches."""
+        touched: set[int] = set()
+        flags = []
+        for step in reversed(self.steps):
+            into = step.into
+            is_output = into is not None and into.buffer == OUTPUT
+            flags.append(bool(into and is_output and touched.isdisjoint(into.blocks)))
+            touched.update(b for r in step.regions() if r.buffer == OUTPUT for b in r.blocks)
+        return flags[::-1]
+
+    @cached_property
+    def arrivals(self) -> list[list[int]]:
+        """For each step, which of its sources are messages that no earlier step has peeked at."""
+        positions, kept = [], False
+        for step in self.steps:
+            remote = [at for at, source in enumerate(step.sources) if isinstance(source, Remote)]
+            positions.append(remote[kept:])
+            kept = any(source.keep for source in step.remotes())
+        return positions
+
+    @cached_property
+    def transfers(self) -> list[list[tuple[str, int]]]:
+        """For each step, its UB operations with their peers."""
+        return [
+            [(step.operation, source.peer) for source in step.remotes() if not source.keep]
+            + [("write" if step.extent else "post", peer) for peer in step.to]
+            for step in self.steps
+        ]
+
     def without_identity(self) -> Plan:
         """The plan for an op with no identity: a rank that would get only that gets nothing."""
         return Plan([step for step in self.steps if step.operation != "fill"], self.blocks)

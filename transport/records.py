@@ -1,54 +1,49 @@
-"""A bounded log of what a rank did and when. Both executors write to it."""
+"""A bounded log of what a rank did and when."""
 
 from __future__ import annotations
-
-import struct
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-# In the order of core/executor.h. A "call" record spans a whole call; its `peer` is a name's index.
+from pycoll._util import ndarrays as nd
+
+# Stored parts of traces rely on this order. A "call" record spans a whole call, and its `peer` is
+# the index of the call's name.
 KINDS = (
     *("read", "write", "read_reduce", "write_reduce", "batch", "post", "wait"),
     *("call", "injected"),
 )
 ONE_SIDED = -1  # as a record's call: a window's access. Point to point has 0.
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
-_RECORD = struct.Struct("6q")  # tag and kind, peer, nbytes, begin_ns, end_ns, call
+_WORDS = 6  # tag and kind, peer, nbytes, begin_ns, end_ns, call
 
 
-class Transfer(NamedTuple):
-    """One UB operation, as an executor or a window reports it."""
-
-    kind: str
-    peer: int
-    nbytes: int
-    begin_ns: int
-    end_ns: int
-    offsets: tuple[int, int] | None = None  # in bytes: on this rank, and on the peer
+def log_nbytes(capacity: int) -> int:
+    return 8 * (1 + _WORDS * capacity)
 
 
 class Log:
-    """A `pc_log`: a count, then records. Those that do not fit are counted and dropped."""
+    """A count, then records. Those that do not fit are counted and dropped."""
 
     def __init__(self, words: NDArray[np.int64]) -> None:
-        self.words, self._view = words, words.data
-        self._capacity = (len(words) - 1) // 6
+        self.words, self._capacity = words, (len(words) - 1) // _WORDS
+        self._at = nd.words(words, 0)
 
-    @staticmethod
-    def nbytes(capacity: int) -> int:
-        return 8 + _RECORD.size * capacity
-
-    def note(self, tag: int, kind: str, *fields: int) -> None:
-        count = self._view[0]
-        self._view[0] = count + 1
+    def note(
+        self, tag: int, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+    ) -> None:
+        """`tag` tells one communicator's records from another's."""
+        words = self._at
+        count = words[0]
+        words[0] = count + 1
         if count < self._capacity:
-            _RECORD.pack_into(self._view, self.nbytes(count), tag << 8 | _CODES[kind], *fields)
+            at = 1 + _WORDS * count
+            words[at], words[at + 1], words[at + 2] = tag << 8 | _CODES[kind], peer, nbytes
+            words[at + 3], words[at + 4], words[at + 5] = begin_ns, end_ns, call
 
     @property
     def dropped(self) -> int:
-        return max(0, self._view[0] - self._capacity)
+        return int(max(0, self._at[0] - self._capacity))
 
     def records(self) -> NDArray[np.int64]:
-        return self.words[1:].reshape(-1, 6)[: self._view[0]].copy()
+        return self.words[1:].reshape(-1, _WORDS)[: self._at[0]].copy()

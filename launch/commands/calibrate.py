@@ -7,9 +7,10 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll import _calibration, _console
-from pycoll._files import replacing, require_writable
-from pycoll._text import format_nbytes, format_seconds
+from pycoll.launch import calibration
+from pycoll.bench import console
+from pycoll._util.files import replacing, require_writable
+from pycoll._util.text import format_nbytes, format_seconds
 from pycoll.communicator import Communicator
 from pycoll.errors import ConfigError
 from pycoll.timing.model import VERSION
@@ -17,22 +18,22 @@ from pycoll.timing.timing import Timing
 
 
 def _calibrate(options: argparse.Namespace) -> int:
-    _console.on_rank_zero(lambda: require_writable(options.output))
+    console.on_rank_zero(lambda: require_writable(options.output))
     if options.plot:
-        _console.on_rank_zero(lambda: _console.require_plottable(options.plot))
+        console.on_rank_zero(lambda: console.require_plottable(options.plot))
     if options.maxbytes < 1024:
         raise ConfigError("--maxbytes must be at least 1K")
     comm = Communicator(timing=options.timing)
     if comm.size < 2:
         raise ConfigError("it needs two ranks: mpirun -n 2 pycoll calibrate --output FILE")
-    measure = _calibration.PingPong(comm, options.maxbytes, 0.05)
-    sizes = _calibration.sizes_up_to(options.maxbytes)
-    points = {n: measure(n) for n in _console.with_progress(sizes, format_nbytes, comm.rank == 0)}
-    segments = comm.bcast_object(_calibration.fit(points.items()) if comm.rank == 0 else None)
-    segments = _calibration.pin_breaks(segments, points, measure)
+    measure = calibration.PingPong(comm, options.maxbytes, 0.05)
+    sizes = calibration.sizes_up_to(options.maxbytes)
+    points = {n: measure(n) for n in console.with_progress(sizes, format_nbytes, comm.rank == 0)}
+    segments = comm.bcast_object(calibration.fit(points.items()) if comm.rank == 0 else None)
+    segments = calibration.pin_breaks(segments, points, measure)
     if comm.rank:
         return 0
-    timing = _calibration.as_timing(segments)
+    timing = calibration.as_timing(segments)
     with replacing(options.output) as file:
         if options.output.suffix.lower() == ".xml":
             file.write(timing.to_xml())
@@ -47,7 +48,7 @@ def _calibrate(options: argparse.Namespace) -> int:
         ]
         for s in segments
     ]
-    _console.print_table(["from bytes", "latency", "GB/s"], rows, left=())
+    console.print_table(["from bytes", "latency", "GB/s"], rows, left=())
     errors = [abs(timing.transfer_time(n) / seconds - 1) for n, seconds in points.items()]
     print(f"\nThe fit is off by {statistics.median(errors):.1%} at the median", end="")
     print(f" and {max(errors):.1%} at worst. Wrote {options.output}.")
@@ -58,7 +59,7 @@ def _calibrate(options: argparse.Namespace) -> int:
 
 def _plot(path: Path, points: dict[int, float], timing: Timing) -> None:
     sizes = sorted(points)
-    with _console.plotting(path, figsize=(6, 4)) as figure:
+    with console.plotting(path, figsize=(6, 4)) as figure:
         axes = figure.add_subplot()
         axes.loglog(sizes, [points[n] for n in sizes], ".", label="measured")
         axes.loglog(sizes, [timing.transfer_time(n) for n in sizes], label="fit")
@@ -71,6 +72,6 @@ def main(argv: Sequence[str], prog: str) -> int:
     add = parser.add_argument
     add("--output", type=Path, required=True, metavar="FILE", help="text, or SimGrid XML if *.xml")
     add("--plot", type=Path, metavar="FILE")
-    add("-e", "--maxbytes", type=_console.nbytes, default=4 << 20, help="(default: 4M)")
+    add("-e", "--maxbytes", type=console.nbytes, default=4 << 20, help="(default: 4M)")
     add("--timing", metavar="CONFIG", help="measure this injected timing instead of the real link")
-    return _console.run_on_ranks(parser, argv, _calibrate)
+    return console.run_on_ranks(parser, argv, _calibrate)

@@ -6,9 +6,9 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from pycoll import _console
-from pycoll._settings import Settings
-from pycoll._text import format_nbytes
+from pycoll.bench import console
+from pycoll._setup.settings import Settings
+from pycoll._util.text import format_nbytes
 from pycoll._tuning.table import Table
 from pycoll.collectives.registry import COLLECTIVES, ROOTED, Order
 from pycoll.collectives.schedule import Hosts
@@ -16,7 +16,7 @@ from pycoll.collectives.selection import Topology, choose, suitable
 from pycoll.errors import ConfigError
 from pycoll.simulation import case_of, message_nbytes
 from pycoll.transport import platform
-from pycoll.transport.tiling import Layout, part_lengths
+from pycoll.transport.tiling import part_lengths
 
 _SHOWN_RANKS = 8
 
@@ -64,7 +64,7 @@ def _explain(options: argparse.Namespace) -> int:
     print(f"why        {choice.reason}\nothers     {others or 'none'}")
     print(
         f"tiling     blocks: {len(lengths)} of up to {format_nbytes(lengths[0])}; "
-        f"slices: {tiling.slices(Layout.of(lengths))}, with "
+        f"slices: {tiling.slices(lengths)}, with "
         f"{format_nbytes(min(tiling.stride(lengths[0]), lengths[0]))} of each block; "
         + (
             "read where they lie"
@@ -84,14 +84,14 @@ def main(argv: Sequence[str], prog: str) -> int:
     parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
     add = parser.add_argument
     add("collective", choices=COLLECTIVES)
-    add("-n", dest="ranks", type=_console.positive, required=True, help="the number of ranks")
-    add("--bytes", type=_console.nbytes, default=8, help="one rank's array or part (default: 8)")
+    add("-n", dest="ranks", type=console.positive, required=True, help="the number of ranks")
+    add("--bytes", type=console.nbytes, default=8, help="one rank's array or part (default: 8)")
     add("--root", type=int, default=0)
     add("--rank", type=int, help="show only this rank's schedule")
-    add("--hosts", type=_console.listing(_console.positive), metavar="COUNTS", help="such as 4,4")
+    add("--hosts", type=console.listing(console.positive), metavar="COUNTS", help="such as 4,4")
     add(
         "--cores",
-        type=_console.positive,
+        type=console.positive,
         help=f"of each host (default: this one's {os.cpu_count()})",
     )
     add("--algorithm")
@@ -99,4 +99,4 @@ def main(argv: Sequence[str], prog: str) -> int:
     add("--ordered", action="store_true", default=None)
     add("--timing", metavar="CONFIG")
     add("--tuning", metavar="FILE")
-    return _console.run_here(parser, argv, _explain)
+    return console.run_here(parser, argv, _explain)

@@ -6,9 +6,9 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll import _console
-from pycoll._files import replacing, require_writable
-from pycoll._text import format_seconds, round_nbytes
+from pycoll.bench import console
+from pycoll._util.files import replacing, require_writable
+from pycoll._util.text import format_seconds, round_nbytes
 from pycoll._trace import page, recording, summary
 from pycoll.errors import ConfigError
 
@@ -31,7 +31,7 @@ def _report(options: argparse.Namespace) -> int:
         end="\n\n",
     )
     shares = sorted(found.collectives.items(), key=lambda item: -item[1].waiting - item[1].moving)
-    _console.print_table(
+    console.print_table(
         ["collective", "calls", "waiting for a late rank", "moving bytes"],
         (
             [name, f"{s.calls:,}", format_seconds(s.waiting), format_seconds(s.moving)]
@@ -44,10 +44,10 @@ def _report(options: argparse.Namespace) -> int:
             [str(a), *(round_nbytes(n) if (n := found.traffic[a, b]) else "" for b in found.ranks)]
             for a in found.ranks
         ]
-        _console.print_table(["from \\ to", *map(str, found.ranks)], rows)
+        console.print_table(["from \\ to", *map(str, found.ranks)], rows)
     else:
         rows = [[str(a), str(b), round_nbytes(n)] for (a, b), n in found.traffic.most_common(10)]
-        _console.print_table(["from", "to", "busiest links"], rows)
+        console.print_table(["from", "to", "busiest links"], rows)
     if html:
         with replacing(html) as file:
             file.write(page.render(found, options.trace.name))
@@ -60,4 +60,4 @@ def main(argv: Sequence[str], prog: str) -> int:
     parser.add_argument("trace", type=Path)
     page_help = "also write a page, by default beside the trace"
     parser.add_argument("--html", type=Path, nargs="?", const=True, metavar="FILE", help=page_help)
-    return _console.run_here(parser, argv, _report)
+    return console.run_here(parser, argv, _report)

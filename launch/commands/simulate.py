@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll import _console
-from pycoll._text import format_nbytes, format_seconds
+from pycoll.bench import console
+from pycoll._util.text import format_nbytes, format_seconds
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.errors import ConfigError
 from pycoll.simulation import Rehearsal
@@ -27,7 +27,7 @@ def _simulate(options: argparse.Namespace) -> int:
     timing, collective = as_timing(options.timing), options.collective
     cases = list(itertools.product(options.ranks, options.bytes))
     if options.plot:
-        _console.require_plottable(options.plot)
+        console.require_plottable(options.plot)
     if timing._model.idle_factors:
         print(f"Note: {timing._model.idle_factors}.")
     if options.simgrid:
@@ -55,7 +55,7 @@ def _simulate(options: argparse.Namespace) -> int:
         cells = [format_seconds(row[name]) if name in row else "skipped" for name in names]
         rows.append([str(ranks), format_nbytes(nbytes), *cells, chosen])
     print(f"{collective}, predicted, with each rank on a host of its own and no contention\n")
-    _console.print_table(["ranks", "size", *names, "pycoll's choice"], rows, left=(len(names) + 2,))
+    console.print_table(["ranks", "size", *names, "pycoll's choice"], rows, left=(len(names) + 2,))
     if skipped:
         print(
             f"\nSkipped, past the --budget of {options.budget:,} transfers: {'; '.join(skipped)}."
@@ -68,7 +68,7 @@ def _simulate(options: argparse.Namespace) -> int:
 def _plot(options: argparse.Namespace, names: list[str], times: Times) -> None:
     by_ranks = len(options.ranks) > len(options.bytes)
     panels = options.bytes if by_ranks else options.ranks
-    with _console.plotting(options.plot, figsize=(5 * len(panels), 4)) as figure:
+    with console.plotting(options.plot, figsize=(5 * len(panels), 4)) as figure:
         for index, panel in enumerate(panels, 1):
             axes = figure.add_subplot(1, len(panels), index)
             for name in names:
@@ -92,11 +92,11 @@ def main(argv: Sequence[str], prog: str) -> int:
     add(
         "-n",
         dest="ranks",
-        type=_console.listing(_console.positive),
+        type=console.listing(console.positive),
         required=True,
         help="such as 64,1024",
     )
-    add("--bytes", type=_console.listing(_console.nbytes), default=[8], help="a rank, such as 8,1M")
+    add("--bytes", type=console.listing(console.nbytes), default=[8], help="a rank, such as 8,1M")
     add(
         "--timing",
         default=os.environ.get("PYCOLL_TIMING"),
@@ -106,10 +106,10 @@ def main(argv: Sequence[str], prog: str) -> int:
     add("--root", type=int, default=0)
     add(
         "--budget",
-        type=_console.positive,
+        type=console.positive,
         default=1_000_000,
         help="skip algorithms with more transfers",
     )
     add("--plot", type=Path, metavar="FILE")
     add("--simgrid", type=Path, metavar="FOLDER", help="export a trace for smpirun -replay")
-    return _console.run_here(parser, argv, _simulate)
+    return console.run_here(parser, argv, _simulate)

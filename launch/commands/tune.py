@@ -9,10 +9,11 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll import _console, _tuner
-from pycoll._files import require_writable
-from pycoll._settings import parse_timeout
-from pycoll._text import format_nbytes, unknown
+from pycoll.bench import console
+from pycoll.launch import tuner
+from pycoll._util.files import require_writable
+from pycoll._setup.settings import parse_timeout
+from pycoll._util.text import format_nbytes, unknown
 from pycoll._tuning.table import VERSION, Table, this_machine
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.collectives.selection import Case, Tuned, choose
@@ -47,7 +48,7 @@ def _show(table: Table, as_json: bool) -> None:
                 ]
             )
         print(f"{table.layout} on {table.machine}\n")
-        _console.print_table(
+        console.print_table(
             ["collective", "up to", "algorithm", "slice", "window"], rows, left=(0, 2)
         )
 
@@ -60,18 +61,18 @@ def _tune(options: argparse.Namespace) -> int:
         if name not in COLLECTIVES:
             raise ConfigError(unknown("collective", name, COLLECTIVES))
     deadline = time.monotonic() + options.seconds
-    _console.on_rank_zero(lambda: require_writable(options.output))
+    console.on_rank_zero(lambda: require_writable(options.output))
     comm = Communicator(transport=options.transport, algorithms={}, ordered=False, check="fast")
     if comm.size < 2:
         raise ConfigError("run it under a launcher, with the ranks and hosts that your jobs have")
-    topology, finder = comm._engine.topology, _tuner.Search(comm)
+    topology, finder = comm._engine.topology, tuner.Search(comm)
     table = Table(this_machine(), topology.transport, topology.hosts, {})
-    cases, wins, reached = _tuner.cases(options.collectives), 0, 0
+    cases, wins, reached = tuner.cases(options.collectives), 0, 0
 
     def label(case: Case) -> str:
         return f"{case.collective} {format_nbytes(case.nbytes) if case.size_class else ''}"
 
-    for case in _console.with_progress(cases, label, comm.rank == 0):
+    for case in console.with_progress(cases, label, comm.rank == 0):
         left = comm.bcast(deadline - time.monotonic())
         if left <= 0:
             break
@@ -101,12 +102,12 @@ def main(argv: Sequence[str], prog: str) -> int:
     task.add_argument("--show", type=Path, metavar="FILE")
     add = parser.add_argument
     add("--json", action="store_true", help="print JSON instead of a table")
-    add("--collectives", type=_console.listing(str), default=COLLECTIVES, metavar="NAMES")
+    add("--collectives", type=console.listing(str), default=COLLECTIVES, metavar="NAMES")
     add("--transport", choices=("auto", "shm", "mpi"))
     add(
         "--seconds",
-        type=_console.argument(parse_timeout),
+        type=console.argument(parse_timeout),
         default=90.0,
         help="the time to take (default: 90)",
     )
-    return _console.run_on_ranks(parser, argv, _tune)
+    return console.run_on_ranks(parser, argv, _tune)

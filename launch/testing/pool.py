@@ -18,7 +18,7 @@ from typing import NamedTuple
 
 import pytest
 
-from pycoll._text import name_ranks
+from pycoll._util.text import name_ranks
 from pycoll.errors import Error
 from pycoll.launch import launcher
 from pycoll.launch.testing.plugin import WORKER_VARIABLE

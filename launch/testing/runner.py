@@ -13,7 +13,7 @@ import pytest
 from _pytest.junitxml import xml_key
 
 import pycoll
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from pycoll.launch.testing import verdict
 from pycoll.launch.testing.plugin import mpi_comm_key, ranks_of
 from pycoll.launch.testing.pool import Outcome, Pool

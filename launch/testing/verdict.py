@@ -8,7 +8,7 @@ from typing import Any, Literal
 import pytest
 from _pytest.runner import runtestprotocol
 
-from pycoll._text import name_ranks
+from pycoll._util.text import name_ranks
 from pycoll.launch.testing.plugin import seed_key
 
 Phase = Literal["setup", "call", "teardown"]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import pytest
 
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from pycoll.launch.testing.verdict import run_here
 
 

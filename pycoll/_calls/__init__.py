@@ -1,1 +1,1 @@
-"""Each call of the communicator, as a check of its arguments and a generator that does its work."""
+"""Arguments in, results out: each kind of call, as the engine runs it."""

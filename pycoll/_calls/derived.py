@@ -1,4 +1,4 @@
-"""barrier, and the calls that are a few collectives under one name."""
+"""argmin, argmax and cumsum of arrays: a few reductions under one name."""
 
 from __future__ import annotations
 
@@ -6,119 +6,151 @@ from typing import Any
 
 import numpy as np
 
-from pycoll import ops
 from pycoll._calls import reductions, scalars
-from pycoll._calls.arrays import as_array, integer, is_number, plain, to_front
-from pycoll._engine import Engine
-from pycoll._ledger import sign
-from pycoll._protocols import Call
-from pycoll.ops import Operation, Reduction
-from pycoll.transport.signals import Array, Work
+from pycoll._calls.collective import Collective
+from pycoll._calls.reductions import Fold
+from pycoll._runtime import buffers, router
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.progress import Call
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, DType
+from pycoll.ops import Op
+from pycoll.transport.core.folder import QUIET
+
+_WORD = np.dtype(np.int64)
+_equal, _not_equal, _add = np.equal, np.not_equal, np.add
+_sum_dtypes: dict[DType, DType] = {}
 
 
-def barrier(engine: Engine) -> Call:
-    def work() -> Work[None]:
-        for service in engine.services:
-            yield from service.flush()
-        yield from engine.barrier()
+class ArgExtreme(Collective):
+    """The extremes, and then the lowest rank that holds each. As in NumPy, a NaN beats any number."""
 
-    return Call(sign("barrier"), work())
+    def bind(self, engine: Engine, name: str, source: Array) -> None:
+        route = engine.router.route(name, nd.dtype(source), router.NO_OP, 0, None)
+        self.open(engine, route, None)
+        self.source = self.signed = source
+        op = "min" if name == "argmin" else "max"
+        self.extremes: Fold = reductions.fold_array(engine, "allreduce", source, op, 0, None, None)
+        self.holders: Fold | None = None
 
+    def advance(self) -> bool:
+        if self.holders is None:
+            if not self.extremes.advance():
+                return False
+            claims = self._claims(self.extremes.value)
+            self.holders = reductions.fold_array(self.engine, "allreduce", claims, "min", 0, claims, None)
+        if not self.holders.advance():
+            return False
+        self.value = self.extremes.value, self.holders.value
+        self.extremes.release()
+        return True
 
-def offset(engine: Engine, n: Any) -> Call:
-    length = integer(n, "n")
-
-    def work() -> Work[tuple[int, int]]:
-        lengths = yield from scalars.exchange(engine, length)
-        return sum(lengths[: engine.rank]), sum(lengths)
-
-    return Call(sign("offset"), work())
-
-
-def _fold(engine: Engine, collective: str, reduction: Reduction, source: Array) -> Work[Array]:
-    """Choose the algorithm now, so that an unsuitable one is refused with the call."""
-    route = reductions.route_for(engine, collective, reduction, 0, source)
-
-    def work() -> Work[Array]:
-        result = np.empty(source.shape, reduction.dtypes[1])
-        yield from reductions.run(engine, route, source, result)
-        return result
-
-    return work()
+    def _claims(self, extremes: Array) -> Array:
+        """This rank where it holds the extreme, and elsewhere a number above every rank."""
+        source, count = self.source, nd.size(self.source)
+        flat = nd.typed(source, nd.dtype(source), 0, count)
+        holds = _equal(flat, nd.typed(extremes, nd.dtype(source), 0, count))
+        if source.dtype.kind not in "biu":
+            holds |= _not_equal(flat, flat)
+        claims = nd.empty(_WORD, nd.ndim(source), nd.dims(source))
+        words, flags = nd.words(claims, 0), nd.octets(holds)
+        rank, size = self.engine.rank, self.engine.size
+        for index in range(count):
+            words[index] = rank if flags[index] else size
+        return claims
 
 
 def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
-    """argmin and argmax. As in NumPy, a NaN beats any number."""
-    operation = ops.resolve(name.removeprefix("arg"))
-    if is_number(x):
-        return Call(sign(name, details="scalar"), _arg_extreme_scalar(engine, x, operation))
-    source = plain(as_array(x))
-    extremes = _fold(engine, "allreduce", ops.bind(operation, source.dtype, engine.size), source)
-
-    def work() -> Work[tuple[Array, Array]]:
-        values = yield from extremes
-        holds = (source == values) | (source != source)
-        claims = np.asarray(np.where(holds, engine.rank, engine.size), np.int64)
-        lowest = ops.bind(ops.resolve("min"), claims.dtype, engine.size)
-        return values, (yield from _fold(engine, "allreduce", lowest, claims))
-
-    return Call(sign(name, source.dtype, source.shape), work())
+    if buffers.is_number(x):
+        return scalars.arg_extreme(engine, name, x)
+    try:
+        call = ArgExtreme.__new__(ArgExtreme)
+        call.bind(engine, name, buffers.plain(buffers.as_array(x, "x")))
+    except Exception as error:
+        engine.refuse(name, error)
+        raise
+    return call
 
 
-def _arg_extreme_scalar(engine: Engine, x: Any, operation: Operation) -> Work[tuple[Any, int]]:
-    values = yield from scalars.exchange(engine, x)
-    dtype = scalars.common_dtype(engine, values)
-    exact = dtype is None and not any(isinstance(v, complex) or v != v for v in values)
-    array = np.array(values, object if exact else dtype)
-    rank = int(array.argmin() if operation.name == "min" else array.argmax())
-    return values[rank] if dtype is None else array[rank], rank
+class Cumsum(Collective):
+    """Each rank sums its own rows, and adds what the ranks before it carry."""
+
+    def bind(self, engine: Engine, array: Array, axis: int) -> None:
+        dtype = buffers.native(nd.dtype(array))
+        self.open(engine, engine.router.route("cumsum", dtype, router.NO_OP, 0, axis), None)
+        self.source, self.signed, self.omitted = array, array, 1
+        self.omitted <<= axis
+        self.axis, self.dtype = axis, _sum_dtype(dtype)
+        summing = engine.router.route("exscan", self.dtype, "sum", 0, None)
+        self.accumulator = summing.folder.accumulator
+        # A left fold is serial: each rank's "op" in the chain is its own whole cumulative sum.
+        self.serial = self.accumulator.kind in "fc" and engine.settings.ordered
+        if self.serial:
+            start = self._nothing() if engine.rank else self.accumulate(None, None)
+            op = Op(self.accumulate)
+            self.carries: Fold = reductions.fold_array(engine, "scan", start, op, 0, None, "chain")
+        else:
+            total = self.accumulate(None, None)
+            self.carries = reductions.fold_array(engine, "exscan", total, "sum", 0, None, None)
+
+    def _nothing(self) -> Array:
+        """Negative zero is the one value that changes no float when added."""
+        shape = list(self.source.shape)
+        shape[self.axis] = 1
+        total = np.zeros(shape, self.accumulator)
+        return np.negative(total) if self.accumulator.kind in "fc" else total
+
+    def accumulate(self, carry: Any, _: Any) -> Any:
+        """Sum this rank's rows onto `carry`, and return the last."""
+        source, axis, run = self.source, self.axis, QUIET.copy().run
+        rows = nd.dims(source)[axis]
+        self.output = nd.empty(self.accumulator, nd.ndim(source), nd.dims(source))
+        if not rows:
+            return self._nothing() if carry is None else carry
+        if carry is not None or nd.code_of(nd.dtype(source)) < 0:
+            source = source.astype(self.accumulator)
+        if carry is not None:
+            first = source[(*[slice(None)] * axis, slice(1))]
+            run(_add, first, carry, out=first)
+        run(_add.accumulate, source, axis, None if self.accumulator.kind == "m" else self.accumulator, self.output)
+        shape = nd.zero_words(nd.ndim(source))
+        dims = nd.words(shape, 0)
+        for other in range(nd.ndim(source)):
+            dims[other] = 1 if other == axis else nd.dims(source)[other]
+        last = nd.empty(self.accumulator, nd.ndim(source), dims)
+        nd.pack(self.output, axis, rows - 1, 1, last, 0)
+        return last
+
+    def advance(self) -> bool:
+        if not self.carries.advance():
+            return False
+        if self.output is None:  # the op is not called for empty operands
+            self.accumulate(None, None)
+        sums, run = self.output, QUIET.copy().run
+        if self.engine.rank and not self.serial:
+            run(_add, sums, self.carries.value, out=sums)
+        self.value = sums if buffers.has_dtype(sums, self.dtype) else run(sums.astype, self.dtype)
+        self.carries.release()
+        return True
+
+
+def _sum_dtype(dtype: DType) -> DType:
+    found = _sum_dtypes.get(dtype)
+    if found is None:
+        if dtype.kind not in "biufcm" and dtype.name != "bfloat16":
+            raise TypeError(f"cumsum is not defined for {dtype}")
+        found = _sum_dtypes[dtype] = np.zeros(0, dtype).cumsum().dtype
+    return found
 
 
 def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
-    array = as_array(x)
-    if axis is None or not array.ndim:
-        array, axis = array.reshape(-1), axis or 0
-    array, axis = to_front(array, axis)
-    source = plain(array)
-    if source.dtype.kind not in "biufcm" and source.dtype.name != "bfloat16":
-        raise TypeError(f"cumsum is not defined for {source.dtype}")
-    dtype = np.cumsum(source[:0]).dtype
-    reduction = ops.bind(ops.resolve("sum"), dtype, engine.size)
-    accumulator = reduction.dtypes[2]
-    sums = source.astype(accumulator)
-    # Negative zero is the one value that changes no float when added.
-    total = np.zeros(source.shape[1:], accumulator)
-    if accumulator.kind in "fc":
-        np.negative(total, out=total)
-
-    def accumulate(carry: Array | None, _: object = None) -> Array:
-        """Sum this rank's rows onto `carry`, and return the last."""
-        if not len(sums):
-            return total if carry is None else carry
-        with np.errstate(all="ignore"):
-            if carry is not None:
-                sums[:1] += carry
-            np.cumsum(sums, axis=0, out=sums)
-        return np.array(sums[-1])
-
-    carries: Work[Array | None]
-    if engine.settings.ordered and accumulator.kind in "fc":
-        # A left fold is serial: each rank's "op" in the chain is its own whole cumulative sum.
-        operation = Operation("cumsum", accumulate, "none", elementwise=False, own=True)
-        chain = Reduction(operation, (accumulator,) * 3, None, shape=total.shape)
-        route = engine.router.chain(chain, total.nbytes)
-        start = accumulate(None) if engine.rank == 0 else total
-        carries = reductions.run(engine, route, start, np.empty_like(total))
-    else:
-        summing = ops.bind(ops.resolve("sum"), accumulator, engine.size)
-        carries = _fold(engine, "exscan", summing, accumulate(None))
-
-    def work() -> Work[Array]:
-        carry = yield from carries
-        with np.errstate(all="ignore"):
-            if carry is not None and engine.rank:
-                np.add(sums, carry, out=sums)
-            return np.asarray(np.moveaxis(sums, 0, axis), dtype, order="C")
-
-    details = f"axis={axis}" if axis else ""
-    return Call(sign("cumsum", source.dtype, source.shape[1:], details, ragged=True), work())
+    try:
+        array = buffers.as_array(x, "x")
+        if axis is None or not nd.ndim(array):
+            array, axis = array.reshape(-1), axis or 0
+        call = Cumsum.__new__(Cumsum)
+        call.bind(engine, array, buffers.axis_of(array, axis, "axis"))
+    except Exception as error:
+        engine.refuse("cumsum", error)
+        raise
+    return call

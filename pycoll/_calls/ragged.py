@@ -2,102 +2,254 @@
 
 from __future__ import annotations
 
-import math
 from typing import Any
 
 import numpy as np
 
-from pycoll._calls import blocks, scalars
-from pycoll._calls.arrays import (
-    Destination,
-    as_array,
-    counts_for,
-    is_number,
-    plain,
-    rank_in,
-    require_total,
-    to_front,
-)
-from pycoll._engine import Engine
-from pycoll._ledger import Signature, sign
-from pycoll._protocols import Call, LateError
-from pycoll.ops import DType
-from pycoll.transport.signals import Array, Work
-from pycoll.transport.tiling import part_lengths
+from pycoll._calls import collective
+from pycoll._calls.collective import Collective
+from pycoll._runtime import buffers, router
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.progress import Call
+from pycoll._runtime.router import Route
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array
+from pycoll._util.text import disagreement, name_call
+from pycoll.errors import MismatchError
+from pycoll.transport import layout
+
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 
 
-def signature(
-    collective: str, dtype: DType, root: int | None, axis: int = 0, rest: tuple[int, ...] = ()
-) -> Signature:
-    details = [f"root={root}"] * (root is not None) + [f"axis={axis}"] * (axis != 0)
-    return sign(collective, dtype, rest, ", ".join(details), ragged=True)
+class Ragged(Collective):
+    """The parts are joined along `axis`. Their lengths on it come `stride` words apart."""
+
+    def bind(
+        self, engine: Engine, route: Route, source: Array, axis: int, out: Any, counted: bool
+    ) -> None:
+        self.open(engine, route, out)
+        self.source, self.signed, self.omitted = source, source, 1
+        self.omitted <<= axis
+        self.axis, self.counted, self.receives, self.stride, self.ahead = axis, counted, True, 1, 0
+        self.joined: Any = None  # the result
+
+    def announce(self) -> None:
+        """Write this rank's lengths, and lay out their exchange."""
+        raise NotImplementedError
+
+    def lay_out_own(self) -> None:
+        """As far as this rank's writes go."""
+        raise NotImplementedError
+
+    def lay_out(self) -> int:
+        """Once the lengths have come. Returns the size by which all ranks choose the algorithm."""
+        raise NotImplementedError
+
+    def advance(self) -> bool:
+        engine = self.engine
+        executor = engine.executor
+        if self.phase == collective.START:
+            self._send_lengths()
+            self.phase = collective.HEADER
+        if self.phase == collective.HEADER:
+            if not executor.run():
+                return False
+            nbytes = self.lay_out()
+            program = self.route.program(0 if self.ahead else nbytes)
+            executor.start(program, engine.layout, self.source, self.output, self.ahead)
+            self.phase = collective.DATA
+        if not executor.run():
+            return False
+        if self.receives:
+            self.value = self.conclude()
+        elif self.counted:
+            self.value = (None, None)
+        return True
+
+    def _send_lengths(self) -> None:
+        """Short data goes right behind its length, so that both take one round."""
+        engine, header = self.engine, self.route.header
+        executor = engine.executor
+        self.announce()
+        executor.start(header, engine.header_layout, engine.sent, engine.received, 0)
+        done = executor.run_until(header.opening_writes) if self.route.sends_ahead else 0
+        if done:
+            if done == header.opening_writes:
+                program = self.route.program_at(0)
+                self.lay_out_own()
+                executor.start(program, engine.layout, self.source, None, 0)
+                self.ahead = executor.run_until(program.opening_writes)
+            executor.start(header, engine.header_layout, engine.sent, engine.received, done)
+
+    def rows_from(self, peer: int) -> int:
+        return nd.words(self.engine.received, 0)[peer * self.stride]
+
+    def place(self) -> None:
+        """The caller has put the result's shape into the engine's `dims`, but for the axis."""
+        source, dims, rows = self.source, nd.words(self.engine.dims, 0), 0
+        for peer in range(self.engine.size):
+            rows += self.rows_from(peer)
+        dims[self.axis] = rows
+        self.joined = self.output = buffers.place(
+            self.target, self.dtype, self.ndim, dims, source
+        )
+        if self.axis:  # parts arrive one after the other, and are then interleaved
+            self.output = nd.vector(_BYTE, nd.nbytes(self.joined))
+
+    def conclude(self) -> Any:
+        joined, self.joined = self.joined, None
+        if self.axis:
+            row, start = buffers.row_length(joined, self.axis) * nd.itemsize(self.dtype), 0
+            for peer in range(self.engine.size):
+                nd.unpack(joined, self.axis, start, self.rows_from(peer), self.output, start * row)
+                start += self.rows_from(peer)
+        delivered = self.deliver(joined)
+        if not self.counted:
+            return delivered
+        counts = nd.vector(_WORD, self.engine.size)
+        for peer in range(self.engine.size):
+            nd.words(counts, 0)[peer] = self.rows_from(peer)
+        return delivered, counts
+
+    def take_shape(self, array: Array) -> None:
+        dims = nd.words(self.engine.dims, 0)
+        self.dtype, self.ndim = nd.dtype(array), nd.ndim(array)
+        for axis in range(self.ndim):
+            dims[axis] = nd.dims(array)[axis]
 
 
-def _row_nbytes(array: Array) -> int:
-    return math.prod(array.shape[1:]) * array.itemsize
+class Gather(Ragged):
+    """To every rank, or to a root."""
+
+    def announce(self) -> None:
+        engine, rows = self.engine, nd.dims(self.source)[self.axis]
+        nd.words(engine.sent, 0)[0] = rows
+        if not self.receives:  # it may hear no lengths at all, and then needs none
+            for peer in range(engine.size):
+                nd.words(engine.received, 0)[peer] = rows if peer == engine.rank else 0
+        engine.header_layout.even(engine.size, engine.size, 8, False, True)
+
+    def lay_out_own(self) -> None:
+        engine = self.engine
+        engine.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
+
+    def lay_out(self) -> int:
+        engine, source = self.engine, self.source
+        row = buffers.row_length(source, self.axis) * nd.itemsize(nd.dtype(source))
+        engine.layout.open(engine.size)
+        for peer in range(engine.size):
+            engine.layout.lengths[peer] = self.rows_from(peer) * row
+        engine.layout.in_order(False, True)
+        if self.receives:
+            self.take_shape(source)
+            self.place()
+        return engine.layout.output_length
 
 
 def gather(
-    engine: Engine, collective: str, x: Any, root: Any, axis: Any, out: Any, return_counts: bool
+    engine: Engine, name: str, array: Array, root: int, axis: Any, out: Any, counted: bool
 ) -> Call:
-    """gather and allgather."""
-    root = rank_in(engine.size, root) if collective == "gather" else None
-    receives = root in (None, engine.rank)
-    destination = Destination(out)
-    if is_number(x):
-        to_front(np.empty(1), axis)
-        text = sign(collective, details="scalar" if root is None else f"scalar, root={root}")
-        return Call(text, _gather_scalars(engine, x, receives, destination, return_counts))
-    array, axis = to_front(np.atleast_1d(as_array(x)), axis)
-    source = plain(array)
-
-    def work() -> Work[Any]:
-        rows = yield from blocks.gather_lengths(engine, len(source), root)
-        shape = (sum(rows), *source.shape[1:])
-        result = destination.place(shape, source.dtype, source, axis) if receives else None
-        yield from blocks.gather(
-            engine, source, result, [n * _row_nbytes(source) for n in rows], root
-        )
-        if result is None:
-            return (None, None) if return_counts else None
-        delivered = destination.deliver(result, axis, like=array.dtype)
-        return (delivered, np.array(rows)) if return_counts else delivered
-
-    return Call(signature(collective, source.dtype, root, axis, source.shape[1:]), work())
+    """gather and allgather of an array."""
+    array = array if nd.ndim(array) else array.reshape(1)
+    along, source = buffers.axis_of(array, axis, "axis"), buffers.plain(array)
+    route = engine.router.route(name, nd.dtype(source), router.NO_OP, root, along)
+    call = Gather.__new__(Gather)
+    call.bind(engine, route, source, along, out, counted)
+    call.receives = name == "allgather" or engine.rank == root
+    call.like = buffers.swapped(array)
+    return call
 
 
-def _gather_scalars(
-    engine: Engine, x: Any, receives: bool, destination: Destination, return_counts: bool
-) -> Work[Any]:
-    values = yield from scalars.exchange(engine, x)
-    dtype = scalars.common_dtype(engine, values)
-    if not receives:
-        return (None, None) if return_counts else None
+class Exchange(Ragged):
+    """An alltoall. Each rank tells each the lengths of its part for it, along the axis of joining
+    and along the axis of cutting, and the size of its longest part.
+    """
+
+    def cut(self, array: Array, axis: int, counts: list[int] | None) -> None:
+        """Parts along another axis than the first are packed one after the other."""
+        self.shaped, self.cut_axis, self.counts, self.stride = array, axis, counts, 3
+        self.row = buffers.row_length(array, axis) * nd.itemsize(nd.dtype(array))
+        if axis:
+            self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
+            for peer in range(self.engine.size):
+                nd.pack(array, axis, start, self.rows_for(peer), self.source, start * self.row)
+                start += self.rows_for(peer)
+
+    def rows_for(self, peer: int) -> int:
+        if self.counts is not None:
+            return self.counts[peer]
+        return layout.part_length(nd.dims(self.shaped)[self.cut_axis], self.engine.size, peer)
+
+    def announce(self) -> None:
+        engine, sent, longest = self.engine, nd.words(self.engine.sent, 0), 0
+        for peer in range(engine.size):
+            rows = sent[3 * peer + 1] = self.rows_for(peer)
+            sent[3 * peer] = rows if self.axis == self.cut_axis else nd.dims(self.shaped)[self.axis]
+            longest = max(longest, rows * self.row)
+        for peer in range(engine.size):
+            sent[3 * peer + 2] = longest
+        engine.header_layout.even(engine.size, engine.size, 24, True, True)
+
+    def _write_own_lengths(self) -> None:
+        engine, sent = self.engine, nd.words(self.engine.sent, 0)
+        engine.layout.open(engine.size)
+        for peer in range(engine.size):
+            engine.layout.lengths[peer] = sent[3 * peer + 1] * self.row
+
+    def lay_out_own(self) -> None:
+        self._write_own_lengths()
+        self.engine.layout.in_order(True, True)
+
+    def lay_out(self) -> int:
+        engine, received, longest = self.engine, nd.words(self.engine.received, 0), 0
+        self.take_shape(self.shaped)
+        if self.axis != self.cut_axis:
+            self._require_same_cut()
+            nd.words(engine.dims, 0)[self.cut_axis] = received[1]
+        self.place()
+        row = buffers.row_length(self.joined, self.axis) * nd.itemsize(self.dtype)
+        self._write_own_lengths()
+        for peer in range(engine.size):
+            engine.layout.lengths[engine.size + peer] = received[3 * peer] * row
+            longest = max(longest, received[3 * peer + 2])
+        engine.layout.exchanged(longest)
+        return longest * engine.size
+
+    def _require_same_cut(self) -> None:
+        engine, received = self.engine, nd.words(self.engine.received, 0)
+        for peer in range(engine.size):
+            if received[3 * peer + 1] != received[1]:
+                where = f"along axis {self.cut_axis} for rank {engine.rank}"
+                said = {}
+                for rank in range(engine.size):
+                    said[rank] = f"alltoall cuts {received[3 * rank + 1]} {where}"
+                raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+
+    def release(self) -> None:
+        Collective.release(self)
+        self.shaped = None
+
+
+def alltoall(
+    engine: Engine, x: Any, counts: Any, axis: Any, join_axis: Any, out: Any, counted: bool
+) -> Call:
     try:
-        result = np.array(values, dtype)
-    except OverflowError as error:
-        raise LateError(ValueError(f"the scalars do not all fit {dtype}: {error}")) from None
-    if result.dtype.kind == "f" and all(isinstance(value, int) for value in values):
-        result = np.array(values, object)  # NumPy would round a mix of huge and negative integers
-    delivered = destination.deliver(result)
-    return (delivered, np.ones(engine.size, np.int64)) if return_counts else delivered
-
-
-def alltoall(engine: Engine, x: Any, counts: Any, out: Any, return_counts: bool) -> Call:
-    array, _ = to_front(as_array(x), 0)
-    source, destination = plain(array), Destination(out)
-    sent = tuple(part_lengths(len(source), engine.size))
-    if counts is not None:
-        require_total(sent := counts_for(engine.size, counts), len(source))
-
-    def work() -> Work[Any]:
-        rows, longest = yield from blocks.swap_lengths(engine, sent)
-        row = _row_nbytes(source)
-        result = destination.place((sum(rows), *source.shape[1:]), source.dtype, source)
-        yield from blocks.alltoall(
-            engine, source, result, [n * row for n in sent], [n * row for n in rows], longest * row
-        )
-        delivered = destination.deliver(result, like=array.dtype)
-        return (delivered, np.array(rows)) if return_counts else delivered
-
-    return Call(signature("alltoall", source.dtype, None, 0, source.shape[1:]), work())
+        given = array = buffers.as_array(x, "x")
+        cut = buffers.axis_of(array, axis, "axis")
+        join = cut if join_axis is None else buffers.axis_of(array, join_axis, "join_axis")
+        if not cut or buffers.swapped(array) is not None:
+            array = buffers.plain(array)
+        listed = None
+        if counts is not None:
+            listed = buffers.counts_for(engine.size, counts)
+            buffers.require_total(listed, nd.dims(array)[cut])
+        # An alltoall has no root, so the axis of joining takes its place.
+        route = engine.router.route("alltoall", nd.dtype(array), router.NO_OP, join, cut)
+        call = Exchange.__new__(Exchange)
+        call.bind(engine, route, array, join, out, counted)
+        call.like = buffers.swapped(given)
+        call.cut(array, cut, listed)
+    except Exception as error:
+        engine.refuse("alltoall", error)
+        raise
+    return call

@@ -2,191 +2,227 @@
 
 from __future__ import annotations
 
-import functools
-import math
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from pycoll import ops
-from pycoll._calls import blocks, scalars, veto
-from pycoll._calls.arrays import (
-    Destination,
-    as_array,
-    counts_for,
-    is_number,
-    native,
-    plain,
-    rank_in,
-    require_total,
-    to_front,
-)
-from pycoll._engine import Engine
-from pycoll._ledger import Signature, sign
-from pycoll._protocols import Call
-from pycoll._routing import Route
-from pycoll.collectives.selection import size_class
-from pycoll.ops import Operation, Reduction
-from pycoll.transport.signals import Array, Work
-from pycoll.transport.tiling import Layout, part_lengths
+from pycoll._calls import collective, scalars, veto
+from pycoll._calls.collective import Collective
+from pycoll._runtime import buffers, router
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.progress import Call
+from pycoll._runtime.router import Route
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, Words
+from pycoll.transport import layout
+from pycoll.transport.core.folder import Folder
 
 
-def operation_for(collective: str, op: object) -> Operation:
-    operation = ops.resolve(op)
-    if operation.name == "mean" and collective in ("scan", "exscan"):
-        raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {collective}")
-    return operation
+class Fold(Collective):
+    def bind(self, engine: Engine, route: Route, op: Any, source: Array, out: Any) -> None:
+        """The algorithm is chosen now, so that an unsuitable one is refused with the call."""
+        self.open(engine, route, out)
+        self.source = self.signed = source
+        self.program = route.program(nd.nbytes(source))
+        self.folder: Folder | None = None  # in place of the program's
+        self.initial: Array | None = None
+        if route.own:
+            self.folder = router.folder_for(route, op, source.shape)
+
+    def require_fit(self, ndim: int, dims: Words) -> None:
+        error = buffers.misfit(self.target, self.route.folder.output, ndim, dims)
+        if error is not None:
+            raise error
+
+    def place(self) -> None:
+        """Where a result of the input's shape goes. The very same memory means in place."""
+        target, source, dtype = self.target, self.source, self.route.folder.output
+        if target is not None and buffers.takes(target, dtype, nd.ndim(source), nd.dims(source)):
+            in_place = nd.coincide(target, source) and buffers.has_dtype(source, dtype)
+            if in_place or not nd.overlap(target, source):
+                self.output = target
+                return
+        # Off the root an empty `out` is a mere placeholder, so the root judges one on delivery.
+        if target is not None and (nd.size(target) or self.route.signature.name != "reduce"):
+            self.require_fit(nd.ndim(source), nd.dims(source))
+        self.output = nd.empty(dtype, nd.ndim(source), nd.dims(source))
+
+    def lay_out(self) -> None:
+        self.engine.layout.even(self.program.blocks, nd.size(self.source), 1, True, True)
+
+    def advance(self) -> bool:
+        executor = self.engine.executor
+        if self.phase == collective.START:
+            self.lay_out()
+            executor.start(self.program, self.engine.layout, self.source, self.output, 0)
+            if self.folder is not None:
+                executor.use(self.folder)
+            self.phase = collective.DATA
+        if not executor.run():
+            return False
+        if self.initial is not None:
+            self.output[...] = self.initial
+        if self.output is not None:
+            self.value = self.deliver(self.output)
+        return True
+
+    def release(self) -> None:
+        Collective.release(self)
+        self.folder = self.initial = None
 
 
-def details(collective: str, operation: Operation, root: int) -> str:
-    return f"op={operation.name}, root={root}" if collective == "reduce" else f"op={operation.name}"
-
-
-def signature(
-    collective: str, reduction: Reduction, root: int, shape: tuple[int, ...]
-) -> Signature:
-    return sign(
-        collective, reduction.dtypes[0], shape, details(collective, reduction.operation, root)
-    )
-
-
-def scalar_signature(collective: str, operation: Operation, root: int) -> Signature:
-    return sign(collective, details=f"scalar, {details(collective, operation, root)}")
-
-
-def route_for(
-    engine: Engine, collective: str, reduction: Reduction, root: int, source: Array
-) -> Route:
-    route = engine.router.route(collective, size_class(source.nbytes), root, reduction)
-    if reduction.operation.elementwise:
-        return route
-    return route._replace(job=route.job._replace(reduction=reduction.of_shape(source.shape)))
-
-
-def run(engine: Engine, route: Route, source: Array, result: Array | None) -> Work[None]:
-    return engine.run(route, blocks.even(source.size, route.job.plan.blocks), source, result)
-
-
-def fold(
-    engine: Engine, collective: str, x: Any, op: object, root: Any, out: Any, initial: Any = None
-) -> Call:
-    """All but reduce_scatter. `initial` is rank 0's, and has been converted."""
-    root = rank_in(engine.size, root)
-    operation = operation_for(collective, op)
-    destination = Destination(out)
-    if is_number(x):
-        text = scalar_signature(collective, operation, root)
-        return scalars.fold(engine, text, x, operation, root, destination, initial)
-    array = as_array(x)
-    source = plain(array)
-    reduction = ops.bind(operation, source.dtype, engine.size)
-    shape, dtype = source.shape, reduction.dtypes[1]
-    receives = collective != "reduce" or engine.rank == root
-    # Off the root an empty `out` is a mere placeholder, so the root judges such a one on delivery.
-    if destination.array is not None and (destination.array.size or collective != "reduce"):
-        destination.require(shape, dtype)
-    route = route_for(engine, collective, reduction, root, source)
-
-    if initial is not None:
-        route = _starting_from(initial, route, engine)
-    result: Array | None
-    nothing_before = collective == "exscan" and engine.rank == 0 and initial is None
-    if not receives or (nothing_before and reduction.identity is None):
-        result = None
-    elif destination.is_exactly(source):
-        assert destination.array is not None
-        source = result = destination.array
-    else:
-        result = destination.place(shape, dtype, source)
-
-    def work() -> Work[Any]:
-        yield from run(engine, route, source, result)
-        if result is None:
-            return None
-        if initial is not None:
-            result[...] = initial
-        return destination.deliver(result, like=array.dtype)
-
-    if collective == "exscan" and reduction.identity is not None and operation.own:
-        _initial(
-            reduction.identity, reduction, shape if not operation.elementwise else (), "identity"
-        )
-    return Call(signature(collective, reduction, root, shape), work())
-
-
-def exscan(engine: Engine, collective: str, x: Any, op: object, out: Any, initial: Any) -> Call:
-    if initial is None:
-        return fold(engine, collective, x, op, 0, out)
-    operation, destination = operation_for(collective, op), Destination(out)
-    deliver: Callable[[Any], Any] = destination.deliver_scalar
-    if is_number(x):
-        destination.require_scalar()
-        initial, doubt = veto.judge(engine, initial, _scalar_initial)
-    else:
-        x = as_array(x)
-        reduction = ops.bind(operation, native(x.dtype), engine.size)
-        destination.require(x.shape, reduction.dtypes[1])
-        deliver = functools.partial(destination.deliver, like=x.dtype)
-        initial, doubt = veto.judge(engine, initial, lambda v: _initial(v, reduction, x.shape))
-    if doubt is None:
-        return fold(engine, collective, x, op, 0, out, initial)
-    return veto.doubtful(engine, fold(engine, collective, x, op, 0, None), doubt, deliver)
-
-
-def _scalar_initial(value: Any) -> Any:
-    if not is_number(value):
-        raise TypeError(f"initial must be a scalar, as x is, not {value!r}")
-    return value
-
-
-def _initial(
-    value: Any, reduction: Reduction, shape: tuple[int, ...], name: str = "initial"
-) -> Array:
-    converted = scalars.to_accumulator(value, reduction, name)
+def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any) -> Call:
+    """All but reduce_scatter, and an exscan with `initial`."""
     try:
-        return np.broadcast_to(converted, shape)
+        rank = buffers.rank_in(engine.size, root, "root")
+        if buffers.is_number(x):
+            return scalars.fold(engine, name, x, op, rank, out, None)
+        return fold_array(engine, name, x, op, rank, out, None)
+    except Exception as error:
+        engine.refuse(name, error)
+        raise
+
+
+def fold_array(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, variant: Any) -> Fold:
+    array = source = x
+    if not nd.is_simple(x):
+        array = buffers.as_array(x, "x")
+        source = buffers.plain(array)
+    route = engine.router.route(name, nd.dtype(source), op, root, variant)
+    call = Fold.__new__(Fold)
+    call.bind(engine, route, op, source, out)
+    if source is not array:
+        call.like = buffers.swapped(array)
+    if name == "exscan" and route.own and route.has_identity and call.folder is not None:
+        _broadcast(call.folder.identity, route, call.folder.shape or (), "identity")
+    if name == "reduce":
+        receives = engine.rank == root
+    else:
+        receives = name != "exscan" or engine.rank > 0 or route.has_identity or variant is not None
+    if receives:
+        call.place()
+    elif call.target is not None and (nd.size(call.target) or name != "reduce"):
+        call.require_fit(nd.ndim(source), nd.dims(source))
+    return call
+
+
+def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+    if initial is None:
+        return fold(engine, "exscan", x, op, 0, out)
+    try:
+        if buffers.is_number(x):
+            return _exscan_scalar(engine, x, op, initial, out)
+        return _exscan_array(engine, buffers.as_array(x, "x"), op, initial, out)
+    except Exception as error:
+        engine.refuse("exscan", error)
+        raise
+
+
+def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+    if buffers.is_number(initial):
+        return scalars.fold(engine, "exscan", x, op, 0, out, None if engine.rank else initial)
+    call = scalars.fold(engine, "exscan", x, op, 0, out, None)
+    doubt = TypeError(f"initial must be a scalar, as x is, not {initial!r}")
+    return veto.doubtful(engine, call, doubt, _withhold(call))
+
+
+def _exscan_array(engine: Engine, array: Array, op: Any, initial: Any, out: Any) -> Call:
+    route = engine.router.route("exscan", buffers.native(nd.dtype(array)), op, 0, None)
+    try:
+        values = _broadcast(initial, route, array.shape, "initial")
+    except Exception as doubt:
+        call = fold_array(engine, "exscan", array, op, 0, out, None)
+        return veto.doubtful(engine, call, doubt, _withhold(call))
+    call = fold_array(engine, "exscan", array, op, 0, out, None if engine.rank else "initial")
+    if engine.rank == 0:  # it folds `initial` into each slice as it loads it: still a left fold
+        call.folder = router.folder_for(call.route, op, array.shape)
+        call.initial = call.folder.initial = values
+    return call
+
+
+def _withhold(call: Collective) -> Any:
+    """Have the call leave `out` alone. Returns what it takes to put a result there after all."""
+    target, out, like = call.target, call.out, call.like
+    call.target = call.out = call.like = None
+    if call.output is not None:
+        call.output = np.empty_like(call.output)
+    return (target, out, like)
+
+
+def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> Array:
+    """A copy in the accumulator's dtype: 0-d, or packed in the given shape."""
+    converted = buffers.to_accumulator(value, route.folder.accumulator, name)
+    if not nd.ndim(converted):
+        return converted.copy() if converted is value else converted
+    whole = np.empty(shape, route.folder.accumulator)
+    try:
+        if nd.ndim(converted) > len(shape):
+            raise ValueError
+        whole[...] = converted
     except ValueError:
-        raise ValueError(
-            f"{name} of shape {converted.shape} does not broadcast to {shape}"
-        ) from None
+        raise ValueError(f"{name} of shape {converted.shape} does not broadcast to {shape}") from None
+    return whole
 
 
-def _starting_from(initial: Array, route: Route, engine: Engine) -> Route:
-    """Rank 0 folds `initial` into its input as it loads each slice, which keeps a left fold."""
-    assert route.job.reduction
-    plan = engine.router.plan(route.choice.algorithm, 0, fills=False, widens=True)
-    job = route.job._replace(plan=plan, reduction=replace(route.job.reduction, initial=initial))
-    return route._replace(job=job, program=None)
+class FoldAndScatter(Fold):
+    def cut(self, counts: list[int] | None) -> None:
+        engine, source = self.engine, self.source
+        self.counts, self.start = counts, 0
+        for rank in range(engine.rank):
+            self.start += self.rows_of(rank)
+        shape = nd.zero_words(nd.ndim(source))
+        dims, whole = nd.words(shape, 0), nd.dims(source)
+        for axis in range(nd.ndim(source)):
+            dims[axis] = whole[axis] if axis else self.rows_of(engine.rank)
+        if self.target is not None:
+            self.require_fit(nd.ndim(source), dims)
+        dtype = self.route.folder.output
+        self.part = self.output = buffers.place(self.target, dtype, nd.ndim(source), dims, source)
+        if not self.is_elementwise():  # every rank folds the whole arrays, and keeps its part
+            self.output = nd.empty(dtype, nd.ndim(source), whole)
+
+    def is_elementwise(self) -> bool:
+        return self.folder is None or self.folder.shape is None
+
+    def rows_of(self, rank: int) -> int:
+        if self.counts is not None:
+            return self.counts[rank]
+        return layout.part_length(nd.dims(self.source)[0], self.engine.size, rank)
+
+    def lay_out(self) -> None:
+        blocks, row = self.engine.layout, buffers.row_length(self.source, 0)
+        if not self.is_elementwise():
+            Fold.lay_out(self)
+        elif self.counts is None:
+            blocks.even(self.engine.size, nd.dims(self.source)[0], row, True, False)
+        else:
+            blocks.open(self.engine.size)
+            for rank in range(self.engine.size):
+                blocks.lengths[rank] = self.rows_of(rank) * row
+            blocks.in_order(True, False)
+
+    def deliver(self, output: Array) -> Any:
+        part, self.part = self.part, None
+        if output is not part:
+            nd.pack(output, 0, self.start, nd.dims(part)[0], part, 0)
+        return Collective.deliver(self, part)
 
 
-def reduce_scatter(engine: Engine, x: Any, op: object, counts: Any, out: Any) -> Call:
-    array, _ = to_front(as_array(x), 0)
-    source = plain(array)
-    reduction = ops.bind(ops.resolve(op), source.dtype, engine.size)
-    text = details("reduce_scatter", reduction.operation, 0)
-    rows = tuple(part_lengths(len(source), engine.size))
-    if counts is not None and (counts := counts_for(engine.size, counts)) != rows:
-        require_total(counts, len(source))
-        rows, text = counts, f"{text}, counts={list(counts)}"
-    shape, dtype = (rows[engine.rank], *source.shape[1:]), reduction.dtypes[1]
-    destination = Destination(out)
-    destination.require(shape, dtype)
-    result = destination.place(shape, dtype, source)
-    elementwise = reduction.operation.elementwise
-    route = route_for(
-        engine, "reduce_scatter" if elementwise else "allreduce", reduction, 0, source
-    )
-
-    def work() -> Work[Any]:
-        if elementwise:
-            lengths = [count * math.prod(shape[1:]) for count in rows]
-            yield from engine.run(route, Layout.of(lengths, whole_output=False), source, result)
-        else:  # the op needs whole arrays, so every rank folds them all and keeps its part
-            whole = np.empty(source.shape, dtype)
-            yield from run(engine, route, source, whole)
-            result[...] = whole[sum(rows[: engine.rank]) :][: shape[0]]
-        return destination.deliver(result, like=array.dtype)
-
-    return Call(sign("reduce_scatter", native(array.dtype), source.shape, text), work())
+def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Call:
+    try:
+        array = buffers.as_array(x, "x")
+        buffers.axis_of(array, 0, "axis")
+        source, listed = buffers.plain(array), None
+        if counts is not None:
+            listed = buffers.counts_for(engine.size, counts)
+            buffers.require_total(listed, nd.dims(source)[0])
+        signed = None if listed is None else tuple(listed)
+        route = engine.router.route("reduce_scatter", nd.dtype(source), op, 0, signed)
+        call = FoldAndScatter.__new__(FoldAndScatter)
+        call.bind(engine, route, op, source, out)
+        call.like = buffers.swapped(array)
+        call.cut(listed)
+    except Exception as error:
+        engine.refuse("reduce_scatter", error)
+        raise
+    return call

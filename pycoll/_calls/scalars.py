@@ -1,191 +1,249 @@
 """Collectives on scalars.
 
-Every rank gets every value, and does in Python what one process would do. That is how `0` on one
-rank meets `2.5` on another, and how integers never overflow.
+Every rank gets every value, and does what one process would do. That is how `0` on one rank meets
+`2.5` on another, and how integers never overflow.
 """
 
 from __future__ import annotations
 
-import functools
-import operator
-import pickle
-import struct
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from pycoll import ops
-from pycoll._calls import blocks, objects
-from pycoll._calls.arrays import PYTHON_NUMBERS, Destination, as_array
-from pycoll._engine import Engine
-from pycoll._ledger import Signature
-from pycoll._protocols import Call, LateError
-from pycoll._text import disagreement, name_call
+from pycoll._calls import arithmetic, collective, pickles
+from pycoll._calls.collective import Collective
+from pycoll._calls.pickles import GatherObjects
+from pycoll._runtime import buffers, header, router
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.progress import Call, LateError
+from pycoll._runtime.router import Route
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import DType
+from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
-from pycoll.ops import Operation, Reduction
-from pycoll.transport.signals import Array, Work
 
-# A record is a tag and 16 bytes. transport/core/shortcuts.pxi reads and writes the commonest.
-RECORD = struct.Struct("q16s")
-_PICKLED = 0  # the values follow in a second exchange
-_FORMATS = {1: "?", 2: "q", 3: "d"}
-_TAGS = {bool: 1, int: 2, float: 3}
-_NUMPY = 256  # plus the dtype's character
+# A rank's record is a code, and two words of value. Rank 0's `initial` goes in a further one.
+_PICKLED = -1  # as a code: the values follow in a second exchange
+_WITH_INITIAL = 1 << 16
+_WORD = np.dtype(np.int64)
 
 
-def _minimum(left: Any, right: Any) -> Any:
-    return left if left <= right or left != left else right
+class Scalars(Collective):
+    def bind(self, engine: Engine, route: Route, x: Any, out: Any) -> None:
+        self.open(engine, route, out)
+        self.source = x
+        self.initial: Any = None
+        self.pickled: GatherObjects | None = None
+        self.values: list[Any] = []
 
+    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        """`dtype` is what the values promote to, or `None` if all are Python's numbers."""
+        raise NotImplementedError
 
-def _maximum(left: Any, right: Any) -> Any:
-    return left if left >= right or left != left else right
+    def advance(self) -> bool:
+        if self.phase == collective.START:
+            self._start_exchange(self.source, 0 if self.initial is None else _WITH_INITIAL)
+            self.phase = collective.HEADER
+        if self.phase == collective.HEADER:
+            if not self.engine.executor.run():
+                return False
+            self._read_records()
+        if self.phase == collective.MORE_HEADER:
+            if not self.engine.executor.run():
+                return False
+            self._read_initial()
+        if self.pickled is not None:
+            if not self.pickled.advance():
+                return False
+            self.values = [value for value, _ in self.pickled.value]
+            self.initial = self.pickled.value[0][1]
+        self.value = self.conclude(self.values, self._common_dtype())
+        return True
 
+    def _start_exchange(self, value: Any, mark: int) -> None:
+        engine = self.engine
+        sent = nd.words(engine.sent, 0)
+        code = header.store_scalar(value, sent, 1)
+        sent[0] = _PICKLED if code < 0 else code | mark
+        engine.header_layout.even(engine.size, engine.size, 24, False, True)
+        engine.executor.start(self.route.header, engine.header_layout, engine.sent, engine.received, 0)
 
-# The ops that the compiled shortcuts may apply to values of one type.
-ARITHMETIC: dict[object, Callable[[Any, Any], Any]] = {
-    np.add: operator.add,
-    np.multiply: operator.mul,
-    np.minimum: _minimum,
-    np.maximum: _maximum,
-}
+    def _read_records(self) -> None:
+        received = nd.words(self.engine.received, 0)
+        self.phase = collective.DATA
+        for peer in range(self.engine.size):
+            code = received[3 * peer]
+            if code == _PICKLED:
+                self._start_pickles()
+                return
+            self.values.append(header.load_scalar(code & ~_WITH_INITIAL, received, 3 * peer + 1))
+        if received[0] & _WITH_INITIAL:
+            self._start_exchange(0 if self.initial is None else self.initial, 0)
+            self.phase = collective.MORE_HEADER
 
-
-def _record(value: Any) -> bytes:
-    tag = _TAGS.get(type(value))
-    if tag and (tag != 2 or -(1 << 63) <= value < 1 << 63):
-        return RECORD.pack(tag, struct.pack(_FORMATS[tag], value))
-    if isinstance(value, np.generic) and value.dtype.char in "?bBhHiIlLqQefdFD":
-        return RECORD.pack(_NUMPY + ord(value.dtype.char), value.tobytes())
-    return RECORD.pack(_PICKLED, b"")
-
-
-def exchange(engine: Engine, value: Any, records: bytes | None = None) -> Work[list[Any]]:
-    """Every rank's value. `records` are those of a first exchange that has already been made."""
-    if records is None:
-        mine = np.frombuffer(_record(value), np.uint8)
-        records = (yield from blocks.allgather_alike(engine, mine, "scalars")).tobytes()
-    values = []
-    for tag, data in RECORD.iter_unpack(records):
-        if tag == _PICKLED:
-            everyone = yield from objects.collect(engine, pickle.dumps(value), None)
-            return everyone or []
-        if tag >= _NUMPY:
-            values.append(np.frombuffer(data, chr(tag - _NUMPY), count=1)[0])
+    def _read_initial(self) -> None:
+        received = nd.words(self.engine.received, 0)
+        self.phase = collective.DATA
+        if received[0] == _PICKLED:
+            self._start_pickles()
         else:
-            values.append(struct.unpack_from(_FORMATS[tag], data)[0])
-    return values
+            self.initial = header.load_scalar(received[0], received, 1)
+
+    def _start_pickles(self) -> None:
+        data = pickles.pickled((self.source, self.initial))
+        self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0, False)
+
+    def _common_dtype(self) -> DType | None:
+        received, alike = nd.words(self.engine.received, 0), self.pickled is None
+        for peer in range(self.engine.size):
+            alike &= received[3 * peer] == received[0]
+        if alike and self.initial is None:
+            first = self.values[0]
+            return first.dtype if nd.is_scalar(first) else None
+        typed = {rank: v.dtype for rank, v in enumerate(self.values) if nd.is_scalar(v)}
+        if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
+            engine, said = self.engine, {}
+            for rank, dtype in typed.items():
+                text = engine.text_of(engine.current) or ""
+                said[rank] = text.replace("scalar", f"{dtype} scalar", 1)
+            raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+        untyped = {type(v): v for v in self.values if not nd.is_scalar(v)}
+        dtypes = set(typed.values())
+        if len(dtypes) < 2 and not (dtypes and untyped):
+            return dtypes.pop() if dtypes else None
+        try:
+            return np.result_type(*dtypes, *untyped.values())
+        except TypeError as error:
+            raise LateError(error) from None
 
 
-def common_dtype(engine: Engine, values: list[Any]) -> ops.DType | None:
-    """The dtype that the values promote to, or `None` if all are Python numbers."""
-    typed = {rank: v.dtype for rank, v in enumerate(values) if isinstance(v, np.generic)}
-    if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
-        assert engine.running and engine.running._entry
-        number, _, text = engine.running._entry
-        said = {r: text.replace("scalar", f"{dtype} scalar", 1) for r, dtype in typed.items()}
-        raise MismatchError(disagreement(name_call(number, engine.name), said))
-    if not typed:
-        return None
-    untyped = {type(v): v for v in values if not isinstance(v, np.generic)}
-    try:
-        return np.result_type(*set(typed.values()), *untyped.values())
-    except TypeError as error:
-        raise LateError(error) from None
+class FoldScalars(Scalars):
+    def choose(self, op: Any, root: int, count: int) -> None:
+        """The result is the fold of the first `count` ranks' values; with -1, there is none."""
+        self.op, self.root, self.count = op, root, count
 
+    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        if self.count < 0:
+            return None
+        sample = values[0]
+        del values[self.count :]
+        try:
+            if dtype is None:
+                if self.initial is not None:
+                    values.insert(0, self.initial)
+                result = arithmetic.fold_numbers(self.route, self.op, values, sample)
+            else:
+                name = self.route.signature.name
+                typed = self.engine.router.route(name, dtype, self.op, self.root, None)
+                result = arithmetic.fold_typed(typed, self.op, self.initial, values)
+        except Exception as error:  # all data has moved, so the communicator is none the worse
+            raise LateError(error) from None
+        return buffers.deliver_scalar(result, self.target, self.out)
 
-def to_accumulator(value: Any, reduction: Reduction, name: str) -> Array:
-    """A copy of `value` in the accumulator's dtype, unless that would change its kind."""
-    dtype = reduction.dtypes[2]
-    array = as_array(value, name)
-    if dtype.kind in "iu" and array.dtype.kind in "iu":
-        if not np.array_equal(array.astype(dtype), array):
-            raise ValueError(f"{name} {value!r} does not fit {dtype}")
-    elif dtype.kind != "b" and not np.can_cast(array.dtype, dtype, "same_kind"):
-        raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
-    return array.astype(dtype)
+    def release(self) -> None:
+        Collective.release(self)
+        self.op = None
 
 
 def fold(
-    engine: Engine,
-    signature: Signature,
-    x: Any,
-    operation: Operation,
-    root: int,
-    destination: Destination,
-    initial: Any,
-) -> Call:
-    if isinstance(x, np.generic):
-        ops.bind(operation, as_array(x).dtype, engine.size)
-    destination.require_scalar()
-    value = x if initial is None else (x, initial)
-    return Call(signature, finish(engine, signature.name, value, operation, root, destination))
+    engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, initial: Any
+) -> Collective:
+    call = FoldScalars.__new__(FoldScalars)
+    call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
+    if nd.is_scalar(x):  # so that an op which is not defined for it is refused now
+        engine.router.route(name, _dtype_of(x), op, root, None)
+    buffers.require_scalar(call.target)
+    call.initial = initial
+    if name == "allreduce":
+        call.choose(op, root, engine.size)
+    elif name == "reduce":
+        call.choose(op, root, engine.size if engine.rank == root else -1)
+    else:
+        call.choose(op, root, engine.rank + (name == "scan"))
+    return call
 
 
-def finish(
-    engine: Engine,
-    collective: str,
-    value: Any,
-    operation: Operation,
-    root: int,
-    destination: Destination,
-    records: bytes | None = None,
-) -> Work[Any]:
-    values = yield from exchange(engine, value, records)
-    initial = []
-    if isinstance(values[0], tuple):
-        values[0], *initial = values[0]
-    dtype = common_dtype(engine, values)
-    if collective == "reduce" and engine.rank != root:
-        return None
-    count = {"scan": engine.rank + 1, "exscan": engine.rank}.get(collective, engine.size)
+def _dtype_of(scalar: Any) -> DType:
+    dtype = scalar.dtype
+    return dtype if nd.code_of(dtype) >= 0 else buffers.as_array(scalar, "x").dtype
+
+
+class GatherScalars(Scalars):
+    def choose(self, receives: bool, counted: bool) -> None:
+        self.receives, self.counted = receives, counted
+
+    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        if not self.receives:
+            return (None, None) if self.counted else None
+        delivered = self.deliver(self._stack(values, dtype))
+        if not self.counted:
+            return delivered
+        counts = nd.vector(_WORD, len(values))
+        for peer in range(len(values)):
+            nd.words(counts, 0)[peer] = 1
+        return delivered, counts
+
+    def _stack(self, values: list[Any], dtype: DType | None) -> Any:
+        if self.pickled is None:
+            stacked = header.stack_scalars(nd.words(self.engine.received, 0), len(values))
+            if stacked is not None:
+                return stacked
+        try:
+            stacked = np.array(values, dtype)
+        except OverflowError as error:
+            raise LateError(ValueError(f"the scalars do not all fit {dtype}: {error}")) from None
+        if stacked.dtype.kind == "f" and all([isinstance(value, int) for value in values]):
+            return np.array(values, object)  # NumPy would round a mix of huge and negative integers
+        return stacked
+
+
+def gather(engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool) -> Call:
+    if buffers.integer(axis, "axis") not in (0, -1):
+        raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
+    call = GatherScalars.__new__(GatherScalars)
+    call.bind(engine, engine.router.route(name, None, router.NO_OP, root, None), x, out)
+    call.choose(name == "allgather" or engine.rank == root, counted)
+    return call
+
+
+class Offset(Scalars):
+    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        start = total = 0
+        for peer, length in enumerate(values):
+            start = total if peer == self.engine.rank else start
+            total += length
+        return start, total
+
+
+def offset(engine: Engine, n: Any) -> Call:
     try:
-        if dtype is None:
-            result = _fold_numbers(operation, initial + values[:count], values[0])
-        else:
-            reduction = ops.bind(operation, dtype, engine.size)
-            result = _fold_typed(reduction, initial, np.array(values, dtype)[:count])
-    except Exception as error:  # all data has moved, so the communicator is none the worse
-        raise LateError(error) from None
-    return destination.deliver_scalar(result)
+        length = buffers.integer(n, "n")
+    except Exception as error:
+        engine.refuse("offset", error)
+        raise
+    call = Offset.__new__(Offset)
+    call.bind(engine, engine.router.route("offset", None, router.NO_OP, 0, None), length, None)
+    return call
 
 
-def _fold_typed(reduction: Reduction, initial: list[Any], values: Array) -> Any:
-    _, dtype, accumulator = reduction.dtypes
-    operands = [to_accumulator(value, reduction, "initial").reshape(1) for value in initial]
-    operands += list(values.astype(accumulator).reshape(-1, 1))
-    if not operands:
-        identity = reduction.identity
-        return None if identity is None else np.array(identity, dtype)[()]
-    total, reduction = operands[0], reduction.of_shape(())
-    for operand in operands[1:]:
-        reduction.apply(total, operand, total)
-    result = np.empty(1, dtype)
-    reduction.store(total.view(np.uint8), result.view(np.uint8))
-    return result[0]
+class ArgExtreme(Scalars):
+    """As in NumPy, a NaN beats any number."""
+
+    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        least = self.route.signature.name == "argmin"
+        if dtype is not None:
+            values = [value if type(value) is dtype.type else dtype.type(value) for value in values]
+        best = 0
+        for peer, value in enumerate(values):
+            leader = values[best]
+            if isinstance(value, complex) or isinstance(leader, complex):
+                value, leader = np.complex128(value), np.complex128(leader)  # NumPy orders them
+            if leader == leader and (value != value or (value < leader if least else value > leader)):
+                best = peer
+        return values[best], best
 
 
-def _fold_numbers(operation: Operation, values: list[Any], sample: Any) -> Any:
-    function = operation.function
-    if not values:
-        if operation.own:
-            return operation.identity
-        kind = next(kind for kind in PYTHON_NUMBERS if isinstance(sample, kind))
-        identity = ops.bind(operation, np.dtype(kind), 1).identity
-        return None if identity is None else np.asarray(identity).item()
-    if operation.own:
-        return functools.reduce(function, values)
-    if function in (np.add, np.multiply) or (
-        function in ARITHMETIC and not any(isinstance(value, complex) for value in values)
-    ):
-        first = int(values[0]) if function is np.add and isinstance(values[0], bool) else values[0]
-        total = functools.reduce(ARITHMETIC[function], values[1:], first)
-        return total / len(values) if operation.name == "mean" else total
-    assert isinstance(function, np.ufunc)
-    if function in ops.LOGICAL:
-        return bool(function.reduce([bool(value) for value in values]))
-    exact = all(isinstance(value, int) for value in values) and "OO->O" in function.types
-    with np.errstate(all="ignore"):
-        pairwise = functools.partial(function, dtype=object) if exact else function
-        total = functools.reduce(pairwise, values)
-    return total.item() if isinstance(total, np.generic) else total
+def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
+    call = ArgExtreme.__new__(ArgExtreme)
+    call.bind(engine, engine.router.route(name, None, router.NO_OP, 0, None), x, None)
+    return call

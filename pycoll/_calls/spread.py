@@ -1,142 +1,267 @@
-"""scatter and bcast. Only the root knows what is coming, so its description goes first."""
+"""scatter and bcast. Only the root knows what is coming, so its header goes first.
+
+Every rank remembers each root's last header. Where the root writes straight to all, a repeat is
+not sent: the data comes at once, under a signature that says so.
+"""
 
 from __future__ import annotations
 
-import math
-from typing import Any
+from collections.abc import Collection
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._calls import blocks
-from pycoll._calls.arrays import (
-    Destination,
-    as_array,
-    counts_for,
-    integer,
-    native,
-    plain,
-    rank_in,
-    require_total,
-    to_front,
-)
-from pycoll._calls.description import HEAD, Description, describe
-from pycoll._engine import Engine
-from pycoll._ledger import Signature, sign
-from pycoll._protocols import Call, LateError
-from pycoll._text import disagreement, name_call
+from pycoll._calls import collective
+from pycoll._calls.collective import Collective
+from pycoll._runtime import buffers, header, router
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.header import Header
+from pycoll._runtime.progress import Call, LateError
+from pycoll._runtime.router import Route
+from pycoll._util import ndarrays as nd
+from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
-from pycoll.transport.signals import Array, Work
-from pycoll.transport.tiling import part_lengths
+from pycoll.transport import layout
+
+_BYTE = np.dtype(np.uint8)
+_REPEAT = 1  # flips a bit of the signature
+_SPARE = -1  # the key of the header that a root writes into
+_AWAIT_ROOT, _TOKEN = 10, 11  # further phases
 
 
-def signature(collective: str, root: int) -> Signature:
-    return sign(collective, details=f"root={root}")
+class Refusal(NamedTuple):
+    """The peers cannot see a mistake in the root's input, so its header tells them.
+
+    That way every rank raises, and the communicator stays usable.
+    """
+
+    kind: str
+    text: str
+    counts: list[int] | None
+    rows: int | None  # if the counts do not add up to them
 
 
-class Spread:
-    """One rank's part in one such call."""
+class Spread(Collective):
+    def bind(self, engine: Engine, route: Route, root: int, x: Any, out: Any, cuts: bool) -> None:
+        self.open(engine, route, out)
+        self.root, self.given, self.cuts, self.axis = root, x, cuts, 0
+        self.counts: list[int] | None = None
+        self.described: Any = None  # on the root, the array that the header describes
+        self.held: Any = None  # or the value that it holds
 
-    def __init__(
-        self,
-        engine: Engine,
-        collective: str,
-        x: Any,
-        root: Any,
-        out: Any,
-        counts: Any = None,
-        axis: Any = 0,
-    ) -> None:
-        self._engine, self._collective, self._x = engine, collective, x
-        self._root = rank_in(engine.size, root)
-        self._destination = Destination(out)
-        self._counts = None if counts is None else counts_for(engine.size, counts)
-        self._axis = integer(axis, "axis")
-        self._source: Array | None = None
-        self._description = Description()
-
-    def call(self) -> Call:
-        refusal = None
-        if self._engine.rank == self._root:
-            # The peers cannot see a mistake in `x`, so the root's description tells them. That
-            # way every rank raises, and the communicator stays usable.
-            try:
-                self._description, self._source = self._describe()
-            except (TypeError, ValueError) as error:
-                refusal = error
-                cause = (TypeError if isinstance(error, TypeError) else ValueError)(str(error))
-                self._description = Description(counts=self._counts, value=cause)
-        return Call(signature(self._collective, self._root), self.work(), refusal)
-
-    def _describe(self) -> tuple[Description, Array | None]:
-        if self._collective == "bcast":
-            return describe(self._x)
-        array, axis = to_front(as_array(self._x), self._axis)
-        if self._counts is not None:
-            require_total(self._counts, len(array))
-        return Description(array.dtype, array.shape, axis, self._counts), plain(array)
-
-    def work(self, head: bytes | None = None) -> Work[Any]:
-        """`head` is the start of the description, if that has already come."""
-        engine, root, destination = self._engine, self._root, self._destination
-        description, source = self._description, self._source
-        if engine.rank == root:
-            for part in filter(None, description.pack()):
-                yield from blocks.bcast_bytes(engine, part, root)
-        else:
-            head = head or (yield from blocks.bcast_bytes(engine, HEAD.size, root))
-            rest = b""
-            if nbytes := Description.rest_nbytes(head):
-                rest = yield from blocks.bcast_bytes(engine, nbytes, root)
-            description = Description.unpack(head, rest)
-        if isinstance(description.value, Exception):
-            raise LateError(self._share_of(description))
-        if description.dtype is None:
-            if engine.clock:  # the value came in the header, which is free, so send its like
-                token = np.zeros(1)
-                yield from blocks.bcast(engine, token, token, root, "scalars")
-            return destination.deliver_scalar(description.value)
-
-        shape, dtype, axis = description.shape, native(description.dtype), description.axis
-        if self._collective == "bcast":
-            if source is not None and destination.is_exactly(source):
-                assert destination.array is not None
-                source = result = destination.array
-            else:
-                result = destination.place(shape, dtype, source)
-            yield from blocks.bcast(engine, source, result, root)
-        else:
-            rows = description.counts or tuple(part_lengths(shape[0], engine.size))
-            self._require_agreement(rows, axis, len(shape))
-            row_nbytes = math.prod(shape[1:]) * dtype.itemsize
-            result = destination.place((rows[engine.rank], *shape[1:]), dtype, source, axis)
-            yield from blocks.scatter(engine, source, result, [n * row_nbytes for n in rows], root)
-        return destination.deliver(result, axis, like=description.dtype)
-
-    def _share_of(self, refusal: Description) -> Exception:
-        """This rank's error: the root's own if it made the same mistake, else a `PeerError`."""
-        error: Exception = refusal.value
-        if self._counts is not None and self._counts == refusal.counts and "counts" in str(error):
-            return error
+    def offer(self) -> None:
+        """The root's part in checking arguments."""
         try:
-            self._describe()
-        except (TypeError, ValueError) as own:
-            if str(own) == str(error):
-                return own
-        text = f"rank {self._root} refused {self._collective}: {type(error).__name__}: {error}"
-        return PeerError(text, self._root)
+            self.examine()
+        except Exception as error:  # pickling runs the objects' own code
+            rows = None
+            if self.described is not None and self.counts is not None:
+                rows = self.described.shape[self.axis]
+            self.refusal, self.described = error, None
+            self.held = Refusal(type(error).__name__, str(error), self.counts, rows)
 
-    def _require_agreement(self, rows: tuple[int, ...], axis: int, ndim: int) -> None:
-        """Only the root need give `counts` and `axis`, but a rank that does must be right."""
-        if self._counts in (None, rows) and self._axis in (0, axis, axis - ndim):
+    def examine(self) -> None:
+        x = self.given
+        if not nd.is_array(x):
+            if x is None:
+                raise TypeError("the root gave no input: x is None")
+            if not self.cuts and (buffers.is_number(x) or isinstance(x, str)):
+                if nd.is_scalar(x):
+                    buffers.as_array(x, "x")
+                self.held = x
+                return
+        array = buffers.as_array(x, "x")
+        axis = buffers.axis_of(array, self.axis, "axis") if self.cuts else 0
+        self.described, self.axis = array, axis
+        if self.counts is not None:
+            buffers.require_total(self.counts, nd.dims(array)[axis])
+        if not axis:
+            self.source = array if nd.is_simple(array) else buffers.plain(array)
             return
-        engine, root = self._engine, self._root
-        counts = list(self._counts or rows)
-        said = {
-            root: f"scatter(root={root}, counts={list(rows)}, axis={axis})",
-            engine.rank: f"scatter(root={root}, counts={counts}, axis={self._axis})",
-        }
-        raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+        # Parts along another axis than the first are packed one after the other.
+        array = array if buffers.swapped(array) is None else buffers.plain(array)
+        self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
+        row = buffers.row_length(array, axis) * nd.itemsize(nd.dtype(array))
+        for peer in range(self.engine.size):
+            rows = layout.part_length(nd.dims(array)[axis], self.engine.size, peer)
+            rows = rows if self.counts is None else self.counts[peer]
+            nd.pack(array, axis, start, rows, self.source, start * row)
+            start += rows
+
+    def advance(self) -> bool:
+        executor = self.engine.executor
+        if self.phase == collective.START:
+            self.header = self._header_of(self.root)
+            if self.engine.rank == self.root:
+                self._send_header()
+            elif self.route.header.one_hop:
+                self.phase = _AWAIT_ROOT
+            else:
+                self._start_header()
+        if self.phase == _AWAIT_ROOT:
+            signature = executor.peek(self.root)
+            if signature < 0:
+                return False
+            if signature == executor.signature ^ _REPEAT:
+                self._start_data(True)
+            else:
+                self._start_header()
+        while executor.run():
+            if self.phase == collective.DATA:
+                self.value = self.deliver(self.output)
+                return True
+            if self.phase == _TOKEN or not self._start_next():
+                self.value = buffers.deliver_scalar(self.held, self.target, self.out)
+                return True
+        return False
+
+    def hopes(self) -> Collection[int]:
+        return [self.root] if self.phase == _AWAIT_ROOT else ()
+
+    def _header_of(self, key: int) -> Header:
+        found = self.engine.headers.get(key)
+        if found is None:
+            found = self.engine.headers[key] = Header(self.engine.size)
+        return found
+
+    def _send_header(self) -> None:
+        fresh = self._header_of(_SPARE)
+        if self.described is None:
+            fresh.hold(self.held)
+        else:
+            fresh.describe(self.described, self.axis, self.counts)
+            if self.route.header.one_hop and fresh.equals(self.header):
+                if self.route.program(nd.nbytes(self.source)).one_hop:
+                    self._start_data(True)
+                    return
+        self.engine.headers[_SPARE], self.engine.headers[self.root] = self.header, fresh
+        self.header = fresh
+        self._start_header()
+
+    def _start_header(self) -> None:
+        engine, memory = self.engine, self.header.memory
+        engine.header_layout.even(1, 8 * header.SHORT_WORDS, 1, True, True)
+        engine.executor.start(self.route.header, engine.header_layout, memory, memory, 0)
+        self.phase = collective.HEADER
+
+    def _start_next(self) -> bool:
+        """After a part of the header. False if the value has come in it, and that is all."""
+        self.header.open()
+        if self.phase == collective.HEADER and self.header.count > header.SHORT_WORDS:
+            rest = self.header.memory[header.SHORT_WORDS : self.header.count]
+            self._start_bcast(rest, "header", collective.MORE_HEADER)
+            return True
+        if self.engine.rank != self.root:
+            self.header.parse()
+        if self.header.is_array():
+            self._start_data(False)
+            return True
+        if self.engine.rank != self.root:
+            self.held = self.header.value()
+        if type(self.held) is Refusal:
+            raise LateError(self.refusal or self._share_of(self.held))
+        if self.engine.clock is not None:  # a header is free, so send the value's like
+            self._start_bcast(nd.zero_words(1), "scalars", _TOKEN)
+        return self.engine.clock is not None
+
+    def _start_bcast(self, data: Any, content: str, phase: int) -> None:
+        engine = self.engine
+        route = engine.router.route("bcast", None, router.NO_OP, self.root, content)
+        program = route.program(nd.nbytes(data))
+        engine.header_layout.even(program.blocks, nd.nbytes(data), 1, True, True)
+        engine.executor.start(program, engine.header_layout, data, data, 0)
+        self.phase = phase
+
+    def _start_data(self, repeats: bool) -> None:
+        engine, known = self.engine, self.header
+        dtype, dims = buffers.native(known.dtype), nd.words(engine.dims, 0)
+        row = nd.itemsize(dtype)
+        for axis in range(known.ndim):
+            dims[axis] = known.dims[axis]
+            row *= 1 if self.cuts and axis == known.axis else dims[axis]
+        if dtype is not known.dtype:
+            self.like = known.dtype
+        if self.cuts:
+            program = self.route.program(row * dims[known.axis])
+            dims[known.axis] = self._lay_out_parts(row)
+        else:
+            program = self.route.program(row)
+            engine.layout.even(program.blocks, row, 1, True, True)
+        source, target = self.source, self.target
+        if not self.cuts and source is not None and target is not None:
+            if buffers.takes(target, dtype, known.ndim, dims) and nd.coincide(target, source):
+                source = None  # so that it may work in place
+        self.output = buffers.place(target, dtype, known.ndim, dims, source)
+        if repeats:
+            engine.executor.signature ^= _REPEAT
+        engine.executor.start(program, engine.layout, self.source, self.output, 0)
+        self.phase = collective.DATA
+
+    def _lay_out_parts(self, row: int) -> int:
+        """Returns this rank's rows."""
+        engine, known = self.engine, self.header
+        if engine.rank != self.root and (self.counts is not None or self.axis):
+            self._require_agreement()
+        if known.form == header.ARRAY:
+            engine.layout.even(engine.size, known.dims[known.axis], row, True, False)
+        else:
+            engine.layout.open(engine.size)
+            for peer in range(engine.size):
+                engine.layout.lengths[peer] = self._rows_for(peer) * row
+            engine.layout.in_order(True, False)
+        return self._rows_for(engine.rank)
+
+    def _rows_for(self, peer: int) -> int:
+        known = self.header
+        if known.form == header.SPLIT_ARRAY:
+            return known.dims[known.ndim + peer]
+        return layout.part_length(known.dims[known.axis], self.engine.size, peer)
+
+    def _require_agreement(self) -> None:
+        """Only the root need give `counts` and `axis`, but a rank that does must be right."""
+        engine, root, axis = self.engine, self.root, self.header.axis
+        rows = [self._rows_for(peer) for peer in range(engine.size)]
+        counts = rows if self.counts is None else self.counts
+        if counts != rows or self.axis not in (0, axis, axis - self.header.ndim):
+            said = {
+                root: f"scatter(root={root}, counts={rows}, axis={axis})",
+                engine.rank: f"scatter(root={root}, counts={counts}, axis={self.axis})",
+            }
+            raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+
+    def _share_of(self, refusal: Refusal) -> Exception:
+        """This rank's error: its own if it made the root's mistake, else a `PeerError`."""
+        try:
+            if refusal.rows is not None and self.counts is not None and self.counts == refusal.counts:
+                buffers.require_total(self.counts, refusal.rows)
+            self.examine()
+        except Exception as own:
+            if type(own).__name__ == refusal.kind and self.is_like(own, refusal):
+                return own
+        assert self.signature is not None
+        text = f"rank {self.root} refused {self.signature.name}: {refusal.kind}: {refusal.text}"
+        return PeerError(text, self.root)
+
+    def is_like(self, own: Exception, refusal: Refusal) -> bool:
+        return str(own) == refusal.text
+
+    def release(self) -> None:
+        Collective.release(self)
+        self.given = self.described = self.held = None
 
 
-def prepare(engine: Engine, collective: str, *arguments: Any) -> Call:
-    return Spread(engine, collective, *arguments).call()
+def spread(engine: Engine, name: str, x: Any, root: Any, counts: Any, axis: Any, out: Any) -> Call:
+    try:
+        rank = buffers.rank_in(engine.size, root, "root")
+        call = Spread.__new__(Spread)
+        route = engine.router.route(name, None, router.NO_OP, rank, None)
+        call.bind(engine, route, rank, x, out, name == "scatter")
+        call.axis = buffers.integer(axis, "axis")
+        if counts is not None:
+            call.counts = buffers.counts_for(engine.size, counts)
+    except Exception as error:
+        engine.refuse(name, error)
+        raise
+    if engine.rank == rank:
+        call.offer()
+    return call

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from html import escape
 
-from pycoll._text import format_seconds, round_nbytes
+from pycoll._util.text import format_seconds, round_nbytes
 from pycoll._trace.summary import Summary
 
 _MAP_SIDE = 32  # more ranks than this share rows and columns

@@ -20,7 +20,7 @@ import numpy as np
 
 from pycoll._trace import chrome
 from pycoll._trace.chrome import Part
-from pycoll.transport.records import Log
+from pycoll.transport.records import Log, log_nbytes
 
 DEFAULT_RECORDS = 100_000
 
@@ -37,9 +37,9 @@ class Recording:
         self._about |= {"offset_ns": 0, "communicators": []}
         self._file: Path | None = parts_folder(path) / f"{rank}.log"
         try:
-            self.log = Log(self._map(self._file, Log.nbytes(capacity)))
+            self.log = Log(self._map(self._file, log_nbytes(capacity)))
         except OSError:  # this host has no such folder, or no room in it
-            self.log, self._file = Log(np.zeros(Log.nbytes(capacity) // 8, np.int64)), None
+            self.log, self._file = Log(np.zeros(log_nbytes(capacity) // 8, np.int64)), None
 
     @staticmethod
     def _map(file: Path, nbytes: int) -> Any:

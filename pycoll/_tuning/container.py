@@ -6,7 +6,7 @@ import struct
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from pycoll._text import format_nbytes
+from pycoll._util.text import format_nbytes
 from pycoll.errors import ConfigError
 
 MAGIC = 0xDD776EFE

@@ -9,7 +9,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pycoll._files import replacing
+from pycoll._util.files import replacing
 from pycoll._tuning import container
 from pycoll._tuning.container import Entry
 from pycoll.collectives.registry import find

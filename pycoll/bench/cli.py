@@ -12,11 +12,12 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll import _console, ops
-from pycoll._files import require_writable
-from pycoll._mpi import MPI
-from pycoll._settings import parse_timeout
-from pycoll._text import format_nbytes, unknown
+from pycoll.bench import console
+from pycoll import ops
+from pycoll._util.files import require_writable
+from pycoll.transport.mpi.library import MPI
+from pycoll._setup.settings import parse_timeout
+from pycoll._util.text import format_nbytes, unknown
 from pycoll.bench import display
 from pycoll.bench.results import Results
 from pycoll.bench.runner import OPS, Runner
@@ -42,7 +43,7 @@ def _names(what: str, known: Sequence[str]) -> Callable[[str], list[str]]:
             raise ValueError(unknown(what, name, known))
         return name
 
-    return _console.listing(parse)
+    return console.listing(parse)
 
 
 def _dtype(name: str) -> DType:
@@ -74,12 +75,12 @@ def _parser(prog: str) -> argparse.ArgumentParser:
         help=f"separated by commas, or all (default: {','.join(GRID)})",
     )
     sizes = "bytes a rank (default: 8,1K,64K,1M,16M)"
-    add("-s", "--sizes", type=_console.listing(_console.nbytes), help=sizes)
-    add("-b", "--minbytes", type=_console.nbytes, metavar="SIZE", help="or sizes from this (8)")
-    add("-e", "--maxbytes", type=_console.nbytes, metavar="SIZE", help="up to this (16M)")
-    add("-f", "--stepfactor", type=_console.positive, metavar="N", help="each N times the last (2)")
+    add("-s", "--sizes", type=console.listing(console.nbytes), help=sizes)
+    add("-b", "--minbytes", type=console.nbytes, metavar="SIZE", help="or sizes from this (8)")
+    add("-e", "--maxbytes", type=console.nbytes, metavar="SIZE", help="up to this (16M)")
+    add("-f", "--stepfactor", type=console.positive, metavar="N", help="each N times the last (2)")
     add("--scalar", action="store_true", help="reduce a Python float, against comm.allreduce etc.")
-    add("-d", "--dtype", type=_console.argument(_dtype), help="(default: float32)")
+    add("-d", "--dtype", type=console.argument(_dtype), help="(default: float32)")
     add("-o", "--op", choices=OPS, default="sum")
     add("-r", "--root", type=int, default=0)
     add(
@@ -97,8 +98,8 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--streamed", action="store_true", help="calls back to back (the default)")
     mode.add_argument("--isolated", action="store_true", help="one call at a time, for latency")
-    add("--rounds", type=_console.positive, default=5, help="a time is their median (default: 5)")
-    seconds = _console.argument(parse_timeout)
+    add("--rounds", type=console.positive, default=5, help="a time is their median (default: 5)")
+    seconds = console.argument(parse_timeout)
     add("--seconds", type=seconds, default=0.02, help="the length of a round (default: 0.02)")
     for kind in ("json", "csv", "plot"):
         add(f"--{kind}", type=Path, metavar="FILE")
@@ -149,14 +150,14 @@ def _check_files(options: argparse.Namespace) -> None:
     for path in filter(None, (options.json, options.csv)):
         require_writable(path)
     if options.plot:
-        _console.require_plottable(options.plot)
+        console.require_plottable(options.plot)
 
 
 def _run(options: argparse.Namespace) -> int:
     world = MPI.COMM_WORLD
     options.isolated |= bool(options.timing) and not options.streamed  # as the simulator has it
     workloads = _workloads(options, world.size)
-    _console.on_rank_zero(lambda: _check_files(options))
+    console.on_rank_zero(lambda: _check_files(options))
     vendor, version = MPI.get_vendor()
     with contextlib.ExitStack() as cleanup:
         runner = Runner(options, cleanup)
@@ -175,7 +176,7 @@ def _run(options: argparse.Namespace) -> int:
             rounds=options.rounds,
             timing=str(runner.timing) if runner.timing else None,
         )
-        for workload in _console.with_progress(
+        for workload in console.with_progress(
             workloads, lambda w: f"{w.collective} {format_nbytes(w.nbytes)}", show=world.rank == 0
         ):
             results.rows.append(runner.run(workload))
@@ -192,4 +193,4 @@ def _run(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "python -m pycoll.bench") -> int:
-    return _console.run_on_ranks(_parser(prog), argv, _run)
+    return console.run_on_ranks(_parser(prog), argv, _run)

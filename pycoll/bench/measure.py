@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 
 
 class Contender(NamedTuple):

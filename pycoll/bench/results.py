@@ -8,7 +8,7 @@ import statistics
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from pycoll._files import replacing
+from pycoll._util.files import replacing
 
 VERSION = 1
 RIVAL = "mpi4py"

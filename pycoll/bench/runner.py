@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 
 from pycoll import ops
-from pycoll._mpi import MPI
-from pycoll.adapters import accelerate
+from pycoll.transport.mpi.library import MPI
+from pycoll._adapters import accelerate
 from pycoll.bench.measure import Contender, race
 from pycoll.bench.results import PREDICTED, RIVAL, Row
 from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import REDUCTIONS
 from pycoll.communicator import Communicator
 from pycoll.simulation import case_of, simulate
-from pycoll.transport import compiled
+from pycoll.collectives.registry import Order
+from pycoll.collectives.selection import choose
+from pycoll._runtime.profiling import profiler_of
+from pycoll.transport.core import executor
 from pycoll.transport.records import Log
-from pycoll.transport.signals import Array
+from pycoll._util.ndarrays import Array
 
 _MPI_OPS = {"sum": "SUM", "prod": "PROD", "min": "MIN", "max": "MAX"}
 _MPI_OPS |= {"and": "BAND", "or": "BOR", "xor": "BXOR"}
 OPS = tuple(_MPI_OPS)
 _TRACE_RECORDS = 1 << 23
-_LIMITS = ("limit",) if compiled.missing else ("limit", "limit in cache", "limit past cache")
+_LIMITS = ("limit", "limit in cache", "limit past cache")[: 3 if executor.COMPILED else 1]
 
 
 class Runner:
@@ -52,7 +55,7 @@ class Runner:
         if "traced" in options.also:
             self.ours["traced"] = traced = make(transport=transport)
             # Room for every record of the run, which is then thrown away.
-            traced._engine.profiler.set_log(Log(np.zeros(1 + 6 * _TRACE_RECORDS, np.int64)))
+            profiler_of(traced._engine).set_log(Log(np.zeros(1 + 6 * _TRACE_RECORDS, np.int64)))
 
     def run(self, workload: Workload) -> Row:
         options, rank = self._options, self.first.rank
@@ -118,7 +121,7 @@ class Runner:
             calls[RIVAL] = (workload.mpi_call(), theirs, MPI.COMM_WORLD)
         if "accelerated" in also:
             calls["accelerated"] = (workload.mpi_call(), theirs, accelerate(MPI.COMM_WORLD))
-        if "traced" in also and (log := self.ours["traced"]._engine.profiler.log):
+        if "traced" in also and (log := self.ours["traced"]._engine.executor.log):
             log.words[0] = 0
         if "window" in also:
             x, out = shared["x"], shared["out"]
@@ -138,7 +141,7 @@ class Runner:
                 if len(shared["x"]) >= len(shared["out"])
                 else np.ones_like(shared["out"])
             )
-            tools = {"spare": spare[: len(shared["out"])], "core": compiled.core}
+            tools = {"spare": spare[: len(shared["out"])], "core": executor}
             for name, call in zip(_LIMITS, workload.limit_calls(first.rank), strict=False):
                 calls[name] = (call, ours | tools, first)
         return {
@@ -162,11 +165,11 @@ class Runner:
         return np.array_equal(np.atleast_1d(result), expected)
 
     def _algorithm(self, workload: Workload) -> str:
-        name, router = workload.collective, self.first._engine.router
         if self._options.scalar:
             return "allgather"
-        reduction = None
-        if name in REDUCTIONS:
-            reduction = ops.bind(ops.resolve(workload.op), workload.dtype, workload.size)
-        known = case_of(name, workload.size, workload.nbytes).size_class
-        return router.route(name, known, workload.root, reduction).choice.algorithm.name
+        engine = self.first._engine
+        case = case_of(workload.collective, workload.size, workload.nbytes)
+        if engine.settings.ordered:
+            case = case._replace(order=Order.LEFT)
+        tuning = engine.connection.placement.tuning
+        return choose(case, engine.topology, engine.settings.algorithms, tuning).algorithm.name

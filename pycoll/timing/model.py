@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from pycoll._text import truth_of
+from pycoll._util.text import truth_of
 from pycoll.errors import ConfigError
 from pycoll.timing import values
 from pycoll.timing.values import Factors, quote

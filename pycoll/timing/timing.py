@@ -7,7 +7,7 @@ import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pycoll._text import format_nbytes
+from pycoll._util.text import format_nbytes
 from pycoll.errors import ConfigError
 from pycoll.timing import platform_xml, text, values
 from pycoll.timing.model import Model, canonical

@@ -6,7 +6,7 @@ from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, Tuned, choose, objection, size_class
 from pycoll.transport.platform import Caches
-from pycoll.transport.shm import MAX_SLICE_NBYTES
+from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
 
 CACHES = Caches(512 << 10, 32 << 20)
 

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from tests.support import values
 
 

@@ -86,8 +86,8 @@ def test_leaving_after_ones_share_is_no_error(job):
 
 def test_a_long_wait_at_exit_warns_once(tmp_path):
     text = """
-        from pycoll import _warnings
-        _warnings.WARN_SECONDS = 1
+        from pycoll._util import warnings
+        warnings.WARN_SECONDS = 1
         comm = pycoll.Communicator(timeout=60)
         comm.barrier()
         time.sleep(2 * (comm.rank == 1))

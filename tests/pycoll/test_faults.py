@@ -9,9 +9,9 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll import _warnings
-from pycoll._ledger import sign
-from pycoll._mpi import MPI
+from pycoll._util import warnings
+from pycoll._faults.calllog import sign
+from pycoll.transport.mpi.library import MPI
 from pycoll._protocols import Call
 from pycoll.transport.signals import UnreadablePeerError
 from tests.support import same
@@ -219,7 +219,7 @@ def test_a_timeout_names_the_ranks_that_never_came(make, attempt, absent, waitin
 
 @pytest.mark.ranks(3)
 def test_a_long_wait_warns_once_and_goes_on(make, monkeypatch, capsys):
-    monkeypatch.setattr(_warnings, "WARN_SECONDS", 0.8)
+    monkeypatch.setattr(warnings, "WARN_SECONDS", 0.8)
     comm = make(timeout=float("inf"))
     comm.allreduce(X)
     if comm.rank == 1:

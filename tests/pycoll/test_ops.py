@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Order
 from tests.support import call, everyone, oracle, same, values
 

@@ -12,7 +12,7 @@ import pytest
 
 import pycoll
 from pycoll import _post
-from pycoll._mpi import MPI
+from pycoll.transport.mpi.library import MPI
 from pycoll.collectives.registry import COLLECTIVES
 from tests.support import call, everyone, oracle, same, values
 

@@ -6,7 +6,9 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll import ConfigError, Timing, _calibration
+from pycoll import ConfigError
+from pycoll import Timing
+from pycoll.launch import calibration
 from pycoll._trace import summary
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.simulation import Rehearsal
@@ -243,9 +245,9 @@ def test_the_fit_finds_a_models_breaks():
     def measure(nbytes):
         return model.transfer_time(nbytes) * rng.uniform(0.99, 1.01)
 
-    points = {n: measure(n) for n in _calibration.sizes_up_to(4 << 20)}
-    segments = _calibration.pin_breaks(_calibration.fit(points.items()), points, measure)
+    points = {n: measure(n) for n in calibration.sizes_up_to(4 << 20)}
+    segments = calibration.pin_breaks(calibration.fit(points.items()), points, measure)
     assert [segment.threshold for segment in segments] == [0, 1404, 65520]
     for nbytes in (0, 1404, 1405, 30_000, 65_521, 10**7):
-        fitted = _calibration.as_timing(segments).transfer_time(nbytes)
+        fitted = calibration.as_timing(segments).transfer_time(nbytes)
         assert fitted == pytest.approx(model.transfer_time(nbytes), rel=0.03)

@@ -3,7 +3,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from pycoll import _ledger
+from pycoll._faults import calllog
 from pycoll.transport import shm
 from pycoll.transport.compiled import core
 from pycoll.transport.tiling import Layout, Tiling, part_lengths, split
@@ -44,4 +44,4 @@ def test_slices_cover_each_element_once(lengths, slice_nbytes, itemsize, direct_
 @pytest.mark.parametrize("members", [1, 2, 3, 8, 17, 64, 100, 256, 1024, 4096])
 def test_shared_memory_is_at_most_4_mib_a_rank(members):
     part = core.part_nbytes(members, shm.cells_per_pair(members), shm.OUTBOX_NBYTES)
-    assert part + _ledger.NBYTES + 3 * 4096 <= 4 << 20
+    assert part + calllog.NBYTES + 3 * 4096 <= 4 << 20

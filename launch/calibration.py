@@ -1,0 +1,140 @@
+"""Fitting a timing to a real link: `pycoll calibrate`."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import statistics
+import time
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pycoll.transport.mpi.library import MPI
+from pycoll.communicator import Communicator
+from pycoll.timing.model import ENVELOPE_NBYTES, Model
+from pycoll.timing.timing import Timing
+from pycoll.timing.values import Chunk
+
+_SHORTEST_SEGMENT = 3  # points
+_LEAST_NOISE = 0.015  # a break must explain more than errors of this size would
+
+
+class Segment(NamedTuple):
+    """Sizes above `threshold` take `seconds + per_byte * (size + envelope)`."""
+
+    threshold: int
+    seconds: float
+    per_byte: float
+
+    def predict(self, nbytes: int) -> float:
+        return self.seconds + self.per_byte * (nbytes + ENVELOPE_NBYTES)
+
+
+def sizes_up_to(largest: int) -> list[int]:
+    """Three sizes for each doubling."""
+    steps = math.ceil(3 * math.log2(largest))
+    return sorted({min(round(2 ** (step / 3)), largest) for step in range(steps + 1)})
+
+
+class PingPong:
+    """One-way times between rank 0 and the last rank. Every rank makes each call."""
+
+    def __init__(self, comm: Communicator, largest: int, seconds_per_size: float) -> None:
+        self._comm, self._budget = comm, seconds_per_size
+        self._buffer = np.ones(largest, np.uint8)
+        self._peer = comm.size - 1 - comm.rank
+        self._send: Callable[[Any], object] = lambda data: MPI.COMM_WORLD.Send(data, self._peer)
+        self._receive: Callable[[Any], object] = lambda data: MPI.COMM_WORLD.Recv(data, self._peer)
+        if comm._engine.clock:  # only pycoll's own calls feel an injected timing
+            self._send = lambda data: comm.send(data, self._peer)
+            self._receive = lambda data: comm.recv(self._peer, out=data)
+
+    def __call__(self, nbytes: int) -> float:
+        trips = min(max(round(self._budget / (2 * self._time(nbytes, 2))), 5), 400)
+        return self._time(nbytes, trips)
+
+    def _time(self, nbytes: int, trips: int) -> float:
+        comm, data = self._comm, self._buffer[:nbytes]
+        steps = (self._send, self._receive) if comm.rank == 0 else (self._receive, self._send)
+        times = []
+        for _ in range(trips if comm.rank in (0, comm.size - 1) else 0):
+            began = time.perf_counter()
+            for step in steps:
+                step(data)
+            times.append((time.perf_counter() - began) / 2)
+        return float(comm.bcast(statistics.median(times or [0.0])))
+
+
+def _fit_line(points: Sequence[tuple[int, float]]) -> tuple[float, Segment]:
+    """The line with the least relative error and no negative coefficient, and that error."""
+    sizes, times = np.array(points, float).T
+    columns = np.stack([1 / times, (sizes + ENVELOPE_NBYTES) / times], axis=1)
+    fits = []
+    for used in ([0, 1], [0], [1]):
+        coefficients = np.zeros(2)
+        scale = np.abs(columns[:, used]).max(axis=0)
+        coefficients[used] = (
+            np.linalg.lstsq(columns[:, used] / scale, np.ones(len(times)))[0] / scale
+        )
+        if (coefficients >= 0).all():
+            error = float(((columns @ coefficients - 1) ** 2).sum())
+            fits.append((error, Segment(points[0][0] - 1, *coefficients.tolist())))
+    return min(fits)
+
+
+def fit(points: Iterable[tuple[int, float]]) -> list[Segment]:
+    """Cut the points into lines, by dynamic programming with a price for each cut."""
+    ordered = sorted(points)
+    triples = [_fit_line(ordered[at : at + 3])[0] for at in range(len(ordered) - 2)]
+    noise = max(2 * statistics.median(triples), _LEAST_NOISE**2)
+    price = 4 * noise * math.log(len(ordered))
+    best: dict[int, tuple[float, list[Segment]]] = {0: (0.0, [])}
+    for end in range(_SHORTEST_SEGMENT, len(ordered) + 1):
+        options = []
+        for start in [start for start in best if start <= end - _SHORTEST_SEGMENT]:
+            error, line = _fit_line(ordered[start:end])
+            options.append((best[start][0] + error + price, [*best[start][1], line]))
+        best[end] = min(options)
+    return best[len(ordered)][1]
+
+
+def pin_breaks(
+    segments: list[Segment], points: dict[int, float], measure: Callable[[int], float]
+) -> list[Segment]:
+    """Find each break to the byte, by measuring between the sizes on its two sides."""
+    pinned = segments[:1]
+    for before, after in itertools.pairwise(segments):
+        low, high = max(size for size in points if size <= after.threshold), after.threshold + 1
+        while high - low > 1 and abs(before.predict(high) / after.predict(high) - 1) > 0.05:
+            middle = (low + high) // 2
+            seconds = points[middle] = measure(middle)
+            if abs(seconds - before.predict(middle)) < abs(seconds - after.predict(middle)):
+                low = middle
+            else:
+                high = middle
+        pinned.append(after._replace(threshold=low))
+    return pinned
+
+
+def as_timing(segments: Sequence[Segment]) -> Timing:
+    """The link has the first segment's latency and the last one's bandwidth."""
+    latency = _rounded(segments[0].predict(0))
+    bandwidth = _rounded(1 / max(segments[-1].per_byte, 1e-15))
+    thresholds = [0, *(segment.threshold + ENVELOPE_NBYTES for segment in segments[1:])]
+
+    def factors(values: Iterable[float]) -> tuple[Chunk, ...]:
+        return tuple(Chunk(t, (_rounded(v),)) for t, v in zip(thresholds, values, strict=True))
+
+    model = Model(
+        latency=latency,
+        bandwidth=bandwidth,
+        latency_factor=factors(segment.seconds / latency for segment in segments),
+        bandwidth_factor=factors(1 / max(s.per_byte * bandwidth, 1e-3) for s in segments),
+    )
+    return Timing(model)
+
+
+def _rounded(value: float) -> float:
+    return float(f"{value:.5g}")

@@ -1,0 +1,17 @@
+cimport cython
+
+from pycoll._runtime cimport buffers, router
+from pycoll._runtime.router cimport Route
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport.core.folder cimport Folder
+
+cdef dict _OPERATORS, _ON_BOOLS
+cdef object _reduce, _add, _multiply
+
+@cython.locals(exact=bint, real=bint, is_ring=bint)
+cdef object fold_numbers(Route route, op, list values, sample)
+
+cdef object _kind_of(number)
+
+@cython.locals(folder=Folder)
+cdef object fold_typed(Route route, op, initial, list values)

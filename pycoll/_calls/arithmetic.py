@@ -1,0 +1,101 @@
+"""Folding scalars that have all come to one rank."""
+
+from __future__ import annotations
+
+import functools
+import operator
+from typing import Any
+
+import numpy as np
+
+from pycoll import ops
+from pycoll._runtime import buffers, router
+from pycoll._runtime.router import Route
+from pycoll._util import ndarrays as nd
+from pycoll.transport.core.folder import QUIET
+
+
+def _minimum(left: Any, right: Any) -> Any:
+    return left if left <= right or left != left else right
+
+
+def _maximum(left: Any, right: Any) -> Any:
+    return left if left >= right or left != left else right
+
+
+# A ufunc takes a microsecond over two scalars. These give the same values in a twentieth of that.
+_OPERATORS: dict[object, Any] = {
+    **{np.add: operator.add, np.multiply: operator.mul, np.minimum: _minimum, np.maximum: _maximum},
+    **{np.bitwise_and: operator.and_, np.bitwise_or: operator.or_, np.bitwise_xor: operator.xor},
+}
+_ON_BOOLS = {np.logical_or: operator.or_, np.logical_and: operator.and_, np.logical_xor: operator.xor}
+_reduce, _add, _multiply = functools.reduce, np.add, np.multiply
+
+
+def fold_numbers(route: Route, op: Any, values: list[Any], sample: Any) -> Any:
+    """Of Python's own numbers, or of none."""
+    if route.own:
+        return _reduce(router.function_of(op), values) if values else router.identity_of(op)
+    function = route.operation.function
+    if not values:
+        return _identity(route.operation, _kind_of(sample))
+    if function in _ON_BOOLS:
+        return _reduce(_ON_BOOLS[function], [bool(value) for value in values])
+    exact = real = True
+    for value in values:
+        exact &= isinstance(value, int)
+        real &= not isinstance(value, complex)
+    pairwise = _OPERATORS.get(function)
+    is_ring = function is _add or function is _multiply
+    if pairwise is not None and (is_ring or exact or (real and pairwise in (_minimum, _maximum))):
+        total = int(values[0]) if function is _add and type(values[0]) is bool else values[0]
+        for index in range(1, len(values)):
+            total = pairwise(total, values[index])
+        return total / len(values) if route.operation.name == "mean" else total
+    if exact and "OO->O" in function.types:
+        function = functools.partial(function, dtype=object)
+    total = QUIET.copy().run(_reduce, function, values)
+    return total.item() if nd.is_scalar(total) else total
+
+
+def _kind_of(number: Any) -> type:
+    if isinstance(number, int):
+        return bool if type(number) is bool else int
+    return float if isinstance(number, float) else complex
+
+
+@functools.lru_cache(maxsize=256)
+def _identity(operation: ops.Operation, kind: type) -> Any:
+    identity = ops.bind(operation, np.dtype(kind), 1).identity
+    return None if identity is None else np.asarray(identity).item()
+
+
+def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
+    """Of values that promote to the route's dtype."""
+    folder = router.folder_for(route, op, ()) if route.own else route.folder
+    if not values and initial is None:
+        return None if folder.identity is None else np.array(folder.identity, folder.output)[()]
+    operands = [] if initial is None else [buffers.to_accumulator(initial, folder.accumulator, "initial")[()]]
+    if route.own or nd.code_of(folder.accumulator) < 0:
+        operands += list(np.array(values, folder.input).astype(folder.accumulator))
+    else:
+        given, wide = folder.input.type, folder.accumulator.type
+        for value in values:
+            typed = value if type(value) is given else given(value)
+            operands.append(typed if wide is given else wide(typed))
+    if route.own:
+        total = np.array(operands[:1], folder.accumulator)
+        for operand in operands[1:]:
+            folder.apply(total, np.array([operand], folder.accumulator), total)
+        return total.astype(folder.output)[0]
+    return QUIET.copy().run(_fold_operands, folder, operands)
+
+
+def _fold_operands(folder: Any, operands: list[Any]) -> Any:
+    function = folder.function
+    if folder.accumulator.kind in "biufc":
+        function = _OPERATORS.get(function) or _ON_BOOLS.get(function, function)
+    total = _reduce(function, operands)
+    if folder.reduction.divisor:
+        total = total / folder.reduction.divisor
+    return total if folder.output is folder.accumulator else folder.output.type(total)

@@ -1,0 +1,30 @@
+cimport cython
+
+from pycoll._runtime cimport buffers, router
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.progress cimport Call
+from pycoll._runtime.router cimport Route
+
+cdef int START, HEADER, MORE_HEADER, DATA
+
+
+cdef class Collective(Call):
+    cdef Engine engine
+    cdef Route route
+    cdef int phase
+    cdef object out, target, source, output, like
+
+    cdef int open(self, Engine engine, Route route, out) except -1
+    cdef object deliver(self, output)
+    cdef int release(self) except -1
+
+
+cdef class Barrier(Collective):
+    cpdef bint advance(self) except -1
+
+
+@cython.locals(call=Barrier)
+cdef Call barrier(Engine engine)
+
+@cython.locals(call=Barrier)
+cpdef Call meeting(Engine engine, name)

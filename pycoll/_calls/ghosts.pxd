@@ -1,0 +1,35 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport collective
+from pycoll._calls.collective cimport Collective
+from pycoll._faults cimport calllog
+from pycoll._runtime cimport buffers, router
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.progress cimport Call
+from pycoll._runtime.router cimport Route
+from pycoll._util cimport ndarrays as nd
+
+cdef object _BYTE
+
+
+cdef class Halo(Collective):
+    cdef tuple grid, widths, periodic
+    cdef int axis
+
+    cdef int bind(self, Engine engine, Route route, u, grid) except -1
+    cpdef bint advance(self) except -1
+    @cython.locals(width=int64_t)
+    cdef int _start_axis(self) except -1
+    @cython.locals(index=int64_t, length=int64_t)
+    cdef bint _has_neighbour(self, int way) except -1
+    @cython.locals(width=int64_t)
+    cdef int _unpack(self) except -1
+
+
+cdef list _for_each_axis(value, Py_ssize_t count, name)
+cdef tuple _grid_of(Engine engine, dims, width, periodic)
+cdef int _require_room(u, tuple widths) except -1
+
+@cython.locals(call=Halo)
+cdef Call halo(Engine engine, u, dims, width, periodic)

@@ -1,0 +1,93 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport pickles
+from pycoll._runtime cimport buffers, header, matcher
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.header cimport Header
+from pycoll._runtime.matcher cimport Posted
+from pycoll._runtime.progress cimport Call
+from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+from pycoll.transport.channel cimport Frame, Transfer
+
+cdef object _BYTE, _new_tuple
+cdef int _NOBODY
+cdef int64_t _EVER
+
+cdef int64_t _tag_of(value) except -1
+cdef int _peer_of(Engine engine, value, name) except -1
+cdef int _note(Engine engine, str kind, int peer, int64_t nbytes, int64_t began_ns) except -1
+cdef bint _has_passed(Engine engine, delay) except -1
+
+
+cdef class Send(Call):
+    cdef Engine engine
+    cdef int dest
+    cdef int64_t tag, nbytes, began_ns
+    cdef bint blocked, attended, started, is_object
+    cdef object given, payload, delay
+    cdef Transfer transfer
+
+    cdef int bind(self, Engine engine, dest, tag, bint blocked, bint attended) except -1
+    cdef int carry(self, x) except -1
+    cpdef bint advance(self) except -1
+    @cython.locals(stamp=double)
+    cdef int _start(self) except -1
+    cdef int _write_header(self, Header written) except -1
+    cdef int release(self) except -1
+
+
+cdef class Listening(Posted):
+    cdef Engine engine
+    cdef bint matched
+    cdef int64_t nbytes
+
+    @cython.locals(peer=int)
+    cdef int listen(self, Engine engine, source, tag) except -1
+    cdef object status_now(self)
+
+
+cdef class Receive(Listening):
+    cdef object out, target, delay, data, like
+    cdef bint with_status, started, lent
+    cdef int form
+    cdef int64_t began_ns
+    cdef Transfer transfer
+
+    cdef int bind(self, Engine engine, source, tag, out, bint with_status) except -1
+    cdef int accept(self, Frame frame, Header known) except -1
+    cpdef bint advance(self) except -1
+    cdef int _start(self) except -1
+    cdef object _deliver(self)
+    cdef int release(self) except -1
+
+
+cdef class SendReceive(Receive):
+    cdef Send sending
+
+    cdef int also(self, Send sending) except -1
+    cpdef bint advance(self) except -1
+
+
+cdef class Probe(Listening):
+    cdef bint blocking
+
+    cdef int bind(self, Engine engine, source, tag, bint blocking) except -1
+    cpdef bint advance(self) except -1
+
+
+@cython.locals(call=Send)
+cdef Send send(Engine engine, x, dest, tag, bint blocking)
+
+@cython.locals(call=Send)
+cdef Call send_object(Engine engine, value, dest, tag)
+
+@cython.locals(call=Receive)
+cdef Receive receive(Engine engine, source, tag, out, bint with_status)
+
+@cython.locals(call=SendReceive)
+cdef Call send_receive(Engine engine, x, dest, source, send_tag, receive_tag, out)
+
+@cython.locals(call=Probe)
+cdef object probe(Engine engine, source, tag, bint blocking)

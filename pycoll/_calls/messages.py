@@ -1,0 +1,335 @@
+"""Point to point: sends, receives and probes. They take no call number and wait in no queue."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+
+from pycoll._calls import pickles
+from pycoll._runtime import buffers, header, matcher
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.header import Header
+from pycoll._runtime.matcher import Posted
+from pycoll._runtime.progress import Call
+from pycoll._util import ndarrays as nd
+from pycoll._util import system
+from pycoll.handles import Status
+from pycoll.transport.channel import Frame, Transfer
+from pycoll.transport.signals import UnreadablePeerError, Work
+
+_BYTE = np.dtype(np.uint8)
+_NOBODY = -2  # as a peer
+_EVER = sys.maxsize  # as a call number
+_new_tuple = tuple.__new__
+
+
+def _tag_of(value: Any) -> int:
+    tag = buffers.integer(value, "tag")
+    if tag < 0 or tag.bit_length() > 63:
+        raise ValueError(f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any")
+    return tag
+
+
+def _peer_of(engine: Engine, value: Any, name: str) -> int:
+    if buffers.integer(value, name) == engine.no_rank:
+        return _NOBODY
+    return buffers.rank_in(engine.size, value, name)
+
+
+def _note(engine: Engine, kind: str, peer: int, nbytes: int, began_ns: int) -> None:
+    executor = engine.executor
+    if executor.log is not None and began_ns:
+        executor.log.note(executor.log_tag, kind, peer, nbytes, began_ns, system.now_ns(), 0)
+
+
+def _has_passed(engine: Engine, delay: Work[None]) -> bool:
+    for until in delay:
+        engine.delay(until or 0.0)
+        return False
+    return True
+
+
+class Send(Call):
+    def bind(self, engine: Engine, dest: Any, tag: Any, blocked: bool, attended: bool) -> None:
+        self.reset(None)
+        self.engine, self.dest, self.tag = engine, _peer_of(engine, dest, "dest"), _tag_of(tag)
+        self.blocked, self.attended, self.started = blocked, attended, False
+        self.given: Any = None  # the array to describe, or a lone value
+        self.payload: Any = None
+        self.is_object = False
+        self.transfer: Transfer | None = None
+        self.delay: Work[None] | None = None
+
+    def carry(self, x: Any) -> None:
+        """A scalar travels in the header; an array follows it, in native byte order."""
+        if nd.is_simple(x):
+            self.given = self.payload = x
+        elif buffers.is_number(x) or isinstance(x, str):
+            if nd.is_scalar(x) and nd.code_of(x.dtype) < 0:
+                buffers.as_array(x, "x")
+            self.given = x
+        else:
+            self.given = buffers.as_array(x, "x")
+            self.payload = buffers.plain(self.given)
+
+    def advance(self) -> bool:
+        if self.dest == _NOBODY:
+            return True
+        if not self.started:
+            self._start()
+        if self.transfer is not None and not self.transfer.test():
+            return False
+        if self.delay is not None and not _has_passed(self.engine, self.delay):
+            return False
+        _note(self.engine, "write", self.dest, self.nbytes, self.began_ns)
+        return True
+
+    def _start(self) -> None:
+        engine, clock, stamp = self.engine, self.engine.clock, 0.0
+        messages = engine.matcher()
+        self.started, self.began_ns = True, 0 if engine.executor.log is None else system.now_ns()
+        self._write_header(messages.header)
+        if not messages.fits():
+            messages.header.announce_pickle(np.asarray(self.given).nbytes)
+            self.payload = pickles.pickled(self.given)
+        self.nbytes = 0
+        if self.began_ns or clock is not None:
+            self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
+        if clock is not None:
+            clock.begin_call()
+            stamp = clock.send(self.nbytes, "send" if self.attended else "isend")
+            if not clock.is_detached(self.nbytes):
+                self.delay = self._await_receipt(messages.lane.sent[self.dest])
+        self.transfer = messages.send(
+            self.dest, self.tag, self.payload, engine.log.last(), self.blocked, self.attended, stamp
+        )
+        if clock is not None:
+            clock.pause()
+
+    def _write_header(self, written: Header) -> None:
+        if self.is_object:
+            written.announce_pickle(nd.nbytes(self.payload))
+        elif self.payload is None:
+            written.hold(self.given)
+        else:
+            written.describe(self.given, 0, None)
+
+    def _await_receipt(self, number: int) -> Work[None]:
+        receipts = self.engine.matcher().receipts
+        while (self.dest, number) not in receipts:
+            yield None
+        yield from self.engine.clock.until(receipts.pop((self.dest, number)))
+
+    def release(self) -> None:
+        self.given = self.payload = self.transfer = self.script = None
+
+    def text(self) -> str:
+        return f"send(dest={self.dest}, tag={self.tag})"
+
+    def hopes(self) -> Collection[int]:
+        return [self.dest] if self.dest not in (self.engine.rank, _NOBODY) else []
+
+
+def send(engine: Engine, x: Any, dest: Any, tag: Any, blocking: bool) -> Send:
+    call = Send.__new__(Send)
+    call.bind(engine, dest, tag, blocking, blocking)
+    if call.dest != _NOBODY:
+        call.carry(x)
+    return call
+
+
+def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
+    call = Send.__new__(Send)
+    call.bind(engine, dest, tag, True, True)
+    call.payload, call.is_object = pickles.pickled(value), True
+    return call
+
+
+class Listening(Posted):
+    """A receive or a probe."""
+
+    def listen(self, engine: Engine, source: Any, tag: Any) -> None:
+        self.reset(None)
+        self.engine, self.matched = engine, False
+        peer = matcher.ANY if source is None else _peer_of(engine, source, "source")
+        self.want(peer, matcher.ANY if tag is None else _tag_of(tag))
+        self.nbytes = 0
+
+    def status_now(self) -> Status:
+        if self.source == _NOBODY:
+            return Status(self.engine.no_rank, max(self.tag, 0), 0)
+        return _new_tuple(Status, (self.source, self.tag, self.nbytes))
+
+    def wanted(self) -> str:
+        source, tag = [None if n == matcher.ANY else n for n in (self.source, self.tag)]
+        return f"source={source}, tag={tag}"
+
+    def hopes(self) -> Collection[int]:
+        ranks = range(self.engine.size) if self.source == matcher.ANY else [self.source]
+        return [rank for rank in ranks if rank != self.engine.rank]
+
+    def is_receive(self) -> bool:
+        return True
+
+
+class Receive(Listening):
+    def bind(self, engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> None:
+        self.listen(engine, source, tag)
+        self.out, self.target = out, buffers.target_of(out, "out")
+        self.with_status, self.started = with_status, False
+        self.transfer: Transfer | None = None
+        self.delay: Work[None] | None = None
+        self.data: Any = None  # the array, its pickle, or a lone value
+
+    def accept(self, frame: Frame, known: Header) -> None:
+        self.form, self.lent, self.like, into = known.form, frame.lent, None, None
+        if known.is_array():
+            dtype = buffers.native(known.dtype)
+            self.like = None if dtype is known.dtype else known.dtype
+            self.data = into = buffers.place(self.target, dtype, known.ndim, known.dims, None)
+            self.nbytes = frame.nbytes
+        elif known.form == header.PICKLED_DATA:
+            self.data = into = nd.vector(_BYTE, frame.nbytes)
+            self.nbytes = known.words[1]
+        else:
+            self.data, self.nbytes = known.value(), known.reported_nbytes(0)
+        self.transfer, self.matched = frame.read(into), True
+
+    def advance(self) -> bool:
+        engine = self.engine
+        if self.source == _NOBODY:
+            self.value = (self.out, self.status_now()) if self.with_status else self.out
+            return True
+        if not self.started:
+            self._start()
+        if not self.matched or (self.transfer is not None and not self.transfer.test()):
+            return False
+        if self.lent:
+            if engine.matcher().lane.gave_up(self.source, _EVER):
+                raise UnreadablePeerError(self.source)
+            self.lent = False
+        if self.delay is not None and not _has_passed(engine, self.delay):
+            return False
+        _note(engine, "read", self.source, self.nbytes, self.began_ns)
+        result = self._deliver()
+        self.value = (result, self.status_now()) if self.with_status else result
+        return True
+
+    def _start(self) -> None:
+        engine = self.engine
+        self.started, self.began_ns = True, 0 if engine.executor.log is None else system.now_ns()
+        if engine.clock is not None:
+            engine.clock.begin_call()
+            self.posted_at, self.delay = engine.clock.time, self._await_arrival()
+        engine.matcher().post(self)
+
+    def _await_arrival(self) -> Work[None]:
+        yield from self.engine.clock.deliver(self.nbytes, self.arrival)
+        yield from self.engine.clock.until()
+
+    def _deliver(self) -> Any:
+        if self.form == header.ARRAY:
+            return buffers.deliver(self.data, self.target, self.out, self.like)
+        value = pickles.unpickled(self.data) if self.form == header.PICKLED_DATA else self.data
+        return buffers.deliver_scalar(value, self.target, self.out)
+
+    def release(self) -> None:
+        self.out = self.target = self.data = self.transfer = self.script = None
+
+    @property
+    def status(self) -> Any:
+        """For a receive that has completed, its message's status; otherwise `None`."""
+        return self.status_now() if self.done and (self.matched or self.source == _NOBODY) else None
+
+    def text(self) -> str:
+        return f"recv({self.wanted()})"
+
+    def hopes(self) -> Collection[int]:
+        if self.matched and not (self.lent and self.engine.matcher().lane.gave_up(self.source, _EVER)):
+            return ()  # the rest is on its way
+        return Listening.hopes(self)
+
+
+def receive(engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> Receive:
+    call = Receive.__new__(Receive)
+    call.bind(engine, source, tag, out, with_status)
+    return call
+
+
+class SendReceive(Receive):
+    def also(self, sending: Send) -> None:
+        self.sending = sending
+        payload = sending.payload
+        if payload is not None and self.target is not None and nd.is_packed(self.target):
+            if nd.overlap(payload, self.target):
+                sending.payload = payload.copy()
+
+    def advance(self) -> bool:
+        """An `out` that does not fit is reported only once the send is done."""
+        sending = self.sending
+        if not sending.done:
+            sending.done = sending.advance()
+        if not (self.started or self.source == _NOBODY):
+            self._start()
+        return sending.done and Receive.advance(self)
+
+    def text(self) -> str:
+        return f"sendrecv(dest={self.sending.dest}, {self.wanted()})"
+
+    def hopes(self) -> Collection[int]:
+        return Receive.hopes(self) if self.is_receive() else self.sending.hopes()
+
+    def is_receive(self) -> bool:
+        return self.sending.done or not (self.matched or self.source == _NOBODY)
+
+
+def send_receive(
+    engine: Engine, x: Any, dest: Any, source: Any, send_tag: Any, receive_tag: Any, out: Any
+) -> Call:
+    call = SendReceive.__new__(SendReceive)
+    call.bind(engine, source, receive_tag, out, False)
+    sending = send(engine, x, dest, send_tag, False)
+    sending.blocked = True
+    call.also(sending)
+    return call
+
+
+class Probe(Listening):
+    def bind(self, engine: Engine, source: Any, tag: Any, blocking: bool) -> None:
+        self.listen(engine, source, tag)
+        self.blocking = blocking
+
+    def advance(self) -> bool:
+        if self.source != _NOBODY:
+            messages, clock = self.engine.matcher(), self.engine.clock
+            early = messages.probe(self.source, self.tag)
+            if early is None:
+                return not self.blocking
+            if clock is not None:  # its head must have had time to come
+                known_at = messages.stamp_of(early.frame) + clock.model.latency_seconds(0)
+                if not clock.has_passed(known_at):
+                    self.engine.delay(clock.local(known_at) if self.blocking else 0.0)
+                    return not self.blocking
+            self.source, self.tag = early.frame.source, messages.tag_of(early.frame)
+            self.nbytes = messages.header.reported_nbytes(early.frame.nbytes)
+        self.value = self.status_now()
+        return True
+
+    def text(self) -> str:
+        return f"probe({self.wanted()})"
+
+
+def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Any:
+    call = Probe.__new__(Probe)
+    call.bind(engine, source, tag, blocking)
+    if blocking:
+        return engine.call(call)
+    if engine.clock is not None:
+        engine.clock.before_poll("iprobe")
+    status = engine.call(call)
+    if engine.clock is not None:
+        engine.clock.after_poll("iprobe", status is not None)
+    return status

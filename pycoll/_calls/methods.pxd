@@ -1,0 +1,12 @@
+from pycoll._calls cimport (
+    collective, derived, ghosts, messages, pickles, ragged, reductions, scalars, spread
+)
+from pycoll._runtime cimport buffers
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.progress cimport Call
+
+cdef Call _gather(Engine engine, str name, x, root, axis, out, bint counted)
+
+
+cdef class Methods:
+    cdef readonly Engine _engine

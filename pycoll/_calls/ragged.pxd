@@ -1,0 +1,60 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport collective
+from pycoll._calls.collective cimport Collective
+from pycoll._runtime cimport buffers, router
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.progress cimport Call
+from pycoll._runtime.router cimport Route
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport layout
+
+cdef object _BYTE, _WORD
+
+
+cdef class Ragged(Collective):
+    cdef int axis
+    cdef int ndim, stride, ahead
+    cdef bint counted, receives
+    cdef object joined, dtype
+
+    cdef int bind(self, Engine engine, Route route, source, int axis, out, bint counted) except -1
+    cdef int announce(self) except -1
+    cdef int lay_out_own(self) except -1
+    cdef int64_t lay_out(self) except -1
+    cpdef bint advance(self) except -1
+    cdef int _send_lengths(self) except -1
+    cdef int64_t rows_from(self, int peer) noexcept
+    cdef int place(self) except -1
+    cdef object conclude(self)
+    cdef int take_shape(self, array) except -1
+
+
+cdef class Gather(Ragged):
+    cdef int announce(self) except -1
+    cdef int lay_out_own(self) except -1
+    cdef int64_t lay_out(self) except -1
+
+
+cdef class Exchange(Ragged):
+    cdef object shaped
+    cdef int cut_axis
+    cdef list counts
+    cdef int64_t row
+
+    cdef int cut(self, array, int axis, list counts) except -1
+    cdef int64_t rows_for(self, int peer) except -1
+    cdef int announce(self) except -1
+    cdef int _write_own_lengths(self) except -1
+    cdef int lay_out_own(self) except -1
+    cdef int64_t lay_out(self) except -1
+    cdef int _require_same_cut(self) except -1
+    cdef int release(self) except -1
+
+
+@cython.locals(call=Gather)
+cdef Call gather(Engine engine, str name, array, int root, axis, out, bint counted)
+
+@cython.locals(call=Exchange, listed=list, join=int)
+cdef Call alltoall(Engine engine, x, counts, axis, join_axis, out, bint counted)

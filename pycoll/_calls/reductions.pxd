@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport collective, scalars
+from pycoll._calls.collective cimport Collective
+from pycoll._runtime cimport buffers, router
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.progress cimport Call
+from pycoll._runtime.router cimport Route
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport layout
+from pycoll.transport.core.executor cimport Program
+from pycoll.transport.core.folder cimport Folder
+
+
+cdef class Fold(Collective):
+    cdef Program program
+    cdef Folder folder
+    cdef object initial
+
+    cdef int bind(self, Engine engine, Route route, op, source, out) except -1
+    cdef int require_fit(self, int ndim, int64_t *dims) except -1
+    @cython.locals(in_place=bint)
+    cdef void place(self) except *
+    cdef int lay_out(self) except -1
+    cpdef bint advance(self) except -1
+    cdef int release(self) except -1
+
+
+cdef class FoldAndScatter(Fold):
+    cdef list counts
+    cdef int64_t start
+    cdef object part
+
+    cdef int cut(self, list counts) except -1
+    cdef bint is_elementwise(self) noexcept
+    cdef int64_t rows_of(self, int rank) except -1
+    cdef int lay_out(self) except -1
+    cdef object deliver(self, output)
+
+
+cdef Call fold(Engine engine, str name, x, op, root, out)
+
+@cython.locals(call=Fold, receives=bint)
+cdef Fold fold_array(Engine engine, str name, x, op, int root, out, variant)
+
+cdef Call exscan(Engine engine, x, op, initial, out)
+cdef Call _exscan_scalar(Engine engine, x, op, initial, out)
+cdef Call _exscan_array(Engine engine, array, op, initial, out)
+cdef object _withhold(Collective call)
+cdef object _broadcast(value, Route route, shape, name)
+
+@cython.locals(call=FoldAndScatter, listed=list)
+cdef Call reduce_scatter(Engine engine, x, op, counts, out)

@@ -1,0 +1,44 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport collective
+from pycoll._calls.collective cimport Collective
+from pycoll._runtime cimport buffers, header, router
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.header cimport Header
+from pycoll._runtime.progress cimport Call
+from pycoll._runtime.router cimport Route
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport layout
+
+cdef object _BYTE
+cdef int _REPEAT, _SPARE, _AWAIT_ROOT, _TOKEN
+
+
+cdef class Spread(Collective):
+    cdef int root
+    cdef int64_t axis
+    cdef bint cuts
+    cdef list counts
+    cdef object given, described, held
+    cdef Header header
+
+    cdef int bind(self, Engine engine, Route route, int root, x, out, bint cuts) except -1
+    cdef int offer(self) except -1
+    @cython.locals(rows=int64_t, axis=int)
+    cdef void examine(self) except *
+    cpdef bint advance(self) except -1
+    cdef Header _header_of(self, int key)
+    cdef void _send_header(self) except *
+    cdef int _start_header(self) except -1
+    cdef bint _start_next(self) except -1
+    cdef int _start_bcast(self, data, content, int phase) except -1
+    cdef int _start_data(self, bint repeats) except -1
+    cdef int64_t _lay_out_parts(self, int64_t row) except -1
+    cdef int64_t _rows_for(self, int peer) except -1
+    cdef int _require_agreement(self) except -1
+    cdef int release(self) except -1
+
+
+@cython.locals(call=Spread)
+cdef Call spread(Engine engine, str name, x, root, counts, axis, out)

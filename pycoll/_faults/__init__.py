@@ -1,0 +1,1 @@
+"""Noticing and explaining trouble. It sees a communicator only through `view.View`."""

@@ -1,0 +1,29 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from pycoll._util cimport ndarrays as nd
+
+cdef int64_t _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT, _ENTRY_WORDS, _DIMS_AT, _MAX_NDIM
+cdef int64_t _TEXTS_AT, _TEXTS, _TEXT_WORDS, _ENTRIES, _REFUSED
+cdef uint64_t _MULTIPLIER, _MASK
+
+@cython.locals(mixed=uint64_t)
+cdef int64_t mix(int64_t digest, int64_t word) noexcept
+
+
+@cython.final
+cdef class Signature:
+    cdef readonly str name
+    cdef readonly int64_t traits, name_index
+    cdef int64_t kind
+    cdef bytes template
+
+
+@cython.final
+cdef class CallLog:
+    cdef object _memory
+    cdef int64_t *_words
+
+    cdef int64_t last(self) noexcept
+    cpdef int64_t append(self, Signature signature, array, uint64_t omitted) except -1
+    cdef int64_t label(self, int64_t number, int64_t *into, int64_t first) noexcept

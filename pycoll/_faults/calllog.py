@@ -1,0 +1,163 @@
+"""The flight recorder: it numbers a rank's calls and keeps the last of them.
+
+Each call's signature is hashed into a running digest, and every message carries its call's digest.
+So a message is accepted only if its writer has made exactly the same calls, this one and all before
+it. The log is one flat buffer, since a rank's neighbours read it from shared memory when that rank
+is too busy to answer.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from typing import NamedTuple
+
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, Words
+
+# In words: a head, the entries, the texts. An entry is a digest, the call's kind, its traits with
+# its number of dimensions, and the first of those. A text is a kind, then words with a gap for them.
+ENTRIES = _ENTRIES = 1024
+_COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
+_ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
+_TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * _ENTRY_WORDS, 256, 32
+HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
+_GAP = "\x01"
+_MULTIPLIER, _MASK = 0x9E3779B97F4A7C15, (1 << 63) - 1
+
+# Traits. No rank can finish a call that needs everyone before all have come.
+CLOSES, NEEDS_EVERYONE, _REFUSED = 1, 2, 4
+_MAY_LEAVE_EARLY = ("scatter", "gather", "bcast", "reduce", "scan", "exscan", "cumsum", "halo")
+# Every call, for logs that hold only numbers. Stored parts of traces rely on this order.
+NAMES = (
+    *("scatter", "gather", "allgather", "bcast", "reduce", "allreduce", "scan", "exscan"),
+    *("reduce_scatter", "alltoall", "barrier", "offset", "cumsum", "argmin", "argmax"),
+    *("bcast_object", "scatter_object", "gather_object", "allgather_object"),
+    *("split", "dup", "close", "guard", "end of guard", "window", "end of window"),
+    *("trace", "end of trace", "halo", "alltoall_object"),
+    *("reduce_object", "allreduce_object", "scan_object", "exscan_object"),
+)
+
+
+class Entry(NamedTuple):
+    """One call of one rank. `digest` covers it and every call before it."""
+
+    number: int
+    digest: int
+    text: str
+    traits: int = 0
+
+    @property
+    def is_absence(self) -> bool:
+        return bool(self.traits & (CLOSES | _REFUSED))
+
+
+def mix(digest: int, word: int) -> int:
+    mixed = (digest ^ word) * _MULTIPLIER & _MASK
+    return mixed ^ mixed >> 32
+
+
+class Signature:
+    """All that ranks must agree on in a call, but for its array's shape."""
+
+    def __init__(self, name: str, identity: str, template: str, traits: int) -> None:
+        self.name, self.traits, self.name_index = name, traits, NAMES.index(name)
+        hashed = hashlib.blake2b(identity.encode(errors="replace"), digest_size=8).digest()
+        self.kind = int.from_bytes(hashed) >> 1
+        text = template.encode(errors="replace")[: 8 * _TEXT_WORDS - 9]
+        self.template = text + bytes(8 - len(text) % 8)
+
+
+@functools.lru_cache(maxsize=1024)
+def sign(name: str, dtype: object = None, details: str = "", ragged: bool = False) -> Signature:
+    """A ragged axis is left out of the shape, and shown first, as a star."""
+    array = "" if dtype is None else f"{dtype}[{'*, ' * ragged}{_GAP}]"
+    template = f"{name}({', '.join(filter(None, (array, details)))})"
+    traits = CLOSES if name == "close" else 0
+    if name.removesuffix("_object") not in (*_MAY_LEAVE_EARLY, "guard"):
+        traits |= NEEDS_EVERYONE
+    return Signature(name, template, template, traits)
+
+
+def refusal(name: str, error: BaseException) -> Signature:
+    """All refusals hash alike, so ranks that all make a mistake stay in step."""
+    return Signature(name, "refused", f"refused {name}: {type(error).__name__}: {error}", _REFUSED)
+
+
+class CallLog:
+    def __init__(self, memory: Array | None = None) -> None:
+        self._memory = nd.zero_words(NBYTES // 8) if memory is None else memory
+        self._words = nd.words(self._memory, 0)
+
+    @property
+    def count(self) -> int:
+        return self.last()
+
+    def last(self) -> int:
+        """The number of the last call."""
+        return self._words[_COUNT]
+
+    def append(self, signature: Signature, array: Array | None, omitted: int) -> int:
+        """Returns the new digest. `omitted` has a bit for each axis whose length may differ."""
+        words, kind = self._words, signature.kind
+        number = words[_COUNT] + 1
+        at = _ENTRIES_AT + (number & _ENTRIES - 1) * _ENTRY_WORDS
+        digest, ndim = kind, 0
+        if array is not None:
+            dims = nd.dims(array)
+            for axis in range(nd.ndim(array)):
+                if not omitted >> axis & 1:
+                    digest = mix(digest, dims[axis])
+                    if ndim < _MAX_NDIM:
+                        words[at + _DIMS_AT + ndim] = dims[axis]
+                    ndim += 1
+        words[at] = words[_DIGEST] = digest = mix(words[_DIGEST], digest ^ ndim)
+        words[at + 1], words[at + 2] = kind, signature.traits << 8 | ndim
+        at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
+        if words[at] != kind or signature.traits & _REFUSED:
+            nd.write_bytes(words, at + 1, signature.template)
+            words[at] = kind
+        words[_COUNT] = number
+        return digest
+
+    def label(self, number: int, into: Words, first: int) -> int:
+        """Write down a call for `entry_of`. Returns how many words that took: 0 if it is gone."""
+        words = self._words
+        if not max(words[_COUNT] - _ENTRIES, words[_FORGOTTEN]) < number <= words[_COUNT]:
+            return 0
+        into[first], at = number, _ENTRIES_AT + (number & _ENTRIES - 1) * _ENTRY_WORDS
+        for index in range(_ENTRY_WORDS):
+            into[first + 1 + index] = words[at + index]
+        kind, count = words[at + 1], 1 + _ENTRY_WORDS
+        at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
+        for index in range(1, _TEXT_WORDS if words[at] == kind else 0):
+            word = into[first + count] = words[at + index]
+            count += 1
+            if not (word & 255 and word >> 56):  # the text has ended, in either byte order
+                break
+        return count
+
+    def entry(self, number: int) -> Entry | None:
+        room = nd.zero_words(_ENTRY_WORDS + _TEXT_WORDS)
+        count = self.label(number, nd.words(room, 0), 0)
+        return entry_of(room[:count].tobytes())
+
+    def recent(self, how_many: int) -> list[Entry]:
+        numbers = range(max(self.count - how_many, 0) + 1, self.count + 1)
+        return list(filter(None, map(self.entry, numbers)))
+
+    def restart(self, count: int) -> None:
+        """Begin afresh after call `count`, as all ranks do when they recover together."""
+        self._words[_FORGOTTEN] = self._words[_DIGEST] = self._words[_COUNT] = count
+
+
+def entry_of(label: bytes) -> Entry | None:
+    if not label:
+        return None
+    head_nbytes = 8 * (1 + _ENTRY_WORDS)
+    number, digest, _, packed, *dims = memoryview(label[:head_nbytes]).cast("q").tolist()
+    template = label[head_nbytes:].partition(b"\0")[0].decode(errors="replace")
+    ndim = packed & 255
+    shape = ", ".join([*map(str, dims[:ndim]), *["..."] * (ndim > _MAX_NDIM)])
+    text = template.replace(_GAP, shape).replace("[*, ]", "[*]")
+    return Entry(number, digest, text or "a call that is no longer on record", packed >> 8)

@@ -1,0 +1,142 @@
+"""What ranks tell each other when a call is in trouble, and what each has heard so far.
+
+Control messages go to every rank, on a lane of their own. None is sent while calls run smoothly.
+"""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Literal, NamedTuple
+
+from pycoll._faults.calllog import Entry
+from pycoll.errors import CollectiveTimeoutError, Error, MismatchError, PeerError
+from pycoll.transport.channel import Mailbox
+
+if TYPE_CHECKING:
+    from pycoll.transport.core.link import Link
+
+PERSISTENT = 8  # tries at a poll whose message may be queued behind data
+DEAD = 0  # the `since` of a rank's death, which nothing recovers from
+
+
+class Failure(NamedTuple):
+    """Why a communicator failed. Every rank that learns of it passes on the same first cause."""
+
+    kind: Literal["mismatch", "timeout", "peer"]
+    text: str
+    since: int  # the first call that it affects
+    rank: int = -1  # the rank to blame, or the one that timed out
+    missing: tuple[int, ...] = ()
+
+    def error(self, rank: int) -> Error:
+        """The exception for `rank` to raise."""
+        if self.kind == "timeout" and rank not in self.missing:
+            return CollectiveTimeoutError(self.text, self.missing)
+        if self.kind == "mismatch" or rank == self.rank:
+            return MismatchError(self.text)
+        return PeerError(self.text, self.rank)
+
+
+class ControlMessage(NamedTuple):
+    # stalled: in a long wait, or just refused a call.  alarm: has found that calls differ.
+    # failed: has given up.  recovering, recovered: the two rounds at the end of a guard.
+    # left: will send nothing more.
+    kind: Literal["stalled", "alarm", "failed", "recovering", "recovered", "left"]
+    epoch: int
+    current: int  # the first call that the rank has not finished
+    entries: list[Entry]
+    doing: str = ""
+    closing: bool = False  # what it is doing is closing the communicator
+    needs: frozenset[int] = frozenset()  # peers that it has yet to hear from in this call
+    veto: str = ""  # why it refuses its current call; see pycoll/_calls/veto.py
+    failure: Failure | None = None
+    guards: tuple[int, ...] = ()  # those that it is inside
+    counts: tuple[int, ...] = ()  # on each other lane, the frames it has sent to the reader
+
+
+class Control:
+    """The control messages of the current epoch. An epoch ends when the ranks recover from a failure."""
+
+    def __init__(self, mailbox: Mailbox, rank: int, size: int, link: Link | None) -> None:
+        self.mailbox, self._link = mailbox, link
+        self.peers = [peer for peer in range(size) if peer != rank]
+        self.epoch = 0
+        self.left: dict[int, ControlMessage] = {}
+        self._early: list[tuple[int, ControlMessage]] = []
+        self.latest: dict[int, ControlMessage] = {}
+        self.entries: dict[int, dict[int, Entry]] = {}  # by peer and number, until verified
+        self.alarms: dict[int, int] = {}
+        self.failures: dict[int, ControlMessage] = {}
+        self.recovering: dict[int, ControlMessage] = {}
+        self.recovered: set[int] = set()
+        self.vetoes: dict[int, ControlMessage] = {}  # each peer's last
+
+    @property
+    def troubled(self) -> bool:
+        """Whether something was heard that a later call must be held against."""
+        return bool(self.entries or self.alarms or self.failures)
+
+    def tell(self, message_for: Callable[[int], ControlMessage]) -> None:
+        for peer in self.peers:
+            if not self.is_gone(peer):
+                self.mailbox.send(peer, pickle.dumps(message_for(peer)))
+                if self._link:
+                    self._link.ring(peer)
+
+    def poll(self, tries: int = 2) -> None:
+        if self._link:
+            self._link.answer_doorbell()
+        for peer, data in self.mailbox.poll(tries):
+            self._hear(peer, pickle.loads(data.data))
+
+    def is_gone(self, peer: int) -> bool:
+        """Whether a rank of this host has closed the communicator and needs nothing more."""
+        return self._link is not None and self._link.is_gone(peer)
+
+    def staying(self) -> list[int]:
+        return [peer for peer in self.peers if peer not in self.left and not self.is_gone(peer)]
+
+    def gave_up(self, peer: int, number: int) -> bool:
+        """Whether the peer failed before it had finished that call.
+
+        Ask after receiving from its own buffer: it sent its message before the buffer could change.
+        """
+        self.poll(PERSISTENT)
+        message = self.failures.get(peer)
+        return message is not None and message.current <= number
+
+    def note(self, peer: int, entries: list[Entry]) -> None:
+        if entries:
+            known = self.entries.setdefault(peer, {})
+            known.update((entry.number, entry) for entry in entries)
+
+    def next_epoch(self) -> None:
+        self.epoch += 1
+        for heard in (self.latest, self.entries, self.alarms, self.failures, self.recovering):
+            heard.clear()
+        self.recovered.clear()
+        self.vetoes.clear()
+        early, self._early = self._early, []
+        for peer, message in early:
+            self._hear(peer, message)
+
+    def _hear(self, peer: int, message: ControlMessage) -> None:
+        if message.kind == "left":
+            self.left[peer] = message
+        if message.epoch > self.epoch:
+            self._early.append((peer, message))
+        if message.epoch != self.epoch:
+            return
+        self.latest[peer] = message
+        self.note(peer, message.entries)
+        if message.veto:
+            self.vetoes[peer] = message
+        if message.kind == "alarm":
+            self.alarms[peer] = message.current
+        elif message.kind == "failed":
+            self.failures[peer] = message
+        elif message.kind == "recovering":
+            self.recovering[peer] = message
+        elif message.kind == "recovered":
+            self.recovered.add(peer)

@@ -1,0 +1,272 @@
+"""Finds out why a call does not finish: calls that differ, or a rank that is gone or late."""
+
+from __future__ import annotations
+
+import math
+import time
+
+from pycoll._faults import calllog
+from pycoll._faults.calllog import Entry
+from pycoll._faults.control import DEAD, Control, Failure
+from pycoll._faults.view import Awaited, Tell, View
+from pycoll._util import procfs, warnings
+from pycoll._util.text import disagreement, name_call, name_ranks, who_said_what
+
+SPEAK_SECONDS = 0.5  # a rank that has waited this long tells the others what it is in
+_INQUIRY_SECONDS = 1.0  # how long to wait for every rank's side of a mismatch
+_LONGEST_GAP_SECONDS = 0.25  # more between two looks was spent elsewhere, not waiting
+
+
+class Monitor:
+    def __init__(self, view: View, control: Control, tell: Tell) -> None:
+        self._view, self._control, self._tell = view, control, tell
+        self._pids = view.neighbours()  # the other ranks of this host, whose logs can be read
+        self._logs = {peer: view.log_of(peer) for peer in self._pids}
+        self._agreed: dict[int, int] = {}  # up to which call each peer is known to agree
+        self._wait: tuple[Awaited, int] | None = None
+        self._looked_at = self._roll_call_at = 0.0
+        self._spoke = self._warned = False
+        self._inquiry_ends: float | None = None
+        self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
+        self.seconded = 0  # the last call whose veto it seconded
+        self.waited = 0.0  # seconds since the watched request last moved
+
+    def reset(self) -> None:
+        self._wait = self._inquiry_ends = None
+        self.doubts.clear()
+
+    def suspect(self) -> None:
+        """Calls differ. Ask every rank for its side."""
+        if self._inquiry_ends is None:
+            self._inquiry_ends = time.monotonic() + _INQUIRY_SECONDS
+            self._tell("alarm", entries=calllog.ENTRIES)
+
+    @property
+    def suspects(self) -> bool:
+        return self._inquiry_ends is not None
+
+    def verdict(self) -> Failure | None:
+        """Hold what has been heard against this rank's calls up to its current one."""
+        control, current = self._control, self._view.current
+        made = min(current, self._view.log.count)
+        reported = None
+        for message in control.failures.values():
+            if message.failure and message.failure.since <= current:
+                reported = reported or message.failure
+        if reported and (reported.kind != "mismatch" or reported.since > made):
+            return reported
+        if self._differs(made) or any(number <= made for number in control.alarms.values()):
+            self.suspect()
+        if self._inquiry_ends is None:
+            return reported
+        number, said, exact = self._first_difference(made)
+        settled = exact and (len(said) == self._view.size or any(e.is_absence for e in said.values()))
+        if reported and (not settled or _read_alike(said)):
+            return reported
+        if settled or time.monotonic() > self._inquiry_ends:
+            return self._mismatch(number, said)
+        return None
+
+    def watch(self, request: Awaited, moves: int, awaited: bool) -> Failure | None:
+        """Look at a request that is not done. Only one that is `awaited` can time out."""
+        view, now = self._view, time.monotonic()
+        if self._wait != (request, moves):
+            self._wait, self.waited = (request, moves), 0.0
+            self._spoke = self._warned = False
+        elif awaited or self.waited < SPEAK_SECONDS:
+            self.waited += min(now - self._looked_at, _LONGEST_GAP_SECONDS)
+        self._looked_at = now
+        if (failure := self.verdict() or self._departure(request)) or self.suspects:
+            return failure
+        if failure := self._answer_veto():
+            return failure
+        timeout = view.timeout
+        speak = self.waited >= min(SPEAK_SECONDS, timeout / 2)
+        if not self._spoke and (speak or self._others_wait(request)):
+            self._spoke = True
+            closing = bool(request.traits() & calllog.CLOSES)
+            self._tell("stalled", doing=request.text(), closing=closing, needs=self._needs(request))
+        if not awaited:
+            return None
+        if self.waited > timeout:
+            missing, story = self._absentees(request)
+            text = f"rank {view.rank} gave up on {self._name(request)} after {timeout:g} s{story}"
+            return Failure("timeout", text, view.current, view.rank, tuple(missing))
+        if timeout == math.inf and self.waited > warnings.WARN_SECONDS and not self._warned:
+            self._warned = True
+            self.complain(request, "in")
+        return None
+
+    def complain(self, request: Awaited, where: str) -> None:
+        """Warn of a long wait. Of the ranks that share it, the lowest speaks."""
+        rank = self._view.rank
+        if all(peer > rank for peer in self._others_wait(request)):
+            _, story = self._absentees(request)
+            warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}")
+
+    # Calls that differ.
+
+    def _answer_veto(self) -> Failure | None:
+        view, message = self._view, self._control.vetoes.get(0)
+        if not (message and view.has_calls() and self.seconded < message.current == view.current):
+            return None
+        if message.current not in self.doubts:
+            text = f"rank 0 refused {name_call(message.current, view.name)}: {message.veto}"
+            return Failure("peer", text, message.current, 0)
+        self.seconded = message.current
+        self._tell("stalled", doing=message.doing, veto=message.veto)
+        return None
+
+    def _differs(self, made: int) -> bool:
+        heard, log = self._control.entries, self._view.log
+        for peer, entries in list(heard.items()):
+            common = [number for number in entries if number <= made]
+            ours = log.entry(max(common)) if common else None
+            if ours and ours.digest != entries[ours.number].digest:
+                return True
+            if not self.suspects and peer not in self._control.alarms:
+                self._agreed[peer] = ours.number if ours else self._agreed.get(peer, 0)
+                heard[peer] = {n: entry for n, entry in entries.items() if n > made}
+                if not heard[peer]:
+                    del heard[peer]
+        return False
+
+    def _entry_of(self, rank: int, number: int) -> Entry | None:
+        if rank == self._view.rank:
+            return self._view.log.entry(number)
+        entry = self._control.entries.get(rank, {}).get(number)
+        return entry or (self._logs[rank].entry(number) if rank in self._logs else None)
+
+    def _first_difference(self, made: int) -> tuple[int, dict[int, Entry], bool]:
+        """The earliest call known to differ, what the ranks called, and if it is the first."""
+        first, exact = made, True
+        for peer in self._control.peers:
+            number = first
+            if peer in self._logs:
+                number = min(number, self._logs[peer].count)
+            elif known := self._control.entries.get(peer):
+                number = min(number, max(known))
+            while ours := self._view.log.entry(number):
+                theirs = self._entry_of(peer, number)
+                if theirs is None:
+                    exact &= number <= self._agreed.get(peer, 0) or number == first
+                if theirs is None or ours.digest == theirs.digest:
+                    break
+                first, number = number, number - 1
+        entries = {rank: self._entry_of(rank, first) for rank in range(self._view.size)}
+        return first, {rank: entry for rank, entry in entries.items() if entry}, exact
+
+    def _mismatch(self, number: int, said: dict[int, Entry]) -> Failure:
+        where = name_call(number, self._view.name)
+        everyone = dict.fromkeys(range(self._view.size), "not heard from")
+        everyone |= {rank: entry.text for rank, entry in said.items()}
+        for rank, entry in said.items():
+            if entry.is_absence:
+                what = "left before" if entry.traits & calllog.CLOSES else "refused"
+                story = f"rank {rank} {what} {where}\n{who_said_what(everyone)}"
+                return Failure("peer", story, number, rank)
+        if _read_alike(said):
+            where += ", the lengths in it, or an earlier call"
+        return Failure("mismatch", disagreement(where, everyone), number)
+
+    # Ranks that are gone.
+
+    def _departure(self, request: Awaited) -> Failure | None:
+        view = self._view
+        # Most launchers end the job sooner than this.
+        if self.waited > SPEAK_SECONDS and self._looked_at > self._roll_call_at:
+            self._roll_call_at = self._looked_at + SPEAK_SECONDS
+            for peer in self._control.staying():
+                if peer in self._pids and not _is_alive(self._pids[peer]):
+                    text = f"rank {peer} died while rank {view.rank} was in {self._name(request)}"
+                    return Failure("peer", text, DEAD, peer)
+        if not self.is_hopeless(request):
+            return None
+        hopes = request.hopes()
+        for peer in hopes:
+            message = self._control.failures.get(peer)
+            if message and message.failure:
+                return message.failure._replace(since=view.current)
+        text = f"{name_ranks(hopes)} left while rank {view.rank} was in {self._name(request)}"
+        return Failure("peer", text, view.current, min(hopes))
+
+    def is_hopeless(self, request: Awaited) -> bool:
+        hopes = () if request.number else request.hopes()
+        return bool(hopes) and all(self._is_finished(peer, request) for peer in hopes)
+
+    def _is_finished(self, peer: int, request: Awaited) -> bool:
+        """Whether the peer will do no more for this request, and all that it did send has come."""
+        message = self._control.latest.get(peer)
+        if message is None:
+            return False
+        # A rank that is closing sends nothing new, but still takes in what is sent to it.
+        if message.kind in ("stalled", "alarm") and not (message.closing and request.is_receive()):
+            return False
+        return self._view.has_all_from(peer, message.counts)
+
+    # Ranks that are late.
+
+    def _name(self, request: Awaited) -> str:
+        call = f"call {request.number}, " if request.number else ""
+        return f'{call}{request.text()}{"," if call else ""} on communicator "{self._view.name}"'
+
+    def _others_wait(self, request: Awaited) -> list[int]:
+        number = request.number or None
+        latest = self._control.latest.items()
+        return [p for p, n in latest if n.current == number and n.doing == request.text()]
+
+    def _needs(self, request: Awaited) -> frozenset[int]:
+        return frozenset(self._view.unheard() if request.number else request.hopes())
+
+    def _absentees(self, request: Awaited) -> tuple[list[int], str]:
+        """The ranks that never arrived, and the end of a sentence that says so."""
+        latest, needs = self._control.latest, set(self._needs(request))
+        if not request.number:
+            missing = sorted(needs)
+            story = f": no word from {name_ranks(missing)}" if missing else ""
+            return missing, story + self._last_seen(missing)
+        number, waiting = request.number, self._others_wait(request)
+        needs.update(*(latest[peer].needs for peer in waiting))
+        silent = [peer for peer in self._control.peers if peer not in waiting]
+        # A silent rank on another host may have done its share and left, so it is blamed only if
+        # someone is still waiting for its message.
+        suspects = silent if request.traits() & calllog.NEEDS_EVERYONE else needs or silent
+        missing = [
+            peer
+            for peer in silent
+            if self._last_number(peer) < number and (peer in self._logs or peer in suspects)
+        ]
+        if missing:
+            return missing, f": {name_ranks(missing)} never arrived{self._last_seen(missing)}"
+        stuck = [peer for peer in silent if peer in needs] or silent
+        return [], f": all ranks arrived, but {name_ranks(stuck)} went quiet" if stuck else ""
+
+    def _last_number(self, peer: int) -> int:
+        if peer in self._logs:
+            return self._logs[peer].count
+        message = self._control.latest.get(peer)
+        return message.entries[-1].number if message and message.entries else 0
+
+    def _last_seen(self, ranks: list[int]) -> str:
+        said = {}
+        for rank in ranks:
+            number, message = self._last_number(rank), self._control.latest.get(rank)
+            entry = self._entry_of(rank, number)
+            if message and message.doing and message.current >= number:
+                said[rank] = f"last heard of waiting in {message.doing}"
+            elif entry:
+                said[rank] = f"last made call {number}, {entry.text}"
+        return f"\n{who_said_what(said)}" if said else ""
+
+
+def _read_alike(said: dict[int, Entry]) -> bool:
+    return len({entry.text for entry in said.values()}) == 1
+
+
+def _is_alive(pid: int) -> bool:
+    try:
+        return not procfs.stat(pid).ended
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+    except OSError:  # out of descriptors, say
+        return True

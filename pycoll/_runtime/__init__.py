@@ -1,0 +1,1 @@
+"""The one path of every call: a queue, its plans and its progress."""

@@ -1,0 +1,33 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+cdef dict _natives
+cdef object _index, _asarray, _ndarray
+
+cpdef bint is_number(x) noexcept
+cpdef object as_array(x, name)
+cdef object _convert(x, name)
+cpdef object native(dtype)
+cpdef object plain(array)
+cpdef object integer(value, name)
+cpdef int rank_in(int size, value, name) except -1
+cdef int axis_of(array, value, name) except -1
+@cython.locals(length=int64_t)
+cdef int64_t row_length(array, int axis) noexcept
+@cython.locals(listed=list)
+cdef list counts_for(int size, counts)
+@cython.locals(total=object)
+cpdef int require_total(list counts, rows) except -1
+cpdef object target_of(out, name)
+cdef bint has_shape(array, int ndim, int64_t *dims) noexcept
+cdef bint has_dtype(array, dtype) except -1
+cdef object misfit(target, dtype, int ndim, int64_t *dims)
+cdef object place(target, dtype, int ndim, int64_t *dims, source)
+cdef bint takes(target, dtype, int ndim, int64_t *dims) except -1
+cpdef object deliver(result, target, out, like)
+cdef object swapped(array)
+cdef int require_scalar(target) except -1
+cpdef object deliver_scalar(value, target, out)
+cpdef object to_accumulator(value, dtype, name)

@@ -1,0 +1,260 @@
+"""The rules for arguments: what counts as an array, and where a result goes."""
+
+from __future__ import annotations
+
+import operator
+import sys
+from typing import Any
+
+import numpy as np
+
+from pycoll._runtime.progress import LateError
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, DType, Words
+
+PYTHON_NUMBERS = (bool, int, float, complex)
+_DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
+_CACHED_DTYPES = 256
+_natives: dict[DType, DType | None] = {}  # `None` for a dtype that is native as it is
+_index, _asarray, _ndarray = operator.index, np.asarray, np.ndarray
+
+
+def is_number(x: object) -> bool:
+    return not nd.is_array(x) and (nd.is_scalar(x) or isinstance(x, (float, int, complex)))
+
+
+def on_device(x: Any) -> bool:
+    """Whether `x` lies in memory that the processor cannot read."""
+    if hasattr(x, "__dlpack_device__"):
+        return x.__dlpack_device__()[0] not in _DLPACK_CPU
+    return hasattr(x, "__cuda_array_interface__")
+
+
+def as_array(x: Any, name: str) -> Array:
+    """View `x` as an ndarray, without a copy where it has memory of its own."""
+    array = x if nd.is_array(x) else _convert(x, name)
+    if nd.code_of(nd.dtype(array)) < 0 and array.dtype.hasobject:
+        found = f"dtype {array.dtype}" if isinstance(x, _ndarray) else f"type {type(x).__name__}"
+        raise TypeError(
+            f"{name} of {found} holds Python objects, not fixed-size values; convert it to a "
+            "numeric or fixed-width dtype, or use the _object calls, such as bcast_object"
+        )
+    return array
+
+
+def _convert(x: Any, name: str) -> Array:
+    if isinstance(x, (list, tuple)) or is_number(x):
+        return _asarray(x)
+    masked = sys.modules.get("numpy.ma")
+    if masked and isinstance(x, masked.MaskedArray):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value), or "
+            "its data and its mask in two calls"
+        )
+    if isinstance(x, _ndarray):
+        return _asarray(x)
+    if on_device(x):
+        raise TypeError(f"{name} is in a device's memory; copy it to the host first")
+    if hasattr(x, "__dlpack__"):
+        return np.from_dlpack(x)
+    try:
+        return _asarray(memoryview(x))
+    except (TypeError, ValueError, BufferError):
+        return _asarray(x)
+
+
+def native(dtype: DType) -> DType:
+    """The dtype in native byte order: the very same object, if it is."""
+    if nd.code_of(dtype) >= 0:
+        return dtype
+    swapped = _natives.get(dtype, _natives)
+    if swapped is _natives:
+        # `isnative` overlooks a field that is an array of swapped values.
+        swapped = dtype.newbyteorder("=")
+        swapped = None if swapped == dtype else swapped
+        if len(_natives) >= _CACHED_DTYPES:
+            _natives.clear()
+        _natives[dtype] = swapped
+    return dtype if swapped is None else swapped
+
+
+def plain(array: Array) -> Array:
+    """The same values, C-contiguous, aligned and in native byte order; a copy only if need be."""
+    dtype = native(nd.dtype(array))
+    if dtype is not nd.dtype(array):
+        return array.astype(dtype, "C")
+    if nd.is_packed(array):
+        return array
+    packed = nd.empty(dtype, nd.ndim(array), nd.dims(array))
+    nd.pack(array, -1, 0, 0, packed, 0)
+    return packed
+
+
+def integer(value: Any, name: str) -> int:
+    if type(value) is int:
+        return value
+    try:
+        return _index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}") from None
+
+
+def rank_in(size: int, value: Any, name: str) -> int:
+    rank = integer(value, name)
+    if not 0 <= rank < size:
+        raise ValueError(f"{name} {rank} is out of range: the ranks are 0 to {size - 1}")
+    return rank
+
+
+def axis_of(array: Array, value: Any, name: str) -> int:
+    """Counted from the left."""
+    axis, ndim = integer(value, name), nd.ndim(array)
+    if not ndim:
+        raise ValueError(f"x is the scalar {array}, which has no axis to split")
+    if not -ndim <= axis < ndim:
+        raise ValueError(f"{name} {axis} is out of range for x of shape {array.shape}")
+    return axis if axis >= 0 else axis + ndim
+
+
+def row_length(array: Array, axis: int) -> int:
+    """The elements for each index along an axis."""
+    length, dims = 1, nd.dims(array)
+    for other in range(nd.ndim(array)):
+        length *= 1 if other == axis else dims[other]
+    return length
+
+
+def counts_for(size: int, counts: Any) -> list[int]:
+    if nd.is_array(counts) and nd.ndim(counts) == 1:
+        listed = counts.tolist()
+    elif hasattr(counts, "__iter__"):
+        listed = list(counts)
+    else:
+        raise TypeError(f"counts must be a sequence of {size} integers, not {counts!r}")
+    for index, count in enumerate(listed):
+        listed[index] = count = integer(count, "each of counts")
+        if count < 0:
+            raise ValueError(f"counts has the negative entry {count}")
+    if len(listed) != size:
+        raise ValueError(f"counts has {len(listed)} entries, but there are {size} ranks")
+    return listed
+
+
+def require_total(counts: list[int], rows: int) -> None:
+    total = 0
+    for count in counts:
+        total += count
+    if total != rows:
+        raise ValueError(f"counts add up to {total}, but x has length {rows}")
+
+
+# Where results go. The caller's `out` may be strided or byte-swapped, or overlap the input.
+
+
+def target_of(out: Any, name: str) -> Array | None:
+    """`out` as an ndarray to write into."""
+    if out is None or (nd.is_simple(out) and nd.is_writable(out)):
+        return out
+    if isinstance(out, (list, tuple, str)) or is_number(out):
+        raise TypeError(f"{name} must be an array to write into, not a {type(out).__name__}")
+    array = as_array(out, name)
+    if not nd.is_writable(array):
+        raise ValueError(f"{name} is read-only: {array.dtype}{list(array.shape)}")
+    if array is not out and array.flags.owndata:
+        if not np.may_share_memory(array, as_array(out, name)):
+            raise TypeError(f"{name} of type {type(out).__name__} cannot be written in place")
+    if not nd.is_packed(array) and 0 in array.strides and nd.size(array):
+        for length, stride in zip(array.shape, array.strides, strict=True):
+            if length > 1 and not stride:
+                raise ValueError(f"{name} is a broadcast view, whose elements share memory")
+    return array
+
+
+def has_shape(array: Array, ndim: int, dims: Words) -> bool:
+    if nd.ndim(array) != ndim:
+        return False
+    own = nd.dims(array)
+    for axis in range(ndim):  # noqa: SIM110 (a generator would cost more than the call)
+        if own[axis] != dims[axis]:
+            return False
+    return True
+
+
+def has_dtype(array: Array, dtype: DType) -> bool:
+    return nd.dtype(array) is dtype or nd.dtype(array) == dtype
+
+
+def misfit(target: Array, dtype: DType, ndim: int, dims: Words) -> ValueError | None:
+    if not has_shape(target, ndim, dims):
+        shape = tuple([dims[axis] for axis in range(ndim)])
+        return ValueError(f"out has shape {target.shape}, but the result has shape {shape}")
+    if not has_dtype(target, dtype) and native(target.dtype) != native(dtype):
+        return ValueError(f"out has dtype {target.dtype}, but the result has dtype {dtype}")
+    return None
+
+
+def place(target: Array | None, dtype: DType, ndim: int, dims: Words, source: Any) -> Array:
+    """A packed array for a result that must lie apart from `source`: the target, if that will do."""
+    if target is not None and takes(target, dtype, ndim, dims):
+        if source is None or not nd.overlap(target, source):
+            return target
+    return nd.empty(dtype, ndim, dims)
+
+
+def takes(target: Array, dtype: DType, ndim: int, dims: Words) -> bool:
+    return nd.is_packed(target) and has_shape(target, ndim, dims) and has_dtype(target, dtype)
+
+
+def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -> Any:
+    """What the call returns. Without `out`, the result takes the byte order of `like`."""
+    if result is target:
+        return out
+    if target is None:
+        return result if like is None or native(like) != result.dtype else result.astype(like)
+    error = misfit(target, nd.dtype(result), nd.ndim(result), nd.dims(result))
+    if error is not None:
+        raise LateError(error)
+    if has_dtype(target, nd.dtype(result)) and not result.dtype.hasobject:
+        nd.unpack(target, -1, 0, 0, result, 0)
+    else:
+        target[...] = result
+    return out
+
+
+def swapped(array: Array) -> DType | None:
+    """Its dtype, if that is not native."""
+    dtype = nd.dtype(array)
+    return None if native(dtype) is dtype else dtype
+
+
+def require_scalar(target: Array | None) -> None:
+    """Its dtype can be judged only once the ranks' values have been promoted."""
+    if target is not None and nd.ndim(target):
+        raise ValueError(f"out has shape {target.shape}, but the result has shape ()")
+
+
+def deliver_scalar(value: Any, target: Array | None, out: Any) -> Any:
+    if target is None or value is None:
+        return value
+    weak = is_number(value) and not nd.is_scalar(value)  # it fits any dtype that holds it
+    if weak and np.result_type(value, target.dtype) == native(target.dtype):
+        try:
+            return deliver(np.array(value, target.dtype), target, out, None)
+        except OverflowError as error:
+            raise LateError(ValueError(f"out cannot hold the result: {error}")) from None
+    return deliver(plain(_asarray(value)), target, out, None)
+
+
+def to_accumulator(value: Any, dtype: DType, name: str) -> Array:
+    """`value` in a reduction's accumulator dtype, unless that would change its kind."""
+    array = as_array(value, name)
+    if has_dtype(array, dtype):
+        return array
+    kind = array.dtype.kind
+    if dtype.kind in "iu" and kind in "iu":
+        if array.astype(dtype).tolist() != array.tolist():
+            raise ValueError(f"{name} {value!r} does not fit {dtype}")
+    elif dtype.kind != "b" and not (kind in "biuf" and dtype.kind in "fc"):
+        if not np.can_cast(array.dtype, dtype, "same_kind"):
+            raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
+    return array.astype(dtype)

@@ -1,0 +1,74 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._faults.calllog cimport CallLog, Signature
+from pycoll._runtime cimport progress, router
+from pycoll._runtime.matcher cimport Matcher, Posted
+from pycoll._runtime.progress cimport Call, Worker
+from pycoll._runtime.router cimport Route, Router
+from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+from pycoll.transport cimport channel, relay
+from pycoll.transport.channel cimport Lane
+from pycoll.transport.core.executor cimport Executor
+from pycoll.transport.layout cimport Layout
+from pycoll.transport.relay cimport Relay
+
+cdef int64_t _CHORES_MASK
+cdef double _GLANCE_SECONDS
+
+
+cdef class Scripted(Call):
+    cdef object _text, _peers
+    cdef bint _is_receive
+
+
+cdef class Engine(Worker):
+    cdef readonly object connection, name, settings, topology, link
+    cdef readonly Router router
+    cdef readonly int rank, size, no_rank
+    cdef readonly double timeout
+    cdef readonly bint one_memory
+    cdef readonly CallLog log
+    cdef readonly Executor executor
+    cdef Layout layout, header_layout
+    cdef object sent, received, dims
+    cdef dict headers, _lanes
+    cdef Call _first, _last, _running
+    cdef object _others, _faults
+    cdef Py_ssize_t _sweep_at
+    cdef Matcher _matcher
+    cdef public object server, profiler, shut
+    cdef public bint serving
+    cdef bint _strict, _failed, _suspicious, _troubled
+    cdef int64_t _calls, _moves, _began_ns
+    cdef double _glanced_at
+
+    cpdef int enter(self) except -1
+    cpdef int leave(self) except -1
+    cdef bint has_work(self) except -1
+    cdef bint advance(self, bint patient) except -1
+    cdef bint drive(self, Call call) except -1
+    cpdef object call(self, Call call)
+    cpdef object start(self, Call call)
+    cdef int _submit(self, Call call, bint blocking) except -1
+    cdef int _enqueue(self, Call call) except -1
+    @cython.locals(due=bint)
+    cdef int _do_chores(self, Call call) except -1
+    @cython.locals(other=Call)
+    cdef int _keep(self, Call call) except -1
+    cdef int start_barrier(self, Route route) except -1
+    cdef int _advance_others(self) except -1
+    cdef int _drop_finished(self) except -1
+    @cython.locals(moves=int64_t)
+    cdef int64_t _other_moves(self) except -1
+    cdef void _run_queue(self, bint patient) except *
+    cdef bint _resume(self, Call call) except -1
+    cdef void delay(self, double until) noexcept
+    cdef Matcher matcher(self)
+    @cython.locals(receive=Posted)
+    cdef int _relieve(self, watched) except -1
+    @cython.locals(call=Call)
+    cpdef int drop_calls(self, error) except -1
+    @cython.locals(call=Call)
+    cpdef int dismantle(self) except -1

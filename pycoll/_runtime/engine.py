@@ -1,0 +1,523 @@
+"""Runs one communicator's calls: collectives in one queue, in order, and the rest beside them."""
+
+from __future__ import annotations
+
+from collections import deque
+from collections.abc import Collection
+from typing import Any
+
+from pycoll._faults import calllog
+from pycoll._faults.calllog import CallLog, Signature
+from pycoll._faults.faults import Faults
+from pycoll._runtime import progress, router
+from pycoll._runtime.header import Header
+from pycoll._runtime.matcher import Matcher, Posted
+from pycoll._runtime.progress import Call, LateError, Worker
+from pycoll._runtime.router import Route, Router
+from pycoll._setup.connection import Connection
+from pycoll._util import ndarrays as nd
+from pycoll._util import system
+from pycoll.errors import Error
+from pycoll.transport import channel, relay
+from pycoll.transport.channel import Lane
+from pycoll.transport.core.executor import Executor
+from pycoll.transport.layout import Layout
+from pycoll.transport.relay import Relay
+from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
+
+DATA_LANES = (channel.STEPS, channel.MESSAGES, channel.WINDOWS)
+_CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
+_GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
+_RELIEVE_SECONDS = 0.002
+_SWEEP_FROM = 64
+
+
+class Scripted(Call):
+    """A call that is written as a generator, since it is too rare to need speed."""
+
+    def __init__(
+        self,
+        signature: Signature | None,
+        script: Work[Any],
+        text: str = "",
+        peers: Collection[int] = (),
+        is_receive: bool = False,
+    ) -> None:
+        self.reset(signature)
+        self.script, self.polls = script, signature is None
+        self._text, self._peers, self._is_receive = text, peers, is_receive
+
+    def text(self) -> str:
+        return self._text or Call.text(self)
+
+    def hopes(self) -> Collection[int]:
+        return self._peers
+
+    def is_receive(self) -> bool:
+        return self._is_receive
+
+
+class Engine(Worker):
+    """What is needed only for point to point, windows or trouble is made on first use."""
+
+    def __init__(self, connection: Connection, name: str, routes: Router) -> None:
+        Worker.__init__(self, connection.topology.crowded)
+        self.connection, self.name, self.router = connection, name, routes
+        self.settings, self.topology = connection.settings, connection.topology
+        self.rank, self.size = connection.group.rank, connection.group.size
+        self.no_rank, self.timeout = connection.group.no_rank, self.settings.timeout
+        self.link = connection.link if self.topology.shared else None
+        self.one_memory = self.topology.one_memory
+        self.log = CallLog(None if self.link is None else self.link.log_of(self.rank))
+        self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
+        self.clock = self.executor.clock = connection.clock
+        self._strict = self.settings.check == "strict"
+
+        # For the call that is running.
+        self.layout, self.header_layout = Layout(), Layout()
+        self.sent, self.received = nd.zero_words(3 * self.size), nd.zero_words(3 * self.size)
+        self.dims = nd.zero_words(64)
+        self.headers: dict[int, Header] = {}  # by root, the last of its scatter or bcast
+
+        self._first: Call | None = None
+        self._last: Call | None = None
+        self._running: Call | None = None
+        self._others: deque[Call] = deque()  # not collectives. Some may be done
+        self._sweep_at = _SWEEP_FROM
+        self._lanes: dict[int, Lane] = {}
+        self._matcher: Matcher | None = None
+        self._faults: Faults | None = None
+        self.server: Any = None  # of windows
+        self.profiler: Any = None
+        self.serving = False  # it has windows that peers cannot reach directly
+        self.shut: str | None = None  # why no call may be made any more
+        self._failed = self._suspicious = self._troubled = False
+        self._calls = self._moves = self._began_ns = 0
+        self._glanced_at = 0.0
+        progress.register(self)
+
+    # Entering and leaving.
+
+    def enter(self) -> None:
+        if self.shut is not None:
+            raise Error(f'communicator "{self.name}" {self.shut}')
+        thread = system.thread()
+        if thread != self.thread:
+            self.connection.group.admit_thread()
+        if self.busy:
+            raise Error(
+                f'communicator "{self.name}" is already in a call, in another thread or around '
+                "this callback; give each thread its own with comm.dup()"
+            )
+        self.busy, self.thread = True, thread
+
+    def leave(self) -> None:
+        self.busy = False
+        if not self.listed and self.shut is None and self.has_work():
+            progress.enlist(self)
+
+    def has_work(self) -> bool:
+        return self._first is not None or self.serving or len(self._others) > 0
+
+    # Making calls.
+
+    def call(self, call: Call) -> Any:
+        """Make a call, and wait for its result."""
+        self._submit(call, True)
+        return call.result()
+
+    def start(self, call: Call) -> Any:
+        """Make a call, and return it as a request."""
+        self._submit(call, False)
+        call.worker = self
+        return call
+
+    def refuse(self, name: str, error: Exception) -> None:
+        """Even a refused collective takes a number, or our next would pair with our peers' last."""
+        self.enter()
+        try:
+            self.faults.require_health()
+            self.log.append(calllog.refusal(name, error), None, 0)
+            self.faults.glance()
+            self.faults.tell("stalled")
+            self._heed_faults()
+        finally:
+            self.leave()
+
+    def _submit(self, call: Call, blocking: bool) -> None:
+        self.enter()
+        try:
+            if self._failed:
+                self.faults.require_health()
+            if call.signature is not None:
+                self._enqueue(call)
+            self._calls += 1
+            if self._troubled or self.executor.is_rung() or not self._calls & _CHORES_MASK:
+                self._do_chores(call)
+            if call.signature is not None:
+                self._run_queue(blocking and len(self._others) == 0)
+            elif not self.drive(call):
+                self._keep(call)
+            if not call.done or call.error is not None:
+                call.worker = self
+                if blocking and not call.done:
+                    progress.await_any([self], [call], None)
+                    self._drop_finished()
+        except BaseException as error:
+            self.abandon(error)
+            raise
+        finally:
+            self.leave()
+        if call.refusal is not None:
+            raise call.refusal
+
+    def _enqueue(self, call: Call) -> None:
+        assert call.signature is not None
+        call.digest = self.log.append(call.signature, call.signed, call.omitted)
+        call.number = self.log.last()
+        if self._last is None:
+            self._first = call
+        else:
+            self._last.next = call
+        self._last = call
+        if self._strict or self.clock is not None:
+            call.script = self._with_hooks(call, call.script or self.steps_of(call))
+
+    def _do_chores(self, call: Call) -> None:
+        """Heed control messages, and advance the work that this call will not wait for."""
+        due = self.executor.is_rung() or (self._troubled and call.signature is not None)
+        if not (due or self.one_memory):
+            due = system.now() > self._glanced_at + _GLANCE_SECONDS
+        if due:
+            self._glanced_at = system.now()
+            self.faults.glance()
+            self._heed_faults()
+            if call.signature is None:
+                self.faults.require_health()
+        if not self._calls & _CHORES_MASK:
+            self._advance_others()
+            progress.advance_others(self.listed, False)
+
+    def _keep(self, call: Call) -> None:
+        self._others.append(call)
+        if len(self._others) > self._sweep_at:  # nobody may ever wait for these
+            for _ in range(len(self._others)):
+                other = self._others.popleft()
+                if not self.drive(other):
+                    self._others.append(other)
+                if self._failed:
+                    break
+            self._sweep_at = 2 * len(self._others) + _SWEEP_FROM
+
+    # Hooks.
+
+    def _with_hooks(self, call: Call, script: Work[Any]) -> Work[Any]:
+        if self.clock is not None:
+            self.clock.begin_call()
+            yield from self.clock.until()
+        if self._strict:
+            yield from self.meet()
+        result = yield from script
+        if self.clock is not None:
+            self.clock.end_call()
+            yield from self.clock.until()
+        return result
+
+    def steps_of(self, call: Call) -> Work[Any]:
+        """A call as part of a script."""
+        while not call.advance():
+            yield self.executor.wake_at or None
+        return call.result()
+
+    def meet(self) -> Work[None]:
+        """For a script: a barrier that is free of injected time and leaves no record."""
+        self.start_barrier(self.router.route("barrier", None, router.NO_OP, 0, "meeting"))
+        while not self.executor.run():
+            yield None
+
+    def start_barrier(self, route: Route) -> None:
+        self.header_layout.even(1, 0, 1, True, True)
+        self.executor.start(route.program_at(0), self.header_layout, None, None, 0)
+
+    # Progress.
+
+    def advance(self, patient: bool) -> bool:
+        self.wake_at = 0.0
+        if self._failed:
+            return False
+        self._advance_others()
+        if self._first is not None:
+            self._run_queue(patient and not self.serving and len(self._others) == 0)
+        before, self._moves = self._moves, self.executor.moves() + self._other_moves()
+        return before != self._moves
+
+    def _advance_others(self) -> None:
+        try:
+            if self._matcher is not None and not self._failed:
+                self._matcher.advance()
+            if self.serving and not self._failed:
+                self.server.serve()
+        except BaseException as error:
+            self.abandon(error)
+            raise
+        self._drop_finished()
+
+    def _drop_finished(self) -> None:
+        while len(self._others) > 0 and self.drive(self._others[0]) and not self._failed:
+            self._others.popleft()
+
+    def _other_moves(self) -> int:
+        moves = 0 if self._matcher is None else self._matcher.lane.moves()
+        return moves + self.server.lane.moves() if self.serving else moves
+
+    def _run_queue(self, patient: bool) -> None:
+        executor = self.executor
+        executor.patient = patient
+        while (call := self._first) is not None and not self._suspicious:
+            if call is not self._running:
+                self._running = call
+                executor.number, executor.signature = call.number, call.digest
+                self._began_ns = 0 if executor.log is None else system.now_ns()
+            if not self.drive(call) or self._failed:
+                return
+            if executor.log is not None and self._began_ns and call.signature is not None:
+                index, tag, now = call.signature.name_index, executor.log_tag, system.now_ns()
+                executor.log.note(tag, "call", index, 0, self._began_ns, now, call.number)
+            self._first, self._running = call.next, None
+            if call.next is None:
+                self._last = None
+            call.next = None
+
+    def drive(self, call: Call) -> bool:
+        """Whether the call is now done."""
+        if call.done:
+            return True
+        try:
+            if not (call.advance() if call.script is None else self._resume(call)):
+                return False
+        except LateError as late:
+            call.error = late.args[0]
+        except ForeignMessageError as foreign:
+            self.faults.suspect(foreign)
+            self._heed_faults()
+            return False
+        except UnreadablePeerError as lost:
+            call.script, call.polls = self.faults.await_reason(lost.peer), True
+            return False
+        except BaseException as error:  # from the user's op, say. It is this call's to raise
+            self.abandon(error)
+            call.error = call.error or error
+            if not isinstance(error, Exception):
+                raise
+        call.done = True
+        call.release()
+        return True
+
+    def _resume(self, call: Call) -> bool:
+        assert call.script is not None
+        try:
+            self.delay(next(call.script) or 0.0)
+        except StopIteration as stop:
+            call.value = stop.value
+            return True
+        return False
+
+    def delay(self, until: float) -> None:
+        if until and not 0 < self.wake_at < until:
+            self.wake_at = until
+
+    def doze(self, seconds: float) -> bool:
+        if not self.one_memory or self.link is None:
+            return False
+        self.link.doze(seconds)
+        return True
+
+    # Lanes, and their users.
+
+    def lane(self, index: int) -> Lane:
+        if index not in self._lanes:
+            self._lanes[index] = self.connection.open_lane(index, self._gave_up)
+        return self._lanes[index]
+
+    def matcher(self) -> Matcher:
+        if self._matcher is None:
+            self._matcher = Matcher(self.lane(channel.MESSAGES), self.clock)
+        return self._matcher
+
+    def _open_relay(self) -> Relay:
+        opened = self.executor.relay
+        if opened is None:
+            opened = Relay(self.lane(channel.STEPS))
+        opened.number = self.executor.number
+        opened.label_words = self.log.label(opened.number, opened.head, relay.LABEL_AT)
+        return opened
+
+    def make_room(self) -> None:
+        if self.link is not None and not self._failed and self.link.is_written_to(channel.MESSAGES):
+            self.enter()
+            try:
+                self.matcher().take_in()
+            finally:
+                self.leave()
+
+    def is_quiet(self) -> bool:
+        """Whether this rank needs nothing more of its peers, nor they of it."""
+        self._advance_others()
+        lanes = self._lanes.values()
+        return self.one_memory and not self.has_work() and all([lane.is_idle() for lane in lanes])
+
+    def take_in_everything(self) -> None:
+        """When no more is to be sent: read every frame whole, so that the lanes can drain."""
+        matcher = self.matcher()
+        matcher.answers = False
+        matcher.take_in()
+        matcher.relieve(channel.ANY, False)
+        self.executor.label_relay()
+        assert self.executor.relay is not None
+        self.executor.relay.discard()
+        if self.server is not None:
+            self.server.drain()
+
+    # Trouble. With its attributes, this is the engine as a `View`.
+
+    @property
+    def faults(self) -> Faults:
+        if self._faults is None:
+            self._faults = Faults(self)
+        return self._faults
+
+    @property
+    def has_failed(self) -> bool:
+        return self._failed
+
+    def _heed_faults(self) -> None:
+        self._suspicious = self.faults.monitor.suspects
+        self._troubled = self.faults.control.troubled
+
+    def look(self, awaited: list[Call]) -> None:
+        self.looked_at = system.now()
+        if self._failed:
+            return
+        self.connection.group.poll()  # for the user's own requests
+        self.matcher().take_in()
+        mine = [call for call in awaited if call.worker is self and not call.done]
+        watched = self._first
+        if mine and not any([call.number for call in mine]):
+            # Of several, any one will do, so watch one that still has hope.
+            hopeful = [call for call in mine if not self.faults.monitor.is_hopeless(call)]
+            watched = (hopeful or mine)[0]
+        moves = self.executor.moves() if watched is self._first else self._other_moves()
+        self.faults.look(watched, moves, bool(mine), self.wake_at > 0)
+        self._heed_faults()
+        if mine and not self._failed and self.faults.monitor.waited > _RELIEVE_SECONDS:
+            self._relieve(watched)
+
+    def _relieve(self, watched: Any) -> None:
+        """A receive waits for one sender, and need not make room for the long messages of all."""
+        source = channel.ANY
+        if isinstance(watched, Posted):
+            receive = watched
+            source = receive.source
+        self.matcher().relieve(source, not watched.traits() & calllog.CLOSES)
+
+    def abandon(self, error: BaseException) -> None:
+        if not self._failed and self.shut is None:
+            self.faults.abandon(error)
+
+    def note_reported(self, error: BaseException) -> None:
+        if self._faults is not None:
+            self._faults.reported(error)
+
+    def text_of(self, number: int) -> str | None:
+        entry = self.log.entry(number)
+        return entry.text if entry else None
+
+    @property
+    def current(self) -> int:
+        return self.log.last() + 1 if self._first is None else self._first.number
+
+    @property
+    def running(self) -> Call | None:
+        return self._running
+
+    def has_calls(self) -> bool:
+        return self._first is not None
+
+    def neighbours(self) -> dict[int, int]:
+        return self.connection.neighbours
+
+    def log_of(self, neighbour: int) -> CallLog:
+        assert self.link is not None
+        return CallLog(self.link.log_of(neighbour))
+
+    def counts_for(self, peer: int) -> tuple[int, ...]:
+        lanes = self._lanes
+        return tuple([lanes[index].sent_to(peer) if index in lanes else 0 for index in DATA_LANES])
+
+    def has_all_from(self, peer: int, counts: tuple[int, ...]) -> bool:
+        pairs = zip(DATA_LANES[1:], counts[1:], strict=True)
+        return all([self.lane(index).received_from(peer) >= count for index, count in pairs])
+
+    def unheard(self) -> Collection[int]:
+        needs, opened = self.executor.still_needs(), self.executor.relay
+        if self._running is not None and self._running.hopes():
+            needs = set(self._running.hopes())
+        return [peer for peer in needs if opened is None or not opened.has_message(peer)]
+
+    def _gave_up(self, peer: int, number: int) -> bool:
+        return self.faults.control.gave_up(peer, number)
+
+    def drop_calls(self, error: BaseException) -> None:
+        self._failed = True
+        if self.link is not None:
+            self.link.abandon()
+        for lane in self._lanes.values():
+            lane.abandon()
+        if self._matcher is not None:
+            self._matcher.forget_receives()
+        self.executor.stop()
+        calls = list(self._others)
+        while (call := self._first) is not None:
+            calls.append(call)
+            self._first, call.next = call.next, None
+        self._last, self._running, self.wake_at = None, None, 0.0
+        self._others.clear()
+        for call in calls:
+            if not call.done:
+                call.error, call.done, call.worker = error, True, self
+                call.release()
+
+    def restart(self, first_void_call: int, count: int) -> None:
+        """Begin afresh, once all ranks have drained their lanes."""
+        if self.link is not None:
+            self.link.reset()
+        self.matcher().restart(first_void_call)
+        self.matcher().answers = True
+        if self.server is not None:
+            self.server.restart()
+        self.headers.clear()
+        self.log.restart(count)
+
+    def recover(self) -> None:
+        self.faults.recover()
+        self._failed = False
+        self._heed_faults()
+
+    def dismantle(self) -> None:
+        """Memory goes back now, not at some later garbage collection."""
+        progress.forget(self)
+        for call in list(self._others):
+            if not self.drive(call):
+                closed = Error(f'communicator "{self.name}" was closed during {call.text()}')
+                call.error, call.done = closed, True
+                call.release()
+        self._others.clear()
+        for lane in self._lanes.values():
+            lane.close()
+        self._lanes.clear()
+        self.executor.close()
+        if self._faults is not None:
+            self._faults.close()
+        self._matcher = self.server = self.profiler = self.link = None
+        self.log, self.serving = CallLog(nd.zero_words(calllog.HEAD_NBYTES // 8)), False
+        self.connection.close()

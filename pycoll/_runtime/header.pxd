@@ -1,0 +1,42 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+cdef int ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA, SHORT_WORDS
+cdef int _BOOL, _INT, _FLOAT, _COMPLEX, _OTHER
+cdef list _DTYPES
+cdef dict _pickles, _dtypes
+cdef object _dumps, _loads
+
+cdef int store_scalar(x, int64_t *into, int64_t first) except -2
+cdef object load_scalar(int code, int64_t *source, int64_t first)
+cdef object _dtype_of_scalar(int code)
+cdef object stack_scalars(int64_t *records, int64_t count)
+cdef bytes _pickle_of(dtype)
+cdef object _dtype_in(bytes data)
+
+
+@cython.final
+cdef class Header:
+    cdef object memory, dtype, _coded_dtype
+    cdef bytes _dtype_pickle
+    cdef int64_t *words
+    cdef int64_t *dims
+    cdef int form, code, ndim, axis
+    cdef int64_t count, _size, _capacity
+
+    cdef void _point(self) noexcept
+    cdef int _begin(self, int64_t form, int64_t code, int64_t ndim, int64_t axis, int64_t count) except -1
+    cdef int open(self) except -1
+    cdef int _end_with(self, bytes data, int64_t at) except -1
+    @cython.locals(form=int, end=int64_t)
+    cdef int describe(self, array, int axis, list counts) except -1
+    cdef int hold(self, value) except -1
+    cdef int announce_pickle(self, int64_t nbytes) except -1
+    cdef int load(self, int64_t *source, int64_t first) except -1
+    cdef int parse(self) except -1
+    cdef bint is_array(self) noexcept
+    cdef object value(self)
+    cdef int64_t reported_nbytes(self, int64_t data_nbytes) except -1
+    cdef bint equals(self, Header other) noexcept

@@ -1,0 +1,197 @@
+"""What a receiver must be told before the data: an array's dtype and shape, or a lone value.
+
+A header is a run of words. The first holds its form, a code, a number of dimensions, an axis and
+its own length. For an array, the shape follows, then any counts, then the dtype as a pickle unless
+the code names it. For a scalar, two words of value follow, and for any other value its pickle.
+"""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+import numpy as np
+
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, DType, Words
+
+# Forms. The last is followed by a length to report: the value's pickle comes as the data.
+ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA = 1, 2, 3, 4, 5
+SHORT_WORDS = 4  # what a cell carries
+# Codes of scalars. A NumPy scalar's is its dtype's, and a dtype that has none is `_OTHER`.
+_BOOL, _INT, _FLOAT, _COMPLEX, _OTHER = 100, 101, 102, 103, 255
+_DTYPES = [np.dtype(kind) for kind in (bool, np.int64, float, complex)]
+
+_CACHED_DTYPES = 256
+_pickles: dict[object, bytes] = {}
+_dtypes: dict[bytes, DType] = {}
+_dumps, _loads = pickle.dumps, pickle.loads
+
+
+def store_scalar(x: Any, into: Words, first: int) -> int:
+    """Put a number into two words, and return its code; -1 if it does not fit them."""
+    if type(x) is float:
+        into[first], into[first + 1] = nd.bits_of(x), 0
+        return _FLOAT
+    if type(x) is bool or (type(x) is int and x.bit_length() < 64):
+        into[first], into[first + 1] = x, 0
+        return _INT if type(x) is int else _BOOL
+    if type(x) is complex:
+        into[first], into[first + 1] = nd.bits_of(x.real), nd.bits_of(x.imag)
+        return _COMPLEX
+    return nd.store_scalar(x, into, first) if nd.is_scalar(x) else -1
+
+
+def load_scalar(code: int, source: Words, first: int) -> Any:
+    if code == _FLOAT:
+        return nd.float_of(source[first])
+    if code == _INT:
+        return source[first]
+    if code == _BOOL:
+        return source[first] != 0
+    if code == _COMPLEX:
+        return complex(nd.float_of(source[first]), nd.float_of(source[first + 1]))
+    return nd.load_scalar(code, source, first)
+
+
+def _dtype_of_scalar(code: int) -> DType:
+    return _DTYPES[code - _BOOL] if code >= _BOOL else nd.dtype_of(code)
+
+
+def stack_scalars(records: Words, count: int) -> Array | None:
+    """Records of a code and two words of value as a vector, if all have the same code."""
+    code = records[0]
+    for index in range(count):
+        if records[3 * index] != code:
+            return None
+    stacked = nd.vector(_dtype_of_scalar(code), count)
+    for index in range(count):
+        if code == _BOOL:
+            nd.octets(stacked)[index] = records[3 * index + 1]
+        else:
+            nd.put_item(stacked, index, records, 3 * index + 1)
+    return stacked
+
+
+def _pickle_of(dtype: DType) -> bytes:
+    key = (dtype, dtype.type, dtype.isalignedstruct)  # equal dtypes may differ in these
+    data = _pickles.get(key) if dtype.metadata is None else _dumps(dtype, 5)
+    if data is None:
+        if len(_pickles) >= _CACHED_DTYPES:
+            _pickles.clear()
+        data = _pickles[key] = _dumps(dtype, 5)
+    return data
+
+
+def _dtype_in(data: bytes) -> DType:
+    dtype = _dtypes.get(data)
+    if dtype is None:
+        if len(_dtypes) >= _CACHED_DTYPES:
+            _dtypes.clear()
+        dtype = _dtypes[data] = _loads(data)
+    return dtype
+
+
+class Header:
+    """`size` is the number of ranks, and so of counts."""
+
+    def __init__(self, size: int) -> None:
+        self._size, self._capacity = size, 2 * SHORT_WORDS
+        self.memory = nd.zero_words(self._capacity)
+        self._point()
+        self.form = self.code = self.ndim = self.axis = self.count = 0
+        self.dtype: Any = None
+        self._coded_dtype: Any = None
+        self._dtype_pickle = b""
+
+    def _point(self) -> None:
+        self.words, self.dims = nd.words(self.memory, 0), nd.words(self.memory, 1)
+
+    def _begin(self, form: int, code: int, ndim: int, axis: int, count: int) -> None:
+        self.words[0] = form | code << 8 | ndim << 16 | axis << 24 | count << 32
+        self.open()
+
+    def open(self) -> None:
+        """Read the first word, and make room for the rest."""
+        first = self.words[0]
+        self.form, self.code, self.ndim = first & 255, first >> 8 & 255, first >> 16 & 255
+        self.axis, self.count = first >> 24 & 255, first >> 32
+        if self.count > self._capacity:
+            memory = nd.zero_words(self.count)
+            memory[:SHORT_WORDS] = self.memory[:SHORT_WORDS]
+            self.memory, self._capacity = memory, self.count
+            self._point()
+
+    def _end_with(self, data: bytes, at: int) -> None:
+        self.words[self.count - 1] = 0
+        nd.write_bytes(self.words, at, data)
+
+    def describe(self, array: Array, axis: int, counts: list[int] | None) -> None:
+        self.dtype, ndim, dims = nd.dtype(array), nd.ndim(array), nd.dims(array)
+        form = ARRAY if counts is None else SPLIT_ARRAY
+        end = 1 + ndim + (0 if counts is None else self._size)
+        code = nd.code_of(self.dtype)
+        if code >= 0:
+            self._begin(form, code, ndim, axis, end)
+        else:
+            if self.dtype is not self._coded_dtype:
+                self._dtype_pickle, self._coded_dtype = _pickle_of(self.dtype), self.dtype
+            self._begin(form, _OTHER, ndim, axis, end + (len(self._dtype_pickle) + 7) // 8)
+            self._end_with(self._dtype_pickle, end)
+        for index in range(ndim):
+            self.dims[index] = dims[index]
+        if counts is not None:
+            for index in range(self._size):
+                self.dims[ndim + index] = counts[index]
+
+    def hold(self, value: Any) -> None:
+        code = store_scalar(value, self.words, 1)
+        if code >= 0:
+            self._begin(SCALAR, code, 0, 0, 3)
+        else:
+            data = _dumps(value, 5)
+            self._begin(VALUE, 0, 0, 0, 1 + (len(data) + 7) // 8)
+            self._end_with(data, 1)
+
+    def announce_pickle(self, nbytes: int) -> None:
+        self._begin(PICKLED_DATA, 0, 0, 0, 2)
+        self.words[1] = nbytes
+
+    def load(self, source: Words, first: int) -> None:
+        self.words[0] = source[first]
+        self.open()
+        for index in range(1, self.count):
+            self.words[index] = source[first + index]
+        self.parse()
+
+    def parse(self) -> None:
+        """Once all its words have come."""
+        if not self.is_array():
+            self.dtype = None
+        elif self.code != _OTHER:
+            self.dtype = nd.dtype_of(self.code)
+        else:
+            at = 1 + self.ndim + (self._size if self.form == SPLIT_ARRAY else 0)
+            self.dtype = _dtype_in(nd.read_bytes(self.words, at, 8 * (self.count - at)))
+
+    def is_array(self) -> bool:
+        return self.form <= SPLIT_ARRAY
+
+    def value(self) -> Any:
+        if self.form == SCALAR:
+            return load_scalar(self.code, self.words, 1)
+        return _loads(nd.read_bytes(self.words, 1, 8 * (self.count - 1)))
+
+    def reported_nbytes(self, data_nbytes: int) -> int:
+        """The size that a status shows, and that injected timing charges for."""
+        if self.is_array():
+            return data_nbytes
+        if self.form == SCALAR:
+            return nd.itemsize(_dtype_of_scalar(self.code))
+        return self.words[1] if self.form == PICKLED_DATA else np.asarray(self.value()).nbytes
+
+    def equals(self, other: Header) -> bool:
+        for index in range(self.count):  # noqa: SIM110 (a generator would cost more than the call)
+            if self.words[index] != other.words[index]:  # the first holds the count
+                return False
+        return True

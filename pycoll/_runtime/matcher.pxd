@@ -1,0 +1,70 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._runtime.header cimport Header
+from pycoll._runtime.progress cimport Call
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport channel
+from pycoll.transport.channel cimport Frame, Lane, Transfer
+
+cdef int _TAG, _CONTEXT, _NUMBER, _STAMP, ANY, _RECEIPT
+cdef object deque
+
+
+cdef class Posted(Call):
+    cdef int source
+    cdef int64_t tag, serial
+    cdef double posted_at, arrival
+
+    cdef void want(self, int source, int64_t tag) noexcept
+    cdef int accept(self, Frame frame, Header header) except -1
+
+
+@cython.final
+cdef class Early:
+    cdef Frame frame
+    cdef int64_t serial
+    cdef double arrival
+
+
+cdef int _push(dict index, tag, item) except -1
+cdef object _first(dict index, tag)
+cdef int _pop(dict index, tag) except -1
+cdef Posted _older(Posted first, Posted second)
+
+
+@cython.final
+cdef class Matcher:
+    cdef readonly Lane lane
+    cdef object _clock, _head
+    cdef int _size, _from
+    cdef Header header
+    cdef int64_t _header_at, _serial, _waiting, _wildcards
+    cdef readonly dict receipts
+    cdef public bint answers
+    cdef list _posted, _early
+    cdef dict _in_order
+
+    cdef bint fits(self) noexcept
+    cdef Transfer send(
+        self, int peer, int64_t tag, payload, int64_t last_call, bint blocked, bint attended, double stamp
+    )
+    @cython.locals(early=Early)
+    cdef void post(self, Posted receive) except *
+    cdef Early probe(self, int source, int64_t tag)
+    cdef int advance(self) except -1
+    cpdef int take_in(self) except -1
+    @cython.locals(early=Early)
+    cpdef int relieve(self, int source, bint only_blocked) except -1
+    @cython.locals(early=Early)
+    cpdef int restart(self, int64_t first_void_call) except -1
+    @cython.locals(receive=Posted)
+    cdef void _match(self, Frame frame) except *
+    cdef int _hand_over(self, Posted receive, Frame frame, double arrival) except -1
+    cdef int _list(self, Early early) except -1
+    cdef int _unlist(self, Early early) except -1
+    @cython.locals(oldest=Early)
+    cdef Early _find(self, int source, int64_t tag)
+    cdef int64_t tag_of(self, Frame frame) noexcept
+    cdef double stamp_of(self, Frame frame) noexcept
+    cdef double _time(self, Frame frame, double posted_at) except? -1

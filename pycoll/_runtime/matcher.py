@@ -1,0 +1,259 @@
+"""Matches point-to-point messages with receives, in time that does not grow with their number.
+
+They are matched here and not by MPI, so tags are not limited by MPI's. A message that comes early is
+kept as it is: an eager payload in memory of its own, a rendezvous payload with its sender.
+"""
+
+from __future__ import annotations
+
+from collections import OrderedDict, deque
+from typing import Any
+
+from pycoll._runtime.header import Header
+from pycoll._runtime.progress import Call
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array
+from pycoll.transport import channel
+from pycoll.transport.channel import Frame, Lane, Transfer
+
+# A frame's head, in words: the tag; twice the number of the sender's last collective, plus one if
+# the sender is blocked; with injected timing, the message's number and its stamp; and its header.
+_TAG, _CONTEXT, _NUMBER, _STAMP = 0, 1, 2, 3
+ANY = -1  # as a source or a tag
+_RECEIPT = -2  # the tag of an answer that tells a sender when its transfer ends
+
+
+class Posted(Call):
+    """A receive, as far as matching goes."""
+
+    def want(self, source: int, tag: int) -> None:
+        self.source, self.tag = source, tag
+        self.serial = 0
+        self.posted_at = self.arrival = 0.0  # by injected timing
+
+    def accept(self, frame: Frame, header: Header) -> None:
+        """Read the frame of the message that has matched. `source` and `tag` are now its."""
+        raise NotImplementedError
+
+
+class Early:
+    """A message that no receive has matched yet."""
+
+    def __init__(self, frame: Frame, serial: int) -> None:
+        self.frame, self.serial = frame, serial
+        self.arrival = 0.0  # by injected timing, once that is known
+
+
+# An index holds, for each tag, one item or a queue of them.
+
+
+def _push(index: dict[int, Any], tag: int, item: object) -> None:
+    found = index.setdefault(tag, item)
+    if type(found) is deque:
+        found.append(item)
+    elif found is not item:
+        index[tag] = deque((found, item))
+
+
+def _first(index: dict[int, Any], tag: int) -> Any:
+    found = index.get(tag)
+    return found[0] if type(found) is deque else found
+
+
+def _pop(index: dict[int, Any], tag: int) -> None:
+    found = index.pop(tag)
+    if type(found) is deque and len(found) > 1:
+        found.popleft()
+        index[tag] = found
+
+
+class Matcher:
+    def __init__(self, lane: Lane, clock: Any) -> None:
+        self.lane, self._clock, self._size = lane, clock, lane.size
+        self.header = Header(0)  # for whatever is being sent or accepted just now
+        self._header_at = _NUMBER if clock is None else _STAMP + 1
+        self._head = nd.zero_words(channel.HEAD_WORDS)
+        self._serial = 0
+        self.receipts: dict[tuple[int, int], float] = {}
+        self.answers = True  # false once this rank has told the others that it will send no more
+        self.forget_receives()
+        self._forget_early()
+
+    def forget_receives(self) -> None:
+        self._posted: list[dict[int, Any]] = [{} for _ in range(self._size + 1)]  # the last for any
+        self._waiting = self._wildcards = 0
+        self._from = ANY  # the source, if every receive names the same
+
+    def _forget_early(self) -> None:
+        self._early: list[dict[int, Any]] = [{} for _ in range(self._size)]
+        self._in_order: dict[int, OrderedDict[Early, None]] = {}  # by source
+
+    # Sending.
+
+    def fits(self) -> bool:
+        """Whether the header has room in a frame's head."""
+        return self._header_at + self.header.count <= channel.HEAD_WORDS
+
+    def send(
+        self,
+        peer: int,
+        tag: int,
+        payload: Array | None,
+        last_call: int,
+        blocked: bool,
+        attended: bool,
+        stamp: float,
+    ) -> Transfer | None:
+        """Send a message with the current header."""
+        head, header = nd.words(self._head, 0), self.header
+        head[_TAG], head[_CONTEXT] = tag, 2 * last_call + blocked
+        head[_NUMBER], head[_STAMP] = self.lane.sent[peer], nd.bits_of(stamp)
+        for index in range(header.count):
+            head[self._header_at + index] = header.words[index]
+        return self.lane.send(peer, head, self._header_at + header.count, payload, attended)
+
+    # Receiving.
+
+    def post(self, receive: Posted) -> None:
+        early = self._find(receive.source, receive.tag) if self._in_order else None
+        if early is not None:
+            self._unlist(early)
+            self._hand_over(receive, early.frame, early.arrival)
+            return
+        if not self._waiting:  # so the next message is this receive's, if it matches
+            while (frame := self.lane.next(receive.source)) is not None:
+                tag = frame.words[_TAG]
+                if receive.source in (ANY, frame.source) and receive.tag in (ANY, tag) and tag >= 0:
+                    self._hand_over(receive, frame, 0.0)
+                    return
+                self._match(frame)
+        self._serial += 1
+        receive.serial = self._serial
+        _push(self._posted[receive.source], receive.tag, receive)
+        self._from = receive.source if not self._waiting or self._from == receive.source else ANY
+        self._waiting += 1
+        self._wildcards += receive.source == ANY or receive.tag == ANY
+
+    def probe(self, source: int, tag: int) -> Early | None:
+        """The first message that a receive posted now would match."""
+        while (early := self._find(source, tag)) is None:
+            frame = self.lane.next(source)
+            if frame is None:
+                return None
+            self._match(frame)
+        self.header.load(early.frame.words, self._header_at)
+        return early
+
+    def advance(self) -> None:
+        if self._clock is not None:  # a sender may be waiting for a receipt
+            self.take_in()
+        while self._waiting and (frame := self.lane.next(self._from)) is not None:
+            self._match(frame)
+        self.lane.advance()
+
+    def take_in(self) -> None:
+        """Match or keep every frame that has come, so that no sender is short of room."""
+        while (frame := self.lane.next(ANY)) is not None:
+            self._match(frame)
+
+    def relieve(self, source: int, only_blocked: bool) -> None:
+        """Fetch the payloads of early messages, at the price of holding them.
+
+        This rank may be waiting for one that is blocked in a send to it, and that ends the deadlock.
+        """
+        for peer, messages in self._in_order.items():
+            for early in messages if source in (ANY, peer) else ():
+                if only_blocked and not early.frame.words[_CONTEXT] & 1:
+                    continue
+                if self._clock is not None and not early.arrival:
+                    self.header.load(early.frame.words, self._header_at)
+                    early.arrival = self._time(early.frame, self._clock.catch_up())
+                if early.frame.waiting:
+                    early.frame = channel.store(early.frame)
+
+    def restart(self, first_void_call: int) -> None:
+        """What was sent inside the failed guard is dropped; what was sent before it still waits."""
+        in_order = self._in_order
+        self._forget_early()
+        self.receipts.clear()
+        for messages in in_order.values():
+            for early in messages:
+                if early.frame.words[_CONTEXT] // 2 < first_void_call:
+                    self._list(early)
+
+    def _match(self, frame: Frame) -> None:
+        source, tag = frame.source, frame.words[_TAG]
+        if tag == _RECEIPT:
+            self.receipts[source, frame.words[_NUMBER]] = nd.float_of(frame.words[_STAMP])
+            frame.read(None)
+            return
+        receive = _first(self._posted[source], tag) if self._waiting else None
+        if self._wildcards:
+            receive = _older(receive, _first(self._posted[source], ANY))
+            receive = _older(receive, _first(self._posted[ANY], tag))
+            receive = _older(receive, _first(self._posted[ANY], ANY))
+        if receive is None:
+            self._serial += 1
+            self._list(Early(frame.keep(), self._serial))
+            return
+        _pop(self._posted[receive.source], receive.tag)
+        self._waiting -= 1
+        self._wildcards -= receive.source == ANY or receive.tag == ANY
+        self._hand_over(receive, frame, 0.0)
+
+    def _hand_over(self, receive: Posted, frame: Frame, arrival: float) -> None:
+        receive.source, receive.tag = frame.source, frame.words[_TAG]
+        self.header.load(frame.words, self._header_at)
+        if self._clock is not None:
+            receive.arrival = arrival or self._time(frame, receive.posted_at)
+        receive.accept(frame, self.header)
+
+    def _list(self, early: Early) -> None:
+        source = early.frame.source
+        _push(self._early[source], early.frame.words[_TAG], early)
+        if source not in self._in_order:
+            self._in_order[source] = OrderedDict()
+        self._in_order[source][early] = None
+
+    def _unlist(self, early: Early) -> None:
+        source = early.frame.source
+        _pop(self._early[source], early.frame.words[_TAG])
+        messages = self._in_order[source]
+        del messages[early]
+        if not messages:
+            del self._in_order[source]
+
+    def _find(self, source: int, tag: int) -> Early | None:
+        if source != ANY:
+            if tag != ANY:
+                return _first(self._early[source], tag)
+            return next(iter(self._in_order[source])) if source in self._in_order else None
+        oldest = None
+        for peer in self._in_order:
+            early = self._find(peer, tag)
+            if early is not None and (oldest is None or early.serial < oldest.serial):
+                oldest = early
+        return oldest
+
+    # Injected timing.
+
+    def tag_of(self, frame: Frame) -> int:
+        return frame.words[_TAG]
+
+    def stamp_of(self, frame: Frame) -> float:
+        return nd.float_of(frame.words[_STAMP])
+
+    def _time(self, frame: Frame, posted_at: float) -> float:
+        """When the transfer of the message whose header is loaded ends. Its sender may be told."""
+        nbytes = self.header.reported_nbytes(frame.nbytes)
+        arrival: float = self._clock.arrival(nbytes, self.stamp_of(frame), posted_at)
+        if self.answers and not self._clock.is_detached(nbytes):
+            head = nd.words(self._head, 0)
+            head[_TAG], head[_NUMBER] = _RECEIPT, frame.words[_NUMBER]
+            head[_STAMP] = nd.bits_of(arrival)
+            self.lane.send(frame.source, head, self._header_at, None, False)
+        return arrival
+
+
+def _older(first: Posted | None, second: Posted | None) -> Posted | None:
+    return first if second is None or (first is not None and first.serial < second.serial) else second

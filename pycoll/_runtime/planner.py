@@ -1,0 +1,238 @@
+"""What a call means: its signature, and the plans that run it. The router remembers each answer."""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from pycoll import ops
+from pycoll._faults.calllog import sign
+from pycoll._runtime.router import Route
+from pycoll._setup.settings import Settings
+from pycoll.collectives import halo
+from pycoll.collectives.registry import REDUCTIONS, Algorithm, Order
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class
+from pycoll.ops import DType, Operation, Reduction
+from pycoll.transport.core.executor import Program
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.plan import Plan
+from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
+from pycoll.transport.tiling import NEVER, Tiling, part_lengths
+
+ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
+# A forced algorithm is for the user's own arrays, not for pycoll's exchanges of scalars or headers.
+# Headers (shapes, lengths, agreement) are also free of injected time and leave no records.
+Content = Literal["arrays", "scalars", "header"]
+RECORD_NBYTES = 24  # for each rank: a scalar, or the lengths of an alltoall
+_FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the first cache for its second pass
+# The collective that moves the pickles of each call on objects.
+_MOVES_OBJECTS = {
+    **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
+    **dict.fromkeys(("allreduce_object", "scan_object", "exscan_object"), "allgather"),
+    **dict.fromkeys(("split", "dup", "window", "trace", "end of trace"), "allgather"),
+    "reduce_object": "gather",
+}
+
+
+@functools.lru_cache(maxsize=256)
+def _plan(
+    algorithm: Algorithm, rank: int, hosts: Hosts, root: int, fills: bool, widens: bool
+) -> Plan:
+    plan = algorithm.plan(rank, hosts, root)
+    plan = plan if fills else plan.without_identity()
+    return plan.widened() if widens else plan
+
+
+def _details(**known: object) -> str:
+    return ", ".join(f"{name}={value}" for name, value in known.items() if value is not None)
+
+
+class Planner:
+    def __init__(
+        self,
+        rank: int,
+        topology: Topology,
+        settings: Settings,
+        tuning: Mapping[tuple[str, int], Tuned],
+    ) -> None:
+        self._rank, self._topology, self._settings, self._tuning = rank, topology, settings, tuning
+        self._move = functools.lru_cache(maxsize=512)(self._plan_move)
+        self._ignores_size = functools.cache(self._judge_sizes)
+
+    def route(
+        self, name: str, dtype: DType | None, operation: Operation | None, root: int, detail: Any
+    ) -> Route:
+        """A `dtype` of `None` means scalars or objects, or that only the root knows it."""
+        if operation and operation.name == "mean" and name.startswith(("scan", "exscan")):
+            raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {name}")
+        collective = _MOVES_OBJECTS.get(name, name)
+        if detail == "to the root":
+            collective, detail = "gather", None
+        rooted = collective in ("scatter", "gather", "bcast", "reduce")
+        details = _details(op=operation and operation.name, root=root if rooted else None)
+        if collective in ("scatter", "bcast"):
+            header = self._move("bcast", root, "header", size_class(32))
+            programs = functools.partial(self._move, collective, root, detail or "arrays")
+            return Route(sign(name, None, details), programs, header=header)
+        if detail == "meeting" or name == "barrier":
+            programs = functools.partial(self._move, "barrier", 0, "header" if detail else "arrays")
+            return Route(sign(name), programs)
+        if name == "halo":
+            return self._halo(dtype, *detail)
+        if dtype is None and collective == name != "alltoall":
+            return self._scalars(name, operation, details)
+        if name in REDUCTIONS:
+            assert dtype is not None and operation is not None
+            return self._reduction(name, dtype, operation, root, details, detail)
+        if name in ("argmin", "argmax", "cumsum"):
+            return Route(sign(name, dtype, _details(axis=detail or None), name == "cumsum"))
+        return self._ragged(name, collective, dtype, operation, root, details, detail)
+
+    def _scalars(self, name: str, operation: Operation | None, details: str) -> Route:
+        details = "" if name == "offset" else ", ".join(filter(None, ("scalar", details)))
+        nbytes = RECORD_NBYTES * self._topology.size
+        header = self._move("allgather", 0, "scalars", size_class(nbytes))
+        return Route(sign(name, None, details), header=header, operation=operation)
+
+    def _ragged(
+        self,
+        name: str,
+        collective: str,
+        dtype: DType | None,
+        operation: Operation | None,
+        root: int,
+        details: str,
+        axis: int | None,
+    ) -> Route:
+        join_axis = None
+        if name == "alltoall":
+            join_axis, root = None if root == axis else root, 0
+        details = ", ".join(filter(None, (details, _details(axis=axis or None, join_axis=join_axis))))
+        size = self._topology.size
+        nbytes = size * (RECORD_NBYTES if collective == "alltoall" else 8)
+        # Only the root of a gather learns the lengths, unless ranks pass on each other's blocks.
+        lengths = collective
+        contents: tuple[Content, ...] = ("arrays", "header")
+        if collective == "gather" and any(
+            self.choice(Case("gather"), content).algorithm.relays for content in contents
+        ):
+            lengths = "allgather"
+        header = self._move(lengths, root * (lengths == "gather"), "header", size_class(nbytes))
+        programs = functools.partial(self._move, collective, root, "arrays")
+        sends_ahead = (
+            collective != "gather"
+            and bool(header.opening_writes and programs(0).opening_writes)
+            and self._ignores_size(collective)
+        )
+        signature = sign(name, dtype, details, ragged=True)
+        return Route(
+            signature, programs, header=header, sends_ahead=sends_ahead, operation=operation
+        )
+
+    def _reduction(
+        self, name: str, dtype: DType, operation: Operation, root: int, details: str, detail: Any
+    ) -> Route:
+        """`detail` is a reduce_scatter's counts, or names a variant of the plan."""
+        reduction = ops.bind(operation, dtype, self._topology.size)
+        folder = Folder(reduction, operation.function, None if operation.own else reduction.identity)
+        if isinstance(detail, tuple) and list(detail) != part_lengths(sum(detail), len(detail)):
+            details += f", counts={list(detail)}"
+        # An op that takes whole arrays cannot be cut up, so every rank folds all and keeps a part.
+        collective = name if operation.elementwise or name != "reduce_scatter" else "allreduce"
+        order = Order.LEFT if self._settings.ordered else ORDERS[operation.freedom]
+
+        def program(size: int) -> Program:
+            case = Case(collective, size, order, whole=not operation.elementwise)
+            if detail == "chain":  # rank r, and no other, folds rank r's input
+                choice = choose(case._replace(order=Order.LEFT), self._topology, {name: "chain"})
+            else:
+                choice = self.choice(case)
+            return self.follow(choice, case, root, folder, has_initial=detail == "initial")
+
+        return Route(sign(name, dtype, details), program, operation=operation, folder=folder)
+
+    def _halo(
+        self,
+        dtype: DType | None,
+        dims: tuple[int, ...],
+        widths: tuple[int, ...],
+        periodic: tuple[bool, ...],
+    ) -> Route:
+        """Its programs are indexed by axis."""
+        topology = self._topology
+        if min(dims) < 1 or math.prod(dims) != topology.size:
+            raise ValueError(f"dims {list(dims)} do not make a grid of {topology.size} ranks")
+
+        def program(axis: int) -> Program:
+            plan = halo.plan(self._rank, topology.hosts, dims, axis, periodic[axis])
+            return Program(plan, Tiling.fit(MAX_SLICE_NBYTES, plan.blocks, 1, 2), None)
+
+        details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
+        return Route(sign("halo", dtype, details, ragged=True), program)
+
+    def choice(self, case: Case, content: Content = "arrays") -> Choice:
+        forced = self._settings.algorithms if content == "arrays" else {}
+        return choose(case, self._topology, forced, self._tuning)
+
+    def _judge_sizes(self, collective: str) -> bool:
+        """Whether this collective sends the same messages whatever its size class."""
+        choices = {self.choice(Case(collective, size))._replace(reason="") for size in range(64)}
+        return len(choices) == 1
+
+    def _plan_move(self, collective: str, root: int, content: Content, size: int) -> Program:
+        # Only the root of a gather knows its size.
+        case = Case(collective, 0 if collective == "gather" else size)
+        return self.follow(self.choice(case, content), case, root, None, content == "header")
+
+    def follow(
+        self,
+        choice: Choice,
+        case: Case,
+        root: int,
+        folder: Folder | None,
+        is_header: bool = False,
+        has_initial: bool = False,
+    ) -> Program:
+        """With `has_initial`, this rank folds that into its input as it loads each slice."""
+        topology, algorithm = self._topology, choice.algorithm
+        itemsize, fills, widens = 1, True, False
+        if folder is not None:
+            reduction: Reduction = folder.reduction
+            itemsize, widens = max(*reduction.itemsizes, 1), reduction.widens or has_initial
+            fills = reduction.identity is not None and not has_initial
+        plan = _plan(algorithm, self._rank, topology.hosts, root, fills, widens)
+        tiling = choice.tiling(topology, itemsize, case.whole)
+        if (
+            topology.one_memory
+            and choice.direct_from == NEVER
+            and case.collective in ("bcast", "allgather")
+            and case.nbytes > _FUSE_ABOVE_NBYTES * plan.blocks
+        ):
+            plan = plan.fused()
+        # Half precision doubles as it widens.
+        slice_nbytes = (
+            2 * case.nbytes if case.whole else tiling.piece_length * itemsize * plan.blocks
+        )
+        return Program(
+            plan,
+            tiling,
+            folder,
+            is_header=is_header,
+            by_lanes=topology.shared and slice_nbytes > MAX_SLICE_NBYTES,
+            shares_work=self._outworks_its_reader(plan, algorithm, root),
+            one_hop=algorithm.name == "flat",
+        )
+
+    def _outworks_its_reader(self, plan: Plan, algorithm: Algorithm, root: int) -> bool:
+        """Whether this rank has more to do than to write, while its one peer only reads."""
+        topology = self._topology
+        if topology.size != 2 or not (topology.single_copy and topology.one_memory):
+            return False
+        theirs = _plan(algorithm, 1 - self._rank, topology.hosts, root, True, False).steps
+        only_reads = all(
+            s.operation == "read" and not s.to and len(s.into or ()) == 1 for s in theirs
+        )
+        return only_reads and any(not step.to for step in plan.steps)

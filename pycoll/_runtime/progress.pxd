@@ -1,0 +1,76 @@
+cimport cython
+from libc.stdint cimport int64_t, uint64_t
+
+from pycoll._faults.calllog cimport Signature
+from pycoll._util cimport system
+
+cdef double _SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS, _LOOK_SECONDS
+cdef double _SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS
+cdef int _SPINS
+cdef dict _open, _listed
+
+cdef class Worker
+
+
+cdef class Call:
+    cdef readonly Signature signature
+    cdef object signed
+    cdef uint64_t omitted
+    cdef readonly int64_t number
+    cdef int64_t digest
+    cdef readonly bint done
+    cdef bint reported, polls
+    cdef readonly object value, error
+    cdef public object refusal, script
+    cdef readonly Worker worker
+    cdef Call next
+    cdef double tested_at
+
+    cdef int reset(self, Signature signature) except -1
+    cpdef bint advance(self) except -1
+    cdef int release(self) except -1
+    cpdef object result(self)
+
+
+cdef class Worker:
+    cdef readonly bint crowded, busy
+    cdef bint listed
+    cdef unsigned long thread
+    cdef double wake_at, looked_at
+    cdef readonly object clock
+
+    cpdef int enter(self) except -1
+    cpdef int leave(self) except -1
+    cdef bint advance(self, bint patient) except -1
+    cdef bint drive(self, Call call) except -1
+    cdef bint has_work(self) except -1
+
+
+cdef int enlist(Worker worker) except -1
+cpdef int forget(Worker worker) except -1
+cdef bint _is_free(Worker worker) noexcept
+
+@cython.locals(worker=Worker, moved=bint)
+cdef bint advance_others(Py_ssize_t held_and_listed, bint looks) except -1
+
+@cython.locals(worker=Worker, call=Call, moved=bint, listed=Py_ssize_t)
+cdef bint _advance(list held, list calls, bint patient, bint looks) except -1
+
+@cython.locals(call=Call)
+cdef bint _any_done(list calls) except -1
+
+@cython.locals(worker=Worker, crowded=bint, looks=bint, moved=bint, spins=int, alarm=double)
+@cython.locals(began=double, idle_from=double, burst_until=double, idle=double)
+cdef void await_any(list held, list calls, until) except *
+
+@cython.locals(worker=Worker, call=Call, wakes=bint)
+cdef bint _sleep(list held, list calls, double idle) except -1
+
+@cython.locals(worker=Worker)
+cdef double _next_alarm(list held) except -1
+
+@cython.locals(worker=Worker, call=Call, held=list)
+cdef int attend(list calls, bint blocking) except -1
+
+@cython.locals(worker=Worker, call=Call, now=double, looks=bint)
+cdef int _test(list held, list calls) except -1

@@ -1,0 +1,343 @@
+"""Calls, and waiting for them. A thread that waits advances its open work on every communicator."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Collection
+from typing import Any
+
+from pycoll._faults.calllog import Signature
+from pycoll._util import system
+from pycoll._util.ndarrays import Array
+from pycoll.transport.signals import Work
+
+# MPI moves long messages only while it is polled: sleeping 1 ms between polls made a 16 MiB
+# message 180 times slower. So where no peer can wake a sleeper, poll for longer before sleeping.
+_SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS = 50e-6, 0.001, 0.02
+_SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS = 0.005, 30e-6, 150e-6
+_LOOK_SECONDS = 0.001  # between looks for trouble
+_SPINS = 32  # between readings of the clock
+
+
+class LateError(Exception):
+    """Wraps an error that concerns only this rank, found once the call's data has all moved."""
+
+
+class Call:
+    """Anything that a communicator does, from its start to its result. It is also the request.
+
+    Calls are made in great numbers, so `reset` stands in for `__init__`.
+    """
+
+    def reset(self, signature: Signature | None) -> None:
+        self.signature = signature  # `None` unless it is a collective
+        self.signed: Array | None = None  # the array whose shape the ranks must agree on
+        self.omitted = 0  # but for these axes
+        self.number = self.digest = 0
+        self.done = self.reported = False  # the second by waitany or testany
+        self.polls = False  # no peer will wake a rank that sleeps on it
+        self.value: Any = None
+        self.error: BaseException | None = None
+        self.refusal: Exception | None = None  # raised at once, though the call goes on
+        self.script: Work[Any] | None = None  # if set, it is run in place of `advance`
+        self.worker: Worker | None = None
+        self.next: Call | None = None  # in the queue
+        self.tested_at = 0.0  # first, in vain
+
+    def advance(self) -> bool:
+        """Do what can be done now. Returns true once `value` is set."""
+        raise NotImplementedError
+
+    def release(self) -> None:
+        """It is done: let go of the caller's buffers."""
+        self.signed = self.script = None
+
+    def result(self) -> Any:
+        if self.error is None:
+            return self.value
+        if self.worker is not None:
+            self.worker.note_reported(self.error)
+        raise self.error
+
+    # As a request.
+
+    @property
+    def status(self) -> Any:
+        """For a receive that has completed, its message's status; otherwise `None`."""
+        return None
+
+    def test(self) -> bool:
+        """Whether the call has completed. If it has failed, this raises."""
+        if not self.done:
+            attend([self], False)
+        self.result()
+        return self.done
+
+    def wait(self) -> Any:
+        """The call's result, once it has completed. It may be asked for again."""
+        if not self.done:
+            attend([self], True)
+        return self.result()
+
+    def __repr__(self) -> str:
+        state = "failed" if self.error else "done" if self.done else "open"
+        return f"<pycoll.Request {self.text()}, {state}>"
+
+    # For diagnosis (`Awaited`).
+
+    def text(self) -> str:
+        assert self.signature is not None
+        text = None if self.worker is None else self.worker.text_of(self.number)
+        return text or f"{self.signature.name}(...)"
+
+    def traits(self) -> int:
+        return 0 if self.signature is None else self.signature.traits
+
+    def hopes(self) -> Collection[int]:
+        return ()
+
+    def is_receive(self) -> bool:
+        return False
+
+
+class Worker:
+    """A communicator's engine, as far as waiting goes."""
+
+    def __init__(self, crowded: bool) -> None:
+        self.crowded = crowded
+        self.busy = self.listed = False
+        self.thread = 0  # the last to enter it
+        self.wake_at = 0.0  # until when its work is delayed on purpose
+        self.looked_at = 0.0
+        self.clock: Any = None
+
+    def enter(self) -> None:
+        raise NotImplementedError
+
+    def leave(self) -> None:
+        raise NotImplementedError
+
+    def advance(self, patient: bool) -> bool:
+        """Do what can be done, and say whether anything moved. If `patient`, it may spin a little."""
+        raise NotImplementedError
+
+    def drive(self, call: Call) -> bool:
+        raise NotImplementedError
+
+    def has_work(self) -> bool:
+        raise NotImplementedError
+
+    def look(self, awaited: list[Call]) -> None:
+        """Look for trouble. The caller waits for any one of these calls."""
+        raise NotImplementedError
+
+    def doze(self, seconds: float) -> bool:
+        """Sleep until its work can go on, or return false if it has no way to be woken."""
+        raise NotImplementedError
+
+    def make_room(self) -> None:
+        """Though it has no work, take in the messages that peers may be blocked behind."""
+        raise NotImplementedError
+
+    def abandon(self, error: BaseException) -> None:
+        raise NotImplementedError
+
+    def note_reported(self, error: BaseException) -> None:
+        raise NotImplementedError
+
+    def text_of(self, number: int) -> str | None:
+        raise NotImplementedError
+
+
+_open: dict[Worker, None] = {}
+_listed: dict[Worker, None] = {}  # those that had work when they were last left
+
+
+def register(worker: Worker) -> None:
+    _open[worker] = None
+
+
+def enlist(worker: Worker) -> None:
+    worker.listed = True
+    _listed[worker] = None
+
+
+def forget(worker: Worker) -> None:
+    worker.listed = False
+    _listed.pop(worker, None)
+    _open.pop(worker, None)
+
+
+def _is_free(worker: Worker) -> bool:
+    return not worker.busy and worker.thread == system.thread()
+
+
+def advance_others(held_and_listed: int, looks: bool) -> bool:
+    """Advance this thread's work on the communicators that it has not entered."""
+    moved = False
+    if len(_listed) > held_and_listed:
+        for worker in list(_listed):
+            if not (worker.listed and _is_free(worker)):
+                continue
+            if not worker.has_work():
+                worker.listed = False
+                del _listed[worker]
+                continue
+            worker.enter()
+            try:
+                moved |= worker.advance(False)
+                if looks and system.now() > worker.looked_at + _LOOK_SECONDS:
+                    worker.look([])
+            finally:
+                worker.leave()
+    return moved
+
+
+def _advance(held: list[Worker], calls: list[Call], patient: bool, looks: bool) -> bool:
+    moved, listed = False, 0
+    for worker in held:
+        listed += worker.listed
+    patient = patient and len(held) == 1 and len(_listed) == listed
+    for worker in held:
+        moved |= worker.advance(patient)
+    for call in calls:
+        if not (call.done or call.number or call.worker is None):
+            call.worker.drive(call)
+    if looks and not _any_done(calls):
+        for worker in held:
+            if system.now() > worker.looked_at + _LOOK_SECONDS:
+                worker.look(calls)
+    return advance_others(listed, looks) or moved
+
+
+def _any_done(calls: list[Call]) -> bool:
+    for call in calls:  # noqa: SIM110 (a generator would cost more than the wait)
+        if call.done:
+            return True
+    return False
+
+
+def await_any(held: list[Worker], calls: list[Call], until: Callable[[], bool] | None) -> None:
+    """Spin, then yield, then sleep, until one of the calls is done or `until` holds.
+
+    The caller has entered the workers in `held`.
+    """
+    crowded = not held
+    for worker in held:
+        crowded |= worker.crowded
+    spins, looks, moved = 0 if crowded else _SPINS, False, True
+    began = idle_from = burst_until = 0.0
+    while True:
+        moved = _advance(held, calls, moved, looks)
+        if _any_done(calls) or (until is not None and until()):
+            return
+        if moved:
+            idle_from = 0.0
+        if spins:
+            spins, looks = spins - 1, False
+            system.relax()
+            continue
+        system.answer_signals()
+        now = system.now()
+        began, idle_from = began or now, idle_from or now
+        looks, idle = now > began + _LOOK_SECONDS, now - idle_from
+        if alarm := _next_alarm(held):
+            _sleep_towards(alarm - now)
+            idle_from = 0.0
+        elif idle < _SPIN_SECONDS and not crowded:
+            spins = _SPINS
+        elif idle < _YIELD_SECONDS or now < burst_until:
+            system.yield_core()
+        elif _sleep(held, calls, idle):
+            burst_until = system.now() + _BURST_SECONDS
+
+
+def _sleep(held: list[Worker], calls: list[Call], idle: float) -> bool:
+    """Says whether it slept deafly, after which MPI needs a burst of polls."""
+    if idle > _POLL_SECONDS:
+        for worker in list(_open):
+            if _is_free(worker) and not worker.listed:
+                worker.make_room()
+    wakes = len(held) == 1
+    for worker in _listed:
+        wakes &= not _is_free(worker)
+    for call in calls:
+        wakes &= not call.polls
+    if wakes:
+        worker = held[0]
+        if worker.doze(_SLEEP_SECONDS):
+            return False
+    if idle < _POLL_SECONDS:
+        system.yield_core()
+        return False
+    time.sleep(_SLEEP_SECONDS)
+    return True
+
+
+def _next_alarm(held: list[Worker]) -> float:
+    alarm = 0.0
+    for worker in held:
+        if worker.wake_at and not 0 < alarm < worker.wake_at:
+            alarm = worker.wake_at
+    for worker in _listed:
+        if worker.wake_at and _is_free(worker) and not 0 < alarm < worker.wake_at:
+            alarm = worker.wake_at
+    return alarm
+
+
+def _sleep_towards(seconds: float) -> None:
+    """Wake early, since sleeps overshoot, and often, since peers may need this rank's polls."""
+    if seconds > _OVERSLEEP_SECONDS:
+        time.sleep(min(seconds - _OVERSLEEP_SECONDS, max(seconds / 16, 0.0005), _SLEEP_SECONDS))
+    else:
+        system.yield_core()
+
+
+def wait_until(done: Callable[[], bool]) -> None:
+    """Wait outside any call."""
+    await_any([], [], done)
+
+
+def attend(calls: list[Call], blocking: bool) -> None:
+    """Enter the communicators of some open calls. Wait for one of the calls, or test them all."""
+    held: list[Worker] = []
+    try:
+        for call in calls:
+            worker = call.worker
+            if worker is not None and worker not in held:
+                worker.enter()
+                held.append(worker)
+        try:
+            if blocking:
+                await_any(held, calls, None)
+            else:
+                _test(held, calls)
+        except BaseException as error:  # Ctrl-C, which may have cut a step short
+            for worker in held:
+                worker.abandon(error)
+            raise
+    finally:
+        for worker in held:
+            worker.leave()
+
+
+def _test(held: list[Worker], calls: list[Call]) -> None:
+    clock = None
+    for worker in held:
+        clock = worker.clock or clock
+    if clock is not None:
+        clock.before_poll("test")
+    _advance(held, calls, False, False)
+    # Testing a receive in a loop is how a rank listens, so only collectives count as awaited.
+    now, collectives, looks = 0.0, [], False
+    for call in calls:
+        if not call.done:
+            now = now or system.now()
+            call.tested_at = call.tested_at or now
+            looks |= now > call.tested_at + _LOOK_SECONDS
+            if call.number:
+                collectives.append(call)
+    if looks:
+        _advance(held, collectives, False, True)
+    if clock is not None:
+        clock.after_poll("test", _any_done(calls))

@@ -1,0 +1,15 @@
+cimport cython
+
+from pycoll._runtime cimport progress
+from pycoll._runtime.progress cimport Call
+
+cdef list _listed(requests)
+
+@cython.locals(call=Call)
+cdef list _unfinished(list calls)
+
+@cython.locals(call=Call)
+cdef object _report(list calls)
+
+@cython.locals(call=Call)
+cdef list _finish(list calls)

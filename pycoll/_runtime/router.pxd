@@ -1,0 +1,50 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._faults.calllog cimport Signature
+from pycoll._util cimport system
+from pycoll.transport.core.executor cimport Program
+from pycoll.transport.core.folder cimport Folder
+
+cdef int64_t _RECENT
+cdef dict _operations
+cdef object _ufunc, NO_OP
+
+
+@cython.final
+cdef class Route:
+    cdef readonly Signature signature
+    cdef readonly Program header
+    cdef readonly bint sends_ahead, own, has_identity
+    cdef readonly object operation
+    cdef readonly Folder folder
+    cdef object _make_program
+    cdef list _programs
+
+    cpdef Program program(self, int64_t nbytes)
+    @cython.locals(program=Program)
+    cdef Program program_at(self, int index)
+
+
+@cython.final
+cdef class _Recent:
+    cdef object name, dtype, op, detail
+    cdef int root
+    cdef Route route
+
+
+@cython.final
+cdef class Router:
+    cdef object _plan
+    cdef dict _routes
+    cdef list _recent
+
+    @cython.locals(recent=_Recent, route=Route)
+    cdef Route route(self, name, dtype, op, int root, detail)
+
+
+cpdef object operation_of(op)
+cdef object _key_of(function)
+cpdef object function_of(op)
+cdef object identity_of(op)
+cdef Folder folder_for(Route route, op, shape)

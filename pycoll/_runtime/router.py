@@ -1,0 +1,145 @@
+"""From a call to its signature and programs. Nothing is decided here: the planner's answers are
+remembered, so that a repeated call runs no Python.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+from pycoll import ops
+from pycoll._faults.calllog import Signature
+from pycoll._util import system
+from pycoll.ops import Op, Operation
+from pycoll.transport.core.executor import Program
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.mpi import ops as mpi_ops
+
+_RECENT, _CACHED = 256, 2048
+_operations: dict[object, Operation] = {}
+_ufunc = np.ufunc
+
+
+class Route:
+    """What all calls of one name, dtype, op and root share."""
+
+    def __init__(
+        self,
+        signature: Signature,
+        make_program: Callable[[int], Program] | None = None,
+        *,
+        header: Program | None = None,
+        sends_ahead: bool = False,
+        operation: Operation | None = None,
+        folder: Folder | None = None,
+    ) -> None:
+        self.signature = signature
+        self.header: Any = header  # moves the shapes, lengths or scalars
+        self.sends_ahead = sends_ahead  # size changes no message, so data may follow its length
+        self.operation: Any = operation
+        self.folder: Any = folder
+        self.own = operation is not None and operation.own
+        self.has_identity = folder is not None and folder.reduction.identity is not None
+        self._make_program: Any = make_program
+        self._programs: list[Any] = [None] * 65
+
+    def program(self, nbytes: int) -> Program:
+        """Class c holds the sizes above 2**(c - 1), up to 2**c."""
+        return self.program_at(system.bit_length(max(nbytes - 1, 0)))
+
+    def program_at(self, index: int) -> Program:
+        program = self._programs[index]
+        if program is None:
+            program = self._programs[index] = self._make_program(index)
+        return program
+
+
+class _Recent:
+    def __init__(
+        self, name: str, dtype: object, op: object, root: int, detail: object, route: Route
+    ) -> None:
+        self.name, self.dtype, self.op, self.detail = name, dtype, op, detail
+        self.root, self.route = root, route
+
+
+class Router:
+    """Communicators with the same ranks' layout and settings share one."""
+
+    def __init__(self, plan: Callable[[str, Any, Any, int, Any], Route]) -> None:
+        self._plan = plan
+        self._routes: dict[object, Route] = {}
+        self._recent: list[_Recent | None] = [None] * _RECENT  # by the arguments' addresses
+
+    def route(self, name: str, dtype: Any, op: object, root: int, detail: object) -> Route:
+        """Raises what the planner raises for arguments that make no sense."""
+        slot = system.scatter(name, dtype, op, detail, root) & _RECENT - 1
+        recent = self._recent[slot]
+        if recent is not None and recent.name is name and recent.dtype is dtype:
+            if recent.op is op and recent.root == root and recent.detail is detail:
+                return recent.route
+        key = (name, dtype, None if op is NO_OP else operation_of(op), root, detail)
+        route = self._routes.get(key)
+        if route is None:
+            route = self._plan(*key)
+            if len(self._routes) >= _CACHED:
+                self._routes.clear()
+            self._routes[key] = route
+        if not (route.own or type(detail) is tuple):  # never hold the user's function
+            self._recent[slot] = _Recent(name, dtype, op, root, detail, route)
+        return route
+
+
+NO_OP = object()
+
+
+def operation_of(op: Any) -> Operation:
+    if type(op) is str or type(op) is _ufunc:
+        key = op
+    elif isinstance(op, Op):
+        key = (_key_of(op.function), bool(op.commutative), bool(op.elementwise), op.identity is None)
+    else:
+        key = _key_of(op)
+    operation = _operations.get(key)
+    if operation is None:
+        if len(_operations) >= _CACHED:
+            _operations.clear()
+        operation = _operations[key] = ops.resolve(mpi_ops.translate(op))
+    return operation
+
+
+def _key_of(function: Any) -> object:
+    """All that `ops.resolve` looks at, and nothing that keeps the function alive."""
+    if type(function) is FunctionType:
+        return function.__code__, function.__name__
+    if isinstance(function, str):
+        return str(function)
+    inner = getattr(function, "func", function)
+    handle = getattr(function, "handle", None)  # which tells mpi4py's ops apart
+    return (
+        type(function),
+        type(inner),
+        getattr(inner, "__name__", None),
+        getattr(inner, "__code__", None),
+        handle if type(handle) is int else None,
+    )
+
+
+def function_of(op: Any) -> Any:
+    """Of an op that is the user's own."""
+    return op.function if isinstance(op, Op) else op
+
+
+def identity_of(op: Any) -> Any:
+    return op.identity if isinstance(op, (Op, _ufunc)) else None
+
+
+def folder_for(route: Route, op: Any, shape: tuple[int, ...]) -> Folder:
+    """A folder for one call, which may hold the user's function."""
+    if not route.own:
+        return Folder(route.folder.reduction, route.folder.function, route.folder.identity)
+    folder = Folder(route.folder.reduction, function_of(op), identity_of(op))
+    folder.shape = None if route.operation.elementwise else shape
+    return folder

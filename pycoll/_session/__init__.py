@@ -1,0 +1,1 @@
+"""Making, guarding, tracing and closing a communicator."""

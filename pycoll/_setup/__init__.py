@@ -1,0 +1,1 @@
+"""Settings, and connecting ranks to each other."""

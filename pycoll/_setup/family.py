@@ -1,0 +1,79 @@
+"""What a communicator shares with all that are split or duplicated from it, so that those are cheap."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pycoll._setup.settings import Settings
+from pycoll._tuning.table import Table
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Topology, Tuned
+from pycoll.transport.platform import Caches
+
+if TYPE_CHECKING:
+    from pycoll.transport.shm.arena import Arena
+
+_CACHED_PLACEMENTS = 256
+
+
+class Member(NamedTuple):
+    """A rank of the family's first communicator."""
+
+    host: int
+    place: int  # among the ranks of its host
+    pid: int
+    world_rank: int
+
+
+@dataclass
+class Placement:
+    """Where one rank stands in a communicator. Many communicators may have the same."""
+
+    topology: Topology
+    tuning: Mapping[tuple[str, int], Tuned]
+    router: Any = None  # made by the first communicator that needs it
+
+
+@dataclass
+class Family:
+    settings: Settings
+    members: list[Member]
+    caches: Caches
+    crowded: bool  # any of its hosts
+    crowded_here: bool
+    arena: Arena | None = None
+    single_copy: bool = False
+    table: Table | None = None
+    timed_rank: int = 0  # this rank, as the timing's stragglers and seeds count
+    clock_offset: float = 0.0
+    _placements: dict[tuple[int, tuple[int, ...]], Placement] = field(default_factory=dict)
+
+    def placement(self, rank: int, members: Sequence[Member]) -> Placement:
+        numbers: dict[int, int] = {}
+        hosts = tuple([numbers.setdefault(member.host, len(numbers)) for member in members])
+        if (found := self._placements.get((rank, hosts))) is None:
+            if len(self._placements) >= _CACHED_PLACEMENTS:
+                self._placements.clear()
+            topology = self.topology(hosts)
+            tuning = self.table.choices_for(topology) if self.table else {}
+            found = self._placements[rank, hosts] = Placement(topology, tuning)
+        return found
+
+    def topology(self, hosts: tuple[int, ...]) -> Topology:
+        shared = self.arena is not None and can_share(hosts)
+        timing = self.settings.timing
+        return Topology(
+            Hosts(hosts),
+            shared=shared,
+            caches=self.caches,
+            crowded=self.crowded,
+            single_copy=shared and self.single_copy,
+            injected_link=timing._model.break_even_nbytes if timing else None,
+        )
+
+
+def can_share(hosts: Sequence[int]) -> bool:
+    """Whether shared memory is of any use to ranks on these hosts."""
+    return len(set(hosts)) < max(len(hosts), 2)

@@ -1,0 +1,214 @@
+"""The first meeting of some ranks: they compare settings, find their hosts, and share memory."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from pycoll._setup.connection import Connection
+from pycoll._setup.family import Family, Member, can_share
+from pycoll._setup.settings import Settings, setting, trace_path
+from pycoll._tuning.table import Table
+from pycoll._util.text import disagreement, name_ranks, who_said_what
+from pycoll._util.warnings import warn_once
+from pycoll.collectives.schedule import Hosts
+from pycoll.collectives.selection import Topology
+from pycoll.errors import ConfigError, MismatchError
+from pycoll.timing.model import Model
+from pycoll.transport import platform
+from pycoll.transport.core.executor import COMPILED
+from pycoll.transport.group import Group, share
+
+if TYPE_CHECKING or COMPILED:
+    from pycoll.transport.shm.arena import can_read_each_other, open_arena
+    from pycoll.transport.shm.segment import SegmentError
+
+
+class Wishes(NamedTuple):
+    """What one rank was asked for. A problem is raised only once all ranks have heard of it."""
+
+    settings: Settings
+    problem: str | None
+    pretended_host: int
+    own_timing: bool  # given as a keyword
+
+
+class _Introduction(NamedTuple):
+    settings: dict[str, str]
+    problem: str | None
+    host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
+    kernel: str
+    cores: frozenset[int]
+    core_budget: int
+    launched_on_host: int
+    caches: platform.Caches
+    compiled: bool
+    own_timing: bool
+    token: int
+    pid: int
+    world_rank: int
+
+
+def read_wishes(keywords: Mapping[str, Any], world_rank: int) -> Wishes:
+    own_timing = keywords.get("timing") is not None
+    try:
+        pretence = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
+        return Wishes(Settings.read(keywords), None, pretence or 0, own_timing)
+    except ConfigError as error:
+        return Wishes(Settings(), str(error), 0, own_timing)
+
+
+def connect(parent: Group, wishes: Wishes, log_nbytes: int) -> Connection:
+    """Collective, once all ranks have come. Whatever goes wrong, goes wrong on every rank."""
+    group, settings = parent.dup(), wishes.settings
+    try:
+        mine = _Introduction(
+            _to_compare(settings, group),
+            wishes.problem,
+            (group.first_of_host(), wishes.pretended_host),
+            platform.kernel(),
+            platform.allowed_cores(),
+            platform.core_budget(),
+            platform.launched_on_host() or 0,
+            platform.caches(),
+            COMPILED,
+            wishes.own_timing,
+            int.from_bytes(os.urandom(6)),
+            os.getpid(),
+            group.world_rank,
+        )
+        everyone: list[_Introduction] = share(group, mine)
+        _compare(everyone)
+        family = _found_family(group, settings, everyone)
+        _share_memory(group, family, everyone, log_nbytes)
+        topology = family.topology(tuple(member.host for member in family.members))
+        family.table = _read_tuning(group, settings.tuning, topology)
+        if settings.timing is not None:
+            # PYCOLL_TIMING describes the job, and a keyword the communicator that it is given to.
+            own = any(one.own_timing for one in everyone)
+            family.timed_rank = group.rank if own else group.world_rank
+            _check_timing(settings.timing._model, group, group.size if own else group.world_size)
+            family.clock_offset = clock_offset(group, topology.hosts)
+    except (ConfigError, MismatchError):
+        group.free()
+        raise
+    connection = Connection(family, group, family.members, [0] * group.size, everyone[0].token)
+    if connection.clock:
+        connection.clock.pause(connection.clock.model.init)
+    return connection
+
+
+def _to_compare(settings: Settings, group: Group) -> dict[str, str]:
+    # On a communicator that has all ranks, joining the whole job's trace is collective.
+    joins = trace_path() is not None and group.size == group.world_size
+    return settings.as_text() | {"trace": "on" if joins else "off"}
+
+
+def _pretended_host(world_rank: int, layout: str) -> int:
+    """PYCOLL_PRETEND_HOSTS lists a host for each rank of the world, and repeats if it is short."""
+    labels = layout.replace(",", " ").split()
+    if not labels or not all(label.isdecimal() for label in labels):
+        raise ConfigError(f"{layout!r} is not a list of numbers, such as 0,0,1,1")
+    return int(labels[world_rank % len(labels)])
+
+
+def _read_tuning(group: Group, path: str | None, topology: Topology) -> Table | None:
+    if path is None:
+        return None
+    found: Table | ConfigError | None = None
+    if group.rank == 0:
+        try:
+            found = Table.load(path)
+            if doubt := found.doubt(topology):
+                warn_once(f"tuning file {path} {doubt}")
+        except ConfigError as error:
+            found = error
+    shared: Table | ConfigError = share(group, found)[0]
+    if isinstance(shared, ConfigError):
+        raise shared
+    return shared
+
+
+def _check_timing(model: Model, group: Group, size: int) -> None:
+    if model.stragglers and (rank := model.stragglers[-1][0]) >= size:
+        raise ConfigError(
+            f"timing: straggler {rank} is out of range: the ranks are 0 to {size - 1}"
+        )
+    if model.idle_factors and group.rank == 0:
+        warn_once(model.idle_factors)
+
+
+def clock_offset(group: Group, hosts: Hosts) -> float:
+    """What to add to this rank's monotonic clock to get rank 0's. All ranks must have come."""
+    if len(hosts.members) == 1:
+        return 0.0
+    leaders = [ranks[0] for ranks in hosts.members]
+    offsets: list[float] = share(group, group.clock_offset(leaders[1:]))
+    return offsets[leaders[hosts.of[group.rank]]]
+
+
+def _compare(everyone: list[_Introduction]) -> None:
+    problems = {rank: one.problem for rank, one in enumerate(everyone) if one.problem}
+    if len(problems) == len(everyone) and len(set(problems.values())) == 1:
+        raise ConfigError(problems[0])
+    if problems:
+        raise ConfigError(f"some ranks' settings cannot be used\n{who_said_what(problems)}")
+    first = everyone[0].settings
+    names = [name for name in first if any(one.settings[name] != first[name] for one in everyone)]
+    if names:
+        said = {
+            rank: ", ".join(f"{name}={one.settings[name]}" for name in names)
+            for rank, one in enumerate(everyone)
+        }
+        raise MismatchError(disagreement("a communicator's settings", said))
+
+
+def _found_family(group: Group, settings: Settings, everyone: list[_Introduction]) -> Family:
+    members: list[Member] = []
+    hosts: dict[tuple[int, int], list[int]] = {}  # each one's number, and its ranks so far
+    machines: dict[str, list[_Introduction]] = {}
+    for one in everyone:
+        counts = hosts.setdefault(one.host, [len(hosts), 0])
+        members.append(Member(counts[0], counts[1], one.pid, one.world_rank))
+        counts[1] += 1
+        machines.setdefault(one.kernel, []).append(one)
+    if settings.transport == "shm" and len(hosts) > 1:
+        raise ConfigError(f'transport "shm" needs one host, not {len(hosts)}; use "auto"')
+    crowded = {kernel: _is_crowded(ones) for kernel, ones in machines.items()}
+    here = crowded[everyone[group.rank].kernel]
+    return Family(
+        settings, members, everyone[0].caches, any(crowded.values()), here
+    )
+
+
+def _share_memory(
+    group: Group, family: Family, everyone: list[_Introduction], log_nbytes: int
+) -> None:
+    hosts, transport = [member.host for member in family.members], family.settings.transport
+    if transport == "mpi" or not can_share(hosts):
+        return
+    if lacking := [rank for rank, one in enumerate(everyone) if not one.compiled]:
+        who = "" if len(lacking) == len(everyone) else f" on {name_ranks(lacking)}"
+        obstacle = f"the compiled core is missing{who}"
+    else:
+        here = [rank for rank, host in enumerate(hosts) if host == hosts[group.rank]]
+        among = functools.partial(share, group)
+        try:
+            family.arena = open_arena(among, group.rank, here, log_nbytes)
+            family.single_copy = can_read_each_other(among, here)
+            return
+        except SegmentError as error:
+            obstacle = str(error)
+    if transport == "shm":
+        raise ConfigError(f'transport "shm" cannot be used: {obstacle}')
+    if group.rank == 0:
+        warn_once(f"using the slower mpi transport, because {obstacle}")
+
+
+def _is_crowded(host: list[_Introduction]) -> bool:
+    """Ranks pinned to a core each are not crowded, so count the cores of them all."""
+    cores = frozenset().union(*(one.cores for one in host))
+    # The job may have more ranks here than this communicator has.
+    return len(host) > len(cores) or max(len(host), host[0].launched_on_host) > host[0].core_budget

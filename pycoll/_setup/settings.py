@@ -1,0 +1,127 @@
+"""A communicator's settings: from its keywords, else the environment, else the defaults."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+from pycoll._util.text import truth_of, unknown
+from pycoll.collectives.registry import REDUCTIONS, Order, find
+from pycoll.errors import ConfigError
+from pycoll.timing.timing import Timing, as_timing
+
+
+@dataclass(frozen=True)
+class Settings:
+    transport: str = "auto"
+    algorithms: Mapping[str, str] = field(default_factory=dict)
+    ordered: bool = False
+    check: str = "fast"
+    timeout: float = math.inf
+    timing: Timing | None = None
+    tuning: str | None = None
+
+    @classmethod
+    def read(cls, keywords: Mapping[str, Any]) -> Settings:
+        """Raises `ConfigError`, naming the keyword or the variable."""
+        values = {
+            name: value
+            for name, parse in _PARSERS.items()
+            if (value := setting(name, parse, keywords.get(name))) is not None
+        }
+        settings = cls(**values)
+        for collective, name in settings.algorithms.items():
+            regroups = collective in REDUCTIONS and find(collective, name).order < Order.LEFT
+            if settings.ordered and regroups:
+                raise ConfigError(
+                    f"algorithm {collective}={name} does not suit ordered=True: it regroups"
+                )
+        return settings
+
+    def as_text(self) -> dict[str, str]:
+        """What the ranks compare."""
+        return {item.name: str(getattr(self, item.name)) for item in fields(self)}
+
+
+def setting(name: str, parse: Callable[[Any], Any], value: Any = None) -> Any:
+    """The parsed `value`, else that of the variable PYCOLL_NAME, else `None`."""
+    origin = name
+    if value is None:
+        origin = f"PYCOLL_{name.upper()}"
+        value = os.environ.get(origin, "").strip() or None
+    try:
+        return None if value is None else parse(value)
+    except ConfigError as error:
+        raise ConfigError(f"{origin}: {error}") from None
+
+
+def trace_path() -> str | None:
+    """Where PYCOLL_TRACE wants the whole job's trace."""
+    path: str | None = setting("trace", _path)
+    return path
+
+
+def parse_truth(value: Any) -> bool:
+    truth = truth_of(str(value))
+    if truth is None:
+        raise ConfigError(f"{value!r} is neither true nor false")
+    return truth
+
+
+def _one_of(*choices: str) -> Callable[[Any], str]:
+    def parse(value: Any) -> str:
+        choice = str(value).strip().lower()
+        if choice not in choices:
+            raise ConfigError(unknown("value", value, choices))
+        return choice
+
+    return parse
+
+
+def parse_timeout(value: Any) -> float:
+    try:
+        is_number = isinstance(value, str | numbers.Real) and not isinstance(value, bool)
+        seconds = float(value) if is_number else math.nan
+    except ValueError:
+        seconds = math.nan
+    if not seconds > 0:
+        raise ConfigError(f"{value!r} is not a positive number of seconds")
+    return seconds
+
+
+def parse_algorithms(value: Any) -> dict[str, str]:
+    if isinstance(value, str):
+        pairs = [item.split("=") for item in value.split(",") if item.strip()]
+    elif isinstance(value, Mapping):
+        pairs = [[str(key), str(name)] for key, name in value.items()]
+    else:
+        raise ConfigError(f"{value!r} is neither a string nor a dict")
+    chosen: dict[str, str] = {}
+    for pair in pairs:
+        if len(pair) != 2:
+            raise ConfigError(f"{'='.join(pair)!r} is not of the form collective=algorithm")
+        collective, name = (word.strip().lower().replace("-", "_") for word in pair)
+        if chosen.setdefault(collective, find(collective, name).name) != name:
+            raise ConfigError(f"{collective} is given both {chosen[collective]} and {name}")
+    return dict(sorted(chosen.items()))
+
+
+def _path(value: Any) -> str:
+    if not isinstance(value, str | os.PathLike):
+        raise ConfigError(f"{value!r} is not a path")
+    return os.fsdecode(value)
+
+
+_PARSERS: dict[str, Callable[[Any], Any]] = {
+    "transport": _one_of("auto", "shm", "mpi"),
+    "algorithms": parse_algorithms,
+    "ordered": parse_truth,
+    "check": _one_of("fast", "strict"),
+    "timeout": parse_timeout,
+    "timing": as_timing,
+    "tuning": _path,
+}

@@ -1,0 +1,78 @@
+from cpython.buffer cimport PyBUF_READ
+from cpython.memoryview cimport PyMemoryView_FromMemory
+from cpython.object cimport PyObject, Py_TYPE
+from libc.stdint cimport int64_t
+from libc.string cimport memcpy
+
+cdef extern from "ndarrays.h":
+    bint is_packed "nd_is_packed"(object) noexcept
+    bint is_writable "nd_is_writable"(object) noexcept
+    int ndim "nd_ndim"(object) noexcept
+    int64_t *dims "nd_dims"(object) noexcept
+    int64_t size "nd_size"(object) noexcept
+    int64_t nbytes "nd_nbytes"(object) noexcept
+    int64_t itemsize "nd_itemsize"(object) noexcept
+    int code_of "nd_code_of"(object) noexcept
+    char *address "nd_data"(object) noexcept
+    PyObject *nd_dtype(object) noexcept
+
+cdef void *ARRAY_TYPE
+
+cdef inline bint is_array(x) noexcept:
+    return <void *>Py_TYPE(x) == ARRAY_TYPE
+
+cdef inline object dtype(array):
+    return <object>nd_dtype(array)
+
+cdef inline bint is_simple(x) noexcept:
+    return is_array(x) and is_packed(x) and code_of(<object>nd_dtype(x)) >= 0
+
+cdef inline bint overlap(first, second) noexcept:
+    return (
+        address(first) < address(second) + nbytes(second)
+        and address(second) < address(first) + nbytes(first)
+    )
+
+cdef inline bint coincide(first, second) noexcept:
+    return address(first) == address(second) and nbytes(first) == nbytes(second)
+
+cdef inline int64_t *words(array, int64_t first) noexcept:
+    return <int64_t *>address(array) + first
+
+cdef inline unsigned char *octets(array) noexcept:
+    return <unsigned char *>address(array)
+
+cdef inline object memory_of(array):
+    return PyMemoryView_FromMemory(address(array), nbytes(array), PyBUF_READ)
+
+cdef inline void put_item(into, int64_t index, int64_t *source, int64_t first) noexcept:
+    cdef int64_t length = itemsize(<object>nd_dtype(into))
+    memcpy(address(into) + index * length, source + first, length)
+
+cdef inline int64_t bits_of(double number) noexcept:
+    cdef int64_t bits
+    memcpy(&bits, &number, 8)
+    return bits
+
+cdef inline double float_of(int64_t bits) noexcept:
+    cdef double number
+    memcpy(&number, &bits, 8)
+    return number
+
+cdef object dtype_of(int code)
+cdef object empty(kind, int count, int64_t *shape)
+cdef object vector(kind, int64_t length)
+cdef object zero_words(int64_t count)
+cdef object view(const char *data, int64_t length, owner)
+cdef object span(array, int64_t start, int64_t length)
+cdef object from_bytes(bytes data)
+cdef object typed(data, kind, int64_t start, int64_t length)
+cdef int copy_bytes(into, source, int64_t start) except -1
+cdef int pack(array, int axis, int64_t start, int64_t length, into, int64_t at) except -1
+cdef int unpack(array, int axis, int64_t start, int64_t length, source, int64_t at) except -1
+cdef bytes read_bytes(int64_t *source, int64_t first, int64_t length)
+cdef int write_bytes(int64_t *into, int64_t first, bytes data) except -1
+cdef bytes join(int64_t *head, int64_t count, array)
+cdef bint is_scalar(x) noexcept
+cdef int store_scalar(scalar, int64_t *into, int64_t first) except -2
+cdef object load_scalar(int code, int64_t *source, int64_t first)

@@ -1,0 +1,190 @@
+"""What compiled code asks of NumPy arrays, in plain Python.
+
+`ndarrays.pyx` is the same in C. There, `Words` is an `int64_t *`: it holds no reference to its
+array and has no length, so it is only ever indexed.
+"""
+
+from __future__ import annotations
+
+import struct
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+Bytes: TypeAlias = NDArray[np.uint8]
+DType: TypeAlias = np.dtype[Any]
+Words: TypeAlias = Any
+
+_BY_CODE = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"}
+
+
+def is_array(x: object) -> bool:
+    """An ndarray, and not of a subclass."""
+    return type(x) is np.ndarray
+
+
+def is_packed(array: Array) -> bool:
+    return array.flags.c_contiguous and array.flags.aligned
+
+
+def is_simple(x: Any) -> bool:
+    """A packed ndarray of one of NumPy's own number types, in native byte order."""
+    return is_array(x) and is_packed(x) and code_of(x.dtype) >= 0
+
+
+def is_writable(array: Array) -> bool:
+    return array.flags.writeable
+
+
+def ndim(array: Array) -> int:
+    return array.ndim
+
+
+def dims(array: Array) -> Words:
+    return array.shape
+
+
+def size(array: Array) -> int:
+    return array.size
+
+
+def nbytes(array: Array | None) -> int:
+    return 0 if array is None else array.nbytes
+
+
+def dtype(array: Array) -> DType:
+    return array.dtype
+
+
+def itemsize(kind: DType) -> int:
+    return kind.itemsize
+
+
+def code_of(kind: DType) -> int:
+    """The number of one of NumPy's own number types in native byte order; otherwise -1."""
+    return kind.num if kind.isnative and kind.num in _BY_CODE else -1
+
+
+def dtype_of(code: int) -> DType:
+    return _BY_CODE[code]
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """Of two packed arrays."""
+    return bool(np.may_share_memory(first, second))
+
+
+def coincide(first: Array, second: Array) -> bool:
+    """Whether two packed arrays are the very same bytes."""
+    return (first.ctypes.data, first.nbytes) == (second.ctypes.data, second.nbytes)
+
+
+def empty(kind: DType, count: int, shape: Words) -> Array:
+    return np.empty([shape[axis] for axis in range(count)], kind)
+
+
+def vector(kind: DType, length: int) -> Array:
+    return np.empty(length, kind)
+
+
+def zero_words(count: int) -> Array:
+    return np.zeros(count, np.int64)
+
+
+def words(array: Array, first: int) -> Words:
+    """A packed array's memory, from a word on."""
+    return span(array, 8 * first, array.nbytes // 8 * 8 - 8 * first).data.cast("q")
+
+
+def octets(array: Array) -> Words:
+    """A packed array's memory, to be indexed by byte."""
+    return span(array, 0, array.nbytes).data
+
+
+def memory_of(array: Array) -> memoryview:
+    """A packed array's memory, for as long as the caller keeps the array."""
+    return span(array, 0, array.nbytes).data
+
+
+def put_item(into: Array, index: int, source: Words, first: int) -> None:
+    """Set an element of a packed vector from the bytes at some word."""
+    length = into.itemsize
+    span(into, index * length, length).data[:] = read_bytes(source, first, length)
+
+
+def span(array: Array, start: int, length: int) -> Bytes:
+    """Some bytes of a packed array."""
+    flat = array.reshape(-1).view(np.uint8) if array.nbytes else np.empty(0, np.uint8)
+    return flat[start : start + length]
+
+
+def from_bytes(data: bytes) -> Bytes:
+    return np.frombuffer(data, np.uint8)
+
+
+def typed(data: Array, kind: DType, start: int, length: int) -> Array:
+    """Some elements of a packed array's memory, as a vector of another dtype."""
+    return span(data, start * kind.itemsize, length * kind.itemsize).view(kind)
+
+
+def copy_bytes(into: Array, source: Array, start: int) -> None:
+    """Fill a packed array from the bytes of another."""
+    span(into, 0, into.nbytes)[:] = span(source, start, into.nbytes)
+
+
+def _slab(array: Array, axis: int, start: int, length: int) -> Array:
+    return array if axis < 0 else array[(*[slice(None)] * axis, slice(start, start + length))]
+
+
+def pack(array: Array, axis: int, start: int, length: int, into: Array, at: int) -> None:
+    """Copy a run of indices along an axis, or with axis -1 all, to byte `at` of a packed array."""
+    slab = _slab(array, axis, start, length)
+    if slab.nbytes:
+        span(into, at, slab.nbytes).view(slab.dtype).reshape(slab.shape)[...] = slab
+
+
+def unpack(array: Array, axis: int, start: int, length: int, source: Array, at: int) -> None:
+    """The reverse of `pack`."""
+    slab = _slab(array, axis, start, length)
+    if slab.nbytes:
+        slab[...] = span(source, at, slab.nbytes).view(slab.dtype).reshape(slab.shape)
+
+
+def read_bytes(source: Words, first: int, length: int) -> bytes:
+    return bytes(source[first:].cast("B")[:length])
+
+
+def write_bytes(into: Words, first: int, data: bytes) -> None:
+    into[first:].cast("B")[: len(data)] = data
+
+
+def join(head: Words, count: int, array: Array | None) -> bytes:
+    """Some words, and then a packed array."""
+    return read_bytes(head, 0, 8 * count) + (b"" if array is None else array.tobytes())
+
+
+def bits_of(number: float) -> int:
+    return int(struct.unpack("q", struct.pack("d", number))[0])
+
+
+def float_of(bits: int) -> float:
+    return float(struct.unpack("d", struct.pack("q", bits))[0])
+
+
+def is_scalar(x: object) -> bool:
+    """One of NumPy's."""
+    return isinstance(x, np.generic)
+
+
+def store_scalar(scalar: Any, into: Words, first: int) -> int:
+    """Put a NumPy scalar into two words, and return its dtype's code; -1 if it cannot be."""
+    code = code_of(scalar.dtype) if scalar.itemsize <= 16 else -1
+    if code >= 0:
+        write_bytes(into, first, scalar.tobytes().ljust(16, b"\0"))
+    return code
+
+
+def load_scalar(code: int, source: Words, first: int) -> Any:
+    return np.frombuffer(read_bytes(source, first, 16), _BY_CODE[code], count=1)[0]

@@ -1,0 +1,160 @@
+"""What compiled code asks of NumPy arrays. `ndarrays.py` says what each function does."""
+
+from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.object cimport PyObject_TypeCheck, PyTypeObject
+from cpython.ref cimport Py_INCREF
+from libc.string cimport memset
+
+from typing import Any
+
+import numpy
+from numpy.typing import NDArray
+
+cdef extern from "slabs.h":
+    ctypedef struct nd_slab:
+        int64_t nbytes
+
+    void nd_find_slab(nd_slab *, object, int, int64_t, int64_t)
+    void nd_copy_slab(const nd_slab *, char *, bint) nogil
+
+cdef extern from "numpy/arrayobject.h":
+    ctypedef struct PyArray_Descr
+    ctypedef struct PyArrayObject
+    ctypedef Py_ssize_t npy_intp
+    enum: NPY_ARRAY_WRITEABLE, NPY_HALF, NPY_INT64, NPY_UINT8
+    PyTypeObject PyArray_Type, PyGenericArrType_Type
+
+    int PyArray_ImportNumPyAPI() except -1
+    object PyArray_DescrFromType "(PyObject *)PyArray_DescrFromType"(int)
+    object PyArray_DescrFromScalar "(PyObject *)PyArray_DescrFromScalar"(object)
+    void PyArray_ScalarAsCtype(object, void *)
+    object PyArray_Scalar(void *, PyArray_Descr *, PyObject *)
+    # These two steal their reference to the dtype, and to the base.
+    object PyArray_NewFromDescr(
+        PyTypeObject *, PyArray_Descr *, int, npy_intp *, npy_intp *, void *, int, PyObject *
+    )
+    int PyArray_SetBaseObject(PyArrayObject *, object) except -1
+
+Array, Bytes, DType, Words = NDArray[Any], NDArray[numpy.uint8], numpy.dtype[Any], Any
+
+PyArray_ImportNumPyAPI()
+ARRAY_TYPE = &PyArray_Type
+
+cdef enum:
+    KEEP_GIL_NBYTES = 1 << 18
+
+cdef list BY_CODE = [PyArray_DescrFromType(code) for code in range(NPY_HALF + 1)]
+cdef object BYTE = BY_CODE[NPY_UINT8], WORD = BY_CODE[NPY_INT64]
+
+
+cdef inline object new_array(kind, int count, int64_t *shape, const char *data, int flags):
+    Py_INCREF(kind)
+    return PyArray_NewFromDescr(
+        &PyArray_Type, <PyArray_Descr *>kind, count, <npy_intp *>shape, NULL, <void *>data, flags, NULL
+    )
+
+
+cdef inline object borrowed(kind, int64_t length, const char *data, int flags, owner):
+    array = new_array(kind, 1, &length, data, flags if data else 0)
+    if data and owner is not None:
+        Py_INCREF(owner)
+        PyArray_SetBaseObject(<PyArrayObject *>array, owner)
+    return array
+
+
+cdef object dtype_of(int code):
+    return BY_CODE[code]
+
+
+cdef object empty(kind, int count, int64_t *shape):
+    return new_array(kind, count, shape, NULL, 0)
+
+
+cdef object vector(kind, int64_t length):
+    return new_array(kind, 1, &length, NULL, 0)
+
+
+cdef object zero_words(int64_t count):
+    array = vector(WORD, count)
+    memset(address(array), 0, 8 * count)
+    return array
+
+
+cdef object view(const char *data, int64_t length, owner):
+    """Raw memory as bytes. It keeps `owner` alive."""
+    return borrowed(BYTE, length, data, NPY_ARRAY_WRITEABLE, owner)
+
+
+cdef object span(array, int64_t start, int64_t length):
+    return typed(array, BYTE, start, length)
+
+
+cdef object from_bytes(bytes data):
+    return borrowed(BYTE, len(data), PyBytes_AS_STRING(data), 0, data)
+
+
+cdef object typed(data, kind, int64_t start, int64_t length):
+    cdef int flags = NPY_ARRAY_WRITEABLE if is_writable(data) else 0
+    return borrowed(kind, length, address(data) + start * itemsize(kind), flags, data)
+
+
+cdef int copy_bytes(into, source, int64_t start) except -1:
+    memcpy(address(into), address(source) + start, nbytes(into))
+    return 0
+
+
+cdef int copy_slab(array, int axis, int64_t start, int64_t length, char *packed, bint unpacks):
+    cdef nd_slab slab
+    nd_find_slab(&slab, array, axis, start, length)
+    if slab.nbytes <= KEEP_GIL_NBYTES:
+        nd_copy_slab(&slab, packed, unpacks)
+    else:
+        with nogil:
+            nd_copy_slab(&slab, packed, unpacks)
+    return 0
+
+
+cdef int pack(array, int axis, int64_t start, int64_t length, into, int64_t at) except -1:
+    return copy_slab(array, axis, start, length, address(into) + at, False)
+
+
+cdef int unpack(array, int axis, int64_t start, int64_t length, source, int64_t at) except -1:
+    return copy_slab(array, axis, start, length, address(source) + at, True)
+
+
+cdef bytes read_bytes(int64_t *source, int64_t first, int64_t length):
+    return PyBytes_FromStringAndSize(<char *>(source + first), length)
+
+
+cdef int write_bytes(int64_t *into, int64_t first, bytes data) except -1:
+    memcpy(into + first, PyBytes_AS_STRING(data), len(data))
+    return 0
+
+
+cdef bytes join(int64_t *head, int64_t count, array):
+    cdef int64_t length = nbytes(array)
+    cdef bytes joined = PyBytes_FromStringAndSize(NULL, 8 * count + length)
+    memcpy(PyBytes_AS_STRING(joined), head, 8 * count)
+    if length:
+        memcpy(PyBytes_AS_STRING(joined) + 8 * count, address(array), length)
+    return joined
+
+
+cdef bint is_scalar(x) noexcept:
+    return PyObject_TypeCheck(x, &PyGenericArrType_Type)
+
+
+cdef int store_scalar(scalar, int64_t *into, int64_t first) except -2:
+    kind = PyArray_DescrFromScalar(scalar)
+    cdef int code = code_of(kind) if itemsize(kind) <= 16 else -1
+    if code >= 0:
+        into[first] = into[first + 1] = 0
+        PyArray_ScalarAsCtype(scalar, into + first)
+    return code
+
+
+cdef object load_scalar(int code, int64_t *source, int64_t first):
+    cdef long double[2] aligned
+    memcpy(aligned, source + first, 16)
+    kind = BY_CODE[code]
+    return PyArray_Scalar(aligned, <PyArray_Descr *>kind, NULL)

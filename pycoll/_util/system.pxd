@@ -1,0 +1,30 @@
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+
+cdef extern from "Python.h":
+    int answer_signals "PyErr_CheckSignals"() except -1
+    unsigned long thread "PyThread_get_thread_ident"() noexcept
+
+cdef extern from "machine.h" nogil:
+    int64_t now_ns "pc_now_ns"() noexcept
+    void relax "pc_relax"() noexcept
+
+cdef extern from "<sched.h>" nogil:
+    int sched_yield()
+
+cdef inline double now() noexcept:
+    return now_ns() * 1e-9
+
+cdef inline void yield_core() noexcept:
+    with nogil:
+        sched_yield()
+
+cdef extern from *:
+    int __builtin_clzll(unsigned long long) noexcept nogil
+
+cdef inline int bit_length(uint64_t number) noexcept:
+    return 64 - __builtin_clzll(number) if number else 0
+
+cdef inline int64_t scatter(a, b, c, d, uint64_t number) noexcept:
+    cdef uint64_t mixed = <uintptr_t><void *>a + 3 * <uintptr_t><void *>b + number
+    mixed += 5 * <uintptr_t><void *>c + 7 * <uintptr_t><void *>d
+    return mixed * 0x9E3779B97F4A7C15ULL >> 32

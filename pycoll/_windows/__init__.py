@@ -1,0 +1,1 @@
+"""What is behind a window: its memory, and the ways to a peer's."""

@@ -1,0 +1,101 @@
+"""Moving a window's data: directly where the peer's part is mapped, else by instructions to the peer."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pycoll._runtime.buffers import plain
+from pycoll._windows.exposure import Exposure
+from pycoll._windows.server import Instruction
+from pycoll._util.ndarrays import Array
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.signals import Work
+
+_MESSAGE_NBYTES = 4 << 20
+
+
+class Access(NamedTuple):
+    kind: str
+    local: Array  # the source of a write, or the destination of a read
+    at: int
+    folder: Folder | None
+
+    @property
+    def reads(self) -> bool:
+        return self.kind.startswith("read")
+
+
+def carry_out(exposure: Exposure, peer: int, accesses: list[Access], batched: bool) -> Work[None]:
+    if peer in exposure.parts:
+        for access in accesses:
+            yield from _directly(exposure, peer, access)
+    else:
+        yield from _by_instructions(exposure, peer, accesses, batched)
+    read = [access.local.nbytes for access in accesses if access.reads]
+    written = sum(access.local.nbytes for access in accesses) - sum(read)
+    yield from exposure.charge(peer, written, sum(read) if read or batched else None)
+
+
+def _receive(access: Access, values: Array, start: int = 0) -> None:
+    """Put the remote values of a read in place, from element `start` on."""
+    local = access.local
+    flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
+    span = slice(start, start + len(values))
+    flat[span] = access.folder.combine(flat[span], values) if access.folder else values
+
+
+def _directly(exposure: Exposure, peer: int, access: Access) -> Work[None]:
+    remote = exposure.parts[peer][access.at : access.at + access.local.size]
+    if access.reads:
+        _receive(access, remote.copy() if np.may_share_memory(remote, access.local) else remote)
+    elif access.folder is None:
+        remote.reshape(access.local.shape)[...] = access.local
+    else:
+        while not exposure.fold_into(
+            peer, remote, plain(access.local).reshape(-1), access.folder
+        ):
+            yield None
+
+
+def _by_instructions(exposure: Exposure, peer: int, accesses: list[Access], complete: bool) -> Work[None]:
+    """Short accesses share a message, and long ones are cut into several."""
+    instructions: list[Instruction] = []
+    readers: list[tuple[int, Access, int]] = []  # the instruction, its access, and where in that
+    dtype, nbytes = exposure.array.dtype, 0
+
+    def send(wants_answer: bool) -> Work[None]:
+        nonlocal nbytes
+        if readers or wants_answer:
+            answers = yield from exposure.server.ask(peer, exposure.number, instructions)
+            for index, access, start in readers:
+                _receive(access, np.frombuffer(answers[index], dtype), start)
+        elif instructions:
+            yield from exposure.server.tell(peer, exposure.number, instructions)
+        instructions.clear()
+        readers.clear()
+        nbytes = 0
+
+    for access in accesses:
+        kind, local, at, folder = access
+        if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
+            yield from send(False)  # this write sends what an earlier read brings
+        whole = folder is not None and not folder.reduction.operation.elementwise
+        stride = max(local.size if whole else _MESSAGE_NBYTES // dtype.itemsize, 1)
+        flat = None if access.reads else plain(local).reshape(-1)
+        for start in range(0, local.size, stride):
+            length = min(stride, local.size - start)
+            if flat is None:
+                readers.append((len(instructions), access, start))
+                instructions.append(Instruction("read", at + start, length))
+            else:
+                data = flat[start : start + length].tobytes()
+                instructions.append(
+                    Instruction(
+                        kind, at + start, length, data, folder and folder.function
+                    )
+                )
+            if (nbytes := nbytes + length * dtype.itemsize) >= _MESSAGE_NBYTES:
+                yield from send(False)
+    yield from send(complete)

@@ -1,0 +1,215 @@
+"""The memory behind a window: who can reach it directly, its locks, and its post counters."""
+
+from __future__ import annotations
+
+import itertools
+import struct
+from collections import Counter
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from pycoll import ops
+from pycoll._faults.calllog import sign
+from pycoll._runtime.buffers import integer, native
+from pycoll._runtime.engine import Engine, Scripted
+from pycoll._util.ndarrays import Array
+from pycoll._util.warnings import warn_once
+from pycoll._windows.server import Instruction, Server
+from pycoll.ops import DType
+from pycoll.transport import channel
+from pycoll.transport.core.executor import COMPILED
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.signals import Work
+
+if TYPE_CHECKING or COMPILED:
+    from pycoll.transport.core import link
+    from pycoll.transport.shm.segment import SegmentError, open_segment, whole_pages
+
+POST_INDICES = 16
+# In words, at the head of each rank's part: its lock, then for each rank of the host the counts of
+# that rank's posts and, for injected timing, when the latest of each arrives.
+_LOCK, _POSTS_AT, _POST_WORDS = 0, 16, 2 * POST_INDICES
+_STAMP = struct.Struct("d")
+
+
+def _shape_of(n: Any, dtype: Any) -> tuple[int, DType]:
+    length, kind = integer(n, "n"), native(np.dtype(dtype))
+    if length < 0:
+        raise ValueError(f"a window cannot have {length} elements")
+    if kind.hasobject or not kind.itemsize or kind.shape:
+        raise TypeError(f"a window needs a fixed-size dtype, not {kind}")
+    return length, kind
+
+
+class Exposure:
+    def __init__(
+        self, engine: Engine, share: Callable[[Any], list[Any]], n: Any, dtype: Any
+    ) -> None:
+        """Collective. `share` gives every rank's value to every rank."""
+        try:
+            length, kind = _shape_of(n, dtype)
+        except Exception as error:
+            engine.refuse("window", error)
+            raise
+        engine.call(Scripted(sign("window", None, f"{kind}[{length}]"), engine.meet()))
+        if engine.server is None:
+            engine.server = Server(engine.lane(channel.WINDOWS), engine.clock)
+        self._engine = engine
+        self.server: Server = engine.server
+        server = self.server
+        self.orphaned = False  # left by an exception, so freed only once all ranks have met again
+        in_use = set().union(*share(set(server.on_restart)))
+        self.number = next(number for number in itertools.count() if number not in in_use)
+        self.parts: dict[int, Array] = {}  # those that this rank reaches directly
+        self._words: dict[int, Array] = {}
+        if engine.topology.shared:
+            self._map(share, length, kind)
+        if not self.parts:
+            self.parts[engine.rank] = np.zeros(length, kind)
+        self.array = self.parts[engine.rank]
+        self._places = {rank: place for place, rank in enumerate(self._words)}
+        self._posted: Counter[tuple[int, int]] = Counter()  # to neighbours, by peer and index
+        self._arrived: Counter[tuple[int, int]] = Counter()  # from the others
+        self._stamps: dict[tuple[int, int], float] = {}
+        self._taken: Counter[tuple[int, int]] = Counter()
+        self._landed: dict[int, float] = {}  # by peer, when injected timing has our writes there
+        server.on_restart[self.number] = self._restart
+        if len(self.parts) < engine.size:
+            server.targets[self.number] = self._carry_out
+        self._update_engine()
+
+    def _map(self, share: Callable[[Any], list[Any]], length: int, dtype: DType) -> None:
+        engine = self._engine
+        members = sorted({engine.rank, *engine.neighbours()})
+        head, nbytes = (
+            whole_pages(8 * (_POSTS_AT + _POST_WORDS * len(members))),
+            length * dtype.itemsize,
+        )
+        try:
+            memory, starts = open_segment(
+                share, engine.rank, members, [head + nbytes] * len(members)
+            )
+        except SegmentError as error:
+            if engine.rank == 0:
+                warn_once(f"a window is served by messages, because {error}")
+            return
+        for rank, start in starts.items():
+            self._words[rank] = memory[start : start + head].view(np.uint64)
+            self.parts[rank] = memory[start + head : start + head + nbytes].view(dtype)
+        if self.number < link.WINDOWS:
+            engine.link.set_window(self.number, memory)
+
+    def _update_engine(self) -> None:
+        self._engine.serving = self.server.active
+        self._engine.enter()
+        self._engine.leave()  # which lists it as having work
+
+    def is_shared(self, peer: int) -> bool:
+        return peer in self._words
+
+    def close(self) -> None:
+        self.orphaned = True
+        engine, signature = self._engine, sign("end of window", details=str(self.number))
+        if not engine.has_failed:
+            engine.call(Scripted(signature, self.server.after_flush(engine.meet())))
+            self._release()
+
+    def _release(self) -> None:
+        del self.server.on_restart[self.number]
+        self.server.targets.pop(self.number, None)
+        self._engine.serving = self.server.active
+        if self._words and self.number < link.WINDOWS:
+            self._engine.link.set_window(self.number, None)
+
+    def _restart(self) -> None:
+        """After a guard's failure, posts that nobody took are void."""
+        for key in itertools.product(range(self._engine.size), range(POST_INDICES)):
+            if count := self._count(*key):
+                self._taken[key] = count
+        if self.orphaned:
+            self._release()
+
+    def fold_into(self, peer: int, remote: Array, values: Array, folder: Folder) -> bool:
+        """False if another rank is folding into that peer's part just now."""
+        words = self._words.get(peer)
+        if words is not None and link.exchange(words, _LOCK, 1):
+            return False
+        try:
+            folder.combine(remote, values, into=remote)
+        finally:
+            if words is not None:
+                link.exchange(words, _LOCK, 0)
+        return True
+
+    def _carry_out(self, origin: int, instruction: Instruction) -> bytes | None:
+        if instruction.kind == "post":
+            self._arrived[origin, instruction.at] += 1
+            (self._stamps[origin, instruction.at],) = _STAMP.unpack(instruction.data)
+            return b""
+        target = self.array[instruction.at : instruction.at + instruction.length]
+        if instruction.kind == "read":
+            return target.tobytes()
+        values = np.frombuffer(instruction.data, target.dtype)
+        if instruction.kind == "write":
+            target[:] = values
+            return b""
+        folder = Folder(ops.bind(ops.resolve(instruction.op), target.dtype, 2), instruction.op, None)
+        return b"" if self.fold_into(self._engine.rank, target, values, folder) else None
+
+    # Notifies.
+
+    def _counter(self, poster: int, index: int) -> int:
+        return _POSTS_AT + _POST_WORDS * self._places[poster] + index
+
+    def _count(self, poster: int, index: int) -> int:
+        if self.is_shared(poster):
+            return link.load(self._words[self._engine.rank], self._counter(poster, index))
+        return self._arrived[poster, index]
+
+    def post(self, peer: int, index: int) -> Work[None]:
+        rank = self._engine.rank
+        yield from self.charge(peer, 0, None)
+        stamp = self._landed.get(peer, 0.0)
+        if self.is_shared(peer):
+            words, at = self._words[peer], self._counter(rank, index)
+            words.view(np.float64)[at + POST_INDICES] = stamp
+            self._posted[peer, index] += 1
+            link.exchange(words, at, self._posted[peer, index])
+        elif peer == rank:
+            self._arrived[rank, index] += 1
+        else:
+            yield from self.server.tell(
+                peer, self.number, [Instruction("post", index, data=_STAMP.pack(stamp))]
+            )
+
+    def wait(self, peer: int, index: int) -> Work[None]:
+        engine, key = self._engine, (peer, index)
+        while (count := self._count(peer, index)) <= self._taken[key]:
+            yield None
+        self._taken[key] += 1
+        # Only the latest post's stamp is kept. One that it has overtaken is not delayed.
+        if engine.clock and peer != engine.rank and count == self._taken[key]:
+            stamp = self._stamps.get(key, 0.0)
+            if self.is_shared(peer):
+                stamp = self._words[engine.rank].view(np.float64)[
+                    self._counter(peer, index) + POST_INDICES
+                ]
+            engine.clock.catch_up()
+            yield from engine.clock.deliver(0, stamp)
+            yield from engine.clock.until()
+
+    def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
+        """Injected time for one message to the peer, and for its answer if there is one."""
+        clock = self._engine.clock
+        if clock is None or peer == self._engine.rank:
+            return
+        clock.catch_up()
+        stamp = clock.send(sent_nbytes, "access")
+        landed = max(clock.arrival(sent_nbytes, stamp, stamp), self._landed.get(peer, 0.0))
+        self._landed[peer] = landed
+        self.server.landed = max(self.server.landed, landed)
+        if answer_nbytes is not None:
+            yield from clock.deliver(answer_nbytes, clock.arrival(answer_nbytes, landed, landed))
+        yield from clock.until()

@@ -1,0 +1,253 @@
+"""The seam for moving bytes to a peer: shared memory (`shm/`) or mpi4py (`mpi/`).
+
+A channel has several *lanes*, so that one kind of traffic never holds up another. A lane carries
+*frames*, which between two ranks arrive in the order they were sent. A frame is a head of a few
+words and a payload of any length. A short payload is *eager*: it travels with its head. A long one
+is a *rendezvous payload*: it stays in the sender's buffer until the receiver asks for it.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TypeAlias
+
+import numpy as np
+
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, Words
+
+# Steps of plans that cells do not carry, point to point, windows' requests, control messages.
+STEPS, MESSAGES, WINDOWS, CONTROL = 0, 1, 2, 3
+ANY = -1
+HEAD_WORDS = 512  # at most
+COPIED_NBYTES = 64 << 10  # `send` is done with a payload of at most this length when it returns
+
+# Whether a peer failed before it had finished a call of this number.
+GaveUp: TypeAlias = Callable[[int, int], bool]
+
+_BYTE = np.dtype(np.uint8)
+
+
+class Transfer:
+    """A payload on its way. It keeps its buffer alive."""
+
+    def test(self) -> bool:
+        """Whether it is done. That may take calls of its lane's `advance`."""
+        raise NotImplementedError
+
+
+class Frame:
+    """What has come from `source`: `count` words of head, and `nbytes` of payload."""
+
+    def describe(self, source: int, words: Words, count: int, nbytes: int, lent: bool) -> None:
+        self.source, self.words, self.count, self.nbytes = source, words, count, nbytes
+        self.lent = lent  # the payload is read from the sender's own buffer: ask `gave_up` after
+        self.waiting = lent  # and it is still there
+
+    def copy_head(self, frame: Frame) -> None:
+        self._head = nd.zero_words(frame.count)
+        self.describe(frame.source, nd.words(self._head, 0), frame.count, frame.nbytes, frame.lent)
+        for index in range(frame.count):
+            self.words[index] = frame.words[index]
+
+    def read(self, into: Array | None) -> Transfer | None:
+        """Move the payload into a packed array of its length. `None` means that it is there."""
+        raise NotImplementedError
+
+    def keep(self) -> Frame:
+        """The same frame, to be read at any later time."""
+        return self if self.waiting else store(self)
+
+
+class Stored(Frame):
+    """A frame whose payload has been taken into memory of its own, or is on its way there."""
+
+    def take(self, frame: Frame) -> None:
+        self.copy_head(frame)
+        self.waiting = False
+        self.data = nd.vector(_BYTE, frame.nbytes)
+        self.arriving = frame.read(self.data)
+
+    def has_come(self) -> bool:
+        return self.arriving is None or self.arriving.test()
+
+    def read(self, into: Array | None) -> Transfer | None:
+        copying = _Copying()
+        copying.stored, copying.into = self, into
+        return None if copying.test() else copying
+
+    def keep(self) -> Frame:
+        return self
+
+
+class _Copying(Transfer):
+    def __init__(self) -> None:
+        self.stored: Stored | None = None
+        self.into: Array | None = None
+
+    def test(self) -> bool:
+        if self.stored is not None and self.stored.has_come():
+            if self.into is not None:
+                nd.copy_bytes(self.into, self.stored.data, 0)
+            self.stored = self.into = None
+        return self.stored is None
+
+
+def store(frame: Frame) -> Stored:
+    stored = Stored()
+    stored.take(frame)
+    return stored
+
+
+class Lane:
+    """`tally` counts the frames sent to each rank, and then those received from each."""
+
+    def __init__(self, tally: Array) -> None:
+        self._tally, self.size = tally, len(tally) // 2
+        self.sent, self.received = nd.words(tally, 0), nd.words(tally, self.size)
+        self.moved = 0
+
+    def send(
+        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+    ) -> Transfer | None:
+        """Start sending a frame with a packed array. `None` means that it has gone.
+
+        attended: the caller will do nothing but wait until it has.
+        """
+        raise NotImplementedError
+
+    def next(self, source: int) -> Frame | None:
+        """A frame that has come. Read it or keep it before any other use of the lane.
+
+        Only the lane for steps is bound by `source`. The others take it as a hint.
+        """
+        raise NotImplementedError
+
+    def advance(self) -> None:
+        """Move the payloads that are on their way."""
+        raise NotImplementedError
+
+    def is_idle(self) -> bool:
+        """Whether none is."""
+        raise NotImplementedError
+
+    def has_frame(self, peer: int) -> bool:
+        raise NotImplementedError
+
+    def gave_up(self, peer: int, number: int) -> bool:
+        raise NotImplementedError
+
+    def moves(self) -> int:
+        """A count that grows while anything moves."""
+        return self.moved
+
+    def abandon(self) -> None:
+        """This rank's buffers are going back to their owners, sent or not."""
+
+    def close(self) -> None:
+        """Once it is idle, and all that was sent to this rank has come."""
+
+    def sent_to(self, peer: int) -> int:
+        return int(self.sent[peer])
+
+    def received_from(self, peer: int) -> int:
+        return int(self.received[peer])
+
+
+class Mixed(Lane):
+    """Shared memory to the ranks of this host, and another way to the rest."""
+
+    def __init__(self, tally: Array, near: Lane, far: Lane, neighbours: frozenset[int]) -> None:
+        Lane.__init__(self, tally)
+        self._near, self._far = near, far
+        self._lanes = [near if peer in neighbours else far for peer in range(self.size)]
+
+    def _to(self, peer: int) -> Lane:
+        return self._lanes[peer]
+
+    def send(
+        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+    ) -> Transfer | None:
+        return self._to(peer).send(peer, head, count, payload, attended)
+
+    def next(self, source: int) -> Frame | None:
+        if source != ANY:
+            return self._to(source).next(source)
+        self._near, self._far = self._far, self._near  # so that neither starves the other
+        frame = self._near.next(ANY)
+        return self._far.next(ANY) if frame is None else frame
+
+    def advance(self) -> None:
+        self._near.advance()
+        self._far.advance()
+
+    def is_idle(self) -> bool:
+        return self._near.is_idle() and self._far.is_idle()
+
+    def has_frame(self, peer: int) -> bool:
+        return self._to(peer).has_frame(peer)
+
+    def gave_up(self, peer: int, number: int) -> bool:
+        return self._to(peer).gave_up(peer, number)
+
+    def moves(self) -> int:
+        return self._near.moves() + self._far.moves()
+
+    def abandon(self) -> None:
+        self._near.abandon()
+        self._far.abandon()
+
+    def close(self) -> None:
+        self._near.close()
+        self._far.close()
+
+
+class Mailbox:
+    """A lane used for whole messages of bytes, each in its sender's order."""
+
+    def __init__(self, lane: Lane) -> None:
+        self.lane = lane
+        self._no_head = nd.zero_words(1)
+        self._outgoing: list[Transfer] = []
+        self._arriving: list[Stored] = []
+
+    def send(self, peer: int, message: bytes) -> None:
+        no_head = nd.words(self._no_head, 0)
+        transfer = self.lane.send(peer, no_head, 0, nd.from_bytes(message), False)
+        if transfer is not None:
+            self._outgoing.append(transfer)
+
+    def unsent(self) -> int:
+        """How many messages are still on their way out."""
+        self.lane.advance()
+        self._outgoing = [transfer for transfer in self._outgoing if not _is_done(transfer)]
+        return len(self._outgoing)
+
+    def poll(self, tries: int = 2) -> list[tuple[int, Array]]:
+        """What has arrived, with its sender.
+
+        A look that misses is what makes MPI take in its next message, so it is tried again.
+        """
+        misses = 0
+        while misses < tries:
+            frame = self.lane.next(ANY)
+            misses = misses + 1 if frame is None else 0
+            if frame is not None:
+                self._arriving.append(store(frame))
+        self.unsent()
+        whole, partial, behind = [], [], set()
+        for stored in self._arriving:
+            if stored.source in behind or not stored.has_come():
+                behind.add(stored.source)
+                partial.append(stored)
+            else:
+                whole.append((stored.source, stored.data))
+        self._arriving = partial
+        return whole
+
+    def is_idle(self) -> bool:
+        return not self._arriving and self.lane.is_idle()
+
+
+def _is_done(transfer: Transfer) -> bool:
+    return transfer.test()

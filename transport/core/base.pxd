@@ -1,0 +1,33 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport system
+from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.records cimport Log
+from pycoll.transport.relay cimport Relay
+
+
+cdef class BaseProgram:
+    cdef readonly object plan, tiling
+    cdef readonly Folder folder
+    cdef readonly bint is_header, by_lanes, shares_work, one_hop
+    cdef readonly int blocks, opening_writes
+    cdef list transfers
+
+
+cdef class BaseExecutor:
+    cdef object _open_relay, _delay
+    cdef readonly Relay relay
+    cdef int64_t number, signature, step_began_ns, _delayed_step
+    cdef bint patient
+    cdef double wake_at
+    cdef BaseProgram running
+    cdef public object clock, callback
+    cdef public Log log
+    cdef public int64_t log_tag
+
+    cdef int label_relay(self) except -1
+    cdef void begin_hooks(self) noexcept
+    cdef bint admit(self, int64_t serial, list stamps, int64_t nbytes) except -1
+    cdef int observe(self, int step, int64_t nbytes, int64_t first) except -1
+    cpdef int close(self) except -1

@@ -1,0 +1,104 @@
+"""What the compiled executor and the plain one share: their programs, and their hooks.
+
+Injected timing and profiling happen here, around each step. No algorithm knows of them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from pycoll._util import system
+from pycoll.transport.clock import Clock
+from pycoll.transport.core.folder import Folder
+from pycoll.transport.plan import Plan
+from pycoll.transport.records import Log
+from pycoll.transport.relay import Relay
+from pycoll.transport.signals import Work
+from pycoll.transport.steps import Remote
+from pycoll.transport.tiling import Tiling
+
+
+class BaseProgram:
+    """A plan with its tiling and op: everything about a call but its buffers and counts.
+
+    is_header: it moves shapes or lengths, and so is free of injected time and leaves no records.
+    by_lanes: a slice would not fit the outbox, so even within a host it goes through the relay.
+    shares_work: its one reader may be left to fetch any slice from the input.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        tiling: Tiling,
+        folder: Folder | None,
+        *,
+        is_header: bool = False,
+        by_lanes: bool = False,
+        shares_work: bool = False,
+        one_hop: bool = False,
+    ) -> None:
+        self.plan, self.tiling, self.folder = plan, tiling, folder
+        self.is_header, self.by_lanes, self.shares_work = is_header, by_lanes, shares_work
+        self.one_hop = one_hop  # the root writes straight to every rank
+        self.blocks, self.opening_writes = plan.blocks, plan.opening_writes
+        self.transfers = plan.transfers
+
+
+class BaseExecutor:
+    """It runs one plan at a time."""
+
+    def __init__(self, open_relay: Callable[[], Relay]) -> None:
+        self._open_relay: Any = open_relay  # gives the relay, with the current call's label on it
+        self.relay: Relay | None = None
+        self.number = self.signature = 0  # of the current call. Its messages carry the signature
+        self.patient = False  # it may spin for a moment before it says that it is blocked
+        self.wake_at = 0.0  # until when it is delayed on purpose
+        self.running: BaseProgram | None = None
+        self.clock: Clock | None = None
+        self.log: Log | None = None
+        self.log_tag = self.step_began_ns = 0
+        self.callback: Callable[..., None] | None = None  # is given each transfer
+        self._delay: Work[None] | None = None
+        self._delayed_step = -1
+
+    def label_relay(self) -> None:
+        if self.relay is None or self.relay.number != self.number:
+            self.relay = self._open_relay()
+
+    def begin_hooks(self) -> None:
+        self._delayed_step, self.step_began_ns = -1, system.now_ns()
+
+    def admit(self, serial: int, stamps: list[float], nbytes: int) -> bool:
+        """Whether injected timing lets a step go on whose messages have come with these stamps."""
+        assert self.clock is not None
+        if serial != self._delayed_step or self._delay is None:
+            self._delay, self._delayed_step = self.clock.take_in(nbytes, stamps), serial
+        self.wake_at = next(self._delay, None) or 0.0
+        return not self.wake_at
+
+    def observe(self, step: int, nbytes: int, first: int) -> None:
+        """A step is done. Its first piece starts at element `first` of its buffer."""
+        assert self.running is not None
+        began, now = self.step_began_ns, system.now_ns()
+        self.step_began_ns = now
+        for kind, peer in self.running.transfers[step]:
+            if self.log is not None:
+                self.log.note(self.log_tag, kind, peer, nbytes, began, now, self.number)
+            if self.callback is not None:
+                self.callback(self.running, kind, peer, nbytes, began, now, first)
+
+    def position(self) -> tuple[int, int]:
+        """The step that the running plan is in, and how many of its sources have been read."""
+        raise NotImplementedError
+
+    def still_needs(self) -> set[int]:
+        """The peers that the rest of the current slice reads from."""
+        if self.running is None:
+            return set()
+        step, read = self.position()
+        sources = [source for each in self.running.plan.steps[step:] for source in each.sources]
+        return {source.peer for source in sources[read:] if isinstance(source, Remote)}
+
+    def close(self) -> None:
+        self._open_relay = self.relay = self.running = self.callback = self.log = None

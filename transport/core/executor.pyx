@@ -1,0 +1,128 @@
+"""The binding of the C executor (src/executor.h). `executor.py` says what each method does."""
+
+from libc.stdint cimport int32_t, uintptr_t
+from libc.string cimport memcpy
+
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport.core.c cimport *
+
+from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
+
+COMPILED = True
+
+cdef enum:
+    # Dropping the GIL and taking it back costs a quarter of a short call, so those keep it.
+    KEEP_GIL_NBYTES = 32768
+    KEEP_GIL_NS = 2000
+    SPIN_NS = 20000
+
+include "program.pxi"
+include "hooks.pxi"
+
+
+cdef void move(char *into, const char *source, size_t nbytes, bint streams) noexcept nogil:
+    if nbytes < PC_SWEEP_FROM_NBYTES:
+        memcpy(into, source, nbytes)
+    else:
+        pc_copy(pc_target(into, streams), source, nbytes)
+
+
+cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
+    pc_try_stores(stores, lines, nbytes)
+    return pc_streaming_wins(stores)
+
+
+def copy(into, source, bint streams):
+    pc_copy(pc_target(nd.address(into), streams), nd.address(source), nd.nbytes(into))
+
+
+cdef class Executor(BaseExecutor):
+    def __init__(self, open_relay, Link link not None, int64_t stream_from):
+        BaseExecutor.__init__(self, open_relay)
+        self._link, self._header = link, link.c.peers[link.c.rank].header
+        if not pc_executor_open(&self.c, &link.c):
+            raise MemoryError
+        self.c.hooks, self.c.context, self.c.stream_from = &HOOKS, <void *>self, stream_from
+
+    def __dealloc__(self):
+        pc_executor_close(&self.c)
+
+    cpdef int close(self) except -1:
+        self.stop()
+        pc_executor_close(&self.c)
+        self._link, self._header = None, NULL
+        return BaseExecutor.close(self)
+
+    cpdef int start(self, Program program, Layout layout, source, result, int step) except -1:
+        cdef pc_executor *e = &self.c
+        self.running = program
+        e.program, e.signature, e.initial = &program.c, self.signature, NULL
+        e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
+        e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)
+        e.timed = self.clock is not None and not program.is_header
+        e.observed = (self.log is not None or self.callback is not None) and not program.is_header
+        if pc_start(e, step) == PC_NO_MEMORY:
+            raise MemoryError
+        if e.relays:
+            # After a failure, a lane may hold a view of these for longer than the call lasts.
+            self._owners = (source, result)
+            self.label_relay()
+        if e.timed or e.observed:
+            self.begin_hooks()
+        return 0
+
+    cdef int use(self, Folder folder) except -1:
+        self._folder = folder
+        self.c.initial = nd.address(folder.initial)
+        if folder.initial is not None:
+            self.c.initial_stride = nd.itemsize(folder.accumulator) * (nd.size(folder.initial) > 1)
+        return 0
+
+    cpdef bint run(self) except -1:
+        cdef pc_status status
+        if self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
+            status = pc_run(&self.c, 0)
+            if status == PC_BLOCKED:
+                self.relay.has_sent(0)
+        elif self.c.nbytes <= KEEP_GIL_NBYTES:
+            status = pc_run(&self.c, KEEP_GIL_NS if self.patient else 0)
+        else:
+            with nogil:
+                status = pc_run(&self.c, SPIN_NS if self.patient else 0)
+        if status == PC_DONE:
+            if not self.c.simple:
+                self.stop()
+            return True
+        if status == PC_MISMATCH:
+            raise ForeignMessageError(self.c.link.culprit)
+        if status == PC_LOST:
+            raise UnreadablePeerError(self.c.link.culprit)
+        self._pauses += status == PC_PAUSED
+        return False
+
+    cdef int run_until(self, int end) except -1:
+        # A long first slice would be tiled by lengths that this rank has yet to learn.
+        if self.c.blocks.longest < min(PC_SHORT_NBYTES, self.c.program.piece_length):
+            pc_run_until(&self.c, end)
+        return self.c.step
+
+    cdef int64_t peek(self, int peer) except -2:
+        cdef pc_link *link = self.c.link
+        if not link.peers[peer].header:
+            self.label_relay()
+            return self.relay.peek(peer)
+        cdef const pc_cell *cell = pc_peek(link, peer)
+        if not cell and self.patient and pc_spin(link, KEEP_GIL_NS):
+            cell = pc_peek(link, peer)
+        return <int64_t>cell.signature if cell else -1
+
+    cpdef int stop(self) except -1:
+        self.running = self._folder = self._owners = self._staged = None
+        return 0
+
+    def position(self):
+        return self.c.step, self.c.relayed_count
+
+    cpdef int64_t moves(self) except -1:
+        cdef int64_t moves = self.c.link.written + self.c.link.taken + self._pauses
+        return moves if self.relay is None else moves + self.relay.lane.moves()

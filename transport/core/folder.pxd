@@ -1,0 +1,19 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+
+@cython.final
+cdef class Folder:
+    cdef readonly object reduction, identity, function, input, output, accumulator
+    cdef bint _own
+    cdef public object shape, initial
+
+    cdef int fold(self, left, right, into) except -1
+    cdef object _values(self, data)
+    cpdef void apply(self, left, right, into) except *
+    cdef object _convertible(self, result, into)
+    cdef int fill(self, into) except -1
+    cdef void load(self, source, into, int64_t first) except *
+    cdef int store(self, source, into) except -1

@@ -1,0 +1,384 @@
+#include "executor.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum {
+    LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
+    PAUSE_NBYTES = 256 << 20,
+};
+
+/* A step is written once, and compiled twice: with `simple` true, most of it folds away. For a
+ * message of a few cache lines, the general case takes longer than moving the data. */
+#define SPECIALISED static inline __attribute__((always_inline))
+
+#define TRY(attempt)                                                                               \
+    do {                                                                                           \
+        pc_status status = (attempt);                                                              \
+        if (status != PC_DONE) return status;                                                      \
+    } while (0)
+
+bool pc_executor_open(pc_executor *e, pc_link *link) {
+    size_t room = link->size + 1;
+    e->link = link;
+    e->has_far_peers = link->members < link->size;
+    e->cells = calloc(room, sizeof *e->cells);
+    e->sources = calloc(room, sizeof *e->sources);
+    e->relayed = calloc(room, sizeof *e->relayed);
+    e->near = calloc(room, sizeof *e->near);
+    e->stamps = calloc(2 * room, sizeof *e->stamps);
+    if (!e->cells || !e->sources || !e->relayed || !e->near || !e->stamps) return false;
+    e->near_stamps = e->stamps + room;
+    return true;
+}
+
+void pc_executor_close(pc_executor *e) {
+    void *owned[] = {e->cells, e->sources, e->relayed, e->near, e->stamps, e->scratch};
+    for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
+    *e = (pc_executor){0};
+}
+
+static inline int64_t min(int64_t a, int64_t b) { return a < b ? a : b; }
+static inline int64_t max(int64_t a, int64_t b) { return a > b ? a : b; }
+
+static inline int64_t stride_of(const pc_program *program, int64_t length) {
+    return length >= program->direct_from ? program->direct_stride : program->piece_length;
+}
+
+static pc_status make_scratch(pc_executor *e) {
+    const pc_program *program = e->program;
+    e->scratch_stride =
+        min(e->blocks.longest, program->piece_length) * program->kernel.itemsize[PC_SCRATCH];
+    size_t needed = e->scratch_stride * program->plan->blocks * program->plan->scratch_buffers;
+    needed = (needed / PC_LINE + 1) * PC_LINE;
+    if (needed > e->scratch_nbytes) {
+        free(e->scratch);
+        e->scratch = aligned_alloc(PC_LINE, needed);
+        e->scratch_nbytes = e->scratch ? needed : 0;
+    }
+    return e->scratch ? PC_DONE : PC_NO_MEMORY;
+}
+
+pc_status pc_start(pc_executor *e, int step) {
+    const pc_program *program = e->program;
+    const size_t *itemsize = program->kernel.itemsize;
+    int64_t longest = e->blocks.longest, block_nbytes = longest * itemsize[PC_SCRATCH];
+    e->slices = 1;
+    for (int i = 0; longest > program->piece_length && i < 3 * program->plan->blocks; i++) {
+        int64_t length = e->blocks.lengths[i], stride = stride_of(program, length);
+        e->slices = max(e->slices, (length + stride - 1) / stride);
+    }
+    e->step = step;
+    e->slice = e->relayed_count = 0;
+    e->slice_begun = true;
+    e->nbytes = block_nbytes * program->plan->blocks;
+    e->relays = e->has_far_peers || program->by_lanes;
+    e->simple = program->simple && block_nbytes < PC_SHORT_NBYTES && e->slices == 1 &&
+                !(e->relays | e->timed | e->observed);
+    e->streams = e->blocks.output_length * (int64_t)itemsize[PC_OUTPUT] >= e->stream_from &&
+                 e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
+    return program->plan->scratch_buffers ? make_scratch(e) : PC_DONE;
+}
+
+typedef struct {
+    int64_t start, length;
+    bool direct;
+} piece;
+
+SPECIALISED int block_of(const pc_executor *e, const pc_operand *region, int i) {
+    return i ? pc_list(e->program->plan, region->at)[i] : region->first;
+}
+
+/* The part of the step's block `i` that lies in the current slice. */
+SPECIALISED piece piece_of(const pc_executor *e, const pc_step *step, int i, bool simple) {
+    int table = min(step->extent.buffer, PC_SCRATCH) * e->program->plan->blocks;
+    int64_t length = e->blocks.lengths[table + block_of(e, &step->extent, i)];
+    if (simple) return (piece){0, length, false};
+    int64_t stride = stride_of(e->program, length), start = min(e->slice * stride, length);
+    return (piece){start, min(stride, length - start), length >= e->program->direct_from};
+}
+
+/* Of a block in the input or the output. */
+SPECIALISED int64_t offset_of(const pc_executor *e, const pc_operand *region, int i) {
+    return e->blocks.offsets[region->buffer * e->program->plan->blocks + block_of(e, region, i)];
+}
+
+SPECIALISED char *address_of(const pc_executor *e, const pc_operand *region, int i, int64_t start) {
+    if (region->buffer >= PC_SCRATCH) {
+        size_t before = (size_t)(region->buffer - PC_SCRATCH) * e->program->plan->blocks;
+        return e->scratch + (before + block_of(e, region, i)) * e->scratch_stride;
+    }
+    int64_t offset = offset_of(e, region, i) + start;
+    return e->buffers[region->buffer] + offset * e->program->kernel.itemsize[region->buffer];
+}
+
+SPECIALISED bool is_far(const pc_executor *e, int peer, bool simple) {
+    return !simple && e->relays && (e->program->by_lanes || !e->link->peers[peer].header);
+}
+
+/* Where the step's message lies, if it is one run of bytes that stays put until the call ends. */
+static const char *resting_place(const pc_executor *e, const pc_step *step) {
+    if (step->width != 1) return NULL;
+    piece part = piece_of(e, step, 0, false);
+    bool in_place = e->buffers[PC_INPUT] == e->buffers[PC_OUTPUT];
+    if (!part.direct && !(step->flags & (in_place ? PC_STABLE_IN_PLACE : PC_STABLE))) return NULL;
+    const pc_operand *first = pc_sources(e->program->plan, step);
+    bool unchanged = step->source_count == 1 && first->buffer >= 0;
+    return address_of(e, unchanged ? first : &step->into, 0, part.start);
+}
+
+/* An idle reader may as well fetch a slice for itself, though the kernel copies more slowly. It
+ * must have taken a slice of this call, and have more to come, or this rank would wait for it. */
+static bool reader_is_idle(pc_executor *e, const pc_step *step) {
+    pc_peer *reader = &e->link->peers[*pc_list(e->program->plan, step->peers_at)];
+    return e->slice > 1 && e->slice + 2 < e->slices &&
+           pc_has_taken(e->link, reader, reader->sent - 1);
+}
+
+/* If peers of this host may read the message where it lies, say so in it. */
+static inline bool lend(pc_executor *e, const pc_step *step, pc_cell *message) {
+    if (message->nbytes < LEND_FROM_NBYTES && !e->slice) return false;
+    const char *data = resting_place(e, step);
+    if (!data) return false;
+    if (pc_find_window(e->link, data, message->nbytes, message)) return true;
+    message->place = PC_PROCESS;
+    message->offset = (uintptr_t)data;
+    return piece_of(e, step, 0, false).direct ||
+           (e->program->shares_work && reader_is_idle(e, step));
+}
+
+/* Room for the step's message in the outbox, and the quicker way to store it there. */
+SPECIALISED pc_target stage(pc_executor *e, const pc_step *step, pc_cell *message,
+                            const int32_t *to, bool simple) {
+    pc_link *link = e->link;
+    if (simple || message->nbytes < PC_SHORT_NBYTES)
+        return (pc_target){pc_stage(link, message, to, 0, 1), false};
+    /* Start as far into a cache line as our own array does, so that one pass can align both. In
+     * a call that streams, start half a page from it, so that no store holds up a load. */
+    char *ours = address_of(e, &step->extent, 0, piece_of(e, step, 0, false).start);
+    size_t period = e->streams && message->nbytes >= 4 * PC_PAGE ? PC_PAGE : PC_LINE;
+    char *room = pc_stage(link, message, to, (uintptr_t)ours + PC_PAGE / 2, period);
+    if (room && e->tried_at != link->free_end) {
+        e->tried_at = link->free_end;
+        pc_try_stores(&e->stores, link->outbox + link->head, link->free_end - link->head);
+    }
+    return (pc_target){room, pc_streaming_wins(&e->stores)};
+}
+
+/* Have the relay deliver the message of the step's source `s`, unless it has. */
+static pc_status fetch(pc_executor *e, const pc_step *step, int s, size_t nbytes) {
+    e->cells[s] = &e->relayed[s];
+    if (s < e->relayed_count) return PC_DONE;
+    char *into = NULL;
+    if (step->source_count == 1 && step->width == 1 && step->into.buffer >= 0)
+        into = address_of(e, &step->into, 0, piece_of(e, step, 0, false).start);
+    e->link->awaited = NULL;
+    e->relayed[s].place = PC_RELAYED;
+    int peer = pc_sources(e->program->plan, step)[s].at;
+    TRY(e->hooks->read(e->context, peer, s, into, nbytes, &e->relayed[s]));
+    e->relayed_count = s + 1;
+    return PC_DONE;
+}
+
+/* Point `cells` at the step's messages, once all have come. */
+SPECIALISED pc_status gather_messages(pc_executor *e, const pc_step *step, size_t nbytes, bool simple) {
+    const pc_operand *sources = pc_sources(e->program->plan, step);
+    for (int s = 0; s < step->source_count; s++) {
+        int from = sources[s].at;
+        if (sources[s].buffer >= 0) continue;
+        if (is_far(e, from, simple)) {
+            TRY(fetch(e, step, s, nbytes));
+            continue;
+        }
+        const pc_cell *cell = e->cells[s] = pc_peek(e->link, from);
+        if (!cell) return PC_BLOCKED;
+        if (cell->signature != e->signature || cell->nbytes != nbytes) {
+            e->link->culprit = from;
+            return PC_MISMATCH;
+        }
+    }
+    return PC_DONE;
+}
+
+/* A step that changes dtype: from the input into scratch, or from scratch into the output. */
+static pc_status convert(pc_executor *e, const pc_step *step, int i, piece part, char *into) {
+    const pc_kernel *kernel = &e->program->kernel;
+    bool stores = step->into.buffer == PC_OUTPUT;
+    pc_convert *loop = stores ? kernel->store : kernel->load;
+    intptr_t itemsize = kernel->itemsize[PC_SCRATCH], count = part.length;
+    int64_t first = offset_of(e, &step->extent, i) + part.start;
+    bool needs_hook = !loop && !(stores ? kernel->store_copies : kernel->load_copies);
+    if (needs_hook || (!stores && e->initial && !kernel->loop))
+        return e->hooks->convert(e->context, step->into.buffer, into, e->sources[0], first, count);
+    if (loop)
+        loop(into, e->sources[0], count, stores ? kernel->divisor : 1);
+    else
+        pc_copy((pc_target){into, false}, e->sources[0], count * itemsize);
+    if (!stores && e->initial) {
+        char *operands[] = {(char *)e->initial + first * e->initial_stride, into, into};
+        kernel->loop(operands, &count, (intptr_t[]){e->initial_stride, itemsize, itemsize},
+                     kernel->loop_data);
+    }
+    return PC_DONE;
+}
+
+/* Do the step's work on memory. */
+SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, pc_target staged, bool simple) {
+    const pc_kernel *kernel = &e->program->kernel;
+    const pc_operand *sources = pc_sources(e->program->plan, step);
+    bool streams = !simple && e->streams && step->flags & PC_LAST_USE;
+    int count = step->source_count;
+    size_t packed = 0;
+    for (int i = 0; i < (simple ? step->width > 0 : step->width); i++) {
+        piece part = piece_of(e, step, i, simple);
+        size_t nbytes = part.length * kernel->itemsize[PC_SCRATCH];
+        if (!nbytes) continue;
+        char *into = step->into.buffer >= 0 ? address_of(e, &step->into, i, part.start) : NULL;
+        for (int s = 0; s < count; s++) {
+            if (sources[s].buffer >= 0) {
+                e->sources[s] = address_of(e, &sources[s], i, part.start);
+            } else if (e->cells[s]->place == PC_PROCESS) { /* only ever a plain read */
+                int pid = e->link->peers[e->link->culprit = sources[s].at].pid;
+                return pc_pull(pid, into, e->cells[s]->offset, nbytes) ? PC_DONE : PC_LOST;
+            } else {
+                e->sources[s] = pc_payload(e->link, sources[s].at, e->cells[s]) + packed;
+            }
+        }
+        pc_pass pass = {e->sources, count, false, {{into, streams}, staged}};
+        if (!simple && step->flags & PC_CONVERTS)
+            TRY(convert(e, step, i, part, into));
+        else if (!simple && (count ? count > 1 && !kernel->fold && !kernel->loop : !kernel->has_identity))
+            TRY(e->hooks->apply(e->context, &pass, nbytes));
+        else if (count)
+            pc_apply(kernel, &pass, nbytes);
+        else
+            pc_fill(kernel, pass.targets[0], nbytes);
+        packed += nbytes;
+        if (staged.at) staged.at += nbytes;
+    }
+    if (streams || staged.streams) pc_fence();
+    return PC_DONE;
+}
+
+/* Send the message to the far peers, and keep the stamps of the near ones. */
+static pc_status write_far(pc_executor *e, const pc_step *step, const char *data, size_t nbytes) {
+    const int32_t *peers = pc_list(e->program->plan, step->peers_at);
+    for (int i = 0, near = 0; i < step->peer_count; i++) {
+        double stamp = e->timed ? e->stamps[i] : 0;
+        if (is_far(e, peers[i], false))
+            TRY(e->hooks->write(e->context, peers[i], data, nbytes, stamp));
+        else
+            e->near_stamps[near++] = stamp;
+    }
+    return PC_DONE;
+}
+
+/* A blocked step has changed nothing but `relayed`, so it is simply tried again. */
+SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple) {
+    pc_link *link = e->link;
+    const pc_operand *sources = pc_sources(e->program->plan, step);
+    int64_t count = 0;
+    for (int i = 0; i < (simple ? step->width > 0 : step->width); i++)
+        count += piece_of(e, step, i, simple).length;
+    if (!simple && !count && e->slice) return PC_DONE;
+    size_t nbytes = count * e->program->kernel.itemsize[PC_SCRATCH];
+    pc_cell message = {.signature = e->signature, .nbytes = nbytes};
+
+    TRY(gather_messages(e, step, nbytes, simple));
+    if (!simple && e->timed) {
+        link->awaited = NULL;
+        TRY(e->hooks->admit(e->context, e->step, nbytes));
+    }
+
+    const int32_t *near = pc_list(e->program->plan, step->peers_at);
+    int near_count = step->peer_count;
+    if (!simple && e->relays) {
+        near_count = 0;
+        for (int i = 0; i < step->peer_count; i++)
+            if (!is_far(e, near[i], simple)) e->near[near_count++] = near[i];
+        near = e->near;
+    }
+    pc_target staged = {0};
+    if (near_count) {
+        if (!pc_has_cells(link, near, near_count)) return PC_BLOCKED;
+        bool lent = !simple && lend(e, step, &message);
+        if (!lent && !(staged = stage(e, step, &message, near, simple)).at) return PC_BLOCKED;
+    }
+    bool crosses = near_count < step->peer_count;
+    const char *crossing = crosses && count ? resting_place(e, step) : NULL;
+    char *outgoing = NULL;
+    if (crosses && !crossing) {
+        TRY(e->hooks->stage(e->context, nbytes, &outgoing));
+        crossing = outgoing;
+    }
+    TRY(compute(e, step, outgoing ? (pc_target){outgoing, false} : staged, simple));
+    if (outgoing && staged.at) memcpy(staged.at, outgoing, nbytes);
+
+    /* What was read from a rank that gave up must be neither passed on nor returned. */
+    for (int s = 0; s < step->source_count; s++) {
+        if (sources[s].buffer >= 0 || e->cells[s]->place < PC_WINDOW) continue;
+        if (pc_gave_up(link, link->culprit = sources[s].at)) return PC_LOST;
+    }
+    bool stamped = !simple && e->timed && step->peer_count;
+    if (stamped) TRY(e->hooks->stamp(e->context, e->step, nbytes));
+    if (crosses || stamped) TRY(write_far(e, step, crossing, nbytes));
+    if (near_count) pc_publish(link, &message, near, near_count, stamped ? e->near_stamps : NULL);
+    for (int s = 0; s < step->source_count; s++)
+        if (sources[s].buffer == PC_REMOTE && !is_far(e, sources[s].at, simple))
+            pc_take(link, sources[s].at);
+    if (simple) return PC_DONE;
+
+    /* A kept message is the first source of this step and of the next. */
+    e->relayed_count = step->source_count && sources[0].buffer == PC_REMOTE_KEPT;
+    if (!e->observed) return PC_DONE;
+    int64_t first = 0;
+    if (step->width) {
+        pc_operand extent = step->extent;
+        extent.buffer = min(extent.buffer, PC_OUTPUT);
+        first = offset_of(e, &extent, 0) + piece_of(e, step, 0, false).start;
+    }
+    return e->hooks->observe(e->context, e->step, nbytes, first);
+}
+
+SPECIALISED pc_status run_steps(pc_executor *e, int end, int64_t spin_ns, bool simple) {
+    const pc_step *steps = e->program->plan->steps;
+    while (e->step < end) {
+        pc_status status = run_step(e, &steps[e->step], simple);
+        if (status == PC_DONE)
+            e->step++;
+        else if (status != PC_BLOCKED || !pc_spin(e->link, spin_ns))
+            return status;
+    }
+    return PC_DONE;
+}
+
+static pc_status run_simple_steps(pc_executor *e, int end, int64_t spin_ns) {
+    return run_steps(e, end, spin_ns, true);
+}
+
+static pc_status run_any_steps(pc_executor *e, int end, int64_t spin_ns) {
+    return run_steps(e, end, spin_ns, false);
+}
+
+pc_status pc_run_until(pc_executor *e, int end) {
+    return e->simple ? run_simple_steps(e, end, 0) : run_any_steps(e, end, 0);
+}
+
+static pc_status run_slices(pc_executor *e, int64_t spin_ns) {
+    for (int64_t first = e->slice; e->slice < e->slices; e->slice++, e->step = 0) {
+        if (e->slice > first && (e->slice - first) * (e->nbytes / e->slices) > PAUSE_NBYTES)
+            return PC_PAUSED;
+        if (e->relays && !e->slice_begun) TRY(e->hooks->next_slice(e->context));
+        e->slice_begun = true;
+        TRY(run_any_steps(e, e->program->plan->step_count, spin_ns));
+        e->slice_begun = false;
+    }
+    while (!pc_settled(e->link))
+        if (!pc_spin(e->link, spin_ns)) return PC_BLOCKED;
+    return e->relays ? e->hooks->settled(e->context) : PC_DONE;
+}
+
+pc_status pc_run(pc_executor *e, int64_t spin_ns) {
+    if (e->simple) return run_simple_steps(e, e->program->plan->step_count, spin_ns);
+    return run_slices(e, spin_ns);
+}

@@ -1,0 +1,58 @@
+"""The seam for whatever started the ranks. It only sets communicators up, and moves no user data."""
+
+from __future__ import annotations
+
+import pickle
+from collections.abc import Callable, Sequence
+from typing import Any, Protocol
+
+from pycoll.transport.channel import GaveUp, Lane
+
+
+class Group(Protocol):
+    """Some ranks. `allgather`, `split`, `dup` and `free` are collective, and may block."""
+
+    rank: int
+    size: int
+    name: str
+    no_rank: int  # as a peer, this number means nobody
+
+    @property
+    def world_rank(self) -> int: ...
+
+    @property
+    def world_size(self) -> int: ...
+
+    def start_barrier(self) -> Callable[[], bool]:
+        """Returns a test of whether all ranks have come."""
+
+    def allgather(self, data: bytes) -> list[bytes]: ...
+
+    def split(self, color: int | None, key: int) -> Group | None: ...
+
+    def dup(self) -> Group: ...
+
+    def free(self) -> None: ...
+
+    def first_of_host(self) -> int:
+        """The lowest rank that can share memory with this one. Collective."""
+
+    def clock_offset(self, leaders: Sequence[int]) -> float:
+        """On each leader, what to add to its monotonic clock to get rank 0's. Collective."""
+
+    def handle(self) -> Any:
+        """The same ranks, in the form that the group's own library gives to its users."""
+
+    def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
+        """A lane to any of the ranks. Nothing else may be using this group's messages."""
+
+    def poll(self) -> None:
+        """Let the group's own library move its users' data."""
+
+    def admit_thread(self) -> None:
+        """Raise unless the calling thread may communicate."""
+
+
+def share(group: Group, value: Any) -> list[Any]:
+    """Every rank's value."""
+    return [pickle.loads(data) for data in group.allgather(pickle.dumps(value))]

@@ -1,0 +1,21 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+
+@cython.final
+cdef class Layout:
+    cdef int64_t blocks, longest, output_length
+    cdef int64_t *lengths
+    cdef int64_t *offsets
+    cdef object _tables
+    cdef int64_t _capacity, _rows, _row, _wholes
+
+    cdef int open(self, int64_t blocks) except -1
+    cpdef int even(self, int64_t blocks, int64_t rows, int64_t row, bint whole_input, bint whole_output) except -1
+    cdef void in_order(self, bint whole_input, bint whole_output) noexcept
+    cdef void exchanged(self, int64_t padded) noexcept
+
+
+cdef int64_t part_length(int64_t rows, int64_t parts, int64_t part) except -1

@@ -1,0 +1,112 @@
+"""A group that MPI serves."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+
+from pycoll.errors import Error
+from pycoll.transport.channel import GaveUp, Lane
+from pycoll.transport.mpi import process
+from pycoll.transport.mpi.lane import MpiLane
+from pycoll.transport.mpi.library import MPI
+
+_CLOCK_TRIPS = 20
+_UNUSED_TAG = 32767
+
+
+def group_of(mpi_comm: Any) -> MpiGroup:
+    """A user's communicator, or for `None` the world. It stays the user's, so duplicate it."""
+    process.start()
+    comm = MPI.COMM_WORLD if mpi_comm is None else mpi_comm
+    if not isinstance(comm, MPI.Comm) or comm == MPI.COMM_NULL or comm.Is_inter():
+        raise TypeError(f"mpi_comm must be a live mpi4py intracommunicator, not {comm!r}")
+    name = "world" if comm == MPI.COMM_WORLD else comm.Get_name() or "unnamed"
+    return MpiGroup(MPI.Intracomm(comm), name)
+
+
+class MpiGroup:
+    def __init__(self, comm: MPI.Intracomm, name: str = "") -> None:
+        self._comm, self.name = comm, name
+        self.rank, self.size = comm.rank, comm.size
+        self.no_rank = MPI.PROC_NULL
+
+    @property
+    def world_rank(self) -> int:
+        return MPI.COMM_WORLD.rank
+
+    @property
+    def world_size(self) -> int:
+        return MPI.COMM_WORLD.size
+
+    def handle(self) -> MPI.Intracomm:
+        if not self._comm:
+            raise Error("comm.mpi has been freed; leave that to comm.close()")
+        return self._comm
+
+    def start_barrier(self) -> Callable[[], bool]:
+        return self._comm.Ibarrier().Test
+
+    def allgather(self, data: bytes) -> list[bytes]:
+        lengths = np.empty(self.size, np.int64)
+        self._comm.Allgather(np.array([len(data)], np.int64), lengths)
+        counts, joined = lengths.tolist(), bytearray(int(lengths.sum()))
+        self._comm.Allgatherv(data, [joined, counts, MPI.BYTE])
+        ends = itertools.accumulate(counts)
+        return [bytes(joined[end - n : end]) for n, end in zip(counts, ends, strict=True)]
+
+    def split(self, color: int | None, key: int) -> MpiGroup | None:
+        part: Any = self.handle().Split(MPI.UNDEFINED if color is None else color, key)
+        return None if color is None else MpiGroup(part)
+
+    def dup(self) -> MpiGroup:
+        comm = self.handle().Dup()
+        comm.Set_errhandler(MPI.ERRORS_RETURN)
+        return MpiGroup(comm)
+
+    def free(self) -> None:
+        self._comm.free()
+
+    def first_of_host(self) -> int:
+        # Being able to open a peer's memory proves nothing: containers may share process ids.
+        local = self._comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
+        theirs, ours = local.Get_group(), self._comm.Get_group()
+        (lowest,) = theirs.Translate_ranks([0], ours)
+        for handle in (theirs, ours, local):
+            handle.Free()
+        return lowest
+
+    def clock_offset(self, leaders: Sequence[int]) -> float:
+        """Each leader asks rank 0 the time, and trusts the quickest of its round trips."""
+        comm, best, theirs = self.dup().handle(), (math.inf, 0.0), np.zeros(1)
+        for leader in leaders:
+            for _ in range(_CLOCK_TRIPS if self.rank in (0, leader) else 0):
+                if self.rank == 0:
+                    comm.Recv(theirs, leader)
+                    comm.Send(np.array([time.monotonic()]), leader)
+                else:
+                    asked = time.monotonic()
+                    comm.Sendrecv_replace(theirs, 0, source=0)
+                    trip = time.monotonic() - asked
+                    best = min(best, (trip, float(theirs[0]) - asked - trip / 2))
+        comm.Free()
+        return best[1]
+
+    def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
+        return MpiLane(self._comm, index, tally, gave_up)
+
+    def poll(self) -> None:
+        # A probe that finds a message need not do anything else, so ask for one that never comes.
+        MPI.COMM_WORLD.Iprobe(self.world_rank, _UNUSED_TAG)
+
+    def admit_thread(self) -> None:
+        if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+            raise Error(
+                "MPI was started at a thread level that lets only the main thread communicate; "
+                "leave mpi4py.rc.thread_level at its default"
+            )

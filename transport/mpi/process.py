@@ -1,0 +1,71 @@
+"""Whether this process may use MPI: it may be a rank's child, or started by the wrong launcher."""
+
+from __future__ import annotations
+
+import os
+import sys
+from collections.abc import Callable
+from typing import NamedTuple
+
+from pycoll.transport.mpi.library import MPI
+from pycoll.errors import Error
+from pycoll.transport import platform
+
+_MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
+_started_in: int | None = None
+
+
+class Bystander(NamedTuple):
+    """A rank's child process, with its parent's place in the world.
+
+    A spawned child imports the main module again, `comm = pycoll.world()` and all. Starting MPI
+    there would take over its parent's connection to the launcher, and raising would make a pool
+    start children for ever. So it gets a communicator that refuses only to communicate.
+    """
+
+    rank: int
+    size: int
+
+
+def bystander() -> Bystander | None:
+    pid, *place = map(int, os.environ.get(_MARK, str(os.getpid())).split())
+    if pid == os.getpid():
+        return None
+    process = sys.modules.get("multiprocessing.process")
+    spawned = process is not None and (
+        process.parent_process() or getattr(process.current_process(), "_inheriting", False)
+    )
+    return Bystander(*place) if spawned or _started_in is not None else None
+
+
+def start() -> None:
+    global _started_in
+    if not MPI.Is_initialized() or MPI.Is_finalized():
+        raise Error("MPI is not running: it has been finalized, or mpi4py.rc.initialize is off")
+    if _started_in is None:
+        if problem := foreign_launcher():
+            raise Error(problem)
+        _started_in = os.getpid()
+        os.environ[_MARK] = f"{_started_in} {MPI.COMM_WORLD.rank} {MPI.COMM_WORLD.size}"
+
+
+def before_finalize(action: Callable[[], None]) -> None:
+    """MPI_Finalize deletes COMM_SELF's attributes before anything else."""
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, value: action())
+    MPI.COMM_SELF.Set_attr(keyval, True)
+
+
+def aborts_at_exit() -> bool:
+    """`python -m mpi4py` aborts the job after a non-zero exit."""
+    return "mpi4py.run" in sys.modules
+
+
+def foreign_launcher() -> str | None:
+    launched = platform.launched_size() or 1
+    if launched == 1 or MPI.COMM_WORLD.size > 1:
+        return None
+    return (
+        f"the launcher started {launched} processes, but each is alone in its own MPI world. The "
+        f"launcher belongs to another MPI than the one that mpi4py loaded ({MPI.get_vendor()[0]}). "
+        f"Use `pycoll run -n {launched} ...`, which finds the right one, or `pycoll doctor`."
+    )

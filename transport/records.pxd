@@ -1,0 +1,19 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+cdef dict _CODES
+cdef int64_t _WORDS
+
+
+@cython.final
+cdef class Log:
+    cdef readonly object words
+    cdef int64_t _capacity
+    cdef int64_t *_at
+
+    cpdef int note(
+        self, int64_t tag, str kind, int64_t peer, int64_t nbytes, int64_t begin_ns, int64_t end_ns,
+        int64_t call,
+    ) except -1

@@ -1,0 +1,1 @@
+"""Shared memory among the ranks of a host. It needs the compiled core."""

@@ -1,0 +1,399 @@
+"""A lane through shared memory: frames as records in a pipe for each pair (core/src/pipe.h).
+
+An eager payload is written whole or not at all, in chunks, so that its reader can start early. For
+a rendezvous payload the sender makes an offer. The receiver then reads it from the sender's process,
+or asks for it to be streamed: where that is denied, or where the sender has nothing else to do.
+"""
+
+cimport cython
+from libc.stdint cimport int64_t, uint64_t, uintptr_t
+from libc.string cimport memcpy
+
+from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport channel
+from pycoll.transport.channel cimport Frame, Lane, Transfer
+from pycoll.transport.core cimport executor
+from pycoll.transport.core.c cimport *
+from pycoll.transport.core.link cimport Link
+
+from collections import deque
+
+cdef enum Kind:
+    EAGER = 1  # a head, the payload's length, and its first chunk
+    REST  # a further chunk of that
+    OFFER  # a head, the payload's length, and its Terms
+    TAKEN  # the ticket of an offer that has been read
+    STREAM_IT  # the ticket of an offer that is to be streamed
+    STREAMED  # a chunk of the oldest such
+
+cdef struct Terms:
+    uint64_t ticket, address, attended
+
+cdef enum:
+    CHUNK_NBYTES = 32 << 10
+    OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
+
+
+cdef class Moving(Transfer):
+    """A record that waits for room, or a payload that is being offered, streamed or filled."""
+
+    cdef Kind kind
+    cdef bint done, attended
+    cdef bytes head
+    cdef object payload
+    cdef size_t at, nbytes
+    cdef uint64_t ticket
+
+    cpdef bint test(self) except -1:
+        return self.done
+
+    cdef int finish(self) except -1:
+        self.done, self.payload = True, None
+        return 0
+
+
+cdef Moving moving(Kind kind, payload, size_t nbytes, uint64_t ticket):
+    cdef Moving item = Moving.__new__(Moving)
+    item.kind, item.payload, item.nbytes, item.ticket = kind, payload, nbytes, ticket
+    return item
+
+
+@cython.final
+cdef class Pair:
+    """All that goes on with one peer."""
+
+    cdef int peer
+    cdef pc_pipe outgoing, incoming
+    cdef pc_stores stores
+    cdef object backlog  # of Moving, in the order in which they must be written
+    cdef dict offers  # of Moving, by ticket
+    cdef Moving filling  # with the rest of an eager payload
+    cdef object streams  # of Moving, in the order in which they were asked for
+    cdef object held  # frames that stood in the way of an answer
+    cdef bint has_backlog, has_held
+
+    def __init__(self, int peer):
+        self.peer, self.offers = peer, {}
+        self.backlog, self.streams, self.held = deque(), deque(), deque()
+
+    cdef bint expects_answers(self) except -1:
+        return self.filling is not None or len(self.offers) or len(self.streams)
+
+
+cdef class InPipe(Frame):
+    """An eager frame where it lies."""
+
+    cdef PipeLane lane
+    cdef Pair pair
+    cdef pc_record *record
+
+    cdef Transfer read(self, into):
+        return self.lane.read_eager(self.pair, self.record, into)
+
+
+cdef class Offered(Frame):
+    cdef PipeLane lane
+    cdef Pair pair
+    cdef Terms terms
+
+    cdef Transfer read(self, into):
+        self.waiting = False
+        return self.lane.read_offered(self.pair, &self.terms, into)
+
+
+@cython.final
+cdef class PipeLane(Lane):
+    cdef Link link
+    cdef int index, turn
+    cdef bint single_copy
+    cdef size_t capacity, chunk_nbytes, eager_nbytes
+    cdef uint64_t tickets
+    cdef list pairs
+    cdef dict busy  # the pairs that have something on its way
+    cdef InPipe frame
+
+    def __init__(self, Link link not None, int index, tally, bint single_copy):
+        Lane.__init__(self, tally)
+        self.link, self.index, self.single_copy = link, index, single_copy
+        self.capacity = link.c.sizes.pipe_nbytes[index]
+        self.chunk_nbytes = min(<size_t>CHUNK_NBYTES, self.capacity // 16)
+        self.eager_nbytes = self.capacity // 8 * 3
+        self.pairs, self.busy = [None] * self.size, {}
+        self.frame = InPipe()
+        self.frame.lane = self
+
+    cdef inline Pair pair_of(self, int peer):
+        pair = self.pairs[peer]
+        if pair is None:
+            pair = self.pairs[peer] = Pair(peer)
+        return <Pair>pair
+
+    # Writing.
+
+    cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended):
+        cdef Pair pair = self.pair_of(peer)
+        cdef size_t nbytes = nd.nbytes(payload)
+        self.sent[peer] += 1
+        if not pair.has_backlog and nbytes <= self.eager_nbytes:
+            if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
+                return None
+        if 0 < nbytes <= <size_t>channel.COPIED_NBYTES:
+            payload = payload.copy()
+        # An offer lets the receiver go on without this rank, which may be about to compute.
+        offers = nbytes > self.eager_nbytes or (
+            nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended
+        )
+        self.tickets += 1
+        cdef Moving item = moving(OFFER if offers else EAGER, payload, nbytes, self.tickets)
+        item.head, item.attended = nd.read_bytes(head, 0, 8 * count), attended
+        self.enqueue(pair, item)
+        return item
+
+    cdef int enqueue(self, Pair pair, Moving item) except -1:
+        pair.backlog.append(item)
+        pair.has_backlog = True
+        self.busy[pair] = None
+        return self.flush(pair)
+
+    cdef inline bint has_room(self, Pair pair, size_t nbytes, size_t longest) noexcept:
+        if not pair.outgoing.ring:
+            pc_open_to(&pair.outgoing, &self.link.c, self.index, pair.peer)
+        return pc_has_room(&pair.outgoing, nbytes, longest)
+
+    cdef inline void write(
+        self, Pair pair, Kind kind, const char *head, size_t head_nbytes, uint64_t number,
+        const char *body, size_t body_nbytes,
+    ) noexcept:
+        cdef size_t length = pc_record_length(head_nbytes, body_nbytes)
+        cdef pc_record *record = pc_reserve(&pair.outgoing, length)
+        cdef bint streams = body_nbytes >= PC_SHORT_NBYTES and executor.prefers_streaming(
+            &pair.stores, <char *>record + PC_LINE, pc_free_run(&pair.outgoing) - PC_LINE
+        )
+        record.kind, record.head_nbytes, record.nbytes = kind, head_nbytes, number
+        if head_nbytes:
+            memcpy(record.head, head, head_nbytes)
+        if body_nbytes:
+            executor.move(pc_body(record, body_nbytes), body, body_nbytes, streams)
+        pc_commit(&pair.outgoing, record, length)
+        pc_claim_ahead(&pair.outgoing, length)
+        self.link.c.written += 1
+        self.moved += 1
+
+    cdef inline bint write_eager(
+        self, Pair pair, const char *head, size_t head_nbytes, const char *data, size_t nbytes
+    ) noexcept:
+        cdef size_t span = min(nbytes, self.chunk_nbytes), at = span
+        cdef size_t first = pc_record_length(head_nbytes, span), needed = first
+        if nbytes > span:
+            needed += nbytes - span + nbytes // span * 2 * PC_LINE
+        # An eighth is left for offers and answers.
+        if not self.has_room(pair, needed + self.capacity // 8, first):
+            return False
+        self.write(pair, EAGER, head, head_nbytes, nbytes, data, span)
+        while at < nbytes:
+            span = min(nbytes - at, self.chunk_nbytes)
+            self.write(pair, REST, NULL, 0, span, data + at, span)
+            at += span
+        return True
+
+    cdef bint write_item(self, Pair pair, Moving item) except -1:
+        """Whether it has all been written."""
+        cdef const char *data = nd.address(item.payload)
+        cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended)
+        cdef size_t span, length
+        if item.kind == EAGER:
+            return self.write_eager(pair, item.head, len(item.head), data, item.nbytes)
+        if item.kind == STREAMED:
+            length = pc_record_length(0, self.chunk_nbytes)
+            while item.at < item.nbytes and self.has_room(pair, length, length):
+                span = min(item.nbytes - item.at, self.chunk_nbytes)
+                self.write(pair, STREAMED, NULL, 0, span, data + item.at, span)
+                item.at += span
+            return item.at == item.nbytes
+        length = pc_record_length(len(item.head or b""), sizeof(terms))
+        if not self.has_room(pair, length, length):
+            return False
+        if item.kind == OFFER:
+            self.write(
+                pair, OFFER, item.head, len(item.head), item.nbytes, <char *>&terms, sizeof(terms)
+            )
+        else:
+            self.write(pair, item.kind, NULL, 0, item.ticket, NULL, 0)
+        return True
+
+    cdef int flush(self, Pair pair) except -1:
+        cdef Moving item
+        while pair.has_backlog:
+            item = pair.backlog[0]
+            if not self.write_item(pair, item):
+                break
+            pair.backlog.popleft()
+            pair.has_backlog = len(pair.backlog)
+            if item.kind == OFFER:
+                pair.offers[item.ticket] = item
+            else:
+                item.finish()
+        return 0
+
+    # Reading.
+
+    cdef Frame next(self, int source):
+        cdef Frame frame
+        cdef int step
+        if source != channel.ANY:
+            return self.next_from(source)
+        for step in range(self.size):
+            self.turn = self.turn + 1 if self.turn + 1 < self.size else 0
+            if self.link.c.peers[self.turn].header:
+                if (frame := self.next_from(self.turn)) is not None:
+                    return frame
+        return None
+
+    cdef inline Frame next_from(self, int peer):
+        if self.pairs[peer] is None and not pc_is_opened(&self.link.c, self.index, peer):
+            return None
+        cdef Pair pair = self.pair_of(peer)
+        if not pair.has_held:
+            return self.next_in_pipe(pair)
+        pair.has_held = len(pair.held) > 1
+        return pair.held.popleft()
+
+    cdef Frame next_in_pipe(self, Pair pair):
+        """The next frame, once the records before it have been dealt with."""
+        cdef pc_pipe *pipe = &pair.incoming
+        cdef pc_record *record
+        if not pipe.ring and not pc_open_from(pipe, &self.link.c, self.index, pair.peer):
+            return None
+        while (record := pc_next_record(pipe)) != NULL:
+            if record.kind == EAGER or record.kind == OFFER:
+                return self.frame_of(pair, record)
+            self.heed(pair, record)
+            self.release(pair, record)
+        if not self.link.c.crowded:
+            pc_let_a_stream_get_ahead(&self.link.c)
+        return None
+
+    cdef inline Frame frame_of(self, Pair pair, pc_record *record):
+        cdef InPipe frame = self.frame
+        self.received[pair.peer] += 1
+        frame.describe(pair.peer, record.head, record.head_nbytes // 8, record.nbytes, record.kind == OFFER)
+        if record.kind == EAGER:
+            frame.pair, frame.record = pair, record
+            return frame
+        cdef Offered offered = Offered.__new__(Offered)
+        offered.copy_head(frame)
+        offered.lane, offered.pair = self, pair
+        memcpy(&offered.terms, pc_body(record, sizeof(Terms)), sizeof(Terms))
+        self.release(pair, record)
+        return offered
+
+    cdef inline void release(self, Pair pair, pc_record *record) noexcept:
+        pc_release(&pair.incoming, record)
+        self.link.c.taken += 1
+        self.moved += 1
+
+    cdef int heed(self, Pair pair, pc_record *record) except -1:
+        cdef Moving item
+        if record.kind == TAKEN:
+            return (<Moving>pair.offers.pop(record.nbytes)).finish()
+        if record.kind == STREAM_IT:
+            item = pair.offers.pop(record.nbytes)
+            item.kind = STREAMED
+            return self.enqueue(pair, item)
+        item = pair.filling if record.kind == REST else pair.streams[0]
+        if item.payload is not None:
+            body = pc_body(record, record.nbytes)
+            executor.move(nd.address(item.payload) + item.at, body, record.nbytes, False)
+        item.at += record.nbytes
+        if item.at < item.nbytes:
+            return 0
+        if record.kind == REST:
+            pair.filling = None
+        else:
+            pair.streams.popleft()
+        return item.finish()
+
+    cdef Transfer read_eager(self, Pair pair, pc_record *record, into):
+        cdef size_t nbytes = record.nbytes, span = min(nbytes, self.chunk_nbytes)
+        if span:
+            executor.move(nd.address(into), pc_body(record, span), span, False)
+        self.release(pair, record)
+        if span == nbytes:
+            return None
+        cdef Moving item = moving(REST, into, nbytes, 0)
+        item.at, pair.filling = span, item
+        while not item.done and (record := pc_next_record(&pair.incoming)) != NULL:
+            self.heed(pair, record)
+            self.release(pair, record)
+        if item.done:
+            return None
+        self.busy[pair] = None
+        return item
+
+    cdef Transfer read_offered(self, Pair pair, Terms *terms, into):
+        cdef size_t nbytes = nd.nbytes(into)
+        cdef char *data = nd.address(into)
+        cdef int pid = self.link.c.peers[pair.peer].pid
+        # Two cores that copy once each are quicker than the kernel's one copy.
+        cdef bint pulled = self.single_copy and (self.link.c.crowded or not terms.attended)
+        if pulled:
+            with nogil:
+                pulled = pc_pull(pid, data, terms.address, nbytes)
+        if pulled:
+            self.enqueue(pair, moving(TAKEN, None, 0, terms.ticket))
+            return None
+        cdef Moving item = moving(STREAMED, into, nbytes, 0)
+        pair.streams.append(item)
+        self.enqueue(pair, moving(STREAM_IT, None, 0, terms.ticket))
+        return item
+
+    # Progress.
+
+    cpdef int advance(self) except -1:
+        cdef Pair pair
+        cdef Frame frame
+        for pair in list(self.busy) if self.busy else ():
+            gone = self.link.c.peers[pair.peer].header.gone
+            while pair.expects_answers() and (frame := self.next_in_pipe(pair)) is not None:
+                pair.held.append(frame.keep())
+                pair.has_held = True
+            self.flush(pair)
+            if gone:
+                self.forget(pair)
+            if not (pair.has_backlog or pair.expects_answers()):
+                del self.busy[pair]
+        return 0
+
+    cdef int forget(self, Pair pair) except -1:
+        """The peer has closed the communicator without wanting what was still to be sent."""
+        cdef Moving item
+        for item in (*pair.backlog, *pair.offers.values()):
+            item.finish()
+        for each in (pair.backlog, pair.offers, pair.streams):
+            each.clear()
+        pair.has_backlog, pair.filling = False, None
+        return 0
+
+    cpdef bint is_idle(self) except -1:
+        self.advance()
+        return not self.busy
+
+    cpdef bint has_frame(self, int peer) except -1:
+        cdef Pair pair = self.pair_of(peer)
+        return pair.has_held or (pair.incoming.ring and pc_next_record(&pair.incoming))
+
+    cpdef bint gave_up(self, int peer, int64_t number) except -1:
+        return pc_gave_up(&self.link.c, peer)
+
+    def abandon(self):
+        """An eager payload is trusted, so send a copy."""
+        cdef Pair pair
+        cdef Moving item
+        for pair in self.busy:
+            for item in pair.backlog:
+                if item.kind == EAGER and item.payload is not None:
+                    item.payload = item.payload.copy()
+
+    def close(self):
+        self.frame, self.link, self.pairs = None, None, []
+        self.busy.clear()

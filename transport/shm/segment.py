@@ -1,0 +1,111 @@
+"""Memory that the ranks of a host all map.
+
+It is an anonymous file (`memfd_create`) that the host's first rank makes and the others open
+through its /proc entry. So it never has a name to leave behind, whatever kills the job; only the
+same user can open it; and the size of /dev/shm does not matter.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import mmap
+import os
+from collections.abc import Callable, Sequence
+from typing import Any, TypeVar
+
+from pycoll._util.ndarrays import Bytes
+from pycoll.transport.core import link
+
+T = TypeVar("T")
+Share = Callable[[Any], list[Any]]  # gives every rank's value to every rank
+
+PAGE = mmap.PAGESIZE
+_MFD_CLOEXEC = 1
+
+
+class SegmentError(Exception):
+    """Some rank could not map its host's segment. Every rank raises this, with the same cause."""
+
+
+def whole_pages(nbytes: int) -> int:
+    return -(-nbytes // PAGE) * PAGE
+
+
+def open_segment(
+    share: Share, rank: int, members: Sequence[int], part_nbytes: Sequence[int]
+) -> tuple[Bytes, dict[int, int]]:
+    """Map zeroed memory with a part for each of `members`; return it and where each part starts.
+
+    Every rank of the communicator calls this, each with its own host's members. The memory stays
+    mapped for as long as any array refers to it.
+    """
+    starts, total = {}, PAGE
+    for member, nbytes in zip(members, part_nbytes, strict=True):
+        starts[member] = total
+        total += whole_pages(nbytes)
+
+    def attach(descriptor: int) -> Bytes:
+        os.posix_fallocate(descriptor, total - 1, 1)  # which can only grow the file
+        memory = link.map_file(descriptor, 0, total)
+        own_nbytes = whole_pages(part_nbytes[members.index(rank)])
+        reserve(descriptor, starts[rank], memory[starts[rank] :][:own_nbytes])
+        return memory
+
+    return open_file(share, rank, members[0], attach), starts
+
+
+def reserve(descriptor: int, start: int, memory: Bytes) -> None:
+    """So that a lack of memory is an error now, and not SIGBUS later.
+
+    Each rank does its own part, which puts the pages on its NUMA node.
+    """
+    if len(memory):
+        os.posix_fallocate(descriptor, start, len(memory))
+        link.populate(memory)
+
+
+def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -> T:
+    """Have every rank `attach` to its host's file, whose first page is taken. Collective."""
+    with contextlib.ExitStack() as cleanup:
+        offer = problem = None
+        attached = []
+        try:
+            if rank == maker:
+                offer = _create(cleanup)
+        except OSError as error:
+            problem = f"rank {rank} cannot create shared memory ({error})"
+        offer = share(offer)[maker]
+        try:
+            if offer is not None:
+                attached.append(attach(_open(*offer, cleanup)))
+        except OSError as error:
+            problem = f"rank {rank} cannot map shared memory ({error})"
+        problem = next(filter(None, share(problem)), None)
+    if problem:
+        raise SegmentError(problem)
+    return attached[0]
+
+
+def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
+    # Not `os.memfd_create`, which a Python built for an old C library lacks, as conda-forge's do.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pycoll", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    cleanup.callback(os.close, descriptor)
+    os.fchmod(descriptor, 0o600)
+    token = os.urandom(16)
+    os.pwrite(descriptor, token, 0)
+    return f"/proc/{os.getpid()}/fd/{descriptor}", token
+
+
+def _open(path: str, token: bytes, cleanup: contextlib.ExitStack) -> int:
+    # In another process-id namespace the path may name a stranger's file.
+    foreign = OSError("its peer's process id means another process here")
+    if not os.readlink(path).startswith("/memfd:pycoll"):
+        raise foreign
+    descriptor = os.open(path, os.O_RDWR)
+    cleanup.callback(os.close, descriptor)
+    if os.pread(descriptor, len(token), 0) != token:
+        raise foreign
+    return descriptor

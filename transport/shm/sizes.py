@@ -1,0 +1,30 @@
+"""How much shared memory a communicator has for each purpose. Pages cost nothing until touched."""
+
+from __future__ import annotations
+
+from pycoll.transport.plan import MESSAGES_PER_PAIR, SLICES_PER_OUTBOX
+
+OUTBOX_NBYTES = 2 << 20
+# Half the outbox is headroom: a message never wraps round its end, and slots are freed whole.
+MAX_SLICE_NBYTES = OUTBOX_NBYTES // (2 * SLICES_PER_OUTBOX)
+# Deep rings let a rank that only sends run far ahead, which spares crowded ranks a context switch
+# for each call.
+_CELLS_PER_RANK = 1 << 14
+_CELLS_PER_PAIR = 1 << 10
+_LEAST_PIPE_NBYTES = 32 << 10  # which holds the longest head beside an eager payload
+_MESSAGES_NBYTES, _MESSAGES_PER_PAIR_NBYTES = 4 << 20, 1 << 20
+
+
+def _share(budget: int, members: int, least: int, most: int) -> int:
+    return min(1 << max(budget // members, least).bit_length() - 1, most)
+
+
+def cells_per_pair(members: int) -> int:
+    return _share(_CELLS_PER_RANK, members, MESSAGES_PER_PAIR, _CELLS_PER_PAIR)
+
+
+def pipe_nbytes(members: int, for_messages: bool) -> int:
+    """Only point to point is streamed fast enough to gain from a long pipe."""
+    if not for_messages:
+        return _LEAST_PIPE_NBYTES
+    return _share(_MESSAGES_NBYTES, members, _LEAST_PIPE_NBYTES, _MESSAGES_PER_PAIR_NBYTES)

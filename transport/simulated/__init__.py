@@ -1,0 +1,1 @@
+"""Plans run in virtual time, and exported for SimGrid to replay."""
