@@ -15,6 +15,7 @@ core = Extension(
     include_dirs=["transport/core", numpy.get_include()],
     define_macros=[
         ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+        ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x, whichever built it
         ("CYTHON_INLINE", "inline __attribute__((always_inline))"),  # a tenth off a short call
     ],
     # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
@@ -29,7 +30,10 @@ core = Extension(
 
 modules = []
 if sys.platform == "linux":
-    modules = cythonize([core], build_dir="build/cython", include_path=["transport/core"])
+    # Forced, since C that was left by another environment's build suits only that one's NumPy.
+    modules = cythonize(
+        [core], build_dir="build/cython", include_path=["transport/core"], force=True
+    )
     modules[0].optional = not os.environ.get("PYCOLL_REQUIRE_CORE")
 
 setup(ext_modules=modules)

@@ -12,6 +12,15 @@ from core cimport *
 
 cnp.import_array()
 
+# NumPy's own declaration of these fields differs between its versions, and Cython takes one that
+# is not declared for a Python attribute. The C struct is the same in all of 2.x.
+cdef extern from "numpy/ufuncobject.h":
+    ctypedef struct UfuncLoops "PyUFuncObject":
+        int ntypes
+        const char *types
+        void **functions
+        void **data
+
 DONE, BLOCKED, PAUSED, MISMATCH, LOST = PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST
 WINDOWS = PC_WINDOWS
 VECTOR_INSTRUCTIONS = pc_vector_instructions().decode()
@@ -72,13 +81,14 @@ cdef class Program:
         self.c.shares_work = True
 
     def set_fold(self, cnp.ufunc function not None, cnp.dtype dtype not None):
+        cdef UfuncLoops *loops = <UfuncLoops *><void *>function
         cdef int i
         self.c.fold = pc_find_fold(f"{function.__name__}_{dtype.name}".encode())
-        for i in range(function.ntypes):
-            if function.types[3 * i] == function.types[3 * i + 1] == dtype.type_num:
-                if function.types[3 * i + 2] == dtype.type_num:
-                    self.c.loop = <void *>function.functions[i]
-                    self.c.loop_data = function.data[i] if function.data else NULL
+        for i in range(loops.ntypes):
+            if loops.types[3 * i] == loops.types[3 * i + 1] == dtype.type_num:
+                if loops.types[3 * i + 2] == dtype.type_num:
+                    self.c.loop = <void *>loops.functions[i]
+                    self.c.loop_data = loops.data[i] if loops.data else NULL
         return self.c.fold != NULL or self.c.loop != NULL
 
     def set_load(self, str name not None):
