@@ -8,6 +8,7 @@ same user can open it; and the size of /dev/shm does not matter.
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import mmap
 import os
 from collections.abc import Callable, Sequence
@@ -21,6 +22,7 @@ Share = Callable[[Any], list[Any]]  # gives every rank's value to every rank
 
 PAGE = mmap.PAGESIZE
 _MADV_POPULATE_WRITE = 23
+_MFD_CLOEXEC = 1
 
 
 class SegmentError(Exception):
@@ -65,7 +67,10 @@ def open_segment(
 
 
 def _create(nbytes: int, cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
-    descriptor = os.memfd_create("pycoll")
+    # Not `os.memfd_create`, which a Python built for an old C library lacks, as conda-forge's do.
+    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pycoll", _MFD_CLOEXEC)
+    if descriptor < 0:
+        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     cleanup.callback(os.close, descriptor)
     os.fchmod(descriptor, 0o600)
     os.ftruncate(descriptor, nbytes)
