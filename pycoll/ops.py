@@ -171,7 +171,7 @@ class Reduction:
         if self.operation.own:
             self._apply_own(left, right, into)
         else:
-            _quietly(self.operation.function, left, right, into)
+            _quietly(self.operation.function, left, right, out=into)
 
     def combine(
         self, left: NDArray[Any], right: NDArray[Any], into: NDArray[Any] | None = None
@@ -215,9 +215,9 @@ class Reduction:
 
 
 @np.errstate(all="ignore")
-def _quietly(function: Callable[..., Any], *operands: NDArray[Any]) -> None:
+def _quietly(function: Callable[..., Any], *operands: NDArray[Any], out: NDArray[Any]) -> None:
     """An overflow warning would come on whichever rank happened to fold, or on none."""
-    function(*operands)
+    function(*operands, out=out)
 
 
 @functools.lru_cache(maxsize=256)
