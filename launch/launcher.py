@@ -18,6 +18,7 @@ from typing import NamedTuple
 from pycoll import _procfs
 from pycoll._mpi import HOW_TO_GET_MPI
 from pycoll.errors import Error
+from pycoll.launch import placement, srun
 
 OPEN_MPI, MPICH, INTEL_MPI = "Open MPI", "MPICH", "Intel MPI"
 
@@ -91,7 +92,11 @@ def _candidates(mpi: Library) -> Iterator[str]:
 
 class Launcher(NamedTuple):
     path: str
-    family: str
+    family: str  # of the MPI that it starts
+
+    @property
+    def is_srun(self) -> bool:
+        return Path(self.path).name == "srun"
 
     def command(
         self,
@@ -102,13 +107,16 @@ class Launcher(NamedTuple):
     ) -> list[str]:
         """`hosts` is "a:2,b:2" or a host file. `forward` names variables that all ranks need."""
         words = [self.path, "-n", str(ranks)]
-        is_file = hosts is not None and os.path.isfile(hosts)
-        if self.family == OPEN_MPI:
+        if self.is_srun:
+            words += srun.flags(self.path, self.family)
+            words += placement.for_srun(hosts, ranks) if hosts else []
+        elif self.family == OPEN_MPI:
             words += ["--oversubscribe"] + ["--allow-run-as-root"] * (os.geteuid() == 0)
-            words += ["--hostfile" if is_file else "--host", hosts] if hosts else []
+            words += placement.for_open_mpi(hosts) if hosts else []
             words += [word for name in forward for word in ("-x", name)]
         elif hosts:
-            words += ["-f" if is_file else "-hosts", hosts]
+            intel = self.family == INTEL_MPI
+            words += placement.for_intel_mpi(hosts) if intel else placement.for_mpich(hosts)
         return [*words, *program]
 
     def environment(

@@ -8,7 +8,7 @@ from typing import Any, NoReturn
 
 from pycoll._mpi import MPI
 from pycoll.errors import Error
-from pycoll.transport import platform
+from pycoll.transport import platform, slurm
 
 _MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
 _started_in: int | None = None
@@ -65,6 +65,13 @@ def foreign_launcher() -> str | None:
     launched = platform.launched_size() or 1
     if launched == 1 or MPI.COMM_WORLD.size > 1:
         return None
+    if platform.srun_task():
+        vendor = MPI.get_vendor()[0]
+        return (
+            f"srun started {launched} tasks, but each is alone in its own MPI world. Tell srun how "
+            f"to introduce them: {vendor} usually needs `srun --mpi={slurm.plugin_for(vendor)}`, "
+            "and `srun --mpi=list` shows the choices, such as pmix and pmi2."
+        )
     return (
         f"the launcher started {launched} processes, but each is alone in its own MPI world. The "
         f"launcher belongs to another MPI than the one that mpi4py loaded ({MPI.get_vendor()[0]}). "

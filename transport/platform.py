@@ -8,6 +8,8 @@ import os
 from pathlib import Path
 from typing import NamedTuple
 
+from pycoll.transport import slurm
+
 _RANK_VARIABLES = ("OMPI_COMM_WORLD_RANK", "PMI_RANK", "PMIX_RANK")
 _SIZE_VARIABLES = ("OMPI_COMM_WORLD_SIZE", "PMI_SIZE")
 _LOCAL_SIZE_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
@@ -64,13 +66,18 @@ def _from_launcher(names: tuple[str, ...]) -> int | None:
     return next((int(value) for value in values if value.isdecimal()), None)
 
 
+def srun_task() -> slurm.Task | None:
+    """Not for the ranks of an mpiexec, which inherit the step that it runs its daemons in."""
+    return None if _from_launcher(_LOCAL_SIZE_VARIABLES) else slurm.task()
+
+
 def launched_rank() -> int | None:
-    return _from_launcher(_RANK_VARIABLES)
+    return task.rank if (task := srun_task()) else _from_launcher(_RANK_VARIABLES)
 
 
 def launched_size() -> int | None:
-    return _from_launcher(_SIZE_VARIABLES)
+    return task.size if (task := srun_task()) else _from_launcher(_SIZE_VARIABLES)
 
 
 def launched_on_host() -> int | None:
-    return _from_launcher(_LOCAL_SIZE_VARIABLES)
+    return task.on_host if (task := srun_task()) else _from_launcher(_LOCAL_SIZE_VARIABLES)

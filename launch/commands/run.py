@@ -7,6 +7,7 @@ import os
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import NoReturn
 
 from pycoll.errors import Error
 from pycoll.launch import launcher, rank_main
@@ -46,6 +47,21 @@ def _checked(variables: dict[str, str]) -> None:
         require_writable(Path(variables["PYCOLL_TRACE"]))
 
 
+def _become_launcher(
+    options: argparse.Namespace, program: Sequence[str], variables: dict[str, str]
+) -> NoReturn:
+    """Signals and the exit status are then the launcher's."""
+    starter = launcher.find()
+    environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
+    forward = [name for name in environment if name.startswith("PYCOLL_") or name == "PYTHONPATH"]
+    # A lone ":" would make the launcher start a second program, so the arguments travel as one.
+    packed = rank_main.pack(program, options.accelerate)
+    words = [sys.executable, "-m", "pycoll.launch.rank_main", packed]
+    command = starter.command(options.ranks, words, options.hosts, forward)
+    sys.stdout.flush()
+    os.execve(command[0], command, environment)
+
+
 def main(argv: Sequence[str], prog: str) -> int:
     parser = _parser(prog)
     options = parser.parse_args(argv)
@@ -72,22 +88,8 @@ def main(argv: Sequence[str], prog: str) -> int:
             return rank_main.run(program, options.accelerate)
         if variables:
             _checked(variables)
-        starter = launcher.find()
+        _become_launcher(options, program, variables)
     except Error as error:
         if options.ranks is None:
             raise
         parser.exit(2, f"{prog}: error: {error}\n")
-    environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
-    forward = [name for name in environment if name.startswith("PYCOLL_") or name == "PYTHONPATH"]
-    # A lone ":" would make the launcher start a second program, so the arguments travel as one.
-    words = [
-        sys.executable,
-        "-m",
-        "pycoll.launch.rank_main",
-        rank_main.pack(program, options.accelerate),
-    ]
-    command = starter.command(options.ranks, words, options.hosts, forward)
-    sys.stdout.flush()
-    os.execve(
-        command[0], command, environment
-    )  # signals and the exit status are then the launcher's
