@@ -17,7 +17,7 @@ _COMMANDS = {
     "simulate": "predict a collective's time on any number of ranks",
     "explain": "show the algorithm, tiling and schedule of a call",
     "report": "summarise a trace",
-    "doctor": "check the MPI, the launcher, the compiled core and shared memory",
+    "doctor": "check the versions, the MPI, the launcher, the compiled core and shared memory",
 }
 
 
