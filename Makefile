@@ -11,7 +11,7 @@ PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.
 CORE := transport/_core.pyx $(wildcard transport/core/*)
 C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
 
-.PHONY: bench test lint clean compare dist sanitize soak scale big fuzz simgrid mpi4py-suite
+.PHONY: bench test lint clean compare dist newest floors sanitize soak scale big fuzz simgrid mpi4py-suite
 
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
@@ -37,6 +37,10 @@ compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
 dist: $(VENV)/.built
 	$(PIP) build
 	tools/try-dist.sh $(MPIS)
+
+# These two need micromamba, for conda-forge's Pythons.
+newest floors:
+	tools/try-versions.sh $@
 
 sanitize: $(VENV)/.built $(VENV)/.testing
 	tools/sanitize.sh
