@@ -47,6 +47,7 @@ def with_progress(items: Sequence[T], label: Callable[[T], str], show: bool) -> 
     """Redrawn only between items, since a drawing thread would disturb what is being timed."""
     console = Console(stderr=True, force_terminal=(show and _on_terminal()) or None)
     hidden = not (show and console.is_terminal)
+    console.quiet = hidden  # or rich 13 ends even a disabled bar with an empty line
     with Progress(console=console, auto_refresh=False, transient=True, disable=hidden) as bar:
         task = bar.add_task("", total=len(items))
         for done, item in enumerate(items):
