@@ -18,6 +18,7 @@ from pycoll._mpi import MPI
 from pycoll._settings import parse_timeout
 from pycoll._text import format_nbytes, unknown
 from pycoll.bench import display
+from pycoll.bench.everyday import command as everyday
 from pycoll.bench.results import Results
 from pycoll.bench.runner import OPS, Runner
 from pycoll.bench.workloads import GRID, GRID_SIZES, Workload
@@ -26,6 +27,8 @@ from pycoll.errors import ConfigError
 from pycoll.ops import DType
 from pycoll.transport import platform
 
+_ROUND_SECONDS = 0.02
+_SHARED_FLAGS = ("everyday", "transport", "streamed", "rounds", "seconds", "json")
 _EXTRAS = {
     "ordered": "with ordered=True",
     "fresh": "without out=",
@@ -99,9 +102,11 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     mode.add_argument("--isolated", action="store_true", help="one call at a time, for latency")
     add("--rounds", type=_console.positive, default=5, help="a time is their median (default: 5)")
     seconds = _console.argument(parse_timeout)
-    add("--seconds", type=seconds, default=0.02, help="the length of a round (default: 0.02)")
+    lengths = f"{_ROUND_SECONDS}, or {everyday.ROUND_SECONDS} with --everyday"
+    add("--seconds", type=seconds, help=f"the length of a round (default: {lengths})")
     for kind in ("json", "csv", "plot"):
         add(f"--{kind}", type=Path, metavar="FILE")
+    everyday.add_flags(parser)
     return parser
 
 
@@ -152,11 +157,10 @@ def _check_files(options: argparse.Namespace) -> None:
         _console.require_plottable(options.plot)
 
 
-def _run(options: argparse.Namespace) -> int:
+def _run_grid(options: argparse.Namespace) -> int:
     world = MPI.COMM_WORLD
     options.isolated |= bool(options.timing) and not options.streamed  # as the simulator has it
     workloads = _workloads(options, world.size)
-    _console.on_rank_zero(lambda: _check_files(options))
     vendor, version = MPI.get_vendor()
     with contextlib.ExitStack() as cleanup:
         runner = Runner(options, cleanup)
@@ -191,5 +195,18 @@ def _run(options: argparse.Namespace) -> int:
     return int(any(row.wrong for row in results.rows))
 
 
+def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
+    for flag, value in vars(options).items():
+        if flag not in _SHARED_FLAGS and value != parser.get_default(flag):
+            if options.everyday != (flag in everyday.FLAGS):
+                rule = "does not go with" if options.everyday else "needs"
+                raise ConfigError(f"--{flag} {rule} --everyday")
+    _console.on_rank_zero(lambda: _check_files(options))
+    if options.seconds is None:
+        options.seconds = everyday.ROUND_SECONDS if options.everyday else _ROUND_SECONDS
+    return everyday.run(options) if options.everyday else _run_grid(options)
+
+
 def main(argv: Sequence[str] | None = None, prog: str = "python -m pycoll.bench") -> int:
-    return _console.run_on_ranks(_parser(prog), argv, _run)
+    parser = _parser(prog)
+    return _console.run_on_ranks(parser, argv, lambda options: _run(parser, options))

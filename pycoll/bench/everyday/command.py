@@ -1,0 +1,70 @@
+"""What `--everyday` does, and the flags that go with it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+
+import pycoll
+from pycoll import _console
+from pycoll._mpi import MPI
+from pycoll.bench.everyday import display, runner
+from pycoll.bench.everyday.results import Results
+from pycoll.errors import ConfigError
+from pycoll.transport import platform
+
+FLAGS = ("cells", "seed", "draws", "list")
+ROUND_SECONDS = 0.01
+_DRAWS = 100
+
+
+@_console.argument
+def _whole(text: str) -> int:
+    if not text.strip().isdecimal():
+        raise ValueError(f"{text!r} is not a whole number")
+    return int(text)
+
+
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument_group(
+        "everyday calls", "Of the flags above, -t, --rounds, --seconds and --json apply."
+    ).add_argument
+    add("--everyday", action="store_true", help="time the calls that programs make, not the grid")
+    cells = "only those with one of these in their name, such as native,adapter or iallreduce"
+    add("-k", "--cells", type=_console.listing(str), metavar="WORDS", help=cells)
+    add("--seed", type=_whole, default=0, help="of the random spellings (default: 0)")
+    add("--draws", type=_whole, default=_DRAWS, metavar="N", help=f"how many (default: {_DRAWS})")
+    add("--list", action="store_true", help="show the cells' names, and time nothing")
+
+
+def run(options: argparse.Namespace) -> int:
+    world = MPI.COMM_WORLD
+    transport, *others = options.transport or [None]
+    if others:
+        raise ConfigError(f"--everyday takes one transport, not {','.join(options.transport)}")
+    cases = runner.cases(options.seed, options.draws, options.cells)
+    if options.list:
+        if world.rank == 0:
+            print("\n".join(cases))
+        return 0
+    vendor, version = MPI.get_vendor()
+    results = Results(
+        pycoll=pycoll.__version__,
+        mpi=f"{vendor} {'.'.join(map(str, version))}",
+        processor=platform.processor(),
+        cores=os.cpu_count() or 1,
+        ranks=world.size,
+        rounds=options.rounds,
+        seed=options.seed,
+    )
+    accelerated = pycoll.accelerate(world)
+    with pycoll.Communicator(transport=transport) as native:
+        for name in _console.with_progress(list(cases), lambda n: n[:26], show=world.rank == 0):
+            comm = accelerated if cases[name].table.startswith("adapter") else native
+            results.rows.append(runner.run(cases[name], comm, options.rounds, options.seconds))
+    if world.rank != 0:
+        return 0
+    display.show(results)
+    if options.json:
+        results.save_json(options.json)
+    return int(any(row.wrong for row in results.rows))

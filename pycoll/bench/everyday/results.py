@@ -1,0 +1,41 @@
+"""The results of the everyday benchmark, and the file that they are saved in."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+from pycoll._files import replacing
+
+FORMAT, VERSION = "pycoll-bench-everyday", 1
+OURS = "pycoll"
+
+
+@dataclass
+class Row:
+    table: str  # native, adapter or random; or, apart from their means, native split, adapter split
+    name: str
+    statements: dict[str, str]  # by contender, as rank 0 runs them
+    seconds: dict[str, float]  # by contender; empty if any gave a wrong result
+    spread: dict[str, float]
+    rival: str | None  # the quickest twin
+    ratio: float | None  # its time over pycoll's
+    wrong: list[str]
+
+
+@dataclass
+class Results:
+    pycoll: str
+    mpi: str
+    processor: str
+    cores: int
+    ranks: int
+    rounds: int
+    seed: int
+    rows: list[Row] = field(default_factory=list)
+
+    def save_json(self, path: Path) -> None:
+        with replacing(path) as file:
+            json.dump({"format": FORMAT, "version": VERSION} | asdict(self), file, indent=1)
+            file.write("\n")
