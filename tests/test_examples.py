@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 
@@ -58,3 +60,31 @@ def test_cumulative_sum():
 
 def test_halo_exchange():
     assert output_of("halo_exchange.py", 3).endswith("equal to the serial result: True\n")
+
+
+@pytest.mark.parametrize("ranks", [1, 2, 3])
+@pytest.mark.parametrize(("name", "size"), [("poisson_cg", 20), ("particle_migration", 50)])
+def test_a_program_agrees_with_its_twin(name, size, ranks):
+    """Sums may round differently, and so may take a solver one more iteration."""
+    results = []
+    for program in (f"{name}.py", f"{name}_mpi4py.py"):
+        result, seconds = output_of(program, ranks, "--size", size, "--repeats", 1).splitlines()
+        assert re.fullmatch(r"\d+\.\d+ s", seconds)
+        results.append(re.sub(r", \d+ iterations", "", result))
+    assert results[0] == results[1] and results[0].startswith(f"{size} ")
+
+
+@pytest.mark.parametrize(
+    ("name", "right", "wrong", "shown"),
+    [
+        ("poisson_cg", "p, 4.0,", "p, 4.1,", "the solution is wrong"),
+        ("particle_migration", "range(STEPS)", "range(STEPS - 1)", "the particles are not where"),
+    ],
+)
+@pytest.mark.parametrize("suffix", [".py", "_mpi4py.py"])
+def test_a_program_checks_its_result(tmp_path, name, suffix, right, wrong, shown):
+    (path := tmp_path / "wrong.py").write_text(
+        (EXAMPLES / (name + suffix)).read_text().replace(right, wrong)
+    )
+    job = launch(1, path, "--size", 20, "--repeats", 1)
+    assert job.status != 0 and shown in job.err
