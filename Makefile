@@ -11,7 +11,7 @@ PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.
 CORE := transport/_core.pyx $(wildcard transport/core/*)
 C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
 
-.PHONY: bench test lint clean compare dist sanitize soak scale big fuzz simgrid mpi4py-suite
+.PHONY: bench test lint clean compare dist sanitize soak scale communicators big fuzz simgrid mpi4py-suite
 
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
@@ -32,7 +32,7 @@ with-%:
 	$(MAKE) VENV=.venv-$* MPI=$* .venv-$*/.built
 
 compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
-	$(RUN) tools/compare.py $(ARGS)
+	$(RUN) -m tools.compare $(ARGS)
 
 dist: $(VENV)/.built
 	$(PIP) build
@@ -46,6 +46,9 @@ soak: $(VENV)/.built
 
 scale: $(VENV)/.built
 	$(RUN) tools/scale.py
+
+communicators: $(VENV)/.built
+	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done
 
 big: $(VENV)/.built with-openmpi
 	for venv in $(VENV) .venv-openmpi; do timeout 1800 $$venv/bin/pycoll run -n 2 tools/big.py || exit; done
