@@ -8,10 +8,13 @@ export PATH := $(BIN):$(PATH)
 
 RUN := "$(BIN)/python"
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.txt
-CORE := transport/_core.pyx $(wildcard transport/core/*)
-C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
+TYPED := $(wildcard pycoll/_*/*.pxd transport/*.pxd transport/*/*.pxd)
+C_SOURCES := $(wildcard transport/core/src/*.[ch] pycoll/_util/*.h tests/transport/*.c)
+CORE := $(TYPED) $(wildcard $(TYPED:.pxd=.py) pycoll/_*/*.pyx transport/*/*.pyx transport/*/*.pxi)
+CORE += $(filter-out tests/%,$(C_SOURCES))
 
-.PHONY: bench test lint clean compare dist newest floors sanitize soak scale big fuzz simgrid mpi4py-suite
+.PHONY: bench test lint clean compare dist newest floors sanitize soak scale communicators big fuzz
+.PHONY: simgrid mpi4py-suite
 
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
@@ -32,7 +35,7 @@ with-%:
 	$(MAKE) VENV=.venv-$* MPI=$* .venv-$*/.built
 
 compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
-	$(RUN) tools/compare.py $(ARGS)
+	$(RUN) -m tools.compare $(ARGS)
 
 dist: $(VENV)/.built
 	$(PIP) build
@@ -51,6 +54,9 @@ soak: $(VENV)/.built
 scale: $(VENV)/.built
 	$(RUN) tools/scale.py
 
+communicators: $(VENV)/.built
+	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done
+
 big: $(VENV)/.built with-openmpi
 	for venv in $(VENV) .venv-openmpi; do timeout 1800 $$venv/bin/pycoll run -n 2 tools/big.py || exit; done
 
@@ -65,7 +71,8 @@ mpi4py-suite: $(VENV)/.built
 	tools/mpi4py-suite.sh
 
 clean:
-	rm -rf .venv* build dist *.egg-info transport/*.so
+	rm -rf .venv* build dist *.egg-info
+	find pycoll transport -name '*.so' -delete
 
 $(VENV)/.made: constraints.txt
 	$(PYTHON) -m venv $(VENV)

@@ -16,7 +16,8 @@ from typing import Any, NamedTuple
 
 import pycoll
 from pycoll.launch import launcher, srun, trial
-from pycoll.transport import compiled, platform, slurm
+from pycoll.transport import platform, slurm
+from pycoll.transport.core import executor
 
 _TRIAL = [sys.executable, "-m", trial.__name__]
 _TRIAL_SECONDS = 60
@@ -33,12 +34,12 @@ class Finding(NamedTuple):
 def _findings() -> Iterator[Finding]:
     yield from _python()
     yield from _requirements()
-    if compiled.missing:
+    if not executor.COMPILED:
         advice = "Install a C compiler and Python's headers, then reinstall. It builds on Linux."
-        yield Finding("note", "compiled core", f"missing ({compiled.missing})", advice)
+        yield Finding("note", "compiled core", "missing", advice)
     else:
         yield Finding("ok", "compiled core", "loaded")
-        yield Finding("ok", "vector instructions", compiled.core.VECTOR_INSTRUCTIONS)
+        yield Finding("ok", "vector instructions", executor.VECTOR_INSTRUCTIONS)
     subject = "MPI"
     try:
         mpi = launcher.library()

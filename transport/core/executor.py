@@ -20,6 +20,7 @@ from pycoll.transport.signals import Work
 from pycoll.transport.steps import OUTPUT, SCRATCH, Region, Remote, Step
 
 COMPILED = False
+VECTOR_INSTRUCTIONS = "NumPy's"
 _NOTHING: Bytes = np.empty(0, np.uint8)
 
 
