@@ -65,6 +65,11 @@ def extension(path):
 class AllOrNothing(build_ext):
     """Compiled modules call each other in C, so a part of them is of no use."""
 
+    def run(self):
+        if self.editable_mode:  # not in a temporary folder, so that only what changed is built again
+            self.build_lib, self.build_temp = "build/editable", "build/editable-objects"
+        super().run()
+
     def build_extensions(self):
         self.parallel = WORKERS
         try:

@@ -1,4 +1,6 @@
 import contextlib
+import shutil
+from pathlib import Path
 
 import pytest
 from hypothesis import settings
@@ -19,7 +21,7 @@ def transport(request):
 
 @pytest.fixture
 def make(transport):
-    """Makes communicators on each transport. Unlike `comm`, these take the compiled shortcuts."""
+    """Makes communicators on each transport. Unlike `comm`, these have no strict checks."""
     with contextlib.ExitStack() as stack:
 
         def make(**settings):
@@ -32,3 +34,12 @@ def make(transport):
 @pytest.fixture
 def fast(make):
     return make()
+
+
+@pytest.fixture(scope="session")
+def plain_path(tmp_path_factory):
+    """A folder with pycoll in it as it installs where nothing can be compiled."""
+    folder = tmp_path_factory.mktemp("plain")
+    skipped = shutil.ignore_patterns("*.so", "__pycache__")
+    shutil.copytree(Path(pycoll.__file__).parent, folder / "pycoll", ignore=skipped)
+    return str(folder)

@@ -13,7 +13,7 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Tuned
 from pycoll.timing import text
 
-SIMGRID = json.loads((Path(__file__).parent / "pycoll/data/simgrid.json").read_text())
+SIMGRID = json.loads((Path(__file__).parent / "pycoll/timing/data/simgrid.json").read_text())
 TABLE = Table(
     "a machine",
     "shm",

@@ -6,7 +6,7 @@ copy=$(mktemp -d)
 trap 'rm -rf "$copy"' EXIT
 cp -a pycoll collectives transport launch tests setup.py pyproject.toml README.md "$copy"
 cd "$copy"
-rm -f transport/*.so
+find . -name '*.so' -delete
 
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
 PYCOLL_REQUIRE_CORE=1 CFLAGS="$flags -g" LDFLAGS="$flags" python setup.py -q build_ext --inplace
@@ -16,6 +16,6 @@ PYCOLL_REQUIRE_CORE=1 CFLAGS="$flags -g" LDFLAGS="$flags" python setup.py -q bui
 export ASAN_OPTIONS=detect_leaks=0 UCX_MEM_EVENTS=no UCX_TLS=posix,self PYTHONPATH="$copy"
 LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
-python -c "import pycoll.transport._core as core; assert core.__file__.startswith('$copy')"
+python -c "import pycoll.transport.core.executor as core; assert core.COMPILED and core.__file__.startswith('$copy')"
 setarch "$(uname -m)" -R python -m pytest -q -x -k "3ranks" \
-    tests/pycoll/test_{inputs,ops,shortcuts,windows}.py tests/collectives/test_on_ranks.py
+    tests/pycoll/_{calls,windows} tests/pycoll/_runtime/test_{repeats,messages}.py tests/collectives/test_on_ranks.py

@@ -3,8 +3,8 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 
-cdef int STEPS, MESSAGES, WINDOWS, CONTROL, ANY
-cdef int64_t HEAD_WORDS, COPIED_NBYTES
+cdef int ANY
+cdef int64_t HEAD_WORDS
 cdef object _BYTE
 
 

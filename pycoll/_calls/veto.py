@@ -21,6 +21,7 @@ from pycoll.transport.signals import Work
 
 def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> Call:
     """The call leaves `out` alone. Its result goes to the destination if there was no veto."""
+    monitor = engine.faults.monitor
 
     def veto() -> Work[None]:
         faults, reason = engine.faults, f"{type(doubt).__name__}: {doubt}"
@@ -32,8 +33,6 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> 
         raise LateError(doubt)
 
     def heed() -> Work[Any]:
-        monitor = engine.faults.monitor
-        monitor.doubts.add(call.number)
         try:
             result = yield from engine.steps_of(call)
         finally:
@@ -44,5 +43,9 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> 
             return buffers.deliver(result, *destination)
         return buffers.deliver_scalar(result, *destination[:2])
 
-    call.script, call.refusal = (heed(), None) if engine.rank else (veto(), doubt)
+    if engine.rank == 0:
+        call.script, call.refusal = veto(), doubt
+    else:
+        call.script = heed()
+        monitor.doubts.add(engine.log.count + 1)
     return call

@@ -169,6 +169,8 @@ class Engine(Worker):
         finally:
             self.leave()
         if call.refusal is not None:
+            if call.error is not None:  # a failure shows at the next call
+                self.note_reported(call.error)
             raise call.refusal
 
     def _enqueue(self, call: Call) -> None:

@@ -69,7 +69,8 @@ def _pop(index: dict[int, Any], tag: int) -> None:
 
 class Matcher:
     def __init__(self, lane: Lane, clock: Any) -> None:
-        self.lane, self._clock, self._size = lane, clock, lane.size
+        self.lane, self._clock = lane, clock
+        self._size = self.lane.size
         self.header = Header(0)  # for whatever is being sent or accepted just now
         self._header_at = _NUMBER if clock is None else _STAMP + 1
         self._head = nd.zero_words(channel.HEAD_WORDS)

@@ -58,7 +58,8 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
 
     def hopeless(peer: int) -> bool:
         message = control.recovering.get(peer) or control.failures.get(peer)
-        return peer not in control.staying() or (message is not None and guard_call not in message.guards)
+        gone = peer in control.left or control.is_gone(peer)
+        return gone or (message is not None and guard_call not in message.guards)
 
     def meet(absent: Callable[[], list[int]]) -> list[int]:
         def gives_up() -> bool:

@@ -9,7 +9,7 @@ import pytest
 import pycoll
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, PER_RANK, REDUCTIONS, Order
 from pycoll.collectives.selection import Case, choose
-from pycoll.transport.mpi import EAGER_NBYTES
+from pycoll.transport.channel import COPIED_NBYTES
 from pycoll.transport.tiling import NEVER
 from tests.support import call, oracle, same
 
@@ -29,7 +29,7 @@ def boundaries(comm, collective):
     choice = choose(Case(collective, 22), comm._engine.topology, comm._engine.settings.algorithms)
     blocks = choice.algorithm.blocks(comm._engine.topology.hosts)
     piece = choice.tiling(comm._engine.topology, 4).piece_length
-    edges = {8, EAGER_NBYTES // 4, piece}  # 8 is what rides in a cell
+    edges = {8, COPIED_NBYTES // 4, piece}  # 8 is what rides in a cell
     edges |= {choice.direct_from // 4} if choice.direct_from != NEVER else set()
     per_block = 1 if collective in ("gather", "allgather") else blocks
     counts = {0, 1, comm.size - 1, 2 * piece * per_block + 3}

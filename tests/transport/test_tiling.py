@@ -4,9 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pycoll._faults import calllog
-from pycoll.transport import shm
-from pycoll.transport.compiled import core
-from pycoll.transport.tiling import Layout, Tiling, part_lengths, split
+from pycoll.transport.shm.arena import sizes_for
+from pycoll.transport.tiling import Tiling, part_lengths, split
 
 
 @pytest.mark.parametrize(
@@ -34,7 +33,7 @@ def test_counts_past_32_bits():
 )
 def test_slices_cover_each_element_once(lengths, slice_nbytes, itemsize, direct_from):
     tiling = Tiling.fit(slice_nbytes, len(lengths), itemsize, 2, direct_from)
-    slices = tiling.slices(Layout.of(lengths))
+    slices = tiling.slices(lengths)
     for length in lengths:
         pieces = [tiling.piece(length, index) for index in range(slices)]
         assert [i for start, n in pieces for i in range(start, start + n)] == list(range(length))
@@ -42,6 +41,5 @@ def test_slices_cover_each_element_once(lengths, slice_nbytes, itemsize, direct_
 
 
 @pytest.mark.parametrize("members", [1, 2, 3, 8, 17, 64, 100, 256, 1024, 4096])
-def test_shared_memory_is_at_most_4_mib_a_rank(members):
-    part = core.part_nbytes(members, shm.cells_per_pair(members), shm.OUTBOX_NBYTES)
-    assert part + calllog.NBYTES + 3 * 4096 <= 4 << 20
+def test_shared_memory_for_collectives_is_at_most_4_mib_a_rank(members):
+    assert sizes_for(members, calllog.NBYTES).pipes_at <= 4 << 20

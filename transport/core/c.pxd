@@ -34,7 +34,7 @@ cdef extern from "link.h" nogil:
     ctypedef struct pc_link:
         int rank, size, members, culprit, windows_in_use
         bint crowded
-        uint64_t written, taken
+        uint64_t written, taken, records
         pc_sizes sizes
         pc_peer *peers
         pc_window *windows

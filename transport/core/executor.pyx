@@ -124,5 +124,6 @@ cdef class Executor(BaseExecutor):
         return self.c.step, self.c.relayed_count
 
     cpdef int64_t moves(self) except -1:
-        cdef int64_t moves = self.c.link.written + self.c.link.taken + self._pauses
+        cdef pc_link *link = self.c.link
+        cdef int64_t moves = link.written + link.taken - link.records + self._pauses
         return moves if self.relay is None else moves + self.relay.lane.moves()

@@ -18,6 +18,8 @@ from pycoll.transport.core.link cimport Link
 
 from collections import deque
 
+from pycoll.transport.channel import COPIED_NBYTES
+
 cdef enum Kind:
     EAGER = 1  # a head, the payload's length, and its first chunk
     REST  # a further chunk of that
@@ -137,7 +139,7 @@ cdef class PipeLane(Lane):
         if not pair.has_backlog and nbytes <= self.eager_nbytes:
             if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
                 return None
-        if 0 < nbytes <= <size_t>channel.COPIED_NBYTES:
+        if 0 < nbytes <= COPIED_NBYTES:
             payload = payload.copy()
         # An offer lets the receiver go on without this rank, which may be about to compute.
         offers = nbytes > self.eager_nbytes or (
@@ -177,6 +179,7 @@ cdef class PipeLane(Lane):
         pc_commit(&pair.outgoing, record, length)
         pc_claim_ahead(&pair.outgoing, length)
         self.link.c.written += 1
+        self.link.c.records += 1
         self.moved += 1
 
     cdef inline bint write_eager(
@@ -290,6 +293,7 @@ cdef class PipeLane(Lane):
     cdef inline void release(self, Pair pair, pc_record *record) noexcept:
         pc_release(&pair.incoming, record)
         self.link.c.taken += 1
+        self.link.c.records += 1
         self.moved += 1
 
     cdef int heed(self, Pair pair, pc_record *record) except -1:

@@ -114,7 +114,8 @@ typedef struct {
     _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
     uint64_t awaited_value;
     int culprit;             /* the peer behind the last PC_MISMATCH or PC_LOST */
-    uint64_t written, taken; /* messages */
+    uint64_t written, taken; /* cells and records */
+    uint64_t records;        /* how many of those were in pipes */
     pc_pace pace;
     int windows_in_use;
     pc_window windows[PC_WINDOWS];

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import launch, script
+from tests.support import PRELUDE, launch, script
 
 
 @pytest.fixture
@@ -211,20 +211,12 @@ NO_SINGLE_COPY = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "UCX_TLS": "^cma", "OMPI_MCA_
             "False False",
             "Too many open files",
         ),
-        (
-            "if rank == 1: sys.modules['pycoll.transport._core'] = None",
-            "False False",
-            "missing on rank 1",
-        ),
-        ("sys.modules['pycoll.transport._core'] = None", "False False", "compiled core is missing"),
     ],
     ids=[
         "no single copy",
         "no memfd",
         "no memory",
         "no descriptors",
-        "one without core",
-        "no core",
     ],
 )
 def test_all_ranks_fall_back_together(tmp_path, trouble, outcome, warning):
@@ -232,6 +224,19 @@ def test_all_ranks_fall_back_together(tmp_path, trouble, outcome, warning):
     assert (job.status, job.out) == (0, f"{outcome}\n" * 3), job.err
     assert len(job.err.splitlines()) == (warning is not None)
     assert (warning or "") in job.err
+
+
+@pytest.mark.parametrize(("lacking", "warning"), [("rank == 1", "on rank 1"), ("True", "missing\n")])
+def test_ranks_without_the_core_take_the_others_with_them(tmp_path, plain_path, lacking, warning):
+    path = tmp_path / "job.py"
+    path.write_text(
+        "import sys\nfrom mpi4py import MPI\nrank = MPI.COMM_WORLD.rank\n"
+        f"if {lacking}: sys.path.insert(0, {plain_path!r})\n{PRELUDE}{WORKS}"
+    )
+    job = launch(3, path)
+    assert (job.status, job.out) == (0, "False False\n" * 3), job.err
+    assert len(job.err.splitlines()) == 1
+    assert "compiled core is missing" in job.err and warning in job.err
 
 
 @pytest.mark.ranks(3)
@@ -244,7 +249,7 @@ def test_shared_memory_is_small_nameless_and_private(comm):
     assert lines
     for line in lines:
         start, end = (int(word, 16) for word in line.split()[0].split("-"))
-        assert end - start <= 3 * (4 << 20)
+        assert end - start <= 3 * (6 << 20)  # pipes included, whose pages are taken on use
         assert "/memfd:" in line
     links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
     modes = {stat.S_IMODE(p.stat().st_mode) for p in links if "memfd:pycoll" in os.readlink(p)}

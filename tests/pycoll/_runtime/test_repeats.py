@@ -1,4 +1,4 @@
-"""The compiled entry: what it remembers from call to call must never change a result."""
+"""What the runtime remembers from call to call must never change a result."""
 
 import inspect
 import random
@@ -24,7 +24,7 @@ def shm():
 @pytest.mark.ranks(1, 2, 3, 5)
 @pytest.mark.parametrize("collective", COLLECTIVES)
 def test_repeated_calls_follow_their_data_shape_and_root(shm, collective):
-    """The shapes share size classes. Now and then a rank is late, or takes the general method."""
+    """The shapes share size classes. Now and then a rank is late, or starts a request."""
     rng, size = random.Random(2), shm.size
     shapes = [(size,), (2 * size,), (size, 2), (2, size), (size, 0), (0,), (200,), (201,), (67, 3)]
     dtypes = ["f4", "i4"] if collective in REDUCTIONS else ["f4", "f2", ml_dtypes.bfloat16]
@@ -91,8 +91,8 @@ def test_arguments_are_read_as_python_reads_them(shm):
     same(shm.scatter(x, 2, counts=None, axis=0, out=None), oracle("scatter", xs, shm.rank, 2))
     same(shm.allgather(x, return_counts=True)[1], np.full(3, 6))
     for wrong, complaint in [
-        (shm.allreduce, "missing 1 required"),
-        (lambda: shm.allreduce(x, "sum", out), "positional arguments but"),
+        (shm.allreduce, "positional argument"),
+        (lambda: shm.allreduce(x, "sum", out), "positional argument"),
         (lambda: shm.allreduce(x, "sum", op="sum"), "multiple values"),
         (lambda: shm.allreduce(x, root=0), "unexpected keyword"),
         (lambda: shm.bcast(x, op="sum"), "unexpected keyword"),

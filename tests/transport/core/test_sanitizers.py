@@ -8,7 +8,8 @@ import pytest
 
 from pycoll.collectives.registry import ALGORITHMS
 from pycoll.collectives.schedule import Hosts
-from pycoll.transport.compiled import encode
+from pycoll.transport.core.executor import Program
+from pycoll.transport.tiling import Tiling
 from tests.support import ROOT
 
 RANKS, ROOT_RANK = 3, 1
@@ -22,9 +23,9 @@ SUMMED = {
 
 
 def run_threads(folder, sanitizers, edit):
-    for path in (ROOT / "transport/core").glob("*.[ch]"):
+    for path in (ROOT / "transport/core/src").glob("*.[ch]"):
         (folder / path.name).write_text(edit(path.read_text()))
-    sources = [ROOT / "tests/transport/threads.c", *folder.glob("*.c")]
+    sources = [ROOT / "tests/transport/core/threads.c", *folder.glob("*.c")]
     flags = [f"-fsanitize={sanitizers}", "-fno-sanitize-recover=all", "-O1", "-g", "-pthread"]
     command = [
         "cc",
@@ -45,7 +46,8 @@ def run_threads(folder, sanitizers, edit):
             plans += 1
             for rank in range(RANKS):
                 root = ROOT_RANK if collective in ("reduce", "bcast") else 0
-                code = encode(algorithm.plan(rank, Hosts.one(RANKS), root))
+                program = Program(algorithm.plan(rank, Hosts.one(RANKS), root), Tiling(1), None)
+                code = np.frombuffer(program.code, np.int32)
                 words += [*summed(rank), len(code), *code]
     # Older sanitizers cannot cope with a newer kernel's address randomization.
     command = ["setarch", os.uname().machine, "-R", folder / "run"]

@@ -12,7 +12,7 @@ import pycoll
 from pycoll._util import warnings
 from pycoll._faults.calllog import sign
 from pycoll.transport.mpi.library import MPI
-from pycoll._protocols import Call
+from pycoll._runtime.engine import Scripted
 from pycoll.transport.signals import UnreadablePeerError
 from tests.support import same
 
@@ -286,7 +286,7 @@ def test_freeing_a_failed_request_does_not_disturb_a_later_call(fast):
             requests.clear()
             gc.collect()
 
-    remove = fast.on_task(lambda task: None)  # so that the Python executor runs the plan
+    remove = fast.on_task(lambda task: None)
     with contextlib.suppress(KeyError):
         proceed()
     remove()
@@ -377,5 +377,5 @@ def test_a_peer_that_cannot_be_read_fails_the_communicator_and_nothing_else(monk
         accidents = []
         monkeypatch.setattr(comm._engine.faults, "abandon", accidents.append)
         with pytest.raises(pycoll.Error, match="rank 0 could not read the memory of rank 1"):
-            comm.recv(0) if comm.rank else comm._engine.call(lambda _: Call(sign("bcast"), work()))
+            comm.recv(0) if comm.rank else comm._engine.call(Scripted(sign("bcast"), work()))
         assert accidents == []

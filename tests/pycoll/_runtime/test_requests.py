@@ -11,7 +11,6 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll import _post
 from pycoll.transport.mpi.library import MPI
 from pycoll.collectives.registry import COLLECTIVES
 from tests.support import call, everyone, oracle, same, values
@@ -130,9 +129,9 @@ def test_matching_by_source_and_tag(fast):
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("posted_first", [False, True])
-def test_long_messages_that_share_an_mpi_tag_are_not_swapped(comm, monkeypatch, posted_first):
-    monkeypatch.setattr(_post, "PARCEL_TAGS", 3)
-    xs = [np.full(10_000, tag) for tag in range(8)]
+def test_long_messages_may_be_received_in_any_order(fast, posted_first):
+    comm = fast
+    xs = [np.full(100_000, tag) for tag in range(8)]
     tags = range(8)[::-1]
     if comm.rank == 0:
         comm.barrier()
@@ -213,7 +212,7 @@ def test_two_threads_on_one_communicator(make):
     if comm.rank == 0:
         thread = threading.Thread(target=comm.barrier)
         thread.start()
-        while not comm._engine.gate[0]:
+        while not comm._engine.busy:
             time.sleep(0.001)
         with pytest.raises(pycoll.Error, match="another thread"):
             comm.allreduce(np.ones(2))
@@ -235,7 +234,8 @@ def holdings():
 
 @pytest.mark.ranks(2)
 def test_closing_gives_everything_back_at_once(fast):
-    fast.dup().close()
+    with fast.dup(), fast.dup(), fast.dup():  # a part is free only once the peers have left it too
+        fast.barrier()
     gc.collect()
     gc.disable()
     try:
