@@ -8,6 +8,8 @@ export PATH := $(BIN):$(PATH)
 
 RUN := "$(BIN)/python"
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.txt
+# Plugins that cannot share an environment with pytest-mpi each get a folder.
+PEER := $(PIP) --no-deps --upgrade --target $(VENV)/peers
 CORE := transport/_core.pyx $(wildcard transport/core/*)
 C_SOURCES := $(wildcard transport/core/*.[ch] tests/transport/*.c)
 
@@ -33,6 +35,11 @@ with-%:
 
 compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
 	$(RUN) tools/compare.py $(ARGS)
+
+.PHONY: compare-plugins
+compare-plugins: $(VENV)/.built $(VENV)/.testing
+	$(PEER)/pytest-isolate-mpi pytest-isolate-mpi
+	$(RUN) tools/compare_plugins.py $(ARGS)
 
 dist: $(VENV)/.built
 	$(PIP) build
@@ -74,6 +81,8 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 
 $(VENV)/.testing: $(VENV)/.made
 	$(PIP) pytest pytest-mpi hypothesis matplotlib
+	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
+	$(PEER)/mpi-pytest mpi-pytest
 	touch $@
 
 $(VENV)/.linting: $(VENV)/.made

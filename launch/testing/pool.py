@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import logging
+import math
 import os
 import shutil
 import signal
@@ -11,167 +13,226 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Iterable
+from collections.abc import Collection, Sequence
 from multiprocessing.connection import Connection, wait
+from multiprocessing.reduction import send_handle
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any
 
 import pytest
 
-from pycoll._text import name_ranks
-from pycoll.errors import Error
+import pycoll
 from pycoll.launch import launcher
-from pycoll.launch.testing.plugin import WORKER_VARIABLE
-from pycoll.launch.testing.verdict import Reports
+from pycoll.launch.testing import job
+from pycoll.launch.testing.messages import (
+    Absent,
+    Done,
+    Exited,
+    Leave,
+    Message,
+    Outcome,
+    Reported,
+    Run,
+    Settle,
+    WantsPrompt,
+)
+from pycoll.launch.testing.output import Output
+from pycoll.launch.testing.verdict import name_ranks
 
 _START_SECONDS = 180
-_GRACE_SECONDS = 3  # for the other ranks to finish, once one has failed
-
-
-class Outcome(NamedTuple):
-    reports: dict[int, Reports]
-    output: dict[int, str]
-    trouble: str | None
-    crashed: bool = False
+_LEAVE_SECONDS = 20
+_GRACE_SECONDS = 3  # for the other ranks to finish, once one has failed and finished
+_TEARDOWN_SECONDS = 10  # for a rank that has failed to finish, since its teardown may wait for them
+_STACK_SECONDS = 2
+_POLL_SECONDS = 0.1
 
 
 class Pool:
-    def __init__(self, config: pytest.Config, size: int, files: Iterable[Path]) -> None:
-        """Raises `Error` if the ranks do not come up."""
-        self.size = size
+    def __init__(self, config: pytest.Config, size: int, items: Sequence[pytest.Item]) -> None:
+        """Raises `pycoll.Error` if the ranks do not come up."""
+        self._config, self._size = config, size
         self._job: subprocess.Popen[bytes] | None = None
-        self._ranks: dict[Connection, int] = {}
+        self._links: dict[int, Connection[Any, Any]] = {}
         self._pids: dict[int, int] = {}
-        self._read = dict.fromkeys(range(size), 0)
+        self._busy: set[int] = set()
+        self._debugged: int | None = None
         self._folder = Path(tempfile.mkdtemp(prefix="pycoll-"))
+        self._output = Output(self._folder, size)
+        self.start = Outcome()  # what the ranks said while they collected
         try:
-            self._launch(config, files)
+            self._launch(items)
         except BaseException:
             self.kill()
             raise
 
-    def _launch(self, config: pytest.Config, files: Iterable[Path]) -> None:
-        folder, starter = self._folder, launcher.find()
-        (folder / "files").write_text("\n".join(map(str, files)), errors="surrogateescape")
-        arguments = ["--capture=no", "-o", f"cache_dir={folder / 'cache'}"]
-        given = list(config.invocation_params.args)
-        at = given.index("--") if "--" in given else len(given)
-        arguments += ["-n0"] if hasattr(config.option, "numprocesses") else []
-        program = [sys.executable, "-u", "-m", "pycoll.launch.testing.worker", str(folder)]
-        with socket.socket(socket.AF_UNIX) as server, open(folder / "launcher.log", "wb") as log:
-            server.bind(str(folder / "socket"))
-            server.listen(self.size)
-            server.settimeout(0.1)
-            self._job = subprocess.Popen(
-                starter.command(self.size, [*program, *given[:at], *arguments, *given[at:]]),
-                env=starter.environment(self.size, {WORKER_VARIABLE: str(folder)}),
-                cwd=config.invocation_params.dir,
-                stdin=subprocess.DEVNULL,
-                stdout=log,
-                stderr=log,
-                start_new_session=True,
-            )
+    def _launch(self, items: Sequence[pytest.Item]) -> None:
+        with socket.socket(socket.AF_UNIX) as server:
+            server.bind(str(self._folder / "socket"))
+            server.listen(self._size)
+            server.settimeout(_POLL_SECONDS)
+            self._job = job.start(self._config, self._size, items, self._folder)
             deadline = time.monotonic() + _START_SECONDS
-            while len(self._pids) < self.size:
+            while len(self._links) < self._size:
                 if self._job.poll() is not None or time.monotonic() > deadline:
-                    said = dict.fromkeys([self._launcher_log(), *self._output().values()])
-                    raise Error(f"{self.size} ranks did not start\n" + "\n".join(said).strip())
-                with contextlib.suppress(TimeoutError, EOFError):
-                    link, _ = server.accept()
-                    link.setblocking(True)
-                    connection = Connection(link.detach())
-                    rank, self._pids[rank] = connection.recv()
-                    self._ranks[connection] = rank
-        self._output()
-
-    def run(self, nodeid: str, keep_id: str | None, seed: int | None, timeout: float) -> Outcome:
-        reports: dict[int, Reports] = {}
-        busy = dict(self._ranks)
-        crashed: list[int] = []
-        for connection in busy:
-            with contextlib.suppress(OSError):  # a dead rank shows up below
-                connection.send((nodeid, keep_id, seed))
-        deadline = time.monotonic() + timeout
-        while busy and not crashed and (ready := wait(list(busy), deadline - time.monotonic())):
-            for connection in [c for c in busy if c in ready]:
-                rank = busy.pop(connection)
-                try:
-                    answer = connection.recv()
-                except (EOFError, OSError):
-                    crashed.append(rank)
-                    continue
-                if answer is None:
-                    trouble = (
-                        f"rank {rank} did not collect this test; are its parameters' ids random?"
+                    said = dict.fromkeys([self._launcher_log(), *self._output.everything()])
+                    raise pycoll.Error(
+                        f"{self._size} ranks did not start\n" + "\n".join(said).strip()
                     )
-                    return Outcome({}, self._output(), trouble)
-                reports[rank] = answer
-                if any(report["outcome"] != "passed" for report in answer):
-                    deadline = min(deadline, time.monotonic() + _GRACE_SECONDS)
-        if crashed:
-            return self._after_crash(reports, crashed)
-        if not busy:
-            return Outcome(reports, self._output(), None)
-        output = self._output()
-        for rank in busy.values():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._pids[rank], signal.SIGUSR2)
-        time.sleep(0.3)
-        stacks = [f"rank {r}: {_own_frames(text)}" for r, text in self._output().items() if text]
-        trouble = f"timed out after {timeout:g} s on {name_ranks(busy.values())}"
-        return Outcome(reports, output, "\n\n".join([trouble, *stacks]))
+                with contextlib.suppress(TimeoutError, EOFError):
+                    accepted, _ = server.accept()
+                    accepted.setblocking(True)
+                    link: Connection[Any, Any] = Connection(accepted.detach())
+                    rank, pid, warned = link.recv()
+                    self._links[rank], self._pids[rank], self.start.events[rank] = link, pid, warned
+        self._output.printed()
 
-    def _after_crash(self, reports: dict[int, Reports], crashed: list[int]) -> Outcome:
+    def run(self, order: Run, seconds: float) -> Outcome:
+        outcome, self._debugged = Outcome({rank: [] for rank in self._links}), None
+        self._ask(self._links, order, seconds, outcome)
+        if not outcome.trouble:
+            self._ask(self._links, Settle(), _LEAVE_SECONDS, outcome)
+        return outcome
+
+    def leave(self, outcome: Outcome, after_failure: bool) -> None:
+        """End the job. Ranks that still answer tear down their fixtures, and add to `outcome`."""
         assert self._job
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._job.wait(2)
-        output, stacks = self._output(), {}
-        for rank, text in output.items():
-            output[rank], marker, stack = text.partition("Fatal Python error")
-            if marker:
-                stacks[rank] = f"rank {rank}: {marker}{_own_frames(stack)}"
-        trouble = [
-            f"{name_ranks(stacks or crashed)} crashed",
-            *stacks.values(),
-            self._launcher_log(),
-        ]
-        return Outcome(reports, output, "\n\n".join(trouble).strip(), crashed=True)
-
-    def _launcher_log(self) -> str:
-        return (self._folder / "launcher.log").read_text(errors="replace").strip()
-
-    def _output(self) -> dict[int, str]:
-        """What each rank has printed since the last time."""
-        output = {}
-        for rank, offset in self._read.items():
-            with (
-                contextlib.suppress(FileNotFoundError),
-                open(self._folder / f"{rank}.log", "rb") as log,
-            ):
-                log.seek(offset)
-                output[rank] = log.read().decode(errors="replace")
-                self._read[rank] = log.tell()
-        return output
-
-    def close(self) -> None:
-        assert self._job
-        with contextlib.suppress(OSError, subprocess.TimeoutExpired):
-            for connection in self._ranks:
-                connection.send(None)
-            self._job.wait(20)
-        self.kill()
+        try:
+            if outcome.crashed:
+                return  # the launcher has ended the rest
+            stuck, parting = set(self._busy), Outcome(outcome.events, outcome.output)
+            seconds = _GRACE_SECONDS if stuck else _LEAVE_SECONDS
+            self._ask(self._links.keys() - stuck, Leave(after_failure), seconds, parting)
+            if not after_failure:
+                outcome.trouble, outcome.crashed = parting.trouble, parting.crashed
+            if not stuck and not parting.trouble:
+                with contextlib.suppress(subprocess.TimeoutExpired):
+                    self._job.wait(_GRACE_SECONDS if after_failure else _LEAVE_SECONDS)
+        finally:
+            self.kill()
 
     def kill(self) -> None:
         if self._job:
             launcher.stop(self._job)
-        for connection in self._ranks:
-            connection.close()
+        for link in self._links.values():
+            link.close()
+        self._output.close()
         shutil.rmtree(self._folder, ignore_errors=True)
 
+    def _ask(
+        self, ranks: Collection[int], order: Run | Settle | Leave, seconds: float, outcome: Outcome
+    ) -> None:
+        """Give an order, and take in the answers until all are done, one dies or time is up."""
+        self._busy = set(ranks)
+        for rank in ranks:
+            with contextlib.suppress(OSError):  # a dead rank shows up below
+                self._links[rank].send(order)
+        limit, grace = time.monotonic() + seconds, math.inf
+        failed: set[int] = set()
+        while self._busy:
+            now = time.monotonic()
+            if self._debugged in self._busy:  # the clocks stand still at the prompt
+                limit, grace = now + seconds, math.inf
+            if now > min(limit, grace):
+                why = f"timed out after {seconds:g} s" if now > limit else "gave up waiting"
+                self._note_hang(why, outcome)
+                return
+            links = {self._links[rank]: rank for rank in self._busy}
+            ready = wait(list(links), _POLL_SECONDS)
+            for link, rank in links.items():
+                if link not in ready:
+                    continue
+                try:
+                    message = link.recv()
+                except (EOFError, OSError):
+                    self._note_crash(rank, outcome)
+                    return
+                self._take(rank, message, outcome)
+                if _ends_the_test(message):
+                    failed.add(rank)
+                if rank in failed:
+                    patience = _TEARDOWN_SECONDS if rank in self._busy else _GRACE_SECONDS
+                    grace = min(grace, time.monotonic() + patience)
+            if not ready:
+                self._take_output(outcome, whole_lines=True)
+        self._take_output(outcome)
 
-def _own_frames(stack: str) -> str:
-    """A faulthandler dump without pytest's own frames."""
-    noise = ("/_pytest/", "/pluggy/", "/launch/testing/", "<frozen runpy>", "Extension modules:")
-    return "\n".join(
-        line for line in stack.splitlines() if not any(n in line for n in noise)
-    ).strip()
+    def _take(self, rank: int, message: Message, outcome: Outcome) -> None:
+        if isinstance(message, Done):
+            self._busy.remove(rank)
+        elif isinstance(message, WantsPrompt):
+            self._lend_terminal(rank)
+        elif isinstance(message, logging.LogRecord):
+            message.msg = f"[rank {rank}] {message.msg}"
+            logging.getLogger().handle(message)
+        else:
+            outcome.events.setdefault(rank, []).append(message)
+
+    def _lend_terminal(self, rank: int) -> None:
+        link = self._links[rank]
+        has_terminal = not hasattr(self._config, "workerinput")  # pytest-xdist's workers have none
+        granted = has_terminal and self._debugged in (None, rank)
+        link.send(granted)
+        if granted:
+            self._debugged = rank
+            if capture := self._config.pluginmanager.get_plugin("capturemanager"):
+                capture.suspend_global_capture(in_=True)
+            sys.stdout.flush()
+            for descriptor in (0, 1):
+                send_handle(link, descriptor, self._pids[rank])
+
+    def _take_output(self, outcome: Outcome, whole_lines: bool = False) -> None:
+        for key, text in self._output.printed().items():
+            outcome.output[key] = outcome.output.get(key, "") + text
+        if self._config.getoption("capture", "no") != "no":
+            return
+        for (stream, rank), text in outcome.output.items():
+            cut = text.rfind("\n") + 1 if whole_lines else len(text)
+            outcome.output[stream, rank] = text[cut:]
+            for line in text[:cut].splitlines():
+                print(f"[rank {rank}] {line}", file=getattr(sys, stream), flush=True)
+
+    def _note_hang(self, why: str, outcome: Outcome) -> None:
+        self._take_output(outcome)
+        stacks = dict.fromkeys(sorted(self._busy), "")
+        for rank in stacks:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._pids[rank], signal.SIGUSR2)
+        deadline, growing = time.monotonic() + _STACK_SECONDS, True
+        while (growing or not all(stacks.values())) and time.monotonic() < deadline:
+            time.sleep(_POLL_SECONDS)
+            news = {rank: self._output.stack(rank) for rank in stacks}
+            stacks = {rank: stacks[rank] + news[rank] for rank in stacks}
+            growing = any(news.values())
+        parts = [f"{why} on {name_ranks(stacks)}"]
+        parts += [f"rank {r}: {text or 'frozen, with no stack'}" for r, text in stacks.items()]
+        if finished := self._links.keys() - self._busy:
+            parts.append(f"{name_ranks(finished)} had finished")
+        outcome.trouble = "\n\n".join(parts)
+
+    def _note_crash(self, first: int, outcome: Outcome) -> None:
+        assert self._job
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            self._job.wait(_STACK_SECONDS)
+        for rank in sorted(self._busy):  # what the others had said before the launcher ended them
+            with contextlib.suppress(EOFError, OSError):
+                while self._links[rank].poll():
+                    self._take(rank, self._links[rank].recv(), outcome)
+        self._take_output(outcome)
+        stacks = {rank: text for rank in sorted(self._links) if (text := self._output.stack(rank))}
+        parts = [
+            f"{name_ranks(stacks or [first])} crashed",
+            *(f"rank {rank}: {text}" for rank, text in stacks.items()),
+            self._launcher_log(),
+        ]
+        outcome.trouble, outcome.crashed = "\n\n".join(parts).strip(), True
+
+    def _launcher_log(self) -> str:
+        return (self._folder / job.LOG).read_text(errors="replace").strip()
+
+
+def _ends_the_test(message: Message) -> bool:
+    """Whether the verdict is now certain. After a skip it is not: another rank may yet fail."""
+    if isinstance(message, Reported) and not message.is_subtest:
+        outcome = message.data["outcome"]
+        return bool(outcome == "failed" or (outcome == "skipped" and "wasxfail" in message.data))
+    return isinstance(message, Absent | Exited)

@@ -1,155 +1,128 @@
-"""Runs marked tests: on launched workers, or on this job's own ranks if pytest was launched."""
+"""A marked test from start to finish, wherever its ranks are: its runs, and what is logged."""
 
 from __future__ import annotations
 
-import contextlib
-import faulthandler
-import os
-import signal
-import sys
-from collections.abc import Iterator
+import abc
+import warnings
+from collections.abc import Iterable, Iterator
 
 import pytest
 from _pytest.junitxml import xml_key
 
-import pycoll
-from pycoll._mpi import MPI
-from pycoll.launch.testing import verdict
-from pycoll.launch.testing.plugin import mpi_comm_key, ranks_of
-from pycoll.launch.testing.pool import Outcome, Pool
-from pycoll.transport import platform
+from pycoll.launch.testing import markers, verdict
+from pycoll.launch.testing.catalog import catalog_key
+from pycoll.launch.testing.messages import Began, Exited, Outcome, Stray, SuiteProperty, Warned
 
 
-class Runner:
+class Runner(abc.ABC):
     def __init__(self, session: pytest.Session) -> None:
-        self._session, config = session, session.config
-        self._pools: dict[int, Pool] = {}
-        self._unlaunchable: dict[int, str] = {}
-        self._world: pycoll.Communicator | None = None
-        # For each test, the next on as many ranks: fixtures that both use stay set up.
-        self._next: dict[pytest.Item, str] = {}
-        last: dict[int, pytest.Item] = {}
-        for item in session.items:
-            if ranks := ranks_of(item):
-                if ranks in last:
-                    self._next[last[ranks]] = item.nodeid
-                last[ranks] = item
-        config.add_cleanup(self._close)
-        if config.getoption("--with-mpi", False) or (platform.launched_size() or 1) > 1:
-            self._world = pycoll.Communicator()
-            if self._world.rank and (junit := config.stash.get(xml_key, None)):
-                junit.logfile = os.devnull  # there is one file, and rank 0 writes it
+        self._session, self._config = session, session.config
+        self._catalog = self._config.stash[catalog_key]
+        self._suite_properties: set[tuple[int, SuiteProperty]] = set()
 
-    def _close(self) -> None:
-        while self._pools:
-            self._pools.popitem()[1].close()
+    @abc.abstractmethod
+    def _obstacle(self, item: pytest.Item, ranks: int) -> str | None:
+        """Why the test must be skipped."""
 
-    def run(self, item: pytest.Item, nextitem: pytest.Item | None, ranks: int) -> None:
-        config = item.config
+    @abc.abstractmethod
+    def _runs(
+        self, item: pytest.Item, ranks: int, seconds: float, timing: str | None, again: bool
+    ) -> Iterator[Outcome]:
+        """Run what the test stands for. With `again`, its fixtures will be needed once more."""
+
+    @abc.abstractmethod
+    def _tear_down(self, item: pytest.Item, nextitem: pytest.Item | None) -> Outcome:
+        """Tear down the fixtures of this process that `nextitem` must not see."""
+
+    @abc.abstractmethod
+    def close(self) -> None:
+        """After the last test."""
+
+    def run(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
-        seeds = [None, *range(1, config.getoption("--shake") + 1)]
-        if (chosen := config.getoption("--shake-seed")) is not None:
-            seeds = [chosen]
-        for seed in seeds:
-            reports = self._attempt(item, ranks, seed, again=seed != seeds[-1])
-            if not all(report.passed for report in reports):
-                break
+        reports = self._decide(item)
+        teardown = reports[-1]
+        for error in verdict.parting_errors(item, self._tear_down(item, nextitem)):
+            if teardown.failed:
+                verdict.annotate(teardown, "and then", error.longreprtext)
+            else:
+                teardown.outcome, teardown.longrepr = error.outcome, error.longrepr
         for report in reports:
-            if report.failed and seed is not None:
-                verdict.annotate(
-                    report, f"shaken with seed {seed}; repeat it with --shake-seed {seed}"
-                )
             item.ihook.pytest_runtest_logreport(report=report)
-        # This process ran none of it, but may hold fixtures that the next test must not see.
-        call = pytest.CallInfo.from_call(
-            lambda: item.session._setupstate.teardown_exact(nextitem), "teardown"
-        )
-        if call.excinfo:
-            item.ihook.pytest_runtest_logreport(
-                report=pytest.TestReport.from_item_and_call(item, call)
-            )
         item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
 
-    def _attempt(
-        self, item: pytest.Item, ranks: int, seed: int | None, again: bool
-    ) -> list[pytest.TestReport]:
-        if self._world is None:
-            return verdict.merge(item, *self._on_workers(item, ranks, seed, again))
-        if ranks > self._world.size:
-            why = f"Skipped: needs {ranks} ranks, but the job has {self._world.size}"
-            skip = (str(item.path), (item.location[1] or 0) + 1, why)
-            return [
-                verdict.make_report(item, "setup", "skipped", skip),
-                verdict.make_report(item, "teardown"),
-            ]
-        return verdict.merge(item, self._on_own_ranks(self._world, item, ranks, seed), {})
-
-    def _on_workers(self, item: pytest.Item, ranks: int, seed: int | None, again: bool) -> Outcome:
-        if ranks not in self._pools and ranks not in self._unlaunchable:
-            files = dict.fromkeys(i.path for i in self._session.items if ranks_of(i) == ranks)
-            try:
-                self._pools[ranks] = Pool(item.config, ranks, files)
-            except pycoll.Error as error:
-                self._unlaunchable[ranks] = str(error)
-        if ranks in self._unlaunchable:
-            return Outcome({}, {}, self._unlaunchable[ranks])
-        pool = self._pools.pop(ranks)
+    def _decide(self, item: pytest.Item) -> list[pytest.TestReport]:
+        """The reports of the first run that fails, else those of the last."""
         try:
-            keep_id = item.nodeid if again else self._next.get(item)
-            outcome = pool.run(item.nodeid, keep_id, seed, _timeout(item))
-        except BaseException:
-            pool.kill()
-            raise
-        # Ranks that did not all end the same way may have left messages for the next test to find.
-        endings = {tuple(r["outcome"] for r in reports) for reports in outcome.reports.values()}
-        if outcome.trouble or len(endings) > 1 or "failed" in endings.pop():
-            pool.kill()
-        else:
-            self._pools[ranks] = pool
-        if item.config.getoption("capture") == "no":
-            for rank, text in outcome.output.items():
-                sys.stdout.writelines(f"[rank {rank}] {line}\n" for line in text.splitlines())
-            return outcome._replace(output={})
-        return outcome
+            ranks = markers.checked_ranks_of(item)
+            seconds, attempts = markers.seconds_of(item), markers.attempts_of(item)
+        except markers.MarkerError as error:
+            return verdict.not_run(item, "failed", str(error))
+        assert ranks
+        if why := self._obstacle(item, ranks):
+            return verdict.not_run(item, "skipped", why)
+        warned: dict[tuple[int, Warned], None] = {}
+        for attempt in attempts:
+            again = attempt is not attempts[-1]
+            for outcome in self._runs(item, ranks, seconds, attempt.timing, again):
+                for rank, stop in outcome.of_kind(Exited):
+                    pytest.exit(f"{stop.reason} (on rank {rank})", stop.status)
+                self._add_suite_properties(outcome)
+                warned |= dict.fromkeys([*outcome.of_kind(Warned), *_doubts(item, outcome)])
+                reports = verdict.merge(item, outcome)
+                if failed := [report for report in reports if report.failed]:
+                    for report in failed:
+                        self._say_which_run(report, item, outcome, attempt.seed)
+                    break
+            if failed or all(report.when != "call" or report.skipped for report in reports):
+                break
+        self._warn(warned, item.nodeid, "runtest")
+        return reports
 
-    def _on_own_ranks(
-        self, world: pycoll.Communicator, item: pytest.Item, ranks: int, seed: int | None
-    ) -> dict[int, verdict.Reports]:
-        world.barrier()
-        group = MPI.COMM_WORLD.Split(0 if world.rank < ranks else MPI.UNDEFINED, world.rank)
-        reports = None
-        if group != MPI.COMM_NULL:
-            item.stash[mpi_comm_key] = group
-            with _time_limit(item):
-                reports = verdict.run_here(item, item.parent, seed)
-            group.Free()
-        return dict(enumerate(world.allgather_object(reports)[:ranks]))
+    def _say_which_run(
+        self, report: pytest.TestReport, item: pytest.Item, outcome: Outcome, seed: int | None
+    ) -> None:
+        known = self._catalog.members(self._catalog.identify(item).family)
+        for _, began in outcome.of_kind(Began)[:1]:
+            if began.name not in known:
+                verdict.annotate(report, f"this was {began.name}, which only the ranks collect")
+        if seed is not None:
+            verdict.annotate(report, f"shaken with seed {seed}; repeat it with --shake-seed {seed}")
+
+    def _add_suite_properties(self, outcome: Outcome) -> None:
+        junit = self._config.stash.get(xml_key, None)
+        for rank, event in outcome.of_kind(SuiteProperty):
+            if junit and (rank, event) not in self._suite_properties:  # each job records it anew
+                self._suite_properties.add((rank, event))
+                junit.add_global_property(verdict.labelled(event.name, rank), event.value)
+
+    def _warn(self, warned: Iterable[tuple[int, Warned]], nodeid: str, when: str) -> None:
+        ranks: dict[Warned, set[int]] = {}
+        for rank, warning in warned:
+            ranks.setdefault(warning, set()).add(rank)
+        for (text, category, filename, lineno), where in ranks.items():
+            text = f"{text} (on {verdict.name_ranks(where)})"
+            message = warnings.WarningMessage(category(text), category, filename, lineno)
+            self._config.hook.pytest_warning_recorded.call_historic(
+                kwargs={
+                    "warning_message": message,
+                    "nodeid": nodeid,
+                    "when": when,
+                    "location": None,
+                }
+            )
 
 
-def _timeout(item: pytest.Item) -> float:
-    marker, config = item.get_closest_marker("ranks"), item.config
-    assert marker
-    given = marker.kwargs.get("timeout") or config.getoption("--ranks-timeout")
-    return float(given or config.getini("ranks_timeout"))
-
-
-@contextlib.contextmanager
-def _time_limit(item: pytest.Item) -> Iterator[None]:
-    """Under the user's own launcher a hung rank cannot be replaced, so its test is interrupted."""
-    seconds = _timeout(item)
-
-    def interrupt(*_: object) -> None:
-        pytest.fail(f"timed out after {seconds:g} s")
-
-    handler = signal.signal(signal.SIGALRM, interrupt)
-    signal.setitimer(signal.ITIMER_REAL, seconds)
-    # Inside an MPI call Python takes no signals. Then all that is left is to end the job.
-    terminal = os.dup(2)
-    faulthandler.dump_traceback_later(seconds + 10, exit=True, file=terminal)
-    try:
-        yield
-    finally:
-        faulthandler.cancel_dump_traceback_later()
-        os.close(terminal)
-        signal.setitimer(signal.ITIMER_REAL, 0)
-        signal.signal(signal.SIGALRM, handler)
+def _doubts(item: pytest.Item, outcome: Outcome) -> list[tuple[int, Warned]]:
+    """Our own warnings. A suite written for mpirun keeps its verdicts, and gets one for a stray."""
+    if markers.is_adopted(item):
+        texts = [(rank, event.text) for rank, event in outcome.of_kind(Stray)]
+    else:
+        began = outcome.of_kind(Began)
+        texts = [
+            (rank, "the parameters differ from rank 0's; are they random?")
+            for rank, event in began
+            if event.fingerprint != began[0][1].fingerprint
+        ]
+    line = (item.location[1] or 0) + 1
+    return [(rank, Warned(text, UserWarning, str(item.path), line)) for rank, text in texts]

@@ -3,60 +3,198 @@
 from __future__ import annotations
 
 import faulthandler
+import io
+import json
+import logging.handlers
 import os
 import signal
 import sys
-from multiprocessing.connection import Client
+import threading
+import warnings
+from multiprocessing.connection import Client, Connection
+from multiprocessing.reduction import recv_handle
 from pathlib import Path
+from typing import Any
 
 import pytest
+from mpi4py import MPI
 
-from pycoll._mpi import MPI
-from pycoll.launch.testing.verdict import run_here
+import pycoll
+from pycoll.launch.testing import markers, measuring, output, verdict
+from pycoll.launch.testing.catalog import catalog_key
+from pycoll.launch.testing.messages import (
+    Absent,
+    Began,
+    Done,
+    Leave,
+    Message,
+    Run,
+    Settle,
+    Stray,
+    WantsPrompt,
+    Warned,
+)
+from pycoll.launch.testing.rank import Rank
+from pycoll.launch.testing.world import World
+
+# Reports, their files and when to stop are the controlling session's business.
+_NOT_OURS = {
+    "report_log": None,
+    "htmlpath": None,
+    "pastebin": None,
+    "maxfail": 0,
+    "stepwise": False,
+    "log_file": os.devnull,
+}
 
 
 class Worker:
+    """Made before any conftest is loaded, since one may print, or keep `MPI.COMM_WORLD`."""
+
+    _link: Connection[Any, Any]
+    _rank: Rank
+
     def __init__(self, config: pytest.Config, folder: str) -> None:
-        self._folder = Path(folder)
-        own = self._folder / str(MPI.COMM_WORLD.rank)
-        # Reports and their files are the controlling session's business.
-        for name in ("xmlpath", "report_log", "htmlpath", "pastebin", "usepdb", "trace"):
-            setattr(config.option, name, None)
-        config.option.basetemp = str(own)
-        config.args = (self._folder / "files").read_text(errors="surrogateescape").splitlines()
+        self._config, self._folder = config, Path(folder)
+        self._stacks = output.redirect(self._folder, MPI.COMM_WORLD.rank)
+        self._job = json.loads((self._folder / "job.json").read_text())
+        self._world = World(MPI.COMM_WORLD, self._job["timed"])
+        MPI.COMM_WORLD = self._world.comm  # type: ignore[misc]
+        config.stash[markers.own_launcher_key] = False
+        self._measuring = measuring.Measuring() if self._job["measured"] else None
+        self._sending = threading.Lock()  # any thread may log
+        self._early_warnings: list[Warned] = []
+        self._collection_errors: list[str] = []
+        self._latest: pytest.Item | None = None
+        self._timing: str | None = None
+        self._failure: pytest.TestReport | None = None
+        self._terminal: tuple[io.TextIOWrapper, io.TextIOWrapper] | None = None
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_configure(self, config: pytest.Config) -> None:
+        vars(config.option).update(_NOT_OURS)
+        config.option.xmlpath = getattr(config.option, "xmlpath", None) and os.devnull
+        config.option.basetemp = str(self._folder / str(self._world.plain.rank))
+        config.args = self._job["files"]
+        if self._measuring:
+            config.pluginmanager.register(self._measuring)
+        sys.stdout = output.own_report(self._folder, self._world.plain.rank)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_sessionstart(self) -> None:
+        sys.stdout = sys.__stdout__
+
+    def pytest_collectreport(self, report: pytest.CollectReport) -> None:
+        if report.failed:
+            self._collection_errors.append(report.longreprtext)
+
+    def pytest_warning_recorded(self, warning_message: warnings.WarningMessage, when: str) -> None:
+        if when == "collect":
+            self._early_warnings.append(Warned.of(warning_message))
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        sys.stdout = sys.__stdout__
-        faulthandler.enable(2)
-        faulthandler.register(signal.SIGUSR2, 2)
-        items = {item.nodeid: item for item in session.items}
-        with Client(str(self._folder / "socket")) as controller:
-            controller.send((MPI.COMM_WORLD.rank, os.getpid()))
-            while order := controller.recv():
-                nodeid, keep_id, seed = order
-                if nodeid not in items:
-                    controller.send(None)
-                    continue
-                item = items[nodeid]
-                session._setupstate.teardown_exact(item.parent)  # type: ignore[arg-type]
-                keep = items[keep_id].parent if keep_id in items else None
-                controller.send(run_here(item, keep, seed))
+        faulthandler.enable(self._stacks)
+        faulthandler.register(signal.SIGUSR2, self._stacks)
+        self._rank = Rank(session)
+        catalog = self._config.stash[catalog_key]
+        for item in catalog.items():
+            if markers.ranks_of(item):
+                catalog.fingerprint(item)  # before a test can change its parameters
+        if self._job["timed"]:
+            pycoll.world()  # it lasts, so it must not be made under one test's timing
+        with Client(str(self._folder / "socket")) as self._link:
+            self._link.send((self._world.plain.rank, os.getpid(), self._early_warnings))
+            logs = logging.handlers.QueueHandler(self)  # type: ignore[arg-type]
+            if self._job["logged"]:
+                logging.getLogger().addHandler(logs)
+            order = None
+            while not isinstance(order, Leave):
+                self._obey(session, order := self._link.recv())
+                if self._measuring and not isinstance(order, Settle):
+                    self._measuring.save()
+                self._tell(Done())
+            logging.getLogger().removeHandler(logs)
         return True
 
+    def _tell(self, message: Message) -> None:
+        with self._sending:
+            self._link.send(message)
 
-def main() -> None:
-    folder, *arguments = sys.argv[1:]
-    # Into a file and unbuffered, so that what a rank printed outlives its crash.
-    log = os.open(
-        Path(folder, f"{MPI.COMM_WORLD.rank}.log"), os.O_WRONLY | os.O_CREAT | os.O_APPEND
-    )
-    os.dup2(log, 1)
-    os.dup2(log, 2)
-    with open(os.devnull, "w") as sys.stdout:  # pytest's own report goes nowhere
-        pytest.main(arguments)
-        sys.stdout = sys.__stdout__
+    def put_nowait(self, record: logging.LogRecord) -> None:
+        """As the log handler's queue. Extra fields are dropped, since they may not pickle."""
+        fields = vars(logging.makeLogRecord({}))
+        self._tell(logging.makeLogRecord({name: vars(record)[name] for name in fields}))
 
+    def _obey(self, session: pytest.Session, order: Run | Settle | Leave) -> None:
+        if isinstance(order, Run):
+            self._begin(order)
+        elif isinstance(order, Settle):
+            for text in self._world.settle():
+                self._tell(Stray(text))
+        elif self._latest:
+            self._tear_down(self._latest, None, excuse=order.after_failure)
 
-if __name__ == "__main__":
-    main()
+    def _tear_down(self, item: pytest.Item, keep: Any, excuse: bool = False) -> None:
+        def action() -> None:
+            try:
+                item.session._setupstate.teardown_exact(keep)
+            except* pycoll.Error:  # a fixture's communicator may have failed with the test
+                if not excuse:
+                    raise
+
+        for event in verdict.errors_of(item, action):
+            self._tell(event)
+
+    def _begin(self, order: Run) -> None:
+        catalog = self._config.stash[catalog_key]
+        own = catalog.find(order.identity)
+        items = [own] if own else []
+        if order.known is not None and (own or order.adopted):
+            items += [
+                item
+                for name, item in catalog.members(order.identity.family).items()
+                if name not in order.known and markers.ranks_of(item) == self._world.plain.size
+            ]
+        if order.turn >= len(items):
+            self._tell(Absent("\n".join(self._collection_errors)))
+            return
+        self._latest, self._timing = (item := items[order.turn]), order.timing
+        self._tell(Began(item.name, catalog.fingerprint(item), len(items)))
+        self._tear_down(item, item.parent)  # what was kept for a test that did not come
+        shared = [node for node in item.listchain()[:-1] if node.nodeid in order.keep]
+        keep = item.parent if item is not items[-1] else shared[-1] if shared else None
+        # Through the hook, since plugins wrap it: warning filters, assertion diffs, time limits.
+        self._config.hook.pytest_runtest_protocol(item=item, nextitem=keep)
+
+    def run(self, item: pytest.Item, keep: Any) -> None:
+        self._failure = None
+        self._rank.run(item, keep, self._world, self._timing, self._tell)
+
+    @pytest.hookimpl(tryfirst=True)
+    def pytest_exception_interact(self, report: pytest.TestReport) -> None:
+        self._failure = report
+
+    def pytest_enter_pdb(self, pdb: Any) -> None:
+        """The first rank to ask gets the user's terminal. The others carry on."""
+        failure, self._failure = self._failure, None
+        pdb.use_rawinput = False
+        if not getattr(failure, "pycoll_secondhand", False) and self._ask_for_terminal():
+            assert self._terminal
+            pdb.stdin, pdb.stdout = self._terminal
+            pdb.prompt = f"(Pdb, rank {self._world.plain.rank}) "
+            print(f"\n{failure.longreprtext if failure else ''}", file=pdb.stdout)
+        else:
+            pdb.stdin, pdb.stdout = io.StringIO("continue\n"), io.StringIO()
+
+    def _ask_for_terminal(self) -> bool:
+        self._tell(WantsPrompt())
+        if not self._link.recv():
+            return False
+        reading, writing = recv_handle(self._link), recv_handle(self._link)
+        if self._terminal:  # it may hold lines that were typed ahead
+            os.close(reading)
+            os.close(writing)
+        else:
+            self._terminal = open(reading), open(writing, "w", buffering=1)  # noqa: SIM115
+        return True
