@@ -12,6 +12,7 @@ import inspect
 import math
 import secrets
 import time
+import unittest
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -112,7 +113,9 @@ class _Steps:
                     result = test(*arguments, **keywords)
                     if (seconds := time.monotonic() - began) > limit:
                         raise TimeoutError(f"took {seconds:.3f} s, past its deadline of {limit} s")
-            except (Exception, StopTest, pytest.fail.Exception, pytest.skip.Exception) as error:
+            except KeyboardInterrupt:
+                raise
+            except BaseException as error:
                 self._share(error)
                 raise
             self._share(None)
@@ -133,10 +136,10 @@ class _Steps:
         mine = _verdict(error)
         arrival, deadline = self._peers.ibarrier(), time.monotonic() + _PATIENCE_SECONDS
         while error is not None and not arrival.test():
-            if time.monotonic() > deadline and mine in ("failed", "rejected"):
+            if time.monotonic() > deadline and mine == "failed":
                 self._lost = True
                 raise OutOfStep(
-                    f"this example was {mine} here, and other ranks never finished it"
+                    "this example failed here, and other ranks never finished it"
                 ) from error
             time.sleep(1e-4)
         arrival.wait()
@@ -172,6 +175,6 @@ def _verdict(error: BaseException | None) -> str:
             return "stopped"
         case UnsatisfiedAssumption():
             return "rejected"
-        case pytest.skip.Exception():
+        case pytest.skip.Exception() | unittest.SkipTest():
             return "skipped"
     return "failed"

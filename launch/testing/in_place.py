@@ -28,7 +28,7 @@ class InPlaceRunner(Runner):
         self._job = pycoll.Communicator(timeout=math.inf)
         self._rank = Rank(session)
         self._worlds: dict[int, World | None] = {}
-        self._mpi_comm: tuple[pytest.FixtureDef[Any], Any, int] | None = None
+        self._mpi_comm: tuple[pytest.FixtureDef[Any], Any, MPI.Intracomm] | None = None
         self._limit: TimeLimit | None = None
         self._follow_rank_zero()
         self._timed = any(markers.is_timed(i) for i in session.items if markers.ranks_of(i))
@@ -40,8 +40,9 @@ class InPlaceRunner(Runner):
     def _follow_rank_zero(self) -> None:
         """Take its order of tests, unless some rank has collected other tests."""
         mine = [self._catalog.identify(item) for item in self._session.items]
-        found = [self._catalog.find(identity) for identity in self._job.bcast_object(mine)]
-        if all(self._job.allgather_object(all(found))):
+        theirs = self._job.bcast_object(mine)
+        found = [self._catalog.find(identity) for identity in theirs]
+        if all(self._job.allgather_object(all(found))) and mine != theirs:
             self._session.items[:] = filter(None, found)
 
     def close(self) -> None:
@@ -104,7 +105,7 @@ class InPlaceRunner(Runner):
         __tracebackhide__ = True
         value = yield
         if fixturedef.argname == "mpi_comm" and fixturedef.func.__module__ == fixtures.__name__:
-            self._mpi_comm = fixturedef, request, value.size
+            self._mpi_comm = fixturedef, request, value
         return value
 
     @pytest.hookimpl(wrapper=True)
@@ -119,10 +120,12 @@ class InPlaceRunner(Runner):
                 self._retire_mpi_comm(nextitem)
 
     def _retire_mpi_comm(self, nextitem: pytest.Item | None) -> None:
-        """If the next test has other ranks, tear down `mpi_comm` and the fixtures built on it."""
+        """If the next test needs another `mpi_comm`, tear down this one and all built on it."""
         if self._mpi_comm and nextitem:
-            fixture, request, size = self._mpi_comm
-            if size != (markers.ranks_of(nextitem) or self._job.size):
+            fixture, request, comm = self._mpi_comm
+            ranks = markers.ranks_of(nextitem)
+            slowed = ranks and self._timed and comm is MPI.COMM_WORLD
+            if slowed or comm.size != (ranks or self._job.size):
                 self._mpi_comm = None
                 fixture.finish(request)
 

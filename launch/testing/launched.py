@@ -93,7 +93,7 @@ class LaunchingRunner(Runner):
         except BaseException:
             pool.kill()
             raise
-        if _is_clean(outcome):
+        if _is_clean(outcome, order.adopted):
             self._pools[ranks] = pool
         else:
             pool.leave(outcome, after_failure=True)
@@ -110,14 +110,19 @@ class LaunchingRunner(Runner):
         self._warn(news, "", "collect")
 
 
-def _is_clean(outcome: Outcome) -> bool:
-    """Ranks that did not all end the same way may have left calls for the next test to find."""
+def _is_clean(outcome: Outcome, adopted: bool) -> bool:
+    """Ranks that did not all end the same way may have left calls for the next test to find.
+
+    After any failure our own tests get new ranks. A suite written for mpirun expects none.
+    """
     if outcome.trouble or any(outcome.of_kind(kind) for kind in (Stray, Exited)):
         return False
-    endings: dict[int, list[str]] = {rank: [] for rank in outcome.events}
+    endings: dict[int, list[object]] = {rank: [] for rank in outcome.events}
     for rank, event in outcome.of_kind(Reported):
         if event.data["outcome"] == "failed":
-            return False
-        if not event.is_subtest:
+            if not adopted or event.place is None:
+                return False
+            endings[rank].append(event.place)
+        elif not event.is_subtest:
             endings[rank].append(event.data["outcome"])
     return len(set(map(tuple, endings.values()))) == 1

@@ -8,18 +8,19 @@ from collections.abc import Generator
 
 import pytest
 
-VARIABLE = "COVERAGE_PROCESS_CONFIG"
+_VARIABLE = "COVERAGE_PROCESS_CONFIG"
+_OLDEST = (7, 10, 6)  # before that, pytest-cov followed subprocesses by itself
 
 
 def variables() -> dict[str, str]:
     """What makes new processes measure as this one does, each into a file of its own."""
     coverage = sys.modules.get("coverage")
     running = coverage and coverage.Coverage.current()
-    if not running:
+    if not coverage or not running or coverage.version_info < _OLDEST:
         return {}
     config = copy.copy(running.config)
     config.parallel = True
-    return {VARIABLE: config.serialize()}
+    return {_VARIABLE: config.serialize()}
 
 
 class Measuring:

@@ -72,6 +72,13 @@ class Reported(NamedTuple):
     def is_subtest(self) -> bool:
         return "_subtest.context" in self.data
 
+    @property
+    def place(self) -> tuple[str, int] | None:
+        """The file and line that raised."""
+        longrepr = self.data["longrepr"]
+        crash = longrepr.get("reprcrash") if isinstance(longrepr, dict) else None
+        return (crash["path"], crash["lineno"]) if crash else None
+
 
 class Warned(NamedTuple):
     """The category is a built-in one, which any process can import."""

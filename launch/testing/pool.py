@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import logging
-import math
 import os
 import shutil
 import signal
@@ -25,24 +24,19 @@ import pycoll
 from pycoll.launch import launcher
 from pycoll.launch.testing import job
 from pycoll.launch.testing.messages import (
-    Absent,
     Done,
-    Exited,
     Leave,
     Message,
     Outcome,
-    Reported,
     Run,
     Settle,
     WantsPrompt,
 )
 from pycoll.launch.testing.output import Output
+from pycoll.launch.testing.patience import GRACE_SECONDS, TEARDOWN_SECONDS, Patience
 from pycoll.launch.testing.verdict import name_ranks
 
 _START_SECONDS = 180
-_LEAVE_SECONDS = 20
-_GRACE_SECONDS = 3  # for the other ranks to finish, once one has failed and finished
-_TEARDOWN_SECONDS = 10  # for a rank that has failed to finish, since its teardown may wait for them
 _STACK_SECONDS = 2
 _POLL_SECONDS = 0.1
 
@@ -90,7 +84,7 @@ class Pool:
         outcome, self._debugged = Outcome({rank: [] for rank in self._links}), None
         self._ask(self._links, order, seconds, outcome)
         if not outcome.trouble:
-            self._ask(self._links, Settle(), _LEAVE_SECONDS, outcome)
+            self._ask(self._links, Settle(), TEARDOWN_SECONDS, outcome)
         return outcome
 
     def leave(self, outcome: Outcome, after_failure: bool) -> None:
@@ -100,13 +94,13 @@ class Pool:
             if outcome.crashed:
                 return  # the launcher has ended the rest
             stuck, parting = set(self._busy), Outcome(outcome.events, outcome.output)
-            seconds = _GRACE_SECONDS if stuck else _LEAVE_SECONDS
+            seconds = GRACE_SECONDS if stuck else TEARDOWN_SECONDS
             self._ask(self._links.keys() - stuck, Leave(after_failure), seconds, parting)
             if not after_failure:
                 outcome.trouble, outcome.crashed = parting.trouble, parting.crashed
             if not stuck and not parting.trouble:
                 with contextlib.suppress(subprocess.TimeoutExpired):
-                    self._job.wait(_GRACE_SECONDS if after_failure else _LEAVE_SECONDS)
+                    self._job.wait(GRACE_SECONDS if after_failure else TEARDOWN_SECONDS)
         finally:
             self.kill()
 
@@ -126,14 +120,9 @@ class Pool:
         for rank in ranks:
             with contextlib.suppress(OSError):  # a dead rank shows up below
                 self._links[rank].send(order)
-        limit, grace = time.monotonic() + seconds, math.inf
-        failed: set[int] = set()
+        patience = Patience(seconds)
         while self._busy:
-            now = time.monotonic()
-            if self._debugged in self._busy:  # the clocks stand still at the prompt
-                limit, grace = now + seconds, math.inf
-            if now > min(limit, grace):
-                why = f"timed out after {seconds:g} s" if now > limit else "gave up waiting"
+            if self._debugged not in self._busy and (why := patience.exhausted(self._busy)):
                 self._note_hang(why, outcome)
                 return
             links = {self._links[rank]: rank for rank in self._busy}
@@ -146,12 +135,10 @@ class Pool:
                 except (EOFError, OSError):
                     self._note_crash(rank, outcome)
                     return
+                if rank == self._debugged:  # the time at the prompt does not count
+                    patience.restart()
+                patience.hear(rank, message)
                 self._take(rank, message, outcome)
-                if _ends_the_test(message):
-                    failed.add(rank)
-                if rank in failed:
-                    patience = _TEARDOWN_SECONDS if rank in self._busy else _GRACE_SECONDS
-                    grace = min(grace, time.monotonic() + patience)
             if not ready:
                 self._take_output(outcome, whole_lines=True)
         self._take_output(outcome)
@@ -228,11 +215,3 @@ class Pool:
 
     def _launcher_log(self) -> str:
         return (self._folder / job.LOG).read_text(errors="replace").strip()
-
-
-def _ends_the_test(message: Message) -> bool:
-    """Whether the verdict is now certain. After a skip it is not: another rank may yet fail."""
-    if isinstance(message, Reported) and not message.is_subtest:
-        outcome = message.data["outcome"]
-        return bool(outcome == "failed" or (outcome == "skipped" and "wasxfail" in message.data))
-    return isinstance(message, Absent | Exited)

@@ -144,7 +144,8 @@ def test_with_mpi_launches_pytest_mpis_tests(tmp_path):
         **dict.fromkeys(["default", "three", "named_for_the_size[1]"], "passed"),
         **dict.fromkeys(["leaves_a_message", "serial"], "passed"),
         **dict.fromkeys(["skipped", "xfails"], "skipped"),
-        "each_root[0]": "failure",
+        **dict.fromkeys(["each_root[0]", "same_ranks[first]"], "failure"),
+        "same_ranks[second]": "passed",
     }, session.out
     assert session.cases["default"].properties["size"] == "2"
     assert "this was test_each_root[1]" in session.cases["each_root[0]"].text

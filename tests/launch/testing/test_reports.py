@@ -29,7 +29,7 @@ def test_no_failure_of_the_last_rank_alone_passes(tmp_path, ranks):
             assert "the cause" in case.text or name == "system_exit"
     assert "At index 1 diff" in cases["assertion"].text
     if "subtest" in cases:  # the later ones still had their communicator
-        assert "contains 1 failed subtest" in cases["subtest"].text
+        assert "contains 1 failed subtest" in cases["subtest"].text and "(n=1)" in session.out
 
 
 @pytest.fixture(scope="module")

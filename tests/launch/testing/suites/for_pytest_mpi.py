@@ -45,5 +45,15 @@ def test_each_root(root):
     assert root == 0
 
 
+FAILED_BEFORE = []
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("turn", ["first", "second"])
+def test_same_ranks(turn):
+    FAILED_BEFORE.append(turn)
+    assert FAILED_BEFORE == ["first", "second"]
+
+
 def test_serial():
     assert comm.size == 1

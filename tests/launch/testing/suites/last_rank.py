@@ -104,6 +104,13 @@ def test_while_the_others_skip():
     check()
 
 
+def test_dies_long_after_the_others_skip():
+    if not LAST:
+        pytest.skip("idle")
+    time.sleep(3.5)
+    os._exit(1)
+
+
 def test_dies_quietly():
     if LAST:
         os._exit(0)
