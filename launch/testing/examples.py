@@ -40,7 +40,6 @@ class OutOfStep(BaseException):
 def in_step(item: pytest.Function, ranks: MPI.Intracomm) -> Iterator[None]:
     test = item.function
     settings: Any = getattr(test, _SETTINGS, hypothesis.settings.default)
-    # No `with`: after a failure that would raise, and hide the test's own error.
     peers = pycoll.Communicator(ranks, timeout=math.inf, timing=pycoll.Timing())
     with pytest.MonkeyPatch.context() as patch, contextlib.closing(_Steps(item, peers)) as steps:
         # Hypothesis also draws the constants of imported modules, and a rank may have its own.

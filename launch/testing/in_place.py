@@ -46,7 +46,7 @@ class InPlaceRunner(Runner):
             self._session.items[:] = filter(None, found)
 
     def close(self) -> None:
-        pass
+        """The ranks are the user's, and end with their sessions."""
 
     def _obstacle(self, item: pytest.Item, ranks: int) -> str | None:
         size = self._job.size
@@ -83,10 +83,9 @@ class InPlaceRunner(Runner):
                 self._limit = limit = stack.enter_context(TimeLimit(seconds, self._job.rank))
                 self._rank.run(item, item.parent, world, timing, events.append)
                 limit.disarm()
+                # After a timeout, where this rank was is news, whatever it raised.
                 for event in events if limit.passed else ():
-                    if isinstance(
-                        event, Reported
-                    ):  # where this rank was is news, whatever it raised
+                    if isinstance(event, Reported):
                         event.data["pycoll_secondhand"] = False
             self._job.barrier()
         if world:

@@ -51,7 +51,15 @@ def pytest_on(folder, suite, *arguments, ranks=None, plugins=(), typed=None, **v
     else:
         (folder / "test_it.py").write_text(suite)
     variables["PYTEST_DISABLE_PLUGIN_AUTOLOAD"] = "1"  # every rank would load them all
-    words = ["-m", "pytest", "--junitxml=out.xml", "-o", "junit_logging=all", *arguments]
+    words = [
+        "-m",
+        "pytest",
+        "--color=no",
+        "--junitxml=out.xml",
+        "-o",
+        "junit_logging=all",
+        *arguments,
+    ]
     words += ["-o", "junit_family=xunit1"]  # which has properties
     words += [f"-p{plugin}" for plugin in ("pycoll", *plugins)]
     if ranks:
