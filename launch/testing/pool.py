@@ -131,14 +131,15 @@ class Pool:
                 if link not in ready:
                     continue
                 try:
-                    message = link.recv()
+                    messages = link.recv()
                 except (EOFError, OSError):
                     self._note_crash(rank, outcome)
                     return
                 if rank == self._debugged:  # the time at the prompt does not count
                     patience.restart()
-                patience.hear(rank, message)
-                self._take(rank, message, outcome)
+                for message in messages:
+                    patience.hear(rank, message)
+                    self._take(rank, message, outcome)
             if not ready:
                 self._take_output(outcome, whole_lines=True)
         self._take_output(outcome)
@@ -203,7 +204,8 @@ class Pool:
         for rank in sorted(self._busy):  # what the others had said before the launcher ended them
             with contextlib.suppress(EOFError, OSError):
                 while self._links[rank].poll():
-                    self._take(rank, self._links[rank].recv(), outcome)
+                    for message in self._links[rank].recv():
+                        self._take(rank, message, outcome)
         self._take_output(outcome)
         stacks = {rank: text for rank in sorted(self._links) if (text := self._output.stack(rank))}
         parts = [

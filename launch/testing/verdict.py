@@ -40,7 +40,7 @@ def _reports(item: pytest.Item, outcome: Outcome, subtests: bool) -> Ranked:
             data = event.data | {"nodeid": item.nodeid, "location": item.location}
             report = config.hook.pytest_report_from_serializable(config=config, data=data)
             if subtests:  # pytest takes the repr of a subtest's values again when it reads them
-                report.context.kwargs.update(data["_subtest.context"]["kwargs"])
+                report.context.kwargs.update(event.data["_subtest.context"]["kwargs"])
             report.sections = [(f"{title} of rank {rank}", text) for title, text in report.sections]
             ranked.append((rank, report))
     return ranked

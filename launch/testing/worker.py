@@ -28,6 +28,7 @@ from pycoll.launch.testing.messages import (
     Done,
     Leave,
     Message,
+    Reported,
     Run,
     Settle,
     Stray,
@@ -48,6 +49,15 @@ _NOT_OURS = {
 }
 
 
+def _can_wait(message: Message) -> bool:
+    """Whether nothing is lost if the rank crashes or hangs before this is sent."""
+    if isinstance(message, Reported):
+        data = message.data
+        empty = not data["sections"] and not data["user_properties"]
+        return empty and data["outcome"] == "passed" and data["when"] != "call"
+    return isinstance(message, Began) and message.turns == 1
+
+
 class Worker:
     """Made before any conftest is loaded, since one may print, or keep `MPI.COMM_WORLD`."""
 
@@ -63,6 +73,7 @@ class Worker:
         config.stash[markers.own_launcher_key] = False
         self._measuring = measuring.Measuring() if self._job["measured"] else None
         self._sending = threading.Lock()  # any thread may log
+        self._unsent: list[Message] = []
         self._early_warnings: list[Warned] = []
         self._collection_errors: list[str] = []
         self._latest: pytest.Item | None = None
@@ -118,8 +129,12 @@ class Worker:
         return True
 
     def _tell(self, message: Message) -> None:
+        """Each send wakes the session, which takes a core from a rank. So dull news waits."""
         with self._sending:
-            self._link.send(message)
+            self._unsent.append(message)
+            if not _can_wait(message):
+                self._link.send(self._unsent)
+                self._unsent = []
 
     def put_nowait(self, record: logging.LogRecord) -> None:
         """As the log handler's queue. Extra fields are dropped, since they may not pickle."""
