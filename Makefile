@@ -12,6 +12,8 @@ TYPED := $(wildcard pycoll/_*/*.pxd transport/*.pxd transport/*/*.pxd)
 C_SOURCES := $(wildcard transport/core/src/*.[ch] pycoll/_util/*.h tests/transport/core/*.c)
 CORE := $(TYPED) $(wildcard $(TYPED:.pxd=.py) pycoll/_*/*.pyx transport/*/*.pyx transport/*/*.pxi)
 CORE += $(filter-out tests/%,$(C_SOURCES))
+# Plugins that cannot share an environment with pytest-mpi each get a folder.
+PEER := $(PIP) --no-deps --upgrade --target $(VENV)/peers
 
 .PHONY: bench test lint clean compare dist newest floors sanitize soak scale communicators big fuzz
 .PHONY: simgrid mpi4py-suite
@@ -36,6 +38,11 @@ with-%:
 
 compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
 	$(RUN) -m tools.compare $(ARGS)
+
+.PHONY: compare-plugins
+compare-plugins: $(VENV)/.built $(VENV)/.testing
+	$(PEER)/pytest-isolate-mpi pytest-isolate-mpi
+	$(RUN) tools/compare_plugins.py $(ARGS)
 
 dist: $(VENV)/.built
 	$(PIP) build
@@ -85,6 +92,8 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 
 $(VENV)/.testing: $(VENV)/.made
 	$(PIP) pytest pytest-mpi hypothesis matplotlib
+	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
+	$(PEER)/mpi-pytest mpi-pytest
 	touch $@
 
 $(VENV)/.linting: $(VENV)/.made
