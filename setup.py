@@ -41,7 +41,9 @@ def sources():
         for root, _, names in os.walk(folder):  # which does not follow the links in pycoll/
             for path in sorted(Path(root, name) for name in names):
                 typed = path.with_suffix(".pxd").exists() and not path.with_suffix(".pyx").exists()
-                if path.suffix == ".pyx" or (path.suffix == ".py" and typed and path.stem != "system"):
+                if path.suffix == ".pyx" or (
+                    path.suffix == ".py" and typed and path.stem != "system"
+                ):
                     yield path
 
 
@@ -66,7 +68,9 @@ class AllOrNothing(build_ext):
     """Compiled modules call each other in C, so a part of them is of no use."""
 
     def run(self):
-        if self.editable_mode:  # not in a temporary folder, so that only what changed is built again
+        if (
+            self.editable_mode
+        ):  # not in a temporary folder, so that only what changed is built again
             self.build_lib, self.build_temp = "build/editable", "build/editable-objects"
         super().run()
 

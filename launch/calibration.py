@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.communicator import Communicator
 from pycoll.timing.model import ENVELOPE_NBYTES, Model
 from pycoll.timing.timing import Timing
 from pycoll.timing.values import Chunk
+from pycoll.transport.mpi.library import MPI
 
 _SHORTEST_SEGMENT = 3  # points
 _LEAST_NOISE = 0.015  # a break must explain more than errors of this size would

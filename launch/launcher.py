@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pycoll._util import procfs
-from pycoll.transport.mpi.library import HOW_TO_GET_MPI
 from pycoll.errors import Error
 from pycoll.launch import placement, srun
+from pycoll.transport.mpi.library import HOW_TO_GET_MPI
 
 OPEN_MPI, MPICH, INTEL_MPI = "Open MPI", "MPICH", "Intel MPI"
 

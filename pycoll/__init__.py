@@ -7,17 +7,17 @@ MPI; making a communicator does.
 import importlib
 from typing import TYPE_CHECKING, Any
 
-from pycoll.transport.mpi import abort as _abort
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
+from pycoll.transport.mpi import abort as _abort
 from pycoll.transport.platform import launched_rank as _launched_rank
 
 if TYPE_CHECKING:
     from pycoll._adapters import accelerate
-    from pycoll.communicator import Communicator, world
-    from pycoll.ops import Op
     from pycoll._runtime.profiling import Task
-    from pycoll.handles import Request, Status
     from pycoll._runtime.requests import testall, testany, waitall, waitany
+    from pycoll.communicator import Communicator, world
+    from pycoll.handles import Request, Status
+    from pycoll.ops import Op
     from pycoll.simulation import Simulation, simulate
     from pycoll.timing import Timing
     from pycoll.window import Batch, Window

@@ -8,16 +8,15 @@ import statistics
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from pycoll.transport.simulated import simgrid
 from pycoll._util.text import unknown
 from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
-from pycoll.transport.simulated import virtual
 from pycoll.transport.plan import Plan
 from pycoll.transport.platform import Caches
+from pycoll.transport.simulated import simgrid, virtual
 from pycoll.transport.tiling import part_lengths
 
 __all__ = ["Simulation", "simulate"]

@@ -157,9 +157,7 @@ class Window:
             raise ValueError(
                 f"{array.size} elements at {at} are out of range: the window has {length}"
             )
-        return Access(
-            kind, array, at, self._folder(kind, op) if kind.endswith("reduce") else None
-        )
+        return Access(kind, array, at, self._folder(kind, op) if kind.endswith("reduce") else None)
 
     def _folder(self, kind: str, op: Any) -> Folder:
         operation, dtype = router.operation_of(op), self._array.dtype
@@ -172,7 +170,9 @@ class Window:
             raise TypeError(f"op {operation.name} cannot fold into {dtype}, one value at a time")
         return Folder(reduction, operation.function or router.function_of(op), None)
 
-    def _run(self, text: str, peers: Collection[int], work: Work[None], waits: bool = False) -> None:
+    def _run(
+        self, text: str, peers: Collection[int], work: Work[None], waits: bool = False
+    ) -> None:
         hopes = [peer for peer in peers if peer != self._engine.rank]
         self._engine.call(Scripted(None, work, f"window.{text}", hopes, waits))
 

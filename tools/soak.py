@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.launch import launcher
+from pycoll.transport.mpi.library import MPI
 
 
 def holdings():

@@ -144,6 +144,9 @@ class Lane:
     def abandon(self) -> None:
         """This rank's buffers are going back to their owners, sent or not."""
 
+    def restart(self) -> None:
+        """Once it has drained, and before any peer sends again."""
+
     def close(self) -> None:
         """Once it is idle, and all that was sent to this rank has come."""
 
@@ -196,6 +199,10 @@ class Mixed(Lane):
     def abandon(self) -> None:
         self._near.abandon()
         self._far.abandon()
+
+    def restart(self) -> None:
+        self._near.restart()
+        self._far.restart()
 
     def close(self) -> None:
         self._near.close()

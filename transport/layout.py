@@ -28,7 +28,12 @@ class Layout:
     def even(self, blocks: int, rows: int, row: int, whole_input: bool, whole_output: bool) -> None:
         """Blocks that share `rows` rows of `row` elements as `numpy.array_split` does."""
         wholes = 2 * whole_input + whole_output
-        if rows != self._rows or row != self._row or blocks != self.blocks or wholes != self._wholes:
+        if (
+            rows != self._rows
+            or row != self._row
+            or blocks != self.blocks
+            or wholes != self._wholes
+        ):
             self.open(blocks)
             for block in range(blocks):
                 self.lengths[block] = part_length(rows, blocks, block) * row

@@ -140,7 +140,7 @@ class Relay:
 
     def discard(self) -> None:
         """After a failure: take in and drop whatever has come."""
-        self._arriving = None
+        self._arriving, self.number = None, -1
         while self.peek(channel.ANY) >= 0:
             frame, self._frame = self._frame, None
             assert frame is not None

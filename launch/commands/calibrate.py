@@ -7,12 +7,12 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll.launch import calibration
-from pycoll.bench import console
 from pycoll._util.files import replacing, require_writable
 from pycoll._util.text import format_nbytes, format_seconds
+from pycoll.bench import console
 from pycoll.communicator import Communicator
 from pycoll.errors import ConfigError
+from pycoll.launch import calibration
 from pycoll.timing.model import VERSION
 from pycoll.timing.timing import Timing
 

@@ -6,10 +6,10 @@ import argparse
 import os
 from collections.abc import Sequence
 
-from pycoll.bench import console
 from pycoll._setup.settings import Settings
-from pycoll._util.text import format_nbytes
 from pycoll._tuning.table import Table
+from pycoll._util.text import format_nbytes
+from pycoll.bench import console
 from pycoll.collectives.registry import COLLECTIVES, ROOTED, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, choose, suitable

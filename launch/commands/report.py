@@ -6,10 +6,10 @@ import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll.bench import console
+from pycoll._trace import page, recording, summary
 from pycoll._util.files import replacing, require_writable
 from pycoll._util.text import format_seconds, round_nbytes
-from pycoll._trace import page, recording, summary
+from pycoll.bench import console
 from pycoll.errors import ConfigError
 
 _MAP_SIDE = 12

@@ -39,8 +39,8 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 
 def _checked(variables: dict[str, str]) -> None:
     """One error here is better than one from every rank."""
-    from pycoll._util.files import require_writable
     from pycoll._setup.settings import Settings
+    from pycoll._util.files import require_writable
 
     Settings.read({name: variables.get(f"PYCOLL_{name.upper()}") for name in _VARIABLES})
     if "PYCOLL_TRACE" in variables:

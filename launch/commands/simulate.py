@@ -9,8 +9,8 @@ import shlex
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll.bench import console
 from pycoll._util.text import format_nbytes, format_seconds
+from pycoll.bench import console
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.errors import ConfigError
 from pycoll.simulation import Rehearsal

@@ -9,16 +9,16 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll.bench import console
-from pycoll.launch import tuner
-from pycoll._util.files import require_writable
 from pycoll._setup.settings import parse_timeout
-from pycoll._util.text import format_nbytes, unknown
 from pycoll._tuning.table import VERSION, Table, this_machine
+from pycoll._util.files import require_writable
+from pycoll._util.text import format_nbytes, unknown
+from pycoll.bench import console
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.collectives.selection import Case, Tuned, choose
 from pycoll.communicator import Communicator
 from pycoll.errors import ConfigError
+from pycoll.launch import tuner
 
 
 def _show(table: Table, as_json: bool) -> None:

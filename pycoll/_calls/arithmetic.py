@@ -25,10 +25,19 @@ def _maximum(left: Any, right: Any) -> Any:
 
 # A ufunc takes a microsecond over two scalars. These give the same values in a twentieth of that.
 _OPERATORS: dict[object, Any] = {
-    **{np.add: operator.add, np.multiply: operator.mul, np.minimum: _minimum, np.maximum: _maximum},
-    **{np.bitwise_and: operator.and_, np.bitwise_or: operator.or_, np.bitwise_xor: operator.xor},
+    np.add: operator.add,
+    np.multiply: operator.mul,
+    np.minimum: _minimum,
+    np.maximum: _maximum,
+    np.bitwise_and: operator.and_,
+    np.bitwise_or: operator.or_,
+    np.bitwise_xor: operator.xor,
 }
-_ON_BOOLS = {np.logical_or: operator.or_, np.logical_and: operator.and_, np.logical_xor: operator.xor}
+_ON_BOOLS = {
+    np.logical_or: operator.or_,
+    np.logical_and: operator.and_,
+    np.logical_xor: operator.xor,
+}
 _reduce, _add, _multiply = functools.reduce, np.add, np.multiply
 
 
@@ -75,7 +84,11 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     folder = router.folder_for(route, op, ()) if route.own else route.folder
     if not values and initial is None:
         return None if folder.identity is None else np.array(folder.identity, folder.output)[()]
-    operands = [] if initial is None else [buffers.to_accumulator(initial, folder.accumulator, "initial")[()]]
+    operands = (
+        []
+        if initial is None
+        else [buffers.to_accumulator(initial, folder.accumulator, "initial")[()]]
+    )
     if route.own or nd.code_of(folder.accumulator) < 0:
         operands += list(np.array(values, folder.input).astype(folder.accumulator))
     else:

@@ -38,7 +38,9 @@ class ArgExtreme(Collective):
             if not self.extremes.advance():
                 return False
             claims = self._claims(self.extremes.value)
-            self.holders = reductions.fold_array(self.engine, "allreduce", claims, "min", 0, claims, None)
+            self.holders = reductions.fold_array(
+                self.engine, "allreduce", claims, "min", 0, claims, None
+            )
         if not self.holders.advance():
             return False
         self.value = self.extremes.value, self.holders.value
@@ -112,7 +114,13 @@ class Cumsum(Collective):
         if carry is not None:
             first = source[(*[slice(None)] * axis, slice(1))]
             run(_add, first, carry, out=first)
-        run(_add.accumulate, source, axis, None if self.accumulator.kind == "m" else self.accumulator, self.output)
+        run(
+            _add.accumulate,
+            source,
+            axis,
+            None if self.accumulator.kind == "m" else self.accumulator,
+            self.output,
+        )
         shape = nd.zero_words(nd.ndim(source))
         dims = nd.words(shape, 0)
         for other in range(nd.ndim(source)):

@@ -79,7 +79,9 @@ class Halo(Collective):
         if self._has_neighbour(-1):
             nd.unpack(u, axis, 0, width, self.output, 0)
         if self._has_neighbour(1):
-            nd.unpack(u, axis, nd.dims(u)[axis] - width, width, self.output, nd.nbytes(self.output) // 2)
+            nd.unpack(
+                u, axis, nd.dims(u)[axis] - width, width, self.output, nd.nbytes(self.output) // 2
+            )
 
 
 def _for_each_axis(value: Any, count: int, name: str) -> list[Any]:

@@ -29,7 +29,9 @@ _new_tuple = tuple.__new__
 def _tag_of(value: Any) -> int:
     tag = buffers.integer(value, "tag")
     if tag < 0 or tag.bit_length() > 63:
-        raise ValueError(f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any")
+        raise ValueError(
+            f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any"
+        )
     return tag
 
 
@@ -248,7 +250,9 @@ class Receive(Listening):
         return f"recv({self.wanted()})"
 
     def hopes(self) -> Collection[int]:
-        if self.matched and not (self.lent and self.engine.matcher().lane.gave_up(self.source, _EVER)):
+        if self.matched and not (
+            self.lent and self.engine.matcher().lane.gave_up(self.source, _EVER)
+        ):
             return ()  # the rest is on its way
         return Listening.hopes(self)
 

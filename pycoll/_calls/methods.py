@@ -30,7 +30,9 @@ OpLike: TypeAlias = "str | Op | Callable[[Any, Any], Any]"
 Counts: TypeAlias = Iterable[int] | None
 
 
-def _gather(engine: Engine, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool) -> Call:
+def _gather(
+    engine: Engine, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool
+) -> Call:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         if buffers.is_number(x):
@@ -119,14 +121,23 @@ class Methods:
         return self._engine.call(reductions.reduce_scatter(self._engine, x, op, counts, out))
 
     def alltoall(
-        self, x: ArrayLike, *, counts: Counts = None, axis: int = 0, join_axis: int | None = None, out: Any = None, return_counts: bool = False
+        self,
+        x: ArrayLike,
+        *,
+        counts: Counts = None,
+        axis: int = 0,
+        join_axis: int | None = None,
+        out: Any = None,
+        return_counts: bool = False,
     ) -> Any:
         """This rank's part of every rank's `x`, concatenated. `counts` is what this rank sends.
 
         `x` is cut along `axis`, and the parts are joined along `join_axis`, by default the same.
         With two different axes, this transposes a distributed array.
         """
-        return self._engine.call(ragged.alltoall(self._engine, x, counts, axis, join_axis, out, return_counts))
+        return self._engine.call(
+            ragged.alltoall(self._engine, x, counts, axis, join_axis, out, return_counts)
+        )
 
     def barrier(self) -> None:
         """Return once every rank has come."""
@@ -148,7 +159,14 @@ class Methods:
         """`(values, ranks)`: each element's greatest value, and the lowest rank that has it."""
         return self._engine.call(derived.arg_extreme(self._engine, "argmax", x))
 
-    def halo(self, u: Any, dims: Sequence[int] | None = None, *, width: int | Sequence[int] = 1, periodic: bool | Sequence[bool] = False) -> Any:
+    def halo(
+        self,
+        u: Any,
+        dims: Sequence[int] | None = None,
+        *,
+        width: int | Sequence[int] = 1,
+        periodic: bool | Sequence[bool] = False,
+    ) -> Any:
         """Fill the ghost cells of `u` in place with the neighbours' edges, and return `u`.
 
         The ranks form a grid of shape `dims`, by default `(size,)`, in row-major order over the
@@ -209,7 +227,9 @@ class Methods:
         out: Any = None,
     ) -> Request[Any]:
         """Start a `scatter`."""
-        return self._engine.start(spread.spread(self._engine, "scatter", x, root, counts, axis, out))
+        return self._engine.start(
+            spread.spread(self._engine, "scatter", x, root, counts, axis, out)
+        )
 
     def igather(
         self,
@@ -221,13 +241,17 @@ class Methods:
         return_counts: bool = False,
     ) -> Request[Any]:
         """Start a `gather`."""
-        return self._engine.start(_gather(self._engine, "gather", x, root, axis, out, return_counts))
+        return self._engine.start(
+            _gather(self._engine, "gather", x, root, axis, out, return_counts)
+        )
 
     def iallgather(
         self, x: ArrayLike, *, axis: int = 0, out: Any = None, return_counts: bool = False
     ) -> Request[Any]:
         """Start an `allgather`."""
-        return self._engine.start(_gather(self._engine, "allgather", x, 0, axis, out, return_counts))
+        return self._engine.start(
+            _gather(self._engine, "allgather", x, 0, axis, out, return_counts)
+        )
 
     def ibcast(self, x: ArrayLike | None, root: int = 0, *, out: Any = None) -> Request[Any]:
         """Start a `bcast`."""
@@ -260,16 +284,32 @@ class Methods:
         return self._engine.start(reductions.reduce_scatter(self._engine, x, op, counts, out))
 
     def ialltoall(
-        self, x: ArrayLike, *, counts: Counts = None, axis: int = 0, join_axis: int | None = None, out: Any = None, return_counts: bool = False
+        self,
+        x: ArrayLike,
+        *,
+        counts: Counts = None,
+        axis: int = 0,
+        join_axis: int | None = None,
+        out: Any = None,
+        return_counts: bool = False,
     ) -> Request[Any]:
         """Start an `alltoall`."""
-        return self._engine.start(ragged.alltoall(self._engine, x, counts, axis, join_axis, out, return_counts))
+        return self._engine.start(
+            ragged.alltoall(self._engine, x, counts, axis, join_axis, out, return_counts)
+        )
 
     def ibarrier(self) -> Request[None]:
         """Start a `barrier`."""
         return self._engine.start(collective.barrier(self._engine))
 
-    def ihalo(self, u: Any, dims: Sequence[int] | None = None, *, width: int | Sequence[int] = 1, periodic: bool | Sequence[bool] = False) -> Request[Any]:
+    def ihalo(
+        self,
+        u: Any,
+        dims: Sequence[int] | None = None,
+        *,
+        width: int | Sequence[int] = 1,
+        periodic: bool | Sequence[bool] = False,
+    ) -> Request[Any]:
         """Start a `halo`. Until it is done, read only the interior of `u`, and change none of it."""
         return self._engine.start(ghosts.halo(self._engine, u, dims, width, periodic))
 
@@ -284,20 +324,45 @@ class Methods:
         """Start a `send`."""
         return self._engine.start(messages.send(self._engine, x, dest, tag, False))
 
-    def recv(self, source: int | None = None, tag: int | None = None, *, out: Any = None, return_status: bool = False) -> Any:
+    def recv(
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        *,
+        out: Any = None,
+        return_status: bool = False,
+    ) -> Any:
         """The next message that matches, where `None` matches any; or `(result, status)`."""
         return self._engine.call(messages.receive(self._engine, source, tag, out, return_status))
 
-    def irecv(self, source: int | None = None, tag: int | None = None, *, out: Any = None, return_status: bool = False) -> Request[Any]:
+    def irecv(
+        self,
+        source: int | None = None,
+        tag: int | None = None,
+        *,
+        out: Any = None,
+        return_status: bool = False,
+    ) -> Request[Any]:
         """Start a `recv`. Once it has completed, the request has a `status`."""
         return self._engine.start(messages.receive(self._engine, source, tag, out, return_status))
 
-    def sendrecv(self, x: ArrayLike, dest: int, source: int | None, *, sendtag: int = 0, recvtag: int | None = None, out: Any = None) -> Any:
+    def sendrecv(
+        self,
+        x: ArrayLike,
+        dest: int,
+        source: int | None,
+        *,
+        sendtag: int = 0,
+        recvtag: int | None = None,
+        out: Any = None,
+    ) -> Any:
         """Send and receive at once, so that it never deadlocks. Returns what came.
 
         `out` may be `x`.
         """
-        return self._engine.call(messages.send_receive(self._engine, x, dest, source, sendtag, recvtag, out))
+        return self._engine.call(
+            messages.send_receive(self._engine, x, dest, source, sendtag, recvtag, out)
+        )
 
     def send_object(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send any object that can be pickled."""

@@ -87,7 +87,9 @@ def gather(engine: Engine, name: str, value: Any, root: Any, to_root: bool) -> C
         raise
 
 
-def gather_pickle(engine: Engine, name: str, data: Array, root: Any, to_root: bool) -> GatherObjects:
+def gather_pickle(
+    engine: Engine, name: str, data: Array, root: Any, to_root: bool
+) -> GatherObjects:
     rank = buffers.rank_in(engine.size, root, "root")
     route = engine.router.route(name, None, router.NO_OP, rank, "to the root" if to_root else None)
     call = GatherObjects.__new__(GatherObjects)
@@ -141,9 +143,16 @@ def _both(left: Any, right: Any) -> Any:
 
 
 _OPERATORS = {
-    **{"sum": operator.add, "mean": operator.add, "prod": operator.mul},
-    **{"min": _least, "max": _greatest, "any": _either, "all": _both},
-    **{"and": operator.and_, "or": operator.or_, "xor": operator.xor},
+    "sum": operator.add,
+    "mean": operator.add,
+    "prod": operator.mul,
+    "min": _least,
+    "max": _greatest,
+    "any": _either,
+    "all": _both,
+    "and": operator.and_,
+    "or": operator.or_,
+    "xor": operator.xor,
 }
 
 

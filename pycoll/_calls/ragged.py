@@ -90,9 +90,7 @@ class Ragged(Collective):
         for peer in range(self.engine.size):
             rows += self.rows_from(peer)
         dims[self.axis] = rows
-        self.joined = self.output = buffers.place(
-            self.target, self.dtype, self.ndim, dims, source
-        )
+        self.joined = self.output = buffers.place(self.target, self.dtype, self.ndim, dims, source)
         if self.axis:  # parts arrive one after the other, and are then interleaved
             self.output = nd.vector(_BYTE, nd.nbytes(self.joined))
 

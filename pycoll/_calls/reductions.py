@@ -83,7 +83,9 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any) -> Cal
         raise
 
 
-def fold_array(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, variant: Any) -> Fold:
+def fold_array(
+    engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, variant: Any
+) -> Fold:
     array = source = x
     if not nd.is_simple(x):
         array = buffers.as_array(x, "x")
@@ -160,7 +162,9 @@ def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> A
             raise ValueError
         whole[...] = converted
     except ValueError:
-        raise ValueError(f"{name} of shape {converted.shape} does not broadcast to {shape}") from None
+        raise ValueError(
+            f"{name} of shape {converted.shape} does not broadcast to {shape}"
+        ) from None
     return whole
 
 

@@ -66,7 +66,9 @@ class Scalars(Collective):
         code = header.store_scalar(value, sent, 1)
         sent[0] = _PICKLED if code < 0 else code | mark
         engine.header_layout.even(engine.size, engine.size, 24, False, True)
-        engine.executor.start(self.route.header, engine.header_layout, engine.sent, engine.received, 0)
+        engine.executor.start(
+            self.route.header, engine.header_layout, engine.sent, engine.received, 0
+        )
 
     def _read_records(self) -> None:
         received = nd.words(self.engine.received, 0)
@@ -197,7 +199,9 @@ class GatherScalars(Scalars):
         return stacked
 
 
-def gather(engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool) -> Call:
+def gather(
+    engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool
+) -> Call:
     if buffers.integer(axis, "axis") not in (0, -1):
         raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
     call = GatherScalars.__new__(GatherScalars)
@@ -238,7 +242,9 @@ class ArgExtreme(Scalars):
             leader = values[best]
             if isinstance(value, complex) or isinstance(leader, complex):
                 value, leader = np.complex128(value), np.complex128(leader)  # NumPy orders them
-            if leader == leader and (value != value or (value < leader if least else value > leader)):
+            if leader == leader and (
+                value != value or (value < leader if least else value > leader)
+            ):
                 best = peer
         return values[best], best
 

@@ -232,7 +232,11 @@ class Spread(Collective):
     def _share_of(self, refusal: Refusal) -> Exception:
         """This rank's error: its own if it made the root's mistake, else a `PeerError`."""
         try:
-            if refusal.rows is not None and self.counts is not None and self.counts == refusal.counts:
+            if (
+                refusal.rows is not None
+                and self.counts is not None
+                and self.counts == refusal.counts
+            ):
                 buffers.require_total(self.counts, refusal.rows)
             self.examine()
         except Exception as own:

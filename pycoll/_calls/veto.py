@@ -27,7 +27,9 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> 
         faults, reason = engine.faults, f"{type(doubt).__name__}: {doubt}"
         faults.tell("stalled", doing=engine.text_of(call.number), veto=reason)
         for peer in faults.control.peers:
-            while (heard := faults.control.vetoes.get(peer)) is None or heard.current != call.number:
+            while (
+                heard := faults.control.vetoes.get(peer)
+            ) is None or heard.current != call.number:
                 yield None
         yield from engine.steps_of(call)
         raise LateError(doubt)

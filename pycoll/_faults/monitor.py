@@ -60,7 +60,9 @@ class Monitor:
         if self._inquiry_ends is None:
             return reported
         number, said, exact = self._first_difference(made)
-        settled = exact and (len(said) == self._view.size or any(e.is_absence for e in said.values()))
+        settled = exact and (
+            len(said) == self._view.size or any(e.is_absence for e in said.values())
+        )
         if reported and (not settled or _read_alike(said)):
             return reported
         if settled or time.monotonic() > self._inquiry_ends:

@@ -493,6 +493,7 @@ class Engine(Worker):
         """Begin afresh, once all ranks have drained their lanes."""
         if self.link is not None:
             self.link.reset()
+        self.lane(channel.STEPS).restart()
         self.matcher().restart(first_void_call)
         self.matcher().answers = True
         if self.server is not None:

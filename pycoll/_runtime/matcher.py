@@ -257,4 +257,6 @@ class Matcher:
 
 
 def _older(first: Posted | None, second: Posted | None) -> Posted | None:
-    return first if second is None or (first is not None and first.serial < second.serial) else second
+    return (
+        first if second is None or (first is not None and first.serial < second.serial) else second
+    )

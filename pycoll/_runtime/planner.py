@@ -110,7 +110,9 @@ class Planner:
         join_axis = None
         if name == "alltoall":
             join_axis, root = None if root == axis else root, 0
-        details = ", ".join(filter(None, (details, _details(axis=axis or None, join_axis=join_axis))))
+        details = ", ".join(
+            filter(None, (details, _details(axis=axis or None, join_axis=join_axis)))
+        )
         size = self._topology.size
         nbytes = size * (RECORD_NBYTES if collective == "alltoall" else 8)
         # Only the root of a gather learns the lengths, unless ranks pass on each other's blocks.
@@ -137,7 +139,9 @@ class Planner:
     ) -> Route:
         """`detail` is a reduce_scatter's counts, or names a variant of the plan."""
         reduction = ops.bind(operation, dtype, self._topology.size)
-        folder = Folder(reduction, operation.function, None if operation.own else reduction.identity)
+        folder = Folder(
+            reduction, operation.function, None if operation.own else reduction.identity
+        )
         if isinstance(detail, tuple) and list(detail) != part_lengths(sum(detail), len(detail)):
             details += f", counts={list(detail)}"
         # An op that takes whole arrays cannot be cut up, so every rank folds all and keeps a part.

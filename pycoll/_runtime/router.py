@@ -99,7 +99,12 @@ def operation_of(op: Any) -> Operation:
     if type(op) is str or type(op) is _ufunc:
         key = op
     elif isinstance(op, Op):
-        key = (_key_of(op.function), bool(op.commutative), bool(op.elementwise), op.identity is None)
+        key = (
+            _key_of(op.function),
+            bool(op.commutative),
+            bool(op.elementwise),
+            op.identity is None,
+        )
     else:
         key = _key_of(op)
     operation = _operations.get(key)

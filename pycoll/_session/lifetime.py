@@ -163,7 +163,9 @@ def _close_all() -> None:
     engines = [engine for engine in _open if not engine.busy]  # a daemon thread may be in one
     last_calls = [engine.log.count for engine in engines]
     closes = {
-        engine: engine.start(meeting(engine, "close")) for engine in engines if not engine.has_failed
+        engine: engine.start(meeting(engine, "close"))
+        for engine in engines
+        if not engine.has_failed
     }
     _await_closes(closes, deadline)
     for engine, last_call in zip(engines, last_calls, strict=True):

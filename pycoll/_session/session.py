@@ -64,7 +64,9 @@ def _of_bystander(rank: int, size: int) -> Session:
     family = Family(Settings(), members, platform.caches(), False, False)
     group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, dup=lambda: None)
     session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
-    session.engine.shut = f"belongs to rank {rank}, and only ranks can communicate, not their children"
+    session.engine.shut = (
+        f"belongs to rank {rank}, and only ranks can communicate, not their children"
+    )
     progress.forget(session.engine)
     return session
 

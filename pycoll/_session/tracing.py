@@ -41,7 +41,9 @@ def _begin(engine: Engine, path: Any, capacity: int) -> tuple[Path, int, float]:
             require_writable(where)
     except ConfigError as error:
         problem = str(error)
-    where, problem, job = _share(engine, "trace", (where, problem, int.from_bytes(os.urandom(6))))[0]
+    where, problem, job = _share(engine, "trace", (where, problem, int.from_bytes(os.urandom(6))))[
+        0
+    ]
     if problem:
         raise ConfigError(problem)
     return where, job, clock_offset(engine.connection.group, engine.topology.hosts)
@@ -79,7 +81,9 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
     if _whole_job is None:
         # Until all ranks have met to draw a number, the job's size stands in. An earlier job of
         # that size has left only parts that this one's ranks replace.
-        _whole_job = Recording(Path(path).absolute(), group.world_size, group.world_rank, DEFAULT_RECORDS)
+        _whole_job = Recording(
+            Path(path).absolute(), group.world_size, group.world_rank, DEFAULT_RECORDS
+        )
         abort.before_abort.append(_whole_job.salvage)
         lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == group.world_size:

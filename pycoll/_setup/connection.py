@@ -32,7 +32,12 @@ class Connection:
         rows: Sequence[int],
         token: int,
     ) -> None:
-        self.family, self.group, self.members, self.settings = family, group, members, family.settings
+        self.family, self.group, self.members, self.settings = (
+            family,
+            group,
+            members,
+            family.settings,
+        )
         self.token = token  # the same on all its ranks, and unlike any other communicator's
         self.placement = family.placement(group.rank, members)
         self.topology = topology = self.placement.topology

@@ -178,9 +178,7 @@ def _found_family(group: Group, settings: Settings, everyone: list[_Introduction
         raise ConfigError(f'transport "shm" needs one host, not {len(hosts)}; use "auto"')
     crowded = {kernel: _is_crowded(ones) for kernel, ones in machines.items()}
     here = crowded[everyone[group.rank].kernel]
-    return Family(
-        settings, members, everyone[0].caches, any(crowded.values()), here
-    )
+    return Family(settings, members, everyone[0].caches, any(crowded.values()), here)
 
 
 def _share_memory(

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from pycoll._util.files import replacing
 from pycoll._faults.calllog import NAMES
+from pycoll._util.files import replacing
 from pycoll.transport.records import KINDS, ONE_SIDED
 
 VERSION = 1

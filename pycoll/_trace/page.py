@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections import Counter
 from html import escape
 
-from pycoll._util.text import format_seconds, round_nbytes
 from pycoll._trace.summary import Summary
+from pycoll._util.text import format_seconds, round_nbytes
 
 _MAP_SIDE = 32  # more ranks than this share rows and columns
 _STYLE = """

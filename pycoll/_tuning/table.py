@@ -9,9 +9,9 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
-from pycoll._util.files import replacing
 from pycoll._tuning import container
 from pycoll._tuning.container import Entry
+from pycoll._util.files import replacing
 from pycoll.collectives.registry import find
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned

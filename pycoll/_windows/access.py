@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pycoll._runtime.buffers import plain
+from pycoll._util.ndarrays import Array
 from pycoll._windows.exposure import Exposure
 from pycoll._windows.server import Instruction
-from pycoll._util.ndarrays import Array
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.signals import Work
 
@@ -53,13 +53,13 @@ def _directly(exposure: Exposure, peer: int, access: Access) -> Work[None]:
     elif access.folder is None:
         remote.reshape(access.local.shape)[...] = access.local
     else:
-        while not exposure.fold_into(
-            peer, remote, plain(access.local).reshape(-1), access.folder
-        ):
+        while not exposure.fold_into(peer, remote, plain(access.local).reshape(-1), access.folder):
             yield None
 
 
-def _by_instructions(exposure: Exposure, peer: int, accesses: list[Access], complete: bool) -> Work[None]:
+def _by_instructions(
+    exposure: Exposure, peer: int, accesses: list[Access], complete: bool
+) -> Work[None]:
     """Short accesses share a message, and long ones are cut into several."""
     instructions: list[Instruction] = []
     readers: list[tuple[int, Access, int]] = []  # the instruction, its access, and where in that
@@ -92,9 +92,7 @@ def _by_instructions(exposure: Exposure, peer: int, accesses: list[Access], comp
             else:
                 data = flat[start : start + length].tobytes()
                 instructions.append(
-                    Instruction(
-                        kind, at + start, length, data, folder and folder.function
-                    )
+                    Instruction(kind, at + start, length, data, folder and folder.function)
                 )
             if (nbytes := nbytes + length * dtype.itemsize) >= _MESSAGE_NBYTES:
                 yield from send(False)

@@ -155,7 +155,9 @@ class Exposure:
         if instruction.kind == "write":
             target[:] = values
             return b""
-        folder = Folder(ops.bind(ops.resolve(instruction.op), target.dtype, 2), instruction.op, None)
+        folder = Folder(
+            ops.bind(ops.resolve(instruction.op), target.dtype, 2), instruction.op, None
+        )
         return b"" if self.fold_into(self._engine.rank, target, values, folder) else None
 
     # Notifies.

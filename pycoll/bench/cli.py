@@ -12,13 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll.bench import console
 from pycoll import ops
-from pycoll._util.files import require_writable
-from pycoll.transport.mpi.library import MPI
 from pycoll._setup.settings import parse_timeout
+from pycoll._util.files import require_writable
 from pycoll._util.text import format_nbytes, unknown
-from pycoll.bench import display
+from pycoll.bench import console, display
 from pycoll.bench.everyday import command as everyday
 from pycoll.bench.results import Results
 from pycoll.bench.runner import OPS, Runner
@@ -27,6 +25,7 @@ from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
 from pycoll.errors import ConfigError
 from pycoll.ops import DType
 from pycoll.transport import platform
+from pycoll.transport.mpi.library import MPI
 
 _ROUND_SECONDS = 0.02
 _SHARED_FLAGS = ("everyday", "transport", "streamed", "rounds", "seconds", "json")

@@ -19,10 +19,10 @@ from rich.table import Table
 
 from pycoll._util import procfs
 from pycoll._util.files import replacing, require_writable
-from pycoll.transport.mpi.library import MPI
 from pycoll._util.text import parse_nbytes
 from pycoll.errors import ConfigError, Error
 from pycoll.transport import platform
+from pycoll.transport.mpi.library import MPI
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

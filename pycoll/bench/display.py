@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from pathlib import Path
 
-from pycoll.bench.console import plotting, print_table
 from pycoll._util.text import format_nbytes, format_seconds
+from pycoll.bench.console import plotting, print_table
 from pycoll.bench.results import PREDICTED, RIVAL, Results, Row
 
 

@@ -8,21 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from pycoll import ops
-from pycoll.transport.mpi.library import MPI
 from pycoll._adapters import accelerate
+from pycoll._runtime.profiling import profiler_of
+from pycoll._util.ndarrays import Array
 from pycoll.bench.measure import Contender, race
 from pycoll.bench.results import PREDICTED, RIVAL, Row
 from pycoll.bench.workloads import Workload
-from pycoll.collectives.registry import REDUCTIONS
-from pycoll.communicator import Communicator
-from pycoll.simulation import case_of, simulate
 from pycoll.collectives.registry import Order
 from pycoll.collectives.selection import choose
-from pycoll._runtime.profiling import profiler_of
+from pycoll.communicator import Communicator
+from pycoll.simulation import case_of, simulate
 from pycoll.transport.core import executor
+from pycoll.transport.mpi.library import MPI
 from pycoll.transport.records import Log
-from pycoll._util.ndarrays import Array
 
 _MPI_OPS = {"sum": "SUM", "prod": "PROD", "min": "MIN", "max": "MAX"}
 _MPI_OPS |= {"and": "BAND", "or": "BOR", "xor": "BXOR"}

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pycoll import ops
+from pycoll._util.ndarrays import Array
 from pycoll.collectives.registry import PER_RANK, REDUCTIONS
 from pycoll.ops import DType
-from pycoll._util.ndarrays import Array
 
 GRID = ("scatter", "reduce", "scan", "exscan", "allreduce")
 GRID_SIZES = (8, 1 << 10, 64 << 10, 1 << 20, 16 << 20)

@@ -50,7 +50,9 @@ class Executor(BaseExecutor):
         """Get ready to apply a plan to two packed arrays, from `step` on."""
         self.running = self._program = program
         self._layout, self._folder = layout, program.folder
-        self._buffers = [_NOTHING if a is None else nd.span(a, 0, a.nbytes) for a in (source, result)]
+        self._buffers = [
+            _NOTHING if a is None else nd.span(a, 0, a.nbytes) for a in (source, result)
+        ]
         self._work = self._run_slices()
         self.label_relay()
         self.begin_hooks()
@@ -129,7 +131,9 @@ class Executor(BaseExecutor):
             self._kept = message if source.keep else None
         self._read = len(step.sources)
         clock = None if program.is_header else self.clock
-        while clock and not self.admit(index * len(program.plan.steps) + self._step, stamps, nbytes):
+        while clock and not self.admit(
+            index * len(program.plan.steps) + self._step, stamps, nbytes
+        ):
             yield None
         offsets = self._layout.offsets
         row = min(extent.buffer, OUTPUT) * program.blocks
@@ -153,7 +157,9 @@ class Executor(BaseExecutor):
         itemsize = self._itemsizes[min(buffer, SCRATCH)]
         for block, (start, length) in zip(region.blocks, pieces, strict=True):
             if buffer < SCRATCH:
-                at = (self._layout.offsets[buffer * self._program.blocks + block] + start) * itemsize
+                at = (
+                    self._layout.offsets[buffer * self._program.blocks + block] + start
+                ) * itemsize
                 spans.append(self._buffers[buffer][at : at + length * itemsize])
                 continue
             if (buffer, block) not in self._scratch:

@@ -151,7 +151,7 @@ class MpiLane(Lane):
 
     def next(self, source: int) -> Frame | None:
         wanted = source if self._for_steps else channel.ANY
-        if self._posted is not None and self._posted_for != wanted:  # only after a failure
+        if self._posted is not None and self._posted_for != wanted:  # only while draining
             if not self._withdraw():
                 return self._open_inbox()
         if self._posted is None:
@@ -213,9 +213,12 @@ class MpiLane(Lane):
     def gave_up(self, peer: int, number: int) -> bool:
         return self._gave_up(peer, number)
 
-    def close(self) -> None:
+    def restart(self) -> None:
         if self._posted is not None:
             self._withdraw()
+
+    def close(self) -> None:
+        self.restart()
         for receive in self._receives.values():
             receive.Free()
         self._receives.clear()

@@ -7,9 +7,16 @@ import sys
 import numpy as np
 
 _UFUNCS = {
-    **{"SUM": np.add, "PROD": np.multiply, "MIN": np.minimum, "MAX": np.maximum},
-    **{"BAND": np.bitwise_and, "BOR": np.bitwise_or, "BXOR": np.bitwise_xor},
-    **{"LOR": np.logical_or, "LAND": np.logical_and, "LXOR": np.logical_xor},
+    "SUM": np.add,
+    "PROD": np.multiply,
+    "MIN": np.minimum,
+    "MAX": np.maximum,
+    "BAND": np.bitwise_and,
+    "BOR": np.bitwise_or,
+    "BXOR": np.bitwise_xor,
+    "LOR": np.logical_or,
+    "LAND": np.logical_and,
+    "LXOR": np.logical_xor,
 }
 
 

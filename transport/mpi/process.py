@@ -7,9 +7,9 @@ import sys
 from collections.abc import Callable
 from typing import NamedTuple
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.errors import Error
 from pycoll.transport import platform, slurm
+from pycoll.transport.mpi.library import MPI
 
 _MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
 _started_in: int | None = None

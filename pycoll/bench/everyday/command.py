@@ -7,11 +7,11 @@ import os
 
 import pycoll
 from pycoll.bench import console
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday import display, runner
 from pycoll.bench.everyday.results import Results
 from pycoll.errors import ConfigError
 from pycoll.transport import platform
+from pycoll.transport.mpi.library import MPI
 
 FLAGS = ("cells", "seed", "draws", "list")
 ROUND_SECONDS = 0.01

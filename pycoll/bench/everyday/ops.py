@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.arrays import Array, Form
 from pycoll.bench.everyday.cell import Scope
+from pycoll.transport.mpi.library import MPI
 
 
 def _magnitude(left: Any, right: Any, out: Array | None = None) -> Any:

@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday import drawn, listed
 from pycoll.bench.everyday.calls.split import split
 from pycoll.bench.everyday.cell import Cell, Recipe, Scope, same
 from pycoll.bench.everyday.results import OURS, Row
 from pycoll.bench.measure import Contender, race
 from pycoll.errors import ConfigError
+from pycoll.transport.mpi.library import MPI
 
 
 class Case(NamedTuple):

@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.arrays import PACKED, RECEIVED, Array, parts_of, placed
 from pycoll.bench.everyday.cell import Code, Scope
+from pycoll.transport.mpi.library import MPI
 
 
 def _datatype(dtype: np.dtype[Any]) -> tuple[MPI.Datatype, int]:

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Order
+from pycoll.transport.mpi.library import MPI
 from tests.support import call, everyone, oracle, same, values
 
 HALVES = [np.float16, ml_dtypes.bfloat16]

@@ -9,10 +9,10 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._util import warnings
 from pycoll._faults.calllog import sign
-from pycoll.transport.mpi.library import MPI
 from pycoll._runtime.engine import Scripted
+from pycoll._util import warnings
+from pycoll.transport.mpi.library import MPI
 from pycoll.transport.signals import UnreadablePeerError
 from tests.support import same
 

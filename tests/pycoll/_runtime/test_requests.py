@@ -11,8 +11,8 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.collectives.registry import COLLECTIVES
+from pycoll.transport.mpi.library import MPI
 from tests.support import call, everyone, oracle, same, values
 
 

@@ -226,7 +226,9 @@ def test_all_ranks_fall_back_together(tmp_path, trouble, outcome, warning):
     assert (warning or "") in job.err
 
 
-@pytest.mark.parametrize(("lacking", "warning"), [("rank == 1", "on rank 1"), ("True", "missing\n")])
+@pytest.mark.parametrize(
+    ("lacking", "warning"), [("rank == 1", "on rank 1"), ("True", "missing\n")]
+)
 def test_ranks_without_the_core_take_the_others_with_them(tmp_path, plain_path, lacking, warning):
     path = tmp_path / "job.py"
     path.write_text(

@@ -4,8 +4,8 @@ import sys
 import pytest
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll._setup.settings import Settings
+from pycoll.transport.mpi.library import MPI
 from tests.support import run
 
 

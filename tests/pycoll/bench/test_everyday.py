@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday import drawn, runner
 from pycoll.bench.everyday.cell import Scope, same
+from pycoll.transport.mpi.library import MPI
 from tests.support import launch, script
 
 QUICK = ["--everyday", "--rounds", "1", "--seconds", "0.001"]

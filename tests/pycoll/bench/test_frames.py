@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday import runner
+from pycoll.transport.mpi.library import MPI
 
 WARM_UP, REPEATS = 3, 4
 

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll import ConfigError
-from pycoll import Timing
-from pycoll.launch import calibration
+from pycoll import ConfigError, Timing
 from pycoll._trace import summary
 from pycoll.collectives.registry import COLLECTIVES
+from pycoll.launch import calibration
 from pycoll.simulation import Rehearsal
 from pycoll.timing.timing import as_timing
 from pycoll.transport import clock as clock_module

@@ -1,5 +1,6 @@
-/* Real plans on the real executor, and records through pipes, with threads as ranks, so that a sanitizer sees both ends of
- * every message. test_sanitizers.py writes the plans to standard input. */
+/* Real plans on the real executor, and records through pipes, with threads as ranks, so that a
+ * sanitizer sees both ends of every message. test_sanitizers.py writes the plans to standard input.
+ */
 #define _GNU_SOURCE
 #include "executor.h"
 #include "pipe.h"

@@ -181,7 +181,8 @@ static pc_status fetch(pc_executor *e, const pc_step *step, int s, size_t nbytes
 }
 
 /* Point `cells` at the step's messages, once all have come. */
-SPECIALISED pc_status gather_messages(pc_executor *e, const pc_step *step, size_t nbytes, bool simple) {
+SPECIALISED pc_status gather_messages(pc_executor *e, const pc_step *step, size_t nbytes,
+                                      bool simple) {
     const pc_operand *sources = pc_sources(e->program->plan, step);
     for (int s = 0; s < step->source_count; s++) {
         int from = sources[s].at;
@@ -247,7 +248,8 @@ SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, pc_target sta
         pc_pass pass = {e->sources, count, false, {{into, streams}, staged}};
         if (!simple && step->flags & PC_CONVERTS)
             TRY(convert(e, step, i, part, into));
-        else if (!simple && (count ? count > 1 && !kernel->fold && !kernel->loop : !kernel->has_identity))
+        else if (!simple &&
+                 (count ? count > 1 && !kernel->fold && !kernel->loop : !kernel->has_identity))
             TRY(e->hooks->apply(e->context, &pass, nbytes));
         else if (count)
             pc_apply(kernel, &pass, nbytes);

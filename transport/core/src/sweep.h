@@ -51,6 +51,8 @@ typedef struct {
 void pc_try_stores(pc_stores *stores, char *lines, size_t nbytes);
 
 enum { PC_VOTES = 5 }; /* a single trial can be wrong */
-static inline bool pc_streaming_wins(const pc_stores *stores) { return 2 * stores->votes > PC_VOTES; }
+static inline bool pc_streaming_wins(const pc_stores *stores) {
+    return 2 * stores->votes > PC_VOTES;
+}
 
 #endif

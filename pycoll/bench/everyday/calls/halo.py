@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.arrays import IN_PLACE, Array, Form
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_call
 from pycoll.bench.everyday.twin import Twin
+from pycoll.transport.mpi.library import MPI
 
 
 def _before_and_after(

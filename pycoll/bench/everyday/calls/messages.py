@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.arrays import Form
 from pycoll.bench.everyday.calls.objects import OBJECTS
 from pycoll.bench.everyday.calls.scalars import Scalar, Slot
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_call
 from pycoll.bench.everyday.ops import Op
 from pycoll.bench.everyday.twin import Twin
+from pycoll.transport.mpi.library import MPI
 
 _IDLE = Code("pass", "None")
 

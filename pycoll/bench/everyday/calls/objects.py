@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_call
+from pycoll.transport.mpi.library import MPI
 
 # Each makes a different object from each number.
 OBJECTS: dict[str, Callable[[int], Any]] = {

@@ -6,11 +6,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll.transport.mpi.library import MPI
 from pycoll.bench.everyday.arrays import Array
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_call
 from pycoll.bench.everyday.ops import Op
 from pycoll.bench.everyday.twin import Twin
+from pycoll.transport.mpi.library import MPI
 
 _PYTHON = {"float": float, "int": int, "bool": bool, "complex": complex, "long int": object}
 
