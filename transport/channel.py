@@ -72,9 +72,13 @@ class Stored(Frame):
         return self.arriving is None or self.arriving.test()
 
     def read(self, into: Array | None) -> Transfer | None:
+        if self.has_come():
+            if into is not None:
+                nd.copy_bytes(into, self.data, 0)
+            return None
         copying = _Copying()
         copying.stored, copying.into = self, into
-        return None if copying.test() else copying
+        return copying
 
     def keep(self) -> Frame:
         return self
@@ -87,8 +91,7 @@ class _Copying(Transfer):
 
     def test(self) -> bool:
         if self.stored is not None and self.stored.has_come():
-            if self.into is not None:
-                nd.copy_bytes(self.into, self.stored.data, 0)
+            self.stored.read(self.into)
             self.stored = self.into = None
         return self.stored is None
 

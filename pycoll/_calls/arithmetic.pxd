@@ -6,7 +6,9 @@ from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.folder cimport Folder
 
 cdef dict _OPERATORS, _ON_BOOLS
-cdef object _reduce, _add, _multiply
+cdef object _add, _multiply
+
+cpdef object _fold(pairwise, list values)
 
 @cython.locals(exact=bint, real=bint, is_ring=bint)
 cdef object fold_numbers(Route route, op, list values, sample)

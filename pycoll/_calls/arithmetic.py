@@ -38,32 +38,39 @@ _ON_BOOLS = {
     np.logical_and: operator.and_,
     np.logical_xor: operator.xor,
 }
-_reduce, _add, _multiply = functools.reduce, np.add, np.multiply
+_add, _multiply = np.add, np.multiply
+
+
+def _fold(pairwise: Any, values: list[Any]) -> Any:
+    total = values[0]
+    for index in range(1, len(values)):
+        total = pairwise(total, values[index])
+    return total
 
 
 def fold_numbers(route: Route, op: Any, values: list[Any], sample: Any) -> Any:
     """Of Python's own numbers, or of none."""
     if route.own:
-        return _reduce(router.function_of(op), values) if values else router.identity_of(op)
-    function = route.operation.function
+        return _fold(router.function_of(op), values) if values else router.identity_of(op)
+    function = route.function
     if not values:
         return _identity(route.operation, _kind_of(sample))
-    if function in _ON_BOOLS:
-        return _reduce(_ON_BOOLS[function], [bool(value) for value in values])
+    pairwise = _OPERATORS.get(function)
+    if pairwise is None and function in _ON_BOOLS:
+        return _fold(_ON_BOOLS[function], [bool(value) for value in values])
     exact = real = True
     for value in values:
         exact &= isinstance(value, int)
-        real &= not isinstance(value, complex)
-    pairwise = _OPERATORS.get(function)
+        real &= isinstance(value, (int, float))
     is_ring = function is _add or function is _multiply
     if pairwise is not None and (is_ring or exact or (real and pairwise in (_minimum, _maximum))):
-        total = int(values[0]) if function is _add and type(values[0]) is bool else values[0]
-        for index in range(1, len(values)):
-            total = pairwise(total, values[index])
-        return total / len(values) if route.operation.name == "mean" else total
+        if function is _add and type(values[0]) is bool:
+            values[0] = int(values[0])
+        total = _fold(pairwise, values)
+        return total / len(values) if route.is_mean else total
     if exact and "OO->O" in function.types:
         function = functools.partial(function, dtype=object)
-    total = QUIET.copy().run(_reduce, function, values)
+    total = QUIET.copy().run(_fold, function, values)
     return total.item() if nd.is_scalar(total) else total
 
 
@@ -101,14 +108,11 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
         for operand in operands[1:]:
             folder.apply(total, np.array([operand], folder.accumulator), total)
         return total.astype(folder.output)[0]
-    return QUIET.copy().run(_fold_operands, folder, operands)
-
-
-def _fold_operands(folder: Any, operands: list[Any]) -> Any:
-    function = folder.function
-    if folder.accumulator.kind in "biufc":
+    function = route.function
+    if nd.code_of(folder.accumulator) >= 0:
         function = _OPERATORS.get(function) or _ON_BOOLS.get(function, function)
-    total = _reduce(function, operands)
-    if folder.reduction.divisor:
-        total = total / folder.reduction.divisor
-    return total if folder.output is folder.accumulator else folder.output.type(total)
+    run = QUIET.copy().run
+    total = run(_fold, function, operands)
+    if route.is_mean:
+        total = run(operator.truediv, total, folder.reduction.divisor)
+    return total if folder.output is folder.accumulator else run(folder.output.type, total)

@@ -1,9 +1,10 @@
 cimport cython
 
-from pycoll._runtime cimport buffers, router
+from pycoll._runtime cimport buffers, repeats, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
+from pycoll._util cimport system
 
 cdef int START, HEADER, MORE_HEADER, DATA
 
@@ -23,8 +24,8 @@ cdef class Barrier(Collective):
     cpdef bint advance(self) except -1
 
 
-@cython.locals(call=Barrier)
-cdef Call barrier(Engine engine)
+@cython.locals(call=Barrier, flushes=bint)
+cdef object barrier(Engine engine, bint blocking)
 
 @cython.locals(call=Barrier)
 cpdef Call meeting(Engine engine, name)

@@ -1,14 +1,15 @@
 """What the collectives share: an input, a place for the result, and phases that each run a plan.
 
 Each kind has a function that checks the arguments and returns a call, which the engine then starts
-or makes. `advance` picks up in the phase where it last had to wait.
+or makes; or the result, if that could be had at once. `advance` picks up in the phase where it last had to wait.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from pycoll._runtime import buffers, router
+from pycoll._util import system
+from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
@@ -18,13 +19,19 @@ START, HEADER, MORE_HEADER, DATA = 0, 1, 2, 3
 
 
 class Collective(Call):
-    def open(self, engine: Engine, route: Route, out: Any) -> None:
-        self.reset(route.signature)
-        self.engine, self.route, self.phase = engine, route, START
-        self.out, self.target = out, buffers.target_of(out, "out")
+    def __init__(self) -> None:
+        super().__init__()
+        self.phase = START
+        self.out: Any = None
+        self.target: Any = None  # `out` as an ndarray
         self.source: Any = None  # packed, and in native byte order
         self.output: Any = None  # where the plan stores, which may be the target itself
         self.like: DType | None = None  # the input's dtype, if that is not native
+
+    def open(self, engine: Engine, route: Route, out: Any) -> None:
+        self.engine, self.route, self.signature = engine, route, route.signature
+        if out is not None:
+            self.out, self.target = out, buffers.target_of(out, "out")
 
     def deliver(self, output: Array) -> Any:
         return buffers.deliver(output, self.target, self.out, self.like)
@@ -41,16 +48,24 @@ class Barrier(Collective):
         return self.engine.executor.run()
 
 
-def barrier(engine: Engine) -> Call:
-    call = Barrier.__new__(Barrier)
+def barrier(engine: Engine, blocking: bool) -> Any:
+    flushes = engine.server is not None and engine.server.must_flush()
+    if not flushes:
+        result = repeats.run(engine, "barrier", None, 0, None, None, blocking)
+        if result is not repeats.MISSED:
+            return result
+    call = system.new(Barrier)
     call.open(engine, engine.router.route("barrier", None, router.NO_OP, 0, None), None)
-    if engine.server is not None and engine.server.must_flush():
+    bound = repeats.remember(engine, "barrier", None, 0, call.route, call.route.program(0), None, 0)
+    if bound is not None:
+        bound.layout.even(1, 0, 1, True, True)
+    if flushes:
         call.script = engine.server.after_flush(engine.steps_of(call))
     return call
 
 
 def meeting(engine: Engine, name: str) -> Call:
     """A barrier under another name, which is free of injected time."""
-    call = Barrier.__new__(Barrier)
+    call = system.new(Barrier)
     call.open(engine, engine.router.route(name, None, router.NO_OP, 0, "meeting"), None)
     return call

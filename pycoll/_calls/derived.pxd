@@ -8,6 +8,7 @@ from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 
 cdef object _WORD, _equal, _not_equal, _add
 cdef dict _sum_dtypes

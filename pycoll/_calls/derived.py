@@ -9,6 +9,7 @@ import numpy as np
 from pycoll._calls import reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
+from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
@@ -25,13 +26,16 @@ _sum_dtypes: dict[DType, DType] = {}
 class ArgExtreme(Collective):
     """The extremes, and then the lowest rank that holds each. As in NumPy, a NaN beats any number."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.holders: Fold | None = None
+
     def bind(self, engine: Engine, name: str, source: Array) -> None:
         route = engine.router.route(name, nd.dtype(source), router.NO_OP, 0, None)
         self.open(engine, route, None)
         self.source = self.signed = source
         op = "min" if name == "argmin" else "max"
         self.extremes: Fold = reductions.fold_array(engine, "allreduce", source, op, 0, None, None)
-        self.holders: Fold | None = None
 
     def advance(self) -> bool:
         if self.holders is None:
@@ -66,7 +70,7 @@ def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
     if buffers.is_number(x):
         return scalars.arg_extreme(engine, name, x)
     try:
-        call = ArgExtreme.__new__(ArgExtreme)
+        call = system.new(ArgExtreme)
         call.bind(engine, name, buffers.plain(buffers.as_array(x, "x")))
     except Exception as error:
         engine.refuse(name, error)
@@ -156,7 +160,7 @@ def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
         array = buffers.as_array(x, "x")
         if axis is None or not nd.ndim(array):
             array, axis = array.reshape(-1), axis or 0
-        call = Cumsum.__new__(Cumsum)
+        call = system.new(Cumsum)
         call.bind(engine, array, buffers.axis_of(array, axis, "axis"))
     except Exception as error:
         engine.refuse("cumsum", error)

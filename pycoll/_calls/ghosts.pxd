@@ -9,6 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 
 cdef object _BYTE
 

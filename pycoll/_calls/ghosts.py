@@ -9,6 +9,7 @@ import numpy as np
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
 from pycoll._faults import calllog
+from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
@@ -126,7 +127,7 @@ def halo(engine: Engine, u: Any, dims: Any, width: Any, periodic: Any) -> Call:
         _require_room(target, grid[1])
         # The bytes travel as they lie, so ranks must agree on byte order too.
         route = engine.router.route("halo", nd.dtype(target), router.NO_OP, 0, grid)
-        call = Halo.__new__(Halo)
+        call = system.new(Halo)
         call.bind(engine, route, u, grid)
     except Exception as error:
         engine.refuse("halo", error)

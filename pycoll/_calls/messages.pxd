@@ -29,7 +29,7 @@ cdef class Send(Call):
     cdef object given, payload, delay
     cdef Transfer transfer
 
-    cdef int bind(self, Engine engine, dest, tag, bint blocked, bint attended) except -1
+    cdef int bind(self, Engine engine, int dest, int64_t tag, bint blocked, bint attended) except -1
     cdef int carry(self, x) except -1
     cpdef bint advance(self) except -1
     @cython.locals(stamp=double)
@@ -66,7 +66,6 @@ cdef class Receive(Listening):
 cdef class SendReceive(Receive):
     cdef Send sending
 
-    cdef int also(self, Send sending) except -1
     cpdef bint advance(self) except -1
 
 
@@ -77,8 +76,8 @@ cdef class Probe(Listening):
     cpdef bint advance(self) except -1
 
 
-@cython.locals(call=Send)
-cdef Send send(Engine engine, x, dest, tag, bint blocking)
+@cython.locals(call=Send, transfer=Transfer)
+cdef Send send(Engine engine, x, dest, tag, bint blocked, bint attended)
 
 @cython.locals(call=Send)
 cdef Call send_object(Engine engine, value, dest, tag)

@@ -27,16 +27,18 @@ _new_tuple = tuple.__new__
 
 
 def _tag_of(value: Any) -> int:
-    tag = buffers.integer(value, "tag")
-    if tag < 0 or tag.bit_length() > 63:
+    tag = system.whole_number(value)
+    if tag < 0:
+        tag = system.whole_number(value := buffers.integer(value, "tag"))
+    if tag < 0:
         raise ValueError(
-            f"tag {tag} is out of range: tags are 0 to 2**63 - 1, and None matches any"
+            f"tag {value} is out of range: tags are 0 to 2**63 - 1, and None matches any"
         )
     return tag
 
 
 def _peer_of(engine: Engine, value: Any, name: str) -> int:
-    if buffers.integer(value, name) == engine.no_rank:
+    if system.whole_number(value) < 0 and buffers.integer(value, name) == engine.no_rank:
         return _NOBODY
     return buffers.rank_in(engine.size, value, name)
 
@@ -55,15 +57,18 @@ def _has_passed(engine: Engine, delay: Work[None]) -> bool:
 
 
 class Send(Call):
-    def bind(self, engine: Engine, dest: Any, tag: Any, blocked: bool, attended: bool) -> None:
-        self.reset(None)
-        self.engine, self.dest, self.tag = engine, _peer_of(engine, dest, "dest"), _tag_of(tag)
-        self.blocked, self.attended, self.started = blocked, attended, False
+    def __init__(self) -> None:
+        super().__init__()
         self.given: Any = None  # the array to describe, or a lone value
         self.payload: Any = None
-        self.is_object = False
+        self.is_object = self.started = False
+        self.nbytes = self.began_ns = 0
         self.transfer: Transfer | None = None
         self.delay: Work[None] | None = None
+
+    def bind(self, engine: Engine, dest: int, tag: int, blocked: bool, attended: bool) -> None:
+        self.engine, self.dest, self.tag = engine, dest, tag
+        self.blocked, self.attended = blocked, attended
 
     def carry(self, x: Any) -> None:
         """A scalar travels in the header; an array follows it, in native byte order."""
@@ -96,8 +101,7 @@ class Send(Call):
         self._write_header(messages.header)
         if not messages.fits():
             messages.header.announce_pickle(np.asarray(self.given).nbytes)
-            self.payload = pickles.pickled(self.given)
-        self.nbytes = 0
+            self.payload = pickles.pickled(self.given.copy() if nd.is_array(self.given) else self.given)
         if self.began_ns or clock is not None:
             self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
         if clock is not None:
@@ -135,17 +139,27 @@ class Send(Call):
         return [self.dest] if self.dest not in (self.engine.rank, _NOBODY) else []
 
 
-def send(engine: Engine, x: Any, dest: Any, tag: Any, blocking: bool) -> Send:
-    call = Send.__new__(Send)
-    call.bind(engine, dest, tag, blocking, blocking)
-    if call.dest != _NOBODY:
+def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: bool) -> Send | None:
+    """`None` if it has gone already."""
+    peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
+    if nd.is_simple(x) and peer != _NOBODY and engine.is_clear():
+        messages = engine.matcher()
+        messages.header.describe(x, 0, None)
+        transfer = messages.send(peer, number, x, engine.log.last(), blocked, attended, 0.0)
+        if transfer is None:
+            return None
+    call = system.new(Send)
+    call.bind(engine, peer, number, blocked, attended)
+    if transfer is not None:
+        call.started, call.transfer = True, transfer
+    elif peer != _NOBODY:
         call.carry(x)
     return call
 
 
 def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
-    call = Send.__new__(Send)
-    call.bind(engine, dest, tag, True, True)
+    call = system.new(Send)
+    call.bind(engine, _peer_of(engine, dest, "dest"), _tag_of(tag), True, True)
     call.payload, call.is_object = pickles.pickled(value), True
     return call
 
@@ -153,12 +167,14 @@ def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
 class Listening(Posted):
     """A receive or a probe."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.matched, self.nbytes = False, 0
+
     def listen(self, engine: Engine, source: Any, tag: Any) -> None:
-        self.reset(None)
-        self.engine, self.matched = engine, False
+        self.engine = engine
         peer = matcher.ANY if source is None else _peer_of(engine, source, "source")
         self.want(peer, matcher.ANY if tag is None else _tag_of(tag))
-        self.nbytes = 0
 
     def status_now(self) -> Status:
         if self.source == _NOBODY:
@@ -178,19 +194,28 @@ class Listening(Posted):
 
 
 class Receive(Listening):
-    def bind(self, engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> None:
-        self.listen(engine, source, tag)
-        self.out, self.target = out, buffers.target_of(out, "out")
-        self.with_status, self.started = with_status, False
+    def __init__(self) -> None:
+        super().__init__()
+        self.out: Any = None
+        self.target: Any = None
+        self.like: Any = None
+        self.data: Any = None  # the array, its pickle, or a lone value
+        self.started = False
         self.transfer: Transfer | None = None
         self.delay: Work[None] | None = None
-        self.data: Any = None  # the array, its pickle, or a lone value
+
+    def bind(self, engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> None:
+        self.listen(engine, source, tag)
+        self.with_status = with_status
+        if out is not None:
+            self.out, self.target = out, buffers.target_of(out, "out")
 
     def accept(self, frame: Frame, known: Header) -> None:
-        self.form, self.lent, self.like, into = known.form, frame.lent, None, None
+        self.form, self.lent, into = known.form, frame.lent, None
         if known.is_array():
             dtype = buffers.native(known.dtype)
-            self.like = None if dtype is known.dtype else known.dtype
+            if dtype is not known.dtype:
+                self.like = known.dtype
             self.data = into = buffers.place(self.target, dtype, known.ndim, known.dims, None)
             self.nbytes = frame.nbytes
         elif known.form == header.PICKLED_DATA:
@@ -258,46 +283,48 @@ class Receive(Listening):
 
 
 def receive(engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> Receive:
-    call = Receive.__new__(Receive)
+    call = system.new(Receive)
     call.bind(engine, source, tag, out, with_status)
     return call
 
 
 class SendReceive(Receive):
-    def also(self, sending: Send) -> None:
-        self.sending = sending
-        payload = sending.payload
-        if payload is not None and self.target is not None and nd.is_packed(self.target):
-            if nd.overlap(payload, self.target):
-                sending.payload = payload.copy()
+    def __init__(self) -> None:
+        super().__init__()
+        self.sending: Send | None = None  # until it is done
 
     def advance(self) -> bool:
         """An `out` that does not fit is reported only once the send is done."""
-        sending = self.sending
-        if not sending.done:
-            sending.done = sending.advance()
+        if self.sending is not None and self.sending.advance():
+            self.sending = None
         if not (self.started or self.source == _NOBODY):
             self._start()
-        return sending.done and Receive.advance(self)
+        return self.sending is None and Receive.advance(self)
 
     def text(self) -> str:
-        return f"sendrecv(dest={self.sending.dest}, {self.wanted()})"
+        return f"sendrecv({self.wanted()})"
 
     def hopes(self) -> Collection[int]:
-        return Receive.hopes(self) if self.is_receive() else self.sending.hopes()
+        return (
+            Receive.hopes(self)
+            if self.sending is None or self.is_receive()
+            else self.sending.hopes()
+        )
 
     def is_receive(self) -> bool:
-        return self.sending.done or not (self.matched or self.source == _NOBODY)
+        return self.sending is None or not (self.matched or self.source == _NOBODY)
 
 
 def send_receive(
     engine: Engine, x: Any, dest: Any, source: Any, send_tag: Any, receive_tag: Any, out: Any
 ) -> Call:
-    call = SendReceive.__new__(SendReceive)
+    call = system.new(SendReceive)
     call.bind(engine, source, receive_tag, out, False)
-    sending = send(engine, x, dest, send_tag, False)
-    sending.blocked = True
-    call.also(sending)
+    if call.target is not None and not buffers.is_number(x) and not isinstance(x, str):
+        x = buffers.as_array(x, "x")
+        if nd.is_packed(x) and nd.is_packed(call.target) and nd.overlap(x, call.target):
+            x = x.copy()
+    call.sending = send(engine, x, dest, send_tag, True, False)
     return call
 
 
@@ -309,16 +336,16 @@ class Probe(Listening):
     def advance(self) -> bool:
         if self.source != _NOBODY:
             messages, clock = self.engine.matcher(), self.engine.clock
-            early = messages.probe(self.source, self.tag)
-            if early is None:
+            frame = messages.probe(self.source, self.tag)
+            if frame is None:
                 return not self.blocking
             if clock is not None:  # its head must have had time to come
-                known_at = messages.stamp_of(early.frame) + clock.model.latency_seconds(0)
+                known_at = messages.stamp_of(frame) + clock.model.latency_seconds(0)
                 if not clock.has_passed(known_at):
                     self.engine.delay(clock.local(known_at) if self.blocking else 0.0)
                     return not self.blocking
-            self.source, self.tag = early.frame.source, messages.tag_of(early.frame)
-            self.nbytes = messages.header.reported_nbytes(early.frame.nbytes)
+            self.source, self.tag = frame.source, messages.tag_of(frame)
+            self.nbytes = messages.header.reported_nbytes(frame.nbytes)
         self.value = self.status_now()
         return True
 
@@ -327,7 +354,7 @@ class Probe(Listening):
 
 
 def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Any:
-    call = Probe.__new__(Probe)
+    call = system.new(Probe)
     call.bind(engine, source, tag, blocking)
     if blocking:
         return engine.call(call)

@@ -29,6 +29,9 @@ if TYPE_CHECKING:
 OpLike: TypeAlias = "str | Op | Callable[[Any, Any], Any]"
 Counts: TypeAlias = Iterable[int] | None
 
+_WAITS, _STARTS = True, False  # whether the caller blocks
+_CUTS, _COPIES = True, False  # scatter, bcast
+
 
 def _gather(
     engine: Engine, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool
@@ -69,7 +72,9 @@ class Methods:
         out: Any = None,
     ) -> Any:
         """This rank's part of the root's `x`, split as by `np.array_split`, or by `counts`."""
-        return self._engine.call(spread.spread(self._engine, "scatter", x, root, counts, axis, out))
+        return self._engine.call(
+            spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _WAITS)
+        )
 
     def gather(
         self,
@@ -91,19 +96,21 @@ class Methods:
 
     def bcast(self, x: ArrayLike | None, root: int = 0, *, out: Any = None) -> Any:
         """The root's `x`."""
-        return self._engine.call(spread.spread(self._engine, "bcast", x, root, None, 0, out))
+        return self._engine.call(
+            spread.spread(self._engine, _COPIES, x, root, None, 0, out, _WAITS)
+        )
 
     def reduce(self, x: ArrayLike, op: OpLike = "sum", root: int = 0, *, out: Any = None) -> Any:
         """On the root, the fold of every rank's `x`; elsewhere `None`, with `out` left alone."""
-        return self._engine.call(reductions.fold(self._engine, "reduce", x, op, root, out))
+        return self._engine.call(reductions.fold(self._engine, "reduce", x, op, root, out, _WAITS))
 
     def allreduce(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Any:
         """The fold of every rank's `x`, with the same bits on every rank."""
-        return self._engine.call(reductions.fold(self._engine, "allreduce", x, op, 0, out))
+        return self._engine.call(reductions.fold(self._engine, "allreduce", x, op, 0, out, _WAITS))
 
     def scan(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Any:
         """The fold of `x` over the ranks up to and including this one."""
-        return self._engine.call(reductions.fold(self._engine, "scan", x, op, 0, out))
+        return self._engine.call(reductions.fold(self._engine, "scan", x, op, 0, out, _WAITS))
 
     def exscan(
         self, x: ArrayLike, op: OpLike = "sum", *, initial: ArrayLike | None = None, out: Any = None
@@ -112,7 +119,7 @@ class Methods:
 
         Without `initial`, rank 0 gets the op's identity, or `None` if it has none.
         """
-        return self._engine.call(reductions.exscan(self._engine, x, op, initial, out))
+        return self._engine.call(reductions.exscan(self._engine, x, op, initial, out, _WAITS))
 
     def reduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None
@@ -141,7 +148,7 @@ class Methods:
 
     def barrier(self) -> None:
         """Return once every rank has come."""
-        self._engine.call(collective.barrier(self._engine))
+        self._engine.call(collective.barrier(self._engine, _WAITS))
 
     def offset(self, n: int) -> tuple[int, int]:
         """Where this rank's `n` items start among all ranks' items, and how many there are."""
@@ -228,7 +235,7 @@ class Methods:
     ) -> Request[Any]:
         """Start a `scatter`."""
         return self._engine.start(
-            spread.spread(self._engine, "scatter", x, root, counts, axis, out)
+            spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _STARTS)
         )
 
     def igather(
@@ -255,27 +262,33 @@ class Methods:
 
     def ibcast(self, x: ArrayLike | None, root: int = 0, *, out: Any = None) -> Request[Any]:
         """Start a `bcast`."""
-        return self._engine.start(spread.spread(self._engine, "bcast", x, root, None, 0, out))
+        return self._engine.start(
+            spread.spread(self._engine, _COPIES, x, root, None, 0, out, _STARTS)
+        )
 
     def ireduce(
         self, x: ArrayLike, op: OpLike = "sum", root: int = 0, *, out: Any = None
     ) -> Request[Any]:
         """Start a `reduce`."""
-        return self._engine.start(reductions.fold(self._engine, "reduce", x, op, root, out))
+        return self._engine.start(
+            reductions.fold(self._engine, "reduce", x, op, root, out, _STARTS)
+        )
 
     def iallreduce(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Request[Any]:
         """Start an `allreduce`."""
-        return self._engine.start(reductions.fold(self._engine, "allreduce", x, op, 0, out))
+        return self._engine.start(
+            reductions.fold(self._engine, "allreduce", x, op, 0, out, _STARTS)
+        )
 
     def iscan(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Request[Any]:
         """Start a `scan`."""
-        return self._engine.start(reductions.fold(self._engine, "scan", x, op, 0, out))
+        return self._engine.start(reductions.fold(self._engine, "scan", x, op, 0, out, _STARTS))
 
     def iexscan(
         self, x: ArrayLike, op: OpLike = "sum", *, initial: ArrayLike | None = None, out: Any = None
     ) -> Request[Any]:
         """Start an `exscan`."""
-        return self._engine.start(reductions.exscan(self._engine, x, op, initial, out))
+        return self._engine.start(reductions.exscan(self._engine, x, op, initial, out, _STARTS))
 
     def ireduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None
@@ -300,7 +313,7 @@ class Methods:
 
     def ibarrier(self) -> Request[None]:
         """Start a `barrier`."""
-        return self._engine.start(collective.barrier(self._engine))
+        return self._engine.start(collective.barrier(self._engine, _STARTS))
 
     def ihalo(
         self,
@@ -318,11 +331,11 @@ class Methods:
 
     def send(self, x: ArrayLike, dest: int, tag: int = 0) -> None:
         """Send an array or a scalar. Returns once `x` may be changed."""
-        self._engine.call(messages.send(self._engine, x, dest, tag, True))
+        self._engine.call(messages.send(self._engine, x, dest, tag, _WAITS, _WAITS))
 
     def isend(self, x: ArrayLike, dest: int, tag: int = 0) -> Request[None]:
         """Start a `send`."""
-        return self._engine.start(messages.send(self._engine, x, dest, tag, False))
+        return self._engine.start(messages.send(self._engine, x, dest, tag, _STARTS, _STARTS))
 
     def recv(
         self,

@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from pycoll._calls.ragged cimport Exchange, Gather, Ragged
 from pycoll._calls.spread cimport Spread
@@ -6,6 +7,8 @@ from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+from pycoll.transport.core.executor cimport Program
 
 cdef object _dumps, _loads
 cdef dict _OPERATORS
@@ -19,6 +22,7 @@ cdef bint _has_array(left, right) except -1
 
 cdef class SpreadObjects(Spread):
     cdef void examine(self) except *
+    cdef void remember(self, Program program, int64_t row) except *
     cdef object deliver(self, output)
 
 
@@ -34,7 +38,7 @@ cdef class FoldObjects(Gather):
     cdef object function
     cdef int count
 
-    cdef int choose(self, op, int count) except -1
+    cdef int choose(self, op) except -1
     cdef object deliver(self, output)
 
 

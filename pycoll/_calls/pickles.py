@@ -10,11 +10,13 @@ import numpy as np
 
 from pycoll._calls.ragged import Exchange, Gather, Ragged
 from pycoll._calls.spread import Spread
+from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array
+from pycoll.transport.core.executor import Program
 
 _dumps, _loads = pickle.dumps, pickle.loads
 
@@ -48,6 +50,9 @@ class SpreadObjects(Spread):
     def deliver(self, output: Array) -> Any:
         return unpickled(output)
 
+    def remember(self, program: Program, row: int) -> None:
+        pass  # its arguments are no arrays
+
     def is_like(self, own: Exception, refusal: Any) -> bool:
         return True  # the same mistake need not read the same, since it may quote an address
 
@@ -58,7 +63,7 @@ def spread(engine: Engine, name: str, value: Any, root: Any) -> Call:
     except Exception as error:
         engine.refuse(name, error)
         raise
-    call = SpreadObjects.__new__(SpreadObjects)
+    call = system.new(SpreadObjects)
     route = engine.router.route(name, None, router.NO_OP, rank, None)
     call.bind(engine, route, rank, value, None, name == "scatter_object")
     if engine.rank == rank:
@@ -92,7 +97,7 @@ def gather_pickle(
 ) -> GatherObjects:
     rank = buffers.rank_in(engine.size, root, "root")
     route = engine.router.route(name, None, router.NO_OP, rank, "to the root" if to_root else None)
-    call = GatherObjects.__new__(GatherObjects)
+    call = system.new(GatherObjects)
     call.bind(engine, route, data, 0, None, False)
     call.receives = not to_root or engine.rank == rank
     return call
@@ -111,7 +116,7 @@ def alltoall(engine: Engine, values: Any) -> Call:
     except Exception as error:
         engine.refuse("alltoall_object", error)
         raise
-    call = ExchangeObjects.__new__(ExchangeObjects)
+    call = system.new(ExchangeObjects)
     route = engine.router.route("alltoall_object", None, router.NO_OP, 0, None)
     call.bind(engine, route, data, 0, None, False)
     call.cut(data, 0, counts)
@@ -159,8 +164,9 @@ _OPERATORS = {
 class FoldObjects(Gather):
     """A rank gets every object that its result needs, and folds them from the left."""
 
-    def choose(self, op: Any, count: int) -> None:
-        operation, self.count = self.route.operation, count
+    def choose(self, op: Any) -> None:
+        operation, self.count = self.route.operation, self.route.folded
+        self.receives = self.count >= 0
         if self.route.own:
             self.function = router.function_of(op)
         else:
@@ -174,7 +180,7 @@ class FoldObjects(Gather):
             total = values[0]
             for index in range(1, self.count):
                 total = function(total, values[index])
-            return total / self.count if self.route.operation.name == "mean" else total
+            return total / self.count if self.route.is_mean else total
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
 
@@ -183,14 +189,10 @@ def fold(engine: Engine, name: str, value: Any, op: Any, root: Any) -> Call:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         route = engine.router.route(name, None, op, rank, None)
-        call = FoldObjects.__new__(FoldObjects)
+        call = system.new(FoldObjects)
         call.bind(engine, route, pickled(value), 0, None, False)
     except Exception as error:
         engine.refuse(name, error)
         raise
-    call.receives = name != "reduce_object" or engine.rank == rank
-    if name in ("scan_object", "exscan_object"):
-        call.choose(op, engine.rank + (name == "scan_object"))
-    else:
-        call.choose(op, engine.size)
+    call.choose(op)
     return call

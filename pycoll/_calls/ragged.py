@@ -8,6 +8,7 @@ import numpy as np
 
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
+from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
@@ -24,6 +25,10 @@ _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 class Ragged(Collective):
     """The parts are joined along `axis`. Their lengths on it come `stride` words apart."""
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.joined: Any = None  # the result
+
     def bind(
         self, engine: Engine, route: Route, source: Array, axis: int, out: Any, counted: bool
     ) -> None:
@@ -31,7 +36,6 @@ class Ragged(Collective):
         self.source, self.signed, self.omitted = source, source, 1
         self.omitted <<= axis
         self.axis, self.counted, self.receives, self.stride, self.ahead = axis, counted, True, 1, 0
-        self.joined: Any = None  # the result
 
     def announce(self) -> None:
         """Write this rank's lengths, and lay out their exchange."""
@@ -151,10 +155,11 @@ def gather(
     array = array if nd.ndim(array) else array.reshape(1)
     along, source = buffers.axis_of(array, axis, "axis"), buffers.plain(array)
     route = engine.router.route(name, nd.dtype(source), router.NO_OP, root, along)
-    call = Gather.__new__(Gather)
+    call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
     call.receives = name == "allgather" or engine.rank == root
-    call.like = buffers.swapped(array)
+    if source is not array:
+        call.like = buffers.swapped(array)
     return call
 
 
@@ -243,7 +248,7 @@ def alltoall(
             buffers.require_total(listed, nd.dims(array)[cut])
         # An alltoall has no root, so the axis of joining takes its place.
         route = engine.router.route("alltoall", nd.dtype(array), router.NO_OP, join, cut)
-        call = Exchange.__new__(Exchange)
+        call = system.new(Exchange)
         call.bind(engine, route, array, join, out, counted)
         call.like = buffers.swapped(given)
         call.cut(array, cut, listed)

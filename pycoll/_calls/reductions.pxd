@@ -3,11 +3,12 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective, scalars
 from pycoll._calls.collective cimport Collective
-from pycoll._runtime cimport buffers, router
+from pycoll._runtime cimport buffers, repeats, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport cimport layout
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.core.folder cimport Folder
@@ -18,10 +19,7 @@ cdef class Fold(Collective):
     cdef Folder folder
     cdef object initial
 
-    cdef int bind(self, Engine engine, Route route, op, source, out) except -1
-    cdef int require_fit(self, int ndim, int64_t *dims) except -1
-    @cython.locals(in_place=bint)
-    cdef void place(self) except *
+    cdef int bind(self, Engine engine, Route route, op, x, source, out) except -1
     cdef int lay_out(self) except -1
     cpdef bint advance(self) except -1
     cdef int release(self) except -1
@@ -39,12 +37,17 @@ cdef class FoldAndScatter(Fold):
     cdef object deliver(self, output)
 
 
-cdef Call fold(Engine engine, str name, x, op, root, out)
+cdef int _require_fit(target, Route route, int ndim, int64_t *dims) except -1
+cdef object _place(Route route, source, target)
+cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
 
-@cython.locals(call=Fold, receives=bint)
+@cython.locals(call=Fold)
+cdef object _fold(Engine engine, str name, x, op, root, out, bint blocking)
+
+@cython.locals(call=Fold)
 cdef Fold fold_array(Engine engine, str name, x, op, int root, out, variant)
 
-cdef Call exscan(Engine engine, x, op, initial, out)
+cdef object exscan(Engine engine, x, op, initial, out, bint blocking)
 cdef Call _exscan_scalar(Engine engine, x, op, initial, out)
 cdef Call _exscan_array(Engine engine, array, op, initial, out)
 cdef object _withhold(Collective call)

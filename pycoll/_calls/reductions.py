@@ -8,7 +8,8 @@ import numpy as np
 
 from pycoll._calls import collective, scalars, veto
 from pycoll._calls.collective import Collective
-from pycoll._runtime import buffers, router
+from pycoll._util import system
+from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
@@ -19,33 +20,24 @@ from pycoll.transport.core.folder import Folder
 
 
 class Fold(Collective):
-    def bind(self, engine: Engine, route: Route, op: Any, source: Array, out: Any) -> None:
+    def __init__(self) -> None:
+        super().__init__()
+        self.folder: Folder | None = None  # in place of the program's
+        self.initial: Array | None = None
+
+    def bind(
+        self, engine: Engine, route: Route, op: Any, x: Array, source: Array, out: Any
+    ) -> None:
         """The algorithm is chosen now, so that an unsuitable one is refused with the call."""
         self.open(engine, route, out)
         self.source = self.signed = source
         self.program = route.program(nd.nbytes(source))
-        self.folder: Folder | None = None  # in place of the program's
-        self.initial: Array | None = None
+        if source is not x:
+            self.like = buffers.swapped(x)
         if route.own:
-            self.folder = router.folder_for(route, op, source.shape)
-
-    def require_fit(self, ndim: int, dims: Words) -> None:
-        error = buffers.misfit(self.target, self.route.folder.output, ndim, dims)
-        if error is not None:
-            raise error
-
-    def place(self) -> None:
-        """Where a result of the input's shape goes. The very same memory means in place."""
-        target, source, dtype = self.target, self.source, self.route.folder.output
-        if target is not None and buffers.takes(target, dtype, nd.ndim(source), nd.dims(source)):
-            in_place = nd.coincide(target, source) and buffers.has_dtype(source, dtype)
-            if in_place or not nd.overlap(target, source):
-                self.output = target
-                return
-        # Off the root an empty `out` is a mere placeholder, so the root judges one on delivery.
-        if target is not None and (nd.size(target) or self.route.signature.name != "reduce"):
-            self.require_fit(nd.ndim(source), nd.dims(source))
-        self.output = nd.empty(dtype, nd.ndim(source), nd.dims(source))
+            self.folder = folder = router.folder_for(route, op, source.shape)
+            if route.has_identity and route.signature.name == "exscan":
+                _broadcast(folder.identity, route, folder.shape or (), "identity")
 
     def lay_out(self) -> None:
         self.engine.layout.even(self.program.blocks, nd.size(self.source), 1, True, True)
@@ -71,46 +63,74 @@ class Fold(Collective):
         self.folder = self.initial = None
 
 
-def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any) -> Call:
+def _require_fit(target: Array, route: Route, ndim: int, dims: Words) -> None:
+    error = buffers.misfit(target, route.folder.output, ndim, dims)
+    if error is not None:
+        raise error
+
+
+def _place(route: Route, source: Array, target: Array | None) -> Array | None:
+    """Where this rank's result goes, if it gets one. The input's very memory means in place."""
+    dtype, ndim, dims = route.folder.output, nd.ndim(source), nd.dims(source)
+    if target is not None:
+        if not buffers.takes(target, dtype, ndim, dims):
+            # Off the root an empty `out` is a mere placeholder, so the root judges one on delivery.
+            if nd.size(target) or route.signature.name != "reduce":
+                _require_fit(target, route, ndim, dims)
+        elif route.folded >= 0 and (
+            not nd.overlap(target, source)
+            or (nd.coincide(target, source) and buffers.has_dtype(source, dtype))
+        ):
+            return target
+    return None if route.folded < 0 else nd.empty(dtype, ndim, dims)
+
+
+def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
     """All but reduce_scatter, and an exscan with `initial`."""
+    rank = system.whole_number(root)
+    if x is not None and 0 <= rank < engine.size:
+        result = repeats.run(engine, name, op, rank, x, out, blocking)
+        if result is not repeats.MISSED:
+            return result
+    return _fold(engine, name, x, op, root, out, blocking)
+
+
+def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         if buffers.is_number(x):
             return scalars.fold(engine, name, x, op, rank, out, None)
-        return fold_array(engine, name, x, op, rank, out, None)
+        array = buffers.as_array(x, "x")
+        if buffers.swapped(array) is None and (array := buffers.plain(array)) is not x:
+            result = repeats.run(engine, name, op, rank, array, out, blocking)
+            if result is not repeats.MISSED:
+                return result
+        call = fold_array(engine, name, array, op, rank, out, None)
     except Exception as error:
         engine.refuse(name, error)
         raise
-
-
-def fold_array(
-    engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, variant: Any
-) -> Fold:
-    array = source = x
-    if not nd.is_simple(x):
-        array = buffers.as_array(x, "x")
-        source = buffers.plain(array)
-    route = engine.router.route(name, nd.dtype(source), op, root, variant)
-    call = Fold.__new__(Fold)
-    call.bind(engine, route, op, source, out)
-    if source is not array:
-        call.like = buffers.swapped(array)
-    if name == "exscan" and route.own and route.has_identity and call.folder is not None:
-        _broadcast(call.folder.identity, route, call.folder.shape or (), "identity")
-    if name == "reduce":
-        receives = engine.rank == root
-    else:
-        receives = name != "exscan" or engine.rank > 0 or route.has_identity or variant is not None
-    if receives:
-        call.place()
-    elif call.target is not None and (nd.size(call.target) or name != "reduce"):
-        call.require_fit(nd.ndim(source), nd.dims(source))
+    source, ndim = call.source, nd.ndim(call.source)
+    bound = repeats.remember(engine, name, op, rank, call.route, call.program, source, ndim)
+    if bound is not None:
+        bound.layout.even(call.program.blocks, nd.size(source), 1, True, True)
+        dtype = call.route.folder.output
+        bound.receives, bound.in_place = call.output is not None, buffers.has_dtype(source, dtype)
+        bound.output.take(nd.dtype(source) if bound.in_place else dtype, ndim, nd.dims(source))
     return call
 
 
-def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+def fold_array(engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: Any) -> Fold:
+    source = buffers.plain(x)
+    route = engine.router.route(name, nd.dtype(source), op, root, variant)
+    call = system.new(Fold)
+    call.bind(engine, route, op, x, source, out)
+    call.output = _place(route, source, call.target)
+    return call
+
+
+def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any, blocking: bool) -> Any:
     if initial is None:
-        return fold(engine, "exscan", x, op, 0, out)
+        return fold(engine, "exscan", x, op, 0, out, blocking)
     try:
         if buffers.is_number(x):
             return _exscan_scalar(engine, x, op, initial, out)
@@ -179,7 +199,7 @@ class FoldAndScatter(Fold):
         for axis in range(nd.ndim(source)):
             dims[axis] = whole[axis] if axis else self.rows_of(engine.rank)
         if self.target is not None:
-            self.require_fit(nd.ndim(source), dims)
+            _require_fit(self.target, self.route, nd.ndim(source), dims)
         dtype = self.route.folder.output
         self.part = self.output = buffers.place(self.target, dtype, nd.ndim(source), dims, source)
         if not self.is_elementwise():  # every rank folds the whole arrays, and keeps its part
@@ -222,9 +242,8 @@ def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Ca
             buffers.require_total(listed, nd.dims(source)[0])
         signed = None if listed is None else tuple(listed)
         route = engine.router.route("reduce_scatter", nd.dtype(source), op, 0, signed)
-        call = FoldAndScatter.__new__(FoldAndScatter)
-        call.bind(engine, route, op, source, out)
-        call.like = buffers.swapped(array)
+        call = system.new(FoldAndScatter)
+        call.bind(engine, route, op, array, source, out)
         call.cut(listed)
     except Exception as error:
         engine.refuse("reduce_scatter", error)

@@ -9,6 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 
 cdef int64_t _PICKLED, _WITH_INITIAL
 cdef object _WORD
@@ -23,7 +24,7 @@ cdef class Scalars(Collective):
     cdef object conclude(self, list values, dtype)
     cpdef bint advance(self) except -1
     cdef int _start_exchange(self, value, int64_t mark) except -1
-    cdef void _read_records(self) except *
+    cdef int _read_records(self) except -1
     cdef int _read_initial(self) except -1
     cdef int _start_pickles(self) except -1
     @cython.locals(alike=bint)
@@ -32,9 +33,10 @@ cdef class Scalars(Collective):
 
 cdef class FoldScalars(Scalars):
     cdef object op
-    cdef int root, count
+    cdef Route typed
+    cdef int root
 
-    cdef int choose(self, op, int root, int count) except -1
+    cdef int choose(self, op, Route typed, int root) except -1
     cdef object conclude(self, list values, dtype)
     cdef int release(self) except -1
 

@@ -13,6 +13,7 @@ import numpy as np
 from pycoll._calls import arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
+from pycoll._util import system
 from pycoll._runtime import buffers, header, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call, LateError
@@ -29,11 +30,14 @@ _WORD = np.dtype(np.int64)
 
 
 class Scalars(Collective):
+    def __init__(self) -> None:
+        super().__init__()
+        self.initial: Any = None
+        self.pickled: GatherObjects | None = None
+
     def bind(self, engine: Engine, route: Route, x: Any, out: Any) -> None:
         self.open(engine, route, out)
         self.source = x
-        self.initial: Any = None
-        self.pickled: GatherObjects | None = None
         self.values: list[Any] = []
 
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
@@ -77,9 +81,9 @@ class Scalars(Collective):
             code = received[3 * peer]
             if code == _PICKLED:
                 self._start_pickles()
-                return
+                break
             self.values.append(header.load_scalar(code & ~_WITH_INITIAL, received, 3 * peer + 1))
-        if received[0] & _WITH_INITIAL:
+        if self.pickled is None and received[0] & _WITH_INITIAL:
             self._start_exchange(0 if self.initial is None else self.initial, 0)
             self.phase = collective.MORE_HEADER
 
@@ -100,8 +104,7 @@ class Scalars(Collective):
         for peer in range(self.engine.size):
             alike &= received[3 * peer] == received[0]
         if alike and self.initial is None:
-            first = self.values[0]
-            return first.dtype if nd.is_scalar(first) else None
+            return header.numpy_dtype(received[0])
         typed = {rank: v.dtype for rank, v in enumerate(self.values) if nd.is_scalar(v)}
         if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
             engine, said = self.engine, {}
@@ -120,23 +123,26 @@ class Scalars(Collective):
 
 
 class FoldScalars(Scalars):
-    def choose(self, op: Any, root: int, count: int) -> None:
-        """The result is the fold of the first `count` ranks' values; with -1, there is none."""
-        self.op, self.root, self.count = op, root, count
+    def choose(self, op: Any, typed: Route | None, root: int) -> None:
+        self.op, self.typed, self.root = op, typed, root
 
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        if self.count < 0:
+        count = self.route.folded
+        if count < 0:
             return None
         sample = values[0]
-        del values[self.count :]
+        if count < len(values):
+            del values[count:]
         try:
             if dtype is None:
                 if self.initial is not None:
                     values.insert(0, self.initial)
                 result = arithmetic.fold_numbers(self.route, self.op, values, sample)
             else:
-                name = self.route.signature.name
-                typed = self.engine.router.route(name, dtype, self.op, self.root, None)
+                typed = self.typed
+                if typed is None or typed.folder.input is not dtype:
+                    name = self.route.signature.name
+                    typed = self.engine.router.route(name, dtype, self.op, self.root, None)
                 result = arithmetic.fold_typed(typed, self.op, self.initial, values)
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
@@ -150,18 +156,14 @@ class FoldScalars(Scalars):
 def fold(
     engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, initial: Any
 ) -> Collective:
-    call = FoldScalars.__new__(FoldScalars)
+    call = system.new(FoldScalars)
     call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
-    if nd.is_scalar(x):  # so that an op which is not defined for it is refused now
-        engine.router.route(name, _dtype_of(x), op, root, None)
+    # Looked up now, so that an op which is not defined for this dtype is refused with the call.
+    typed = engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
+    call.choose(op, typed, root)
     buffers.require_scalar(call.target)
-    call.initial = initial
-    if name == "allreduce":
-        call.choose(op, root, engine.size)
-    elif name == "reduce":
-        call.choose(op, root, engine.size if engine.rank == root else -1)
-    else:
-        call.choose(op, root, engine.rank + (name == "scan"))
+    if initial is not None:
+        call.initial = initial
     return call
 
 
@@ -204,7 +206,7 @@ def gather(
 ) -> Call:
     if buffers.integer(axis, "axis") not in (0, -1):
         raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
-    call = GatherScalars.__new__(GatherScalars)
+    call = system.new(GatherScalars)
     call.bind(engine, engine.router.route(name, None, router.NO_OP, root, None), x, out)
     call.choose(name == "allgather" or engine.rank == root, counted)
     return call
@@ -225,7 +227,7 @@ def offset(engine: Engine, n: Any) -> Call:
     except Exception as error:
         engine.refuse("offset", error)
         raise
-    call = Offset.__new__(Offset)
+    call = system.new(Offset)
     call.bind(engine, engine.router.route("offset", None, router.NO_OP, 0, None), length, None)
     return call
 
@@ -250,6 +252,6 @@ class ArgExtreme(Scalars):
 
 
 def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
-    call = ArgExtreme.__new__(ArgExtreme)
+    call = system.new(ArgExtreme)
     call.bind(engine, engine.router.route(name, None, router.NO_OP, 0, None), x, None)
     return call

@@ -3,21 +3,24 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective
 from pycoll._calls.collective cimport Collective
-from pycoll._runtime cimport buffers, header, router
+from pycoll._runtime cimport buffers, header, repeats, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport cimport layout
+from pycoll.transport.core.executor cimport Program
+from pycoll.transport.layout cimport Layout
 
 cdef object _BYTE
-cdef int _REPEAT, _SPARE, _AWAIT_ROOT, _TOKEN
+cdef int _SPARE, _AWAIT_ROOT, _TOKEN
 
 
 cdef class Spread(Collective):
     cdef int root
-    cdef int64_t axis
+    cdef object axis
     cdef bint cuts
     cdef list counts
     cdef object given, described, held
@@ -33,12 +36,16 @@ cdef class Spread(Collective):
     cdef int _start_header(self) except -1
     cdef bint _start_next(self) except -1
     cdef int _start_bcast(self, data, content, int phase) except -1
-    cdef int _start_data(self, bint repeats) except -1
-    cdef int64_t _lay_out_parts(self, int64_t row) except -1
-    cdef int64_t _rows_for(self, int peer) except -1
+    cdef int _start_data(self, bint is_repeat) except -1
+    cdef int _lay_out(self, Layout blocks, Program program, int64_t row) except -1
+    cdef void remember(self, Program program, int64_t row) except *
     cdef int _require_agreement(self) except -1
     cdef int release(self) except -1
 
 
+cdef int64_t _rows_for(Header known, int size, int peer) except -1
+
+cdef object spread(Engine engine, bint cuts, x, root, counts, axis, out, bint blocking)
+
 @cython.locals(call=Spread)
-cdef Call spread(Engine engine, str name, x, root, counts, axis, out)
+cdef Call _spread(Engine engine, name, bint cuts, x, root, counts, axis, out)

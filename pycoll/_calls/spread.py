@@ -13,7 +13,8 @@ import numpy as np
 
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
-from pycoll._runtime import buffers, header, router
+from pycoll._util import system
+from pycoll._runtime import buffers, header, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.progress import Call, LateError
@@ -22,10 +23,11 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport import layout
+from pycoll.transport.core.executor import Program
+from pycoll.transport.layout import Layout
 
 _BYTE = np.dtype(np.uint8)
-_REPEAT = 1  # flips a bit of the signature
-_SPARE = -1  # the key of the header that a root writes into
+_SPARE = -1  # the index of the header that a root writes into
 _AWAIT_ROOT, _TOKEN = 10, 11  # further phases
 
 
@@ -42,12 +44,16 @@ class Refusal(NamedTuple):
 
 
 class Spread(Collective):
-    def bind(self, engine: Engine, route: Route, root: int, x: Any, out: Any, cuts: bool) -> None:
-        self.open(engine, route, out)
-        self.root, self.given, self.cuts, self.axis = root, x, cuts, 0
+    def __init__(self) -> None:
+        super().__init__()
         self.counts: list[int] | None = None
         self.described: Any = None  # on the root, the array that the header describes
         self.held: Any = None  # or the value that it holds
+
+    def bind(self, engine: Engine, route: Route, root: int, x: Any, out: Any, cuts: bool) -> None:
+        self.open(engine, route, out)
+        self.root, self.given, self.cuts = root, x, cuts
+        self.axis: Any = 0
 
     def offer(self) -> None:
         """The root's part in checking arguments."""
@@ -102,7 +108,7 @@ class Spread(Collective):
             signature = executor.peek(self.root)
             if signature < 0:
                 return False
-            if signature == executor.signature ^ _REPEAT:
+            if signature == executor.signature ^ repeats.REPEAT:
                 self._start_data(True)
             else:
                 self._start_header()
@@ -119,7 +125,7 @@ class Spread(Collective):
         return [self.root] if self.phase == _AWAIT_ROOT else ()
 
     def _header_of(self, key: int) -> Header:
-        found = self.engine.headers.get(key)
+        found = self.engine.headers[key]
         if found is None:
             found = self.engine.headers[key] = Header(self.engine.size)
         return found
@@ -142,6 +148,7 @@ class Spread(Collective):
         engine, memory = self.engine, self.header.memory
         engine.header_layout.even(1, 8 * header.SHORT_WORDS, 1, True, True)
         engine.executor.start(self.route.header, engine.header_layout, memory, memory, 0)
+        engine.headers_seen += 1
         self.phase = collective.HEADER
 
     def _start_next(self) -> bool:
@@ -172,55 +179,60 @@ class Spread(Collective):
         engine.executor.start(program, engine.header_layout, data, data, 0)
         self.phase = phase
 
-    def _start_data(self, repeats: bool) -> None:
-        engine, known = self.engine, self.header
-        dtype, dims = buffers.native(known.dtype), nd.words(engine.dims, 0)
+    def _start_data(self, is_repeat: bool) -> None:
+        engine, known, source, target = self.engine, self.header, self.source, self.target
+        if self.cuts and engine.rank != self.root and (self.counts is not None or self.axis):
+            self._require_agreement()
+        # The root's own dtype may have been renamed since its header was last sent.
+        given = known.dtype if self.described is None else nd.dtype(self.described)
+        dtype, dims = buffers.native(given), nd.words(engine.dims, 0)
+        if dtype is not given:
+            self.like = given
         row = nd.itemsize(dtype)
         for axis in range(known.ndim):
             dims[axis] = known.dims[axis]
             row *= 1 if self.cuts and axis == known.axis else dims[axis]
-        if dtype is not known.dtype:
-            self.like = known.dtype
+        program = self.route.program(row * dims[known.axis] if self.cuts else row)
+        self._lay_out(engine.layout, program, row)
         if self.cuts:
-            program = self.route.program(row * dims[known.axis])
-            dims[known.axis] = self._lay_out_parts(row)
-        else:
-            program = self.route.program(row)
-            engine.layout.even(program.blocks, row, 1, True, True)
-        source, target = self.source, self.target
-        if not self.cuts and source is not None and target is not None:
-            if buffers.takes(target, dtype, known.ndim, dims) and nd.coincide(target, source):
-                source = None  # so that it may work in place
+            dims[known.axis] = _rows_for(known, engine.size, engine.rank)
+        elif source is not None and target is not None and nd.coincide(target, source):
+            source = None  # so that it may work in place
         self.output = buffers.place(target, dtype, known.ndim, dims, source)
-        if repeats:
-            engine.executor.signature ^= _REPEAT
+        if is_repeat:
+            self.remember(program, row)
+            engine.executor.signature ^= repeats.REPEAT
         engine.executor.start(program, engine.layout, self.source, self.output, 0)
         self.phase = collective.DATA
 
-    def _lay_out_parts(self, row: int) -> int:
-        """Returns this rank's rows."""
-        engine, known = self.engine, self.header
-        if engine.rank != self.root and (self.counts is not None or self.axis):
-            self._require_agreement()
-        if known.form == header.ARRAY:
-            engine.layout.even(engine.size, known.dims[known.axis], row, True, False)
+    def _lay_out(self, blocks: Layout, program: Program, row: int) -> None:
+        known, size = self.header, self.engine.size
+        if not self.cuts:
+            blocks.even(program.blocks, row, 1, True, True)
+        elif known.form == header.ARRAY:
+            blocks.even(size, known.dims[known.axis], row, True, False)
         else:
-            engine.layout.open(engine.size)
-            for peer in range(engine.size):
-                engine.layout.lengths[peer] = self._rows_for(peer) * row
-            engine.layout.in_order(True, False)
-        return self._rows_for(engine.rank)
+            blocks.open(size)
+            for peer in range(size):
+                blocks.lengths[peer] = _rows_for(known, size, peer) * row
+            blocks.in_order(True, False)
 
-    def _rows_for(self, peer: int) -> int:
-        known = self.header
-        if known.form == header.SPLIT_ARRAY:
-            return known.dims[known.ndim + peer]
-        return layout.part_length(known.dims[known.axis], self.engine.size, peer)
+    def remember(self, program: Program, row: int) -> None:
+        engine, known, output = self.engine, self.header, self.output
+        if self.like is not None or known.axis or (self.source is not None and self.counts):
+            return
+        name, ndim = "scatter" if self.cuts else "bcast", known.ndim
+        bound = repeats.remember(engine, name, None, self.root, self.route, program, self.source, ndim)
+        if bound is not None:
+            self._lay_out(bound.layout, program, row)
+            bound.output.take(nd.dtype(output), ndim, nd.dims(output))
+            bound.receives, bound.in_place = True, not self.cuts
+            bound.headers_seen = engine.headers_seen
 
     def _require_agreement(self) -> None:
         """Only the root need give `counts` and `axis`, but a rank that does must be right."""
         engine, root, axis = self.engine, self.root, self.header.axis
-        rows = [self._rows_for(peer) for peer in range(engine.size)]
+        rows = [_rows_for(self.header, engine.size, peer) for peer in range(engine.size)]
         counts = rows if self.counts is None else self.counts
         if counts != rows or self.axis not in (0, axis, axis - self.header.ndim):
             said = {
@@ -254,12 +266,32 @@ class Spread(Collective):
         self.given = self.described = self.held = None
 
 
-def spread(engine: Engine, name: str, x: Any, root: Any, counts: Any, axis: Any, out: Any) -> Call:
+def _rows_for(known: Header, size: int, peer: int) -> int:
+    if known.form == header.SPLIT_ARRAY:
+        return known.dims[known.ndim + peer]
+    return layout.part_length(known.dims[known.axis], size, peer)
+
+
+def spread(
+    engine: Engine, cuts: bool, x: Any, root: Any, counts: Any, axis: Any, out: Any, blocking: bool
+) -> Any:
+    name, rank = "scatter" if cuts else "bcast", system.whole_number(root)
+    if 0 <= rank < engine.size and system.whole_number(axis) == 0 and counts is None:
+        if rank != engine.rank or x is not None:
+            source = x if rank == engine.rank else None
+            result = repeats.run(engine, name, None, rank, source, out, blocking)
+            if result is not repeats.MISSED:
+                return result
+    return _spread(engine, name, cuts, x, root, counts, axis, out)
+
+
+def _spread(
+    engine: Engine, name: str, cuts: bool, x: Any, root: Any, counts: Any, axis: Any, out: Any
+) -> Call:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
-        call = Spread.__new__(Spread)
-        route = engine.router.route(name, None, router.NO_OP, rank, None)
-        call.bind(engine, route, rank, x, out, name == "scatter")
+        call = system.new(Spread)
+        call.bind(engine, engine.router.route(name, None, router.NO_OP, rank, None), rank, x, out, cuts)
         call.axis = buffers.integer(axis, "axis")
         if counts is not None:
             call.counts = buffers.counts_for(engine.size, counts)

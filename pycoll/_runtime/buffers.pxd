@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 
 cdef dict _natives
 cdef object _index, _asarray, _ndarray

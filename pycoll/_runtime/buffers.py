@@ -10,6 +10,7 @@ import numpy as np
 
 from pycoll._runtime.progress import LateError
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType, Words
 
 PYTHON_NUMBERS = (bool, int, float, complex)
@@ -100,15 +101,20 @@ def integer(value: Any, name: str) -> int:
 
 
 def rank_in(size: int, value: Any, name: str) -> int:
-    rank = integer(value, name)
+    rank = system.whole_number(value)
+    if rank < 0:
+        rank = system.whole_number(value := integer(value, name))
     if not 0 <= rank < size:
-        raise ValueError(f"{name} {rank} is out of range: the ranks are 0 to {size - 1}")
+        raise ValueError(f"{name} {value} is out of range: the ranks are 0 to {size - 1}")
     return rank
 
 
 def axis_of(array: Array, value: Any, name: str) -> int:
     """Counted from the left."""
-    axis, ndim = integer(value, name), nd.ndim(array)
+    ndim, quick = nd.ndim(array), system.whole_number(value)
+    if 0 <= quick < ndim:
+        return quick
+    axis = integer(value, name)
     if not ndim:
         raise ValueError(f"x is the scalar {array}, which has no axis to split")
     if not -ndim <= axis < ndim:
@@ -127,14 +133,15 @@ def row_length(array: Array, axis: int) -> int:
 def counts_for(size: int, counts: Any) -> list[int]:
     if nd.is_array(counts) and nd.ndim(counts) == 1:
         listed = counts.tolist()
-    elif hasattr(counts, "__iter__"):
+    elif type(counts) is list or hasattr(counts, "__iter__"):
         listed = list(counts)
     else:
         raise TypeError(f"counts must be a sequence of {size} integers, not {counts!r}")
     for index, count in enumerate(listed):
-        listed[index] = count = integer(count, "each of counts")
-        if count < 0:
-            raise ValueError(f"counts has the negative entry {count}")
+        if system.whole_number(count) < 0:
+            listed[index] = count = integer(count, "each of counts")
+            if count < 0:
+                raise ValueError(f"counts has the negative entry {count}")
     if len(listed) != size:
         raise ValueError(f"counts has {len(listed)} entries, but there are {size} ranks")
     return listed
@@ -198,7 +205,7 @@ def place(target: Array | None, dtype: DType, ndim: int, dims: Words, source: An
     if target is not None and takes(target, dtype, ndim, dims):
         if source is None or not nd.overlap(target, source):
             return target
-    return nd.empty(dtype, ndim, dims)
+    return nd.empty(nd.unshared(dtype), ndim, dims)
 
 
 def takes(target: Array, dtype: DType, ndim: int, dims: Words) -> bool:
@@ -210,7 +217,7 @@ def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -
     if result is target:
         return out
     if target is None:
-        return result if like is None or native(like) != result.dtype else result.astype(like)
+        return result if like is None or native(like) != result.dtype else result.astype(nd.unshared(like))
     error = misfit(target, nd.dtype(result), nd.ndim(result), nd.dims(result))
     if error is not None:
         raise LateError(error)

@@ -33,15 +33,16 @@ cdef class Engine(Worker):
     cdef readonly Executor executor
     cdef Layout layout, header_layout
     cdef object sent, received, dims
-    cdef dict headers, _lanes
-    cdef Call _first, _last, _running
+    cdef list headers, bound
+    cdef dict _lanes
+    cdef Call _first, _last
     cdef object _others, _faults
-    cdef Py_ssize_t _sweep_at
+    cdef Py_ssize_t _kept, _sweep_at
     cdef Matcher _matcher
     cdef public object server, profiler, shut
     cdef public bint serving
-    cdef bint _strict, _failed, _suspicious, _troubled
-    cdef int64_t _calls, _moves, _began_ns
+    cdef bint _strict, _failed, _suspicious, _troubled, begun, allows_inline
+    cdef int64_t _calls, _moves, _began_ns, _started, headers_seen
     cdef double _glanced_at
 
     cpdef int enter(self) except -1
@@ -49,20 +50,24 @@ cdef class Engine(Worker):
     cdef bint has_work(self) except -1
     cdef bint advance(self, bint patient) except -1
     cdef bint drive(self, Call call) except -1
-    cpdef object call(self, Call call)
-    cpdef object start(self, Call call)
+    cpdef object call(self, call)
+    cdef object _finish(self, Call call)
+    @cython.locals(request=Call)
+    cpdef object start(self, call)
+    cdef bint is_clear(self) noexcept
+    cdef int begin(self, Signature signature, shaped, bint blocking) except -1
+    @cython.locals(chores=bint)
     cdef int _submit(self, Call call, bint blocking) except -1
     cdef int _enqueue(self, Call call) except -1
     @cython.locals(due=bint)
     cdef int _do_chores(self, Call call) except -1
-    @cython.locals(other=Call)
     cdef int _keep(self, Call call) except -1
     cdef int start_barrier(self, Route route) except -1
     cdef int _advance_others(self) except -1
     cdef int _drop_finished(self) except -1
     @cython.locals(moves=int64_t)
     cdef int64_t _other_moves(self) except -1
-    cdef void _run_queue(self, bint patient) except *
+    cdef int _run_queue(self, bint patient) except -1
     cdef bint _resume(self, Call call) except -1
     cdef void delay(self, double until) noexcept
     cdef Matcher matcher(self)

@@ -43,7 +43,8 @@ class Scripted(Call):
         peers: Collection[int] = (),
         is_receive: bool = False,
     ) -> None:
-        self.reset(signature)
+        Call.__init__(self)
+        self.signature = signature
         self.script, self.polls = script, signature is None
         self._text, self._peers, self._is_receive = text, peers, is_receive
 
@@ -72,18 +73,21 @@ class Engine(Worker):
         self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
         self.clock = self.executor.clock = connection.clock
         self._strict = self.settings.check == "strict"
+        self.allows_inline = self.one_memory and not self._strict and self.clock is None
+        self.bound: list[Any] = []  # see repeats.py
+        self.headers_seen = 0  # grows whenever one of `headers` changes
 
         # For the call that is running.
         self.layout, self.header_layout = Layout(), Layout()
         self.sent, self.received = nd.zero_words(3 * self.size), nd.zero_words(3 * self.size)
         self.dims = nd.zero_words(64)
-        self.headers: dict[int, Header] = {}  # by root, the last of its scatter or bcast
+        self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
 
         self._first: Call | None = None
         self._last: Call | None = None
-        self._running: Call | None = None
+        self._started = 0  # the number of the last that has come to the front
         self._others: deque[Call] = deque()  # not collectives. Some may be done
-        self._sweep_at = _SWEEP_FROM
+        self._kept, self._sweep_at = 0, _SWEEP_FROM  # how many those are
         self._lanes: dict[int, Lane] = {}
         self._matcher: Matcher | None = None
         self._faults: Faults | None = None
@@ -92,6 +96,7 @@ class Engine(Worker):
         self.serving = False  # it has windows that peers cannot reach directly
         self.shut: str | None = None  # why no call may be made any more
         self._failed = self._suspicious = self._troubled = False
+        self.begun = False  # a collective has a number, and is not in the queue
         self._calls = self._moves = self._began_ns = 0
         self._glanced_at = 0.0
         progress.register(self)
@@ -117,23 +122,54 @@ class Engine(Worker):
             progress.enlist(self)
 
     def has_work(self) -> bool:
-        return self._first is not None or self.serving or len(self._others) > 0
+        return self._first is not None or self.serving or self._kept > 0
 
     # Making calls.
 
-    def call(self, call: Call) -> Any:
-        """Make a call, and wait for its result."""
-        self._submit(call, True)
-        return call.result()
+    def call(self, call: Any) -> Any:
+        """Make a call, and wait for its result. What is no call is the result of one that is over."""
+        return self._finish(call) if isinstance(call, Call) else call
 
-    def start(self, call: Call) -> Any:
+    def _finish(self, call: Call) -> Any:
+        self._submit(call, True)
+        return call.value if call.error is None else call.result()
+
+    def start(self, call: Any) -> Any:
         """Make a call, and return it as a request."""
-        self._submit(call, False)
-        call.worker = self
-        return call
+        if isinstance(call, Call):
+            request = call
+            self._submit(request, False)
+            if request.done:
+                request.release()
+        else:
+            request = system.new(Call)
+            request.value, request.done = call, True
+        request.worker = self
+        return request
+
+    def is_clear(self) -> bool:
+        """Whether a call may run inline: it needs no check, chore, record or delay, nor a turn."""
+        if self.busy or self._first is not None or self.thread != system.thread():
+            return False
+        if not self.allows_inline or self._failed or self._troubled or self.shut is not None:
+            return False
+        if self.executor.has_observer() or self.executor.is_rung():
+            return False
+        if (self._calls + 1) & _CHORES_MASK == 0 and progress.any_has_work():
+            return False
+        self._calls += 1
+        return True
+
+    def begin(self, signature: Signature, shaped: Any, blocking: bool) -> None:
+        """Take the next number for a collective that runs inline, or is submitted next."""
+        self.executor.signature = self.log.append(signature, shaped, 0)
+        self.executor.patient, self.begun = blocking and not self._kept, True
 
     def refuse(self, name: str, error: Exception) -> None:
         """Even a refused collective takes a number, or our next would pair with our peers' last."""
+        if self.begun:
+            self.abandon(error)
+            return
         self.enter()
         try:
             self.faults.require_health()
@@ -149,15 +185,18 @@ class Engine(Worker):
         try:
             if self._failed:
                 self.faults.require_health()
-            if call.signature is not None:
-                self._enqueue(call)
             self._calls += 1
-            if self._troubled or self.executor.is_rung() or not self._calls & _CHORES_MASK:
-                self._do_chores(call)
-            if call.signature is not None:
-                self._run_queue(blocking and len(self._others) == 0)
-            elif not self.drive(call):
-                self._keep(call)
+            chores = self._troubled or self.executor.is_rung() or not self._calls & _CHORES_MASK
+            if call.signature is None:
+                if chores:
+                    self._do_chores(call)
+                if not self.drive(call):
+                    self._keep(call)
+            else:
+                self._enqueue(call)
+                if chores:
+                    self._do_chores(call)
+                self._run_queue(blocking and not self._kept)
             if not call.done or call.error is not None:
                 call.worker = self
                 if blocking and not call.done:
@@ -175,7 +214,11 @@ class Engine(Worker):
 
     def _enqueue(self, call: Call) -> None:
         assert call.signature is not None
-        call.digest = self.log.append(call.signature, call.signed, call.omitted)
+        if self.begun:
+            self.begun = False
+            self._started = self.executor.number = self.log.last()
+        else:
+            call.digest = self.log.append(call.signature, call.signed, call.omitted)
         call.number = self.log.last()
         if self._last is None:
             self._first = call
@@ -202,14 +245,12 @@ class Engine(Worker):
 
     def _keep(self, call: Call) -> None:
         self._others.append(call)
-        if len(self._others) > self._sweep_at:  # nobody may ever wait for these
-            for _ in range(len(self._others)):
-                other = self._others.popleft()
-                if not self.drive(other):
-                    self._others.append(other)
-                if self._failed:
-                    break
-            self._sweep_at = 2 * len(self._others) + _SWEEP_FROM
+        self._kept += 1
+        if self._kept > self._sweep_at:  # nobody may ever wait for these
+            unfinished = [other for other in list(self._others) if not self.drive(other)]
+            if not self._failed:
+                self._others, self._kept = deque(unfinished), len(unfinished)
+                self._sweep_at = 2 * self._kept + _SWEEP_FROM
 
     # Hooks.
 
@@ -249,7 +290,7 @@ class Engine(Worker):
             return False
         self._advance_others()
         if self._first is not None:
-            self._run_queue(patient and not self.serving and len(self._others) == 0)
+            self._run_queue(patient and not self.serving and not self._kept)
         before, self._moves = self._moves, self.executor.moves() + self._other_moves()
         return before != self._moves
 
@@ -265,8 +306,9 @@ class Engine(Worker):
         self._drop_finished()
 
     def _drop_finished(self) -> None:
-        while len(self._others) > 0 and self.drive(self._others[0]) and not self._failed:
+        while self._kept and self.drive(self._others[0]) and not self._failed:
             self._others.popleft()
+            self._kept -= 1
 
     def _other_moves(self) -> int:
         moves = 0 if self._matcher is None else self._matcher.lane.moves()
@@ -275,20 +317,21 @@ class Engine(Worker):
     def _run_queue(self, patient: bool) -> None:
         executor = self.executor
         executor.patient = patient
-        while (call := self._first) is not None and not self._suspicious:
-            if call is not self._running:
-                self._running = call
-                executor.number, executor.signature = call.number, call.digest
+        while self._first is not None and not self._suspicious:
+            call = self._first
+            if call.number != self._started:
+                self._started = executor.number = call.number
+                executor.signature = call.digest
                 self._began_ns = 0 if executor.log is None else system.now_ns()
             if not self.drive(call) or self._failed:
-                return
+                break
             if executor.log is not None and self._began_ns and call.signature is not None:
                 index, tag, now = call.signature.name_index, executor.log_tag, system.now_ns()
                 executor.log.note(tag, "call", index, 0, self._began_ns, now, call.number)
-            self._first, self._running = call.next, None
             if call.next is None:
-                self._last = None
-            call.next = None
+                self._first = self._last = None
+            else:
+                self._first, call.next = call.next, None
 
     def drive(self, call: Call) -> bool:
         """Whether the call is now done."""
@@ -312,7 +355,8 @@ class Engine(Worker):
             if not isinstance(error, Exception):
                 raise
         call.done = True
-        call.release()
+        if call.worker is not None:  # otherwise nobody will keep it
+            call.release()
         return True
 
     def _resume(self, call: Call) -> bool:
@@ -436,11 +480,11 @@ class Engine(Worker):
 
     @property
     def current(self) -> int:
-        return self.log.last() + 1 if self._first is None else self._first.number
+        return self.log.last() + 1 - self.begun if self._first is None else self._first.number
 
     @property
     def running(self) -> Call | None:
-        return self._running
+        return self._first
 
     def has_calls(self) -> bool:
         return self._first is not None
@@ -462,8 +506,8 @@ class Engine(Worker):
 
     def unheard(self) -> Collection[int]:
         needs, opened = self.executor.still_needs(), self.executor.relay
-        if self._running is not None and self._running.hopes():
-            needs = set(self._running.hopes())
+        if self._first is not None and self._first.hopes():
+            needs = set(self._first.hopes())
         return [peer for peer in needs if opened is None or not opened.has_message(peer)]
 
     def _gave_up(self, peer: int, number: int) -> bool:
@@ -482,7 +526,7 @@ class Engine(Worker):
         while (call := self._first) is not None:
             calls.append(call)
             self._first, call.next = call.next, None
-        self._last, self._running, self.wake_at = None, None, 0.0
+        self._last, self._started, self.begun, self._kept, self.wake_at = None, 0, False, 0, 0.0
         self._others.clear()
         for call in calls:
             if not call.done:
@@ -498,7 +542,8 @@ class Engine(Worker):
         self.matcher().answers = True
         if self.server is not None:
             self.server.restart()
-        self.headers.clear()
+        self.headers = [None] * (self.size + 1)
+        self.headers_seen += 1
         self.log.restart(count)
 
     def recover(self) -> None:
@@ -515,6 +560,7 @@ class Engine(Worker):
                 call.error, call.done = closed, True
                 call.release()
         self._others.clear()
+        self._kept = 0
         for lane in self._lanes.values():
             lane.close()
         self._lanes.clear()
@@ -522,5 +568,6 @@ class Engine(Worker):
         if self._faults is not None:
             self._faults.close()
         self._matcher = self.server = self.profiler = self.link = None
+        self.bound = []
         self.log, self.serving = CallLog(nd.zero_words(calllog.HEAD_NBYTES // 8)), False
         self.connection.close()

@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 
 cdef int ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA, SHORT_WORDS
 cdef int _BOOL, _INT, _FLOAT, _COMPLEX, _OTHER
@@ -11,6 +12,7 @@ cdef object _dumps, _loads
 
 cdef int store_scalar(x, int64_t *into, int64_t first) except -2
 cdef object load_scalar(int code, int64_t *source, int64_t first)
+cdef object numpy_dtype(int code)
 cdef object _dtype_of_scalar(int code)
 cdef object stack_scalars(int64_t *records, int64_t count)
 cdef bytes _pickle_of(dtype)
@@ -19,7 +21,7 @@ cdef object _dtype_in(bytes data)
 
 @cython.final
 cdef class Header:
-    cdef object memory, dtype, _coded_dtype
+    cdef object memory, dtype, _coded_dtype, _coded_names
     cdef bytes _dtype_pickle
     cdef int64_t *words
     cdef int64_t *dims

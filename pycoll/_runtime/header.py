@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType, Words
 
 # Forms. The last is followed by a length to report: the value's pickle comes as the data.
@@ -33,7 +34,7 @@ def store_scalar(x: Any, into: Words, first: int) -> int:
     if type(x) is float:
         into[first], into[first + 1] = nd.bits_of(x), 0
         return _FLOAT
-    if type(x) is bool or (type(x) is int and x.bit_length() < 64):
+    if type(x) is bool or (type(x) is int and (system.whole_number(x) >= 0 or x.bit_length() < 64)):
         into[first], into[first + 1] = x, 0
         return _INT if type(x) is int else _BOOL
     if type(x) is complex:
@@ -52,6 +53,11 @@ def load_scalar(code: int, source: Words, first: int) -> Any:
     if code == _COMPLEX:
         return complex(nd.float_of(source[first]), nd.float_of(source[first + 1]))
     return nd.load_scalar(code, source, first)
+
+
+def numpy_dtype(code: int) -> DType | None:
+    """`None` for one of Python's numbers."""
+    return None if code >= _BOOL else nd.dtype_of(code)
 
 
 def _dtype_of_scalar(code: int) -> DType:
@@ -102,6 +108,7 @@ class Header:
         self.form = self.code = self.ndim = self.axis = self.count = 0
         self.dtype: Any = None
         self._coded_dtype: Any = None
+        self._coded_names: object = None
         self._dtype_pickle = b""
 
     def _point(self) -> None:
@@ -134,8 +141,9 @@ class Header:
         if code >= 0:
             self._begin(form, code, ndim, axis, end)
         else:
-            if self.dtype is not self._coded_dtype:
-                self._dtype_pickle, self._coded_dtype = _pickle_of(self.dtype), self.dtype
+            if self.dtype is not self._coded_dtype or nd.names(self.dtype) is not self._coded_names:
+                self._dtype_pickle = _pickle_of(self.dtype)
+                self._coded_dtype, self._coded_names = self.dtype, nd.names(self.dtype)
             self._begin(form, _OTHER, ndim, axis, end + (len(self._dtype_pickle) + 7) // 8)
             self._end_with(self._dtype_pickle, end)
         for index in range(ndim):

@@ -30,6 +30,7 @@ cdef class Early:
 cdef int _push(dict index, tag, item) except -1
 cdef object _first(dict index, tag)
 cdef int _pop(dict index, tag) except -1
+cdef bint _matches(Frame frame, int source, int64_t tag) noexcept
 cdef Posted _older(Posted first, Posted second)
 
 
@@ -39,7 +40,8 @@ cdef class Matcher:
     cdef object _clock, _head
     cdef int _size, _from
     cdef Header header
-    cdef int64_t _header_at, _serial, _waiting, _wildcards
+    cdef int64_t _header_at, _serial, _waiting, _wildcards, _listed
+    cdef Frame _probed
     cdef readonly dict receipts
     cdef public bint answers
     cdef list _posted, _early
@@ -51,7 +53,9 @@ cdef class Matcher:
     )
     @cython.locals(early=Early)
     cdef void post(self, Posted receive) except *
-    cdef Early probe(self, int source, int64_t tag)
+    @cython.locals(early=Early, frame=Frame)
+    cdef Frame probe(self, int source, int64_t tag)
+    cdef Frame _next(self, int source)
     cdef int advance(self) except -1
     cpdef int take_in(self) except -1
     @cython.locals(early=Early)

@@ -75,6 +75,7 @@ class Matcher:
         self._header_at = _NUMBER if clock is None else _STAMP + 1
         self._head = nd.zero_words(channel.HEAD_WORDS)
         self._serial = 0
+        self._probed: Frame | None = None  # the lane's last frame, still where it lies
         self.receipts: dict[tuple[int, int], float] = {}
         self.answers = True  # false once this rank has told the others that it will send no more
         self.forget_receives()
@@ -88,6 +89,7 @@ class Matcher:
     def _forget_early(self) -> None:
         self._early: list[dict[int, Any]] = [{} for _ in range(self._size)]
         self._in_order: dict[int, OrderedDict[Early, None]] = {}  # by source
+        self._listed = 0
 
     # Sending.
 
@@ -116,15 +118,14 @@ class Matcher:
     # Receiving.
 
     def post(self, receive: Posted) -> None:
-        early = self._find(receive.source, receive.tag) if self._in_order else None
+        early = self._find(receive.source, receive.tag) if self._listed else None
         if early is not None:
             self._unlist(early)
             self._hand_over(receive, early.frame, early.arrival)
             return
         if not self._waiting:  # so the next message is this receive's, if it matches
-            while (frame := self.lane.next(receive.source)) is not None:
-                tag = frame.words[_TAG]
-                if receive.source in (ANY, frame.source) and receive.tag in (ANY, tag) and tag >= 0:
+            while (frame := self._next(receive.source)) is not None:
+                if _matches(frame, receive.source, receive.tag):
                     self._hand_over(receive, frame, 0.0)
                     return
                 self._match(frame)
@@ -135,26 +136,40 @@ class Matcher:
         self._waiting += 1
         self._wildcards += receive.source == ANY or receive.tag == ANY
 
-    def probe(self, source: int, tag: int) -> Early | None:
-        """The first message that a receive posted now would match."""
-        while (early := self._find(source, tag)) is None:
-            frame = self.lane.next(source)
+    def probe(self, source: int, tag: int) -> Frame | None:
+        """The first message that a receive posted now would match. Its header is loaded."""
+        while True:
+            early = self._find(source, tag) if self._listed else None
+            frame = self._next(source) if early is None else early.frame
             if frame is None:
                 return None
-            self._match(frame)
-        self.header.load(early.frame.words, self._header_at)
-        return early
+            if early is None and (self._waiting or not _matches(frame, source, tag)):
+                self._match(frame)
+                continue
+            if early is None:  # a receive is likely to follow, which then needs no further copy
+                self._probed = frame
+            self.header.load(frame.words, self._header_at)
+            return frame
+
+    def _next(self, source: int) -> Frame | None:
+        if self._probed is None:
+            return self.lane.next(source)
+        frame, self._probed = self._probed, None
+        return frame
 
     def advance(self) -> None:
         if self._clock is not None:  # a sender may be waiting for a receipt
             self.take_in()
-        while self._waiting and (frame := self.lane.next(self._from)) is not None:
+        while self._waiting and (frame := self._next(self._from)) is not None:
+            self._match(frame)
+        if self._probed is not None:
+            frame, self._probed = self._probed, None
             self._match(frame)
         self.lane.advance()
 
     def take_in(self) -> None:
         """Match or keep every frame that has come, so that no sender is short of room."""
-        while (frame := self.lane.next(ANY)) is not None:
+        while (frame := self._next(ANY)) is not None:
             self._match(frame)
 
     def relieve(self, source: int, only_blocked: bool) -> None:
@@ -215,20 +230,19 @@ class Matcher:
         if source not in self._in_order:
             self._in_order[source] = OrderedDict()
         self._in_order[source][early] = None
+        self._listed += 1
 
     def _unlist(self, early: Early) -> None:
         source = early.frame.source
         _pop(self._early[source], early.frame.words[_TAG])
-        messages = self._in_order[source]
-        del messages[early]
-        if not messages:
-            del self._in_order[source]
+        del self._in_order[source][early]
+        self._listed -= 1
 
     def _find(self, source: int, tag: int) -> Early | None:
         if source != ANY:
             if tag != ANY:
                 return _first(self._early[source], tag)
-            return next(iter(self._in_order[source])) if source in self._in_order else None
+            return next(iter(self._in_order.get(source, ())), None)
         oldest = None
         for peer in self._in_order:
             early = self._find(peer, tag)
@@ -254,6 +268,11 @@ class Matcher:
             head[_STAMP] = nd.bits_of(arrival)
             self.lane.send(frame.source, head, self._header_at, None, False)
         return arrival
+
+
+def _matches(frame: Frame, source: int, tag: int) -> bool:
+    found = frame.words[_TAG]
+    return source in (ANY, frame.source) and tag in (ANY, found) and found != _RECEIPT
 
 
 def _older(first: Posted | None, second: Posted | None) -> Posted | None:

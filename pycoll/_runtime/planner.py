@@ -83,7 +83,7 @@ class Planner:
         if name == "halo":
             return self._halo(dtype, *detail)
         if dtype is None and collective == name != "alltoall":
-            return self._scalars(name, operation, details)
+            return self._scalars(name, operation, root, details)
         if name in REDUCTIONS:
             assert dtype is not None and operation is not None
             return self._reduction(name, dtype, operation, root, details, detail)
@@ -91,11 +91,21 @@ class Planner:
             return Route(sign(name, dtype, _details(axis=detail or None), name == "cumsum"))
         return self._ragged(name, collective, dtype, operation, root, details, detail)
 
-    def _scalars(self, name: str, operation: Operation | None, details: str) -> Route:
+    def _scalars(self, name: str, operation: Operation | None, root: int, details: str) -> Route:
         details = "" if name == "offset" else ", ".join(filter(None, ("scalar", details)))
         nbytes = RECORD_NBYTES * self._topology.size
         header = self._move("allgather", 0, "scalars", size_class(nbytes))
-        return Route(sign(name, None, details), header=header, operation=operation)
+        return Route(
+            sign(name, None, details),
+            header=header,
+            operation=operation,
+            folded=self._folded(name, root),
+        )
+
+    def _folded(self, name: str, root: int) -> int:
+        rank, size = self._rank, self._topology.size
+        counts = {"scan": rank + 1, "exscan": rank, "reduce": size if rank == root else -1}
+        return counts.get(name.removesuffix("_object"), size)
 
     def _ragged(
         self,
@@ -131,7 +141,12 @@ class Planner:
         )
         signature = sign(name, dtype, details, ragged=True)
         return Route(
-            signature, programs, header=header, sends_ahead=sends_ahead, operation=operation
+            signature,
+            programs,
+            header=header,
+            sends_ahead=sends_ahead,
+            operation=operation,
+            folded=self._folded(name, root),
         )
 
     def _reduction(
@@ -156,7 +171,11 @@ class Planner:
                 choice = self.choice(case)
             return self.follow(choice, case, root, folder, has_initial=detail == "initial")
 
-        return Route(sign(name, dtype, details), program, operation=operation, folder=folder)
+        folded = self._folded(name, root)
+        if not (folded or reduction.identity is not None or detail == "initial"):
+            folded = -1
+        signature = sign(name, dtype, details)
+        return Route(signature, program, operation=operation, folder=folder, folded=folded)
 
     def _halo(
         self,

@@ -26,7 +26,6 @@ cdef class Call:
     cdef Call next
     cdef double tested_at
 
-    cdef int reset(self, Signature signature) except -1
     cpdef bint advance(self) except -1
     cdef int release(self) except -1
     cpdef object result(self)
@@ -48,6 +47,7 @@ cdef class Worker:
 
 cdef int enlist(Worker worker) except -1
 cpdef int forget(Worker worker) except -1
+cdef bint any_has_work() noexcept
 cdef bint _is_free(Worker worker) noexcept
 
 @cython.locals(worker=Worker, moved=bint)

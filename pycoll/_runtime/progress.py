@@ -26,11 +26,11 @@ class LateError(Exception):
 class Call:
     """Anything that a communicator does, from its start to its result. It is also the request.
 
-    Calls are made in great numbers, so `reset` stands in for `__init__`.
+    Calls are made in great numbers, so they come from `system.new`, and are then bound.
     """
 
-    def reset(self, signature: Signature | None) -> None:
-        self.signature = signature  # `None` unless it is a collective
+    def __init__(self) -> None:
+        self.signature: Signature | None = None  # `None` unless it is a collective
         self.signed: Array | None = None  # the array whose shape the ranks must agree on
         self.omitted = 0  # but for these axes
         self.number = self.digest = 0
@@ -86,9 +86,8 @@ class Call:
     # For diagnosis (`Awaited`).
 
     def text(self) -> str:
-        assert self.signature is not None
         text = None if self.worker is None else self.worker.text_of(self.number)
-        return text or f"{self.signature.name}(...)"
+        return text or (f"{self.signature.name}(...)" if self.signature else "that ended at once")
 
     def traits(self) -> int:
         return 0 if self.signature is None else self.signature.traits
@@ -166,6 +165,11 @@ def forget(worker: Worker) -> None:
     worker.listed = False
     _listed.pop(worker, None)
     _open.pop(worker, None)
+
+
+def any_has_work() -> bool:
+    """Whether any communicator may have some."""
+    return len(_listed) > 0
 
 
 def _is_free(worker: Worker) -> bool:

@@ -15,8 +15,9 @@ cdef object _ufunc, NO_OP
 cdef class Route:
     cdef readonly Signature signature
     cdef readonly Program header
-    cdef readonly bint sends_ahead, own, has_identity
-    cdef readonly object operation
+    cdef readonly bint sends_ahead, own, has_identity, is_mean
+    cdef readonly int folded
+    cdef readonly object operation, function
     cdef readonly Folder folder
     cdef object _make_program
     cdef list _programs

@@ -35,6 +35,7 @@ class Route:
         sends_ahead: bool = False,
         operation: Operation | None = None,
         folder: Folder | None = None,
+        folded: int = 0,
     ) -> None:
         self.signature = signature
         self.header: Any = header  # moves the shapes, lengths or scalars
@@ -43,6 +44,9 @@ class Route:
         self.folder: Any = folder
         self.own = operation is not None and operation.own
         self.has_identity = folder is not None and folder.reduction.identity is not None
+        self.function = operation and operation.function
+        self.is_mean = operation is not None and operation.name == "mean"
+        self.folded = folded  # how many ranks' inputs this rank's result has; -1 if it gets none
         self._make_program: Any = make_program
         self._programs: list[Any] = [None] * 65
 

@@ -40,6 +40,17 @@ static inline bool nd_is_writable(PyObject *array) {
     return PyArray_CHKFLAGS(ND(array), NPY_ARRAY_WRITEABLE);
 }
 
+static inline bool nd_has_form(PyObject *array, PyObject *dtype, int ndim, const int64_t *dims) {
+    if (nd_dtype(array) != dtype || nd_ndim(array) != ndim || !nd_is_packed(array)) return false;
+    for (int axis = 0; axis < ndim; axis++)
+        if (nd_dims(array)[axis] != dims[axis]) return false;
+    return true;
+}
+
+static inline bool nd_is_void(PyObject *dtype) {
+    return ((PyArray_Descr *)dtype)->type_num == NPY_VOID;
+}
+
 static inline int64_t nd_size(PyObject *array) {
     int64_t size = 1;
     for (int axis = 0; axis < nd_ndim(array); axis++) size *= nd_dims(array)[axis];

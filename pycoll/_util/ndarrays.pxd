@@ -15,6 +15,8 @@ cdef extern from "ndarrays.h":
     int code_of "nd_code_of"(object) noexcept
     char *address "nd_data"(object) noexcept
     PyObject *nd_dtype(object) noexcept
+    bint nd_has_form(object, object, int, const int64_t *) noexcept
+    bint nd_is_void(object) noexcept
 
 cdef void *ARRAY_TYPE
 
@@ -26,6 +28,12 @@ cdef inline object dtype(array):
 
 cdef inline bint is_simple(x) noexcept:
     return is_array(x) and is_packed(x) and code_of(<object>nd_dtype(x)) >= 0
+
+cdef inline bint is_packed_as(x, kind, int count, int64_t *shape) noexcept:
+    return is_array(x) and nd_has_form(x, kind, count, shape)
+
+cdef inline object names(kind):
+    return kind.names if nd_is_void(kind) else None
 
 cdef inline bint overlap(first, second) noexcept:
     return (
@@ -59,6 +67,7 @@ cdef inline double float_of(int64_t bits) noexcept:
     memcpy(&number, &bits, 8)
     return number
 
+cdef object unshared(kind)
 cdef object dtype_of(int code)
 cdef object empty(kind, int count, int64_t *shape)
 cdef object vector(kind, int64_t length)

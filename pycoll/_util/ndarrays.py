@@ -6,6 +6,7 @@ array and has no length, so it is only ever indexed.
 
 from __future__ import annotations
 
+import copy
 import struct
 from typing import Any, TypeAlias
 
@@ -34,6 +35,12 @@ def is_simple(x: Any) -> bool:
     return is_array(x) and is_packed(x) and code_of(x.dtype) >= 0
 
 
+def is_packed_as(x: Any, kind: DType, count: int, shape: Words) -> bool:
+    """A packed ndarray of this very dtype object, and of this shape."""
+    wanted = tuple(shape[axis] for axis in range(count))
+    return is_array(x) and is_packed(x) and x.dtype is kind and x.shape == wanted
+
+
 def is_writable(array: Array) -> bool:
     return array.flags.writeable
 
@@ -60,6 +67,15 @@ def dtype(array: Array) -> DType:
 
 def itemsize(kind: DType) -> int:
     return kind.itemsize
+
+
+def names(kind: DType) -> object:
+    return kind.names
+
+
+def unshared(kind: DType) -> DType:
+    """Fields can be renamed in place, so a dtype with fields is copied."""
+    return kind if kind.names is None else copy.copy(kind)
 
 
 def code_of(kind: DType) -> int:

@@ -27,6 +27,7 @@ cdef extern from "numpy/arrayobject.h":
     int PyArray_ImportNumPyAPI() except -1
     object PyArray_DescrFromType "(PyObject *)PyArray_DescrFromType"(int)
     object PyArray_DescrFromScalar "(PyObject *)PyArray_DescrFromScalar"(object)
+    object PyArray_DescrNew "(PyObject *)PyArray_DescrNew"(PyArray_Descr *)
     void PyArray_ScalarAsCtype(object, void *)
     object PyArray_Scalar(void *, PyArray_Descr *, PyObject *)
     # These two steal their reference to the dtype, and to the base.
@@ -60,6 +61,10 @@ cdef inline object borrowed(kind, int64_t length, const char *data, int flags, o
         Py_INCREF(owner)
         PyArray_SetBaseObject(<PyArrayObject *>array, owner)
     return array
+
+
+cdef object unshared(kind):
+    return PyArray_DescrNew(<PyArray_Descr *>kind) if nd_is_void(kind) else kind
 
 
 cdef object dtype_of(int code):

@@ -1,3 +1,4 @@
+from cpython.long cimport PyLong_AsLongLongAndOverflow
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 cdef extern from "Python.h":
@@ -19,7 +20,20 @@ cdef inline void yield_core() noexcept:
         sched_yield()
 
 cdef extern from *:
+    """
+    static inline PyObject *pc_allocate(PyObject *kind, PyObject *no_arguments) {
+        return ((PyTypeObject *)kind)->tp_new((PyTypeObject *)kind, no_arguments, NULL);
+    }
+    """
+    object allocate "pc_allocate"(object, tuple)
     int __builtin_clzll(unsigned long long) noexcept nogil
+
+cdef inline object new(kind):
+    return allocate(kind, ())
+
+cdef inline int64_t whole_number(value) noexcept:
+    cdef int overflow
+    return max(PyLong_AsLongLongAndOverflow(value, &overflow), -1) if type(value) is int else -1
 
 cdef inline int bit_length(uint64_t number) noexcept:
     return 64 - __builtin_clzll(number) if number else 0

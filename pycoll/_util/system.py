@@ -5,6 +5,9 @@ from __future__ import annotations
 import os
 import threading
 import time
+from typing import TypeVar
+
+T = TypeVar("T")
 
 now = time.monotonic
 now_ns = time.monotonic_ns
@@ -18,6 +21,16 @@ def relax() -> None:
 
 def answer_signals() -> None:
     """Run the handlers of signals that have come. Plain Python does that by itself."""
+
+
+def new(kind: type[T]) -> T:
+    """A new instance. Compiled code skips `__init__`, which may therefore set only zeros and `None`."""
+    return kind()
+
+
+def whole_number(value: object) -> int:
+    """The value, if it is an `int` from 0 to 2**63 - 1; otherwise -1."""
+    return value if type(value) is int and 0 <= value < 1 << 63 else -1
 
 
 def bit_length(number: int) -> int:

@@ -166,6 +166,6 @@ cdef extern from "executor.h" nogil:
     bint pc_streaming_wins(const pc_stores *)
     bint pc_executor_open(pc_executor *, pc_link *)
     void pc_executor_close(pc_executor *)
-    pc_status pc_start(pc_executor *, int)
+    void pc_start(pc_executor *, int)
     pc_status pc_run(pc_executor *, int64_t) except PC_RAISED
     pc_status pc_run_until(pc_executor *, int) except PC_RAISED

@@ -2,7 +2,9 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll.transport.core.base cimport BaseExecutor, BaseProgram
-from pycoll.transport.core.c cimport pc_executor, pc_header, pc_program, pc_stores
+from pycoll.transport.core.c cimport (
+    PC_RAISED, pc_executor, pc_header, pc_program, pc_status, pc_stores
+)
 from pycoll.transport.core.folder cimport Folder
 from pycoll.transport.core.link cimport Link
 from pycoll.transport.layout cimport Layout
@@ -26,10 +28,15 @@ cdef class Executor(BaseExecutor):
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1
     cdef int use(self, Folder folder) except -1
     cpdef bint run(self) except -1
+    cdef bint attempt(self, Program program, Layout layout, source, result) except -1
+    cdef pc_status _run(self) except PC_RAISED
     cdef int run_until(self, int end) except -1
     cdef int64_t peek(self, int peer) except -2
     cpdef int stop(self) except -1
     cpdef int64_t moves(self) except -1
+
+    cdef inline bint has_observer(self) noexcept:
+        return self.log is not None or self.callback is not None
 
     cdef inline bint is_rung(self) noexcept:
         return self._header != NULL and self._header.doorbell

@@ -69,6 +69,17 @@ class Executor(BaseExecutor):
         self.stop()
         return True
 
+    def attempt(self, program: Program, layout: Layout, source: Any, result: Any) -> bool:
+        """`start`, and then `run` for a self-contained program with no hook and no relay.
+
+        It raises nothing, but leaves any trouble for `run` to find.
+        """
+        self.start(program, layout, source, result, 0)
+        return False
+
+    def has_observer(self) -> bool:
+        return self.log is not None or self.callback is not None
+
     def run_until(self, end: int) -> int:
         """Run steps before `end` if that is quick. Returns the step from which to start again."""
         return 0

@@ -36,6 +36,15 @@ def copy(into, source, bint streams):
     pc_copy(pc_target(nd.address(into), streams), nd.address(source), nd.nbytes(into))
 
 
+cdef inline void load(Executor executor, Program program, Layout layout, source, result) noexcept:
+    cdef pc_executor *e = &executor.c
+    if executor.running is not program:
+        executor.running = program
+    e.program, e.signature, e.initial = &program.c, executor.signature, NULL
+    e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
+    e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)
+
+
 cdef class Executor(BaseExecutor):
     def __init__(self, open_relay, Link link not None, int64_t stream_from):
         BaseExecutor.__init__(self, open_relay)
@@ -55,14 +64,10 @@ cdef class Executor(BaseExecutor):
 
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1:
         cdef pc_executor *e = &self.c
-        self.running = program
-        e.program, e.signature, e.initial = &program.c, self.signature, NULL
-        e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
-        e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)
+        load(self, program, layout, source, result)
         e.timed = self.clock is not None and not program.is_header
-        e.observed = (self.log is not None or self.callback is not None) and not program.is_header
-        if pc_start(e, step) == PC_NO_MEMORY:
-            raise MemoryError
+        e.observed = self.has_observer() and not program.is_header
+        pc_start(e, step)
         if e.relays:
             # After a failure, a lane may hold a view of these for longer than the call lasts.
             self._owners = (source, result)
@@ -78,7 +83,7 @@ cdef class Executor(BaseExecutor):
             self.c.initial_stride = nd.itemsize(folder.accumulator) * (nd.size(folder.initial) > 1)
         return 0
 
-    cpdef bint run(self) except -1:
+    cdef pc_status _run(self) except PC_RAISED:
         cdef pc_status status
         if self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
             status = pc_run(&self.c, 0)
@@ -89,12 +94,26 @@ cdef class Executor(BaseExecutor):
         else:
             with nogil:
                 status = pc_run(&self.c, SPIN_NS if self.patient else 0)
+        if status == PC_DONE and not self.c.simple:
+            self.stop()
+        return status
+
+    cdef bint attempt(self, Program program, Layout layout, source, result) except -1:
+        load(self, program, layout, source, result)
+        self.c.timed = self.c.observed = False
+        pc_start(&self.c, 0)
+        if self.c.simple:
+            return pc_run(&self.c, KEEP_GIL_NS if self.patient else 0) == PC_DONE
+        return self._run() == PC_DONE
+
+    cpdef bint run(self) except -1:
+        cdef pc_status status = self._run()
         if status == PC_DONE:
-            if not self.c.simple:
-                self.stop()
             return True
         if status == PC_MISMATCH:
             raise ForeignMessageError(self.c.link.culprit)
+        if status == PC_NO_MEMORY:
+            raise MemoryError
         if status == PC_LOST:
             raise UnreadablePeerError(self.c.link.culprit)
         self._pauses += status == PC_PAUSED

@@ -34,10 +34,17 @@ cdef class Program(BaseProgram):
             self.c.kernel.itemsize[buffer] = 1 if folder is None else folder.reduction.itemsizes[buffer]
         if folder is not None:
             find_kernels(&self.c.kernel, folder)
-        self.c.simple = all(len(step.extent or ()) <= 1 and not step.convert for step in plan.steps)
-        if folder is not None:
-            fills = any(step.operation == "fill" for step in plan.steps)
-            self.c.simple &= self.c.kernel.loop != NULL and (self.c.kernel.has_identity or not fills)
+        cdef pc_kernel *kernel = &self.c.kernel
+        cdef bint complete = folder is None or (
+            kernel.loop != NULL
+            and (kernel.has_identity or all(step.operation != "fill" for step in plan.steps))
+            and (kernel.load_copies or kernel.load != NULL)
+            and (kernel.store_copies or kernel.store != NULL)
+        )
+        self.is_self_contained = complete and not self.by_lanes
+        self.c.simple = complete and all(
+            len(step.extent or ()) <= 1 and not step.convert for step in plan.steps
+        )
 
 
 cdef bytes encode(plan):

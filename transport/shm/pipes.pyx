@@ -33,6 +33,8 @@ cdef struct Terms:
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
+    PULL_FROM_NBYTES = (64 << 10) + 1
+    PIPE_ONE_IN = 61
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 
@@ -136,20 +138,28 @@ cdef class PipeLane(Lane):
         cdef Pair pair = self.pair_of(peer)
         cdef size_t nbytes = nd.nbytes(payload)
         self.sent[peer] += 1
-        if not pair.has_backlog and nbytes <= self.eager_nbytes:
+        cdef bint eager = nbytes <= self.eager_nbytes and not self.pulls_faster(pair, nbytes, attended)
+        if eager and not pair.has_backlog:
             if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
                 return None
         if 0 < nbytes <= COPIED_NBYTES:
             payload = payload.copy()
         # An offer lets the receiver go on without this rank, which may be about to compute.
-        offers = nbytes > self.eager_nbytes or (
-            nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended
-        )
+        offers = not eager or (nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended)
         self.tickets += 1
         cdef Moving item = moving(OFFER if offers else EAGER, payload, nbytes, self.tickets)
         item.head, item.attended = nd.read_bytes(head, 0, 8 * count), attended
         self.enqueue(pair, item)
         return item
+
+    cdef inline bint pulls_faster(self, Pair pair, size_t nbytes, bint attended) noexcept:
+        """Between far cores, two copies lose to the kernel's one if this rank has other work too.
+
+        Some payloads still go through the pipe, since that is how the distance is found out.
+        """
+        if attended or nbytes < PULL_FROM_NBYTES or not self.single_copy or self.link.c.crowded:
+            return False
+        return pc_streaming_wins(&pair.stores) and self.sent[pair.peer] % PIPE_ONE_IN
 
     cdef int enqueue(self, Pair pair, Moving item) except -1:
         pair.backlog.append(item)

@@ -95,7 +95,7 @@ static void *run_rank(void *argument) {
             e.blocks = lay_out(tables, program.plan->blocks, count);
             e.stores.votes = (call + rank) % 3 ? PC_VOTES : 0; /* whatever the trials say */
             program.simple = narrow && (call + rank) % 3;
-            if (pc_start(&e, 0) != PC_DONE) abort();
+            pc_start(&e, 0);
             for (pc_status status; (status = pc_run(&e, 500)) != PC_DONE;) {
                 if (status > PC_PAUSED) abort();
                 pc_doze(&link, 5000000);

@@ -59,7 +59,7 @@ static pc_status make_scratch(pc_executor *e) {
     return e->scratch ? PC_DONE : PC_NO_MEMORY;
 }
 
-pc_status pc_start(pc_executor *e, int step) {
+void pc_start(pc_executor *e, int step) {
     const pc_program *program = e->program;
     const size_t *itemsize = program->kernel.itemsize;
     int64_t longest = e->blocks.longest, block_nbytes = longest * itemsize[PC_SCRATCH];
@@ -77,7 +77,8 @@ pc_status pc_start(pc_executor *e, int step) {
                 !(e->relays | e->timed | e->observed);
     e->streams = e->blocks.output_length * (int64_t)itemsize[PC_OUTPUT] >= e->stream_from &&
                  e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
-    return program->plan->scratch_buffers ? make_scratch(e) : PC_DONE;
+    e->lacks_scratch = program->plan->scratch_buffers && make_scratch(e) != PC_DONE;
+    e->simple &= !e->lacks_scratch;
 }
 
 typedef struct {
@@ -284,7 +285,9 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
         count += piece_of(e, step, i, simple).length;
     if (!simple && !count && e->slice) return PC_DONE;
     size_t nbytes = count * e->program->kernel.itemsize[PC_SCRATCH];
-    pc_cell message = {.signature = e->signature, .nbytes = nbytes};
+    pc_cell message; /* only the fields that pc_publish reads are set: the rest takes too long */
+    message.signature = e->signature, message.nbytes = nbytes, message.window = 0;
+    message.place = PC_INLINE, message.offset = 0;
 
     TRY(gather_messages(e, step, nbytes, simple));
     if (!simple && e->timed) {
@@ -359,6 +362,7 @@ static pc_status run_simple_steps(pc_executor *e, int end, int64_t spin_ns) {
 }
 
 static pc_status run_any_steps(pc_executor *e, int end, int64_t spin_ns) {
+    if (e->lacks_scratch) return PC_NO_MEMORY;
     return run_steps(e, end, spin_ns, false);
 }
 

@@ -67,7 +67,7 @@ typedef struct {
     bool relays;  /* some of this call's peers are reached through the relay */
     bool simple;  /* one slice of short messages in cells, with no hook */
     bool streams; /* this call's output goes past the cache */
-    bool slice_begun;
+    bool slice_begun, lacks_scratch;
     pc_stores stores;
     size_t tried_at;
     char *scratch;
@@ -86,7 +86,7 @@ bool pc_executor_open(pc_executor *executor, pc_link *link);
 void pc_executor_close(pc_executor *executor);
 
 /* Get ready to run from `step` on. */
-pc_status pc_start(pc_executor *executor, int step);
+void pc_start(pc_executor *executor, int step);
 
 /* Run until done, or until one wait has outlasted the spin. Resume with another call. */
 pc_status pc_run(pc_executor *executor, int64_t spin_ns);
