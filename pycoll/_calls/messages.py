@@ -183,7 +183,7 @@ class Listening(Posted):
 
     def wanted(self) -> str:
         source, tag = [None if n == matcher.ANY else n for n in (self.source, self.tag)]
-        return f"source={source}, tag={tag}"
+        return f"source={'PROC_NULL' if source == _NOBODY else source}, tag={tag}"
 
     def hopes(self) -> Collection[int]:
         ranks = range(self.engine.size) if self.source == matcher.ANY else [self.source]
@@ -310,6 +310,9 @@ class SendReceive(Receive):
             if self.sending is None or self.is_receive()
             else self.sending.hopes()
         )
+
+    def is_send(self) -> bool:
+        return self.sending is not None
 
     def is_receive(self) -> bool:
         return self.sending is None or not (self.matched or self.source == _NOBODY)

@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from pycoll._calls.collective cimport Collective
 from pycoll._calls.ragged cimport Exchange, Gather, Ragged
 from pycoll._calls.spread cimport Spread
 from pycoll._runtime cimport buffers, router
@@ -39,6 +40,7 @@ cdef class FoldObjects(Gather):
     cdef int count
 
     cdef int choose(self, op) except -1
+    cdef int release(self) except -1
     cdef object deliver(self, output)
 
 

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycoll._calls.collective import Collective
 from pycoll._calls.ragged import Exchange, Gather, Ragged
 from pycoll._calls.spread import Spread
 from pycoll._util import system
@@ -183,6 +184,10 @@ class FoldObjects(Gather):
             return total / self.count if self.route.is_mean else total
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
+
+    def release(self) -> None:
+        Collective.release(self)
+        self.function = None
 
 
 def fold(engine: Engine, name: str, value: Any, op: Any, root: Any) -> Call:

@@ -219,7 +219,7 @@ class Spread(Collective):
 
     def remember(self, program: Program, row: int) -> None:
         engine, known, output = self.engine, self.header, self.output
-        if self.like is not None or known.axis or (self.source is not None and self.counts):
+        if self.like is not None or known.axis or self.counts is not None:
             return
         name, ndim = "scatter" if self.cuts else "bcast", known.ndim
         bound = repeats.remember(engine, name, None, self.root, self.route, program, self.source, ndim)

@@ -23,7 +23,7 @@ class Monitor:
         self._pids = view.neighbours()  # the other ranks of this host, whose logs can be read
         self._logs = {peer: view.log_of(peer) for peer in self._pids}
         self._agreed: dict[int, int] = {}  # up to which call each peer is known to agree
-        self._wait: tuple[Awaited, int] | None = None
+        self._wait: tuple[int, int] | None = None
         self._looked_at = self._roll_call_at = 0.0
         self._spoke = self._warned = False
         self._inquiry_ends: float | None = None
@@ -72,8 +72,8 @@ class Monitor:
     def watch(self, request: Awaited, moves: int, awaited: bool) -> Failure | None:
         """Look at a request that is not done. Only one that is `awaited` can time out."""
         view, now = self._view, time.monotonic()
-        if self._wait != (request, moves):
-            self._wait, self.waited = (request, moves), 0.0
+        if self._wait != (request.serial, moves):
+            self._wait, self.waited = (request.serial, moves), 0.0
             self._spoke = self._warned = False
         elif awaited or self.waited < SPEAK_SECONDS:
             self.waited += min(now - self._looked_at, _LONGEST_GAP_SECONDS)

@@ -18,6 +18,7 @@ class Awaited(Protocol):
     """A call that is not done."""
 
     number: int  # 0 unless it is a collective
+    serial: int  # tells it from the calls that were watched before
 
     def text(self) -> str: ...
 

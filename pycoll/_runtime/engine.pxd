@@ -42,7 +42,7 @@ cdef class Engine(Worker):
     cdef public object server, profiler, shut
     cdef public bint serving
     cdef bint _strict, _failed, _suspicious, _troubled, begun, allows_inline
-    cdef int64_t _calls, _moves, _began_ns, _started, headers_seen
+    cdef int64_t _calls, _moves, _began_ns, _started, _watched, headers_seen
     cdef double _glanced_at
 
     cpdef int enter(self) except -1

@@ -97,7 +97,7 @@ class Engine(Worker):
         self.shut: str | None = None  # why no call may be made any more
         self._failed = self._suspicious = self._troubled = False
         self.begun = False  # a collective has a number, and is not in the queue
-        self._calls = self._moves = self._began_ns = 0
+        self._calls = self._moves = self._began_ns = self._watched = 0
         self._glanced_at = 0.0
         progress.register(self)
 
@@ -452,6 +452,8 @@ class Engine(Worker):
             # Of several, any one will do, so watch one that still has hope.
             hopeful = [call for call in mine if not self.faults.monitor.is_hopeless(call)]
             watched = (hopeful or mine)[0]
+        if watched is not None and not watched.serial:
+            watched.serial = self._watched = self._watched + 1
         moves = self.executor.moves() if watched is self._first else self._other_moves()
         self.faults.look(watched, moves, bool(mine), self.wake_at > 0)
         self._heed_faults()
@@ -461,7 +463,7 @@ class Engine(Worker):
     def _relieve(self, watched: Any) -> None:
         """A receive waits for one sender, and need not make room for the long messages of all."""
         source = channel.ANY
-        if isinstance(watched, Posted):
+        if isinstance(watched, Posted) and not watched.is_send():
             receive = watched
             source = receive.source
         self.matcher().relieve(source, not watched.traits() & calllog.CLOSES)

@@ -13,7 +13,7 @@ cdef object deque
 
 cdef class Posted(Call):
     cdef int source
-    cdef int64_t tag, serial
+    cdef int64_t tag, order
     cdef double posted_at, arrival
 
     cdef void want(self, int source, int64_t tag) noexcept

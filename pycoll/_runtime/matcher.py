@@ -28,8 +28,12 @@ class Posted(Call):
 
     def want(self, source: int, tag: int) -> None:
         self.source, self.tag = source, tag
-        self.serial = 0
+        self.order = 0
         self.posted_at = self.arrival = 0.0  # by injected timing
+
+    def is_send(self) -> bool:
+        """Whether it waits for a send of its own too."""
+        return False
 
     def accept(self, frame: Frame, header: Header) -> None:
         """Read the frame of the message that has matched. `source` and `tag` are now its."""
@@ -130,7 +134,7 @@ class Matcher:
                     return
                 self._match(frame)
         self._serial += 1
-        receive.serial = self._serial
+        receive.order = self._serial
         _push(self._posted[receive.source], receive.tag, receive)
         self._from = receive.source if not self._waiting or self._from == receive.source else ANY
         self._waiting += 1
@@ -277,5 +281,5 @@ def _matches(frame: Frame, source: int, tag: int) -> bool:
 
 def _older(first: Posted | None, second: Posted | None) -> Posted | None:
     return (
-        first if second is None or (first is not None and first.serial < second.serial) else second
+        first if second is None or (first is not None and first.order < second.order) else second
     )

@@ -17,6 +17,7 @@ cdef class Call:
     cdef object signed
     cdef uint64_t omitted
     cdef readonly int64_t number
+    cdef public int64_t serial
     cdef int64_t digest
     cdef readonly bint done
     cdef bint reported, polls

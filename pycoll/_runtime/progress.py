@@ -33,7 +33,7 @@ class Call:
         self.signature: Signature | None = None  # `None` unless it is a collective
         self.signed: Array | None = None  # the array whose shape the ranks must agree on
         self.omitted = 0  # but for these axes
-        self.number = self.digest = 0
+        self.number = self.digest = self.serial = 0
         self.done = self.reported = False  # the second by waitany or testany
         self.polls = False  # no peer will wake a rank that sleeps on it
         self.value: Any = None

@@ -32,7 +32,7 @@ cdef class Bound:
     cdef int root
     cdef Route route
     cdef Program program
-    cdef bint reads, receives, in_place
+    cdef bint reads, receives, in_place, lent
     cdef int64_t headers_seen
 
     cdef int bind(self, name, op, int root, Route route, Program program) except -1
@@ -40,6 +40,7 @@ cdef class Bound:
 
 cdef class Resumed(Call):
     cdef Engine engine
+    cdef Layout layout
 
     cdef int bind(self, Engine engine, Bound bound, source, output) except -1
     cpdef bint advance(self) except -1

@@ -50,6 +50,7 @@ class Bound:
     def __init__(self) -> None:
         self.source, self.output, self.layout = Form(), Form(), Layout()
         self.name = ""
+        self.lent = False  # a call may still be running on its layout
 
     def bind(self, name: str, op: Any, root: int, route: Route, program: Program) -> None:
         self.name, self.op, self.root, self.route, self.program = name, op, root, route, program
@@ -62,7 +63,7 @@ class Resumed(Call):
 
     def bind(self, engine: Engine, bound: Bound, source: Any, output: Any) -> None:
         self.engine, self.signature = engine, bound.route.signature
-        self.signed, self.value = source, output
+        self.layout, self.signed, self.value = bound.layout, source, output
 
     def advance(self) -> bool:
         return self.engine.executor.run()
@@ -86,7 +87,7 @@ def remember(
         engine.bound = [None] * _SLOTS
     slot = _slot(name, op, root, source)
     bound = engine.bound[slot]
-    if bound is None or engine.has_work():  # one that is running keeps its layout
+    if bound is None or bound.lent:
         bound = engine.bound[slot] = Bound()
     bound.bind(name, op, root, route, program)
     if source is not None:
@@ -124,7 +125,7 @@ def run(engine: Engine, name: str, op: Any, root: int, x: Any, out: Any, blockin
             return MISSED  # the call has its number, and its own object goes on from there
     engine.busy = True
     done = executor.attempt(bound.program, bound.layout, x, output)
-    engine.busy, engine.begun = False, not done
+    engine.busy, engine.begun, bound.lent = False, not done, not done
     if done:
         return output
     call = system.new(Resumed)

@@ -100,8 +100,10 @@ NO_OP = object()
 
 
 def operation_of(op: Any) -> Operation:
-    if type(op) is str or type(op) is _ufunc:
+    if type(op) is str or (type(op) is _ufunc and op.ntypes > 1):
         key = op
+    elif type(op) is _ufunc:  # np.frompyfunc makes these, out of the user's function
+        key = (op.__name__, op.nin, op.nout, *op.types, op.identity is None)
     elif isinstance(op, Op):
         key = (
             _key_of(op.function),

@@ -41,7 +41,7 @@ cdef class MpiLane(Lane):
     cdef object _comm, _gave_up, _tag, _payload_tag, _outbox, _inbox, _status, _posted
     cdef bint _for_steps
     cdef _Eager _frame
-    cdef int _posted_for
+    cdef int _rank, _posted_for
     cdef dict _receives, _unclaimed, _pacers
     cdef list _transfers
     cdef Py_ssize_t _sweep_at

@@ -91,7 +91,7 @@ class _Rendezvous(Frame):
 class MpiLane(Lane):
     def __init__(self, comm: Any, index: int, tally: Array, gave_up: GaveUp) -> None:
         Lane.__init__(self, tally)
-        self._comm, self._gave_up = comm, gave_up
+        self._comm, self._rank, self._gave_up = comm, comm.rank, gave_up
         self._tag, self._payload_tag = 2 * index, 2 * index + 1
         self._for_steps = index == channel.STEPS
         self._outbox = nd.zero_words(_PREFIX + channel.HEAD_WORDS)
@@ -134,7 +134,8 @@ class MpiLane(Lane):
                 request = self._comm.Isend((fragment, MPI.BYTE), peer, self._payload_tag)
                 transfer.requests.append(request)
         self.watch(transfer)
-        return transfer
+        # Some MPIs finish a send to oneself only once it has been received.
+        return None if peer == self._rank and nbytes <= _EAGER_NBYTES else transfer
 
     def watch(self, transfer: Transfer) -> None:
         """Keep it, and so its buffer, until MPI is done with it."""
