@@ -38,8 +38,10 @@ def _findings() -> Iterator[Finding]:
         advice = "Install a C compiler and Python's headers, then reinstall. It builds on Linux."
         yield Finding("note", "compiled core", "missing", advice)
     else:
+        from pycoll.transport.core.link import VECTOR_INSTRUCTIONS
+
         yield Finding("ok", "compiled core", "loaded")
-        yield Finding("ok", "vector instructions", executor.VECTOR_INSTRUCTIONS)
+        yield Finding("ok", "vector instructions", VECTOR_INSTRUCTIONS)
     subject = "MPI"
     try:
         mpi = launcher.library()
