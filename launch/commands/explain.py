@@ -69,7 +69,7 @@ def _explain(options: argparse.Namespace) -> int:
         + (
             "read where they lie"
             if lengths[0] >= tiling.direct_from
-            else f"window: {tiling.window}"
+            else f"window: {tiling.in_flight}"
         )
     )
     for rank in range(min(size, _SHOWN_RANKS)) if options.rank is None else [options.rank]:
