@@ -23,6 +23,10 @@ class MarkerError(Exception):
     """It fails the test that has the marker, and no other."""
 
 
+class Unset(str):
+    """An ini option's default, as against the same value written by the user."""
+
+
 class Attempt(NamedTuple):
     """One run of a test. `timing` is a config string."""
 
@@ -124,7 +128,8 @@ def seconds_of(item: pytest.Item) -> float:
         or config.getoption("--ranks-timeout")
         or config.getini("ranks_timeout")
     )
-    limits = [given for given in (ours, item.stash.get(pytest_timeout_key, None)) if given]
+    theirs = item.stash.get(pytest_timeout_key, None)
+    limits = [given for given in (ours, theirs) if given and not isinstance(given, Unset)]
     try:
         seconds = min(map(float, limits), default=DEFAULT_SECONDS)
     except (TypeError, ValueError):

@@ -37,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("pycoll", "tests on several ranks")
     limit = f"the seconds that a test on ranks may take (default: {markers.DEFAULT_SECONDS})"
     group.addoption("--ranks-timeout", type=float, metavar="SECONDS", help=limit)
-    parser.addini("ranks_timeout", limit)
+    parser.addini("ranks_timeout", limit, default=markers.Unset(markers.DEFAULT_SECONDS))
     group.addoption(
         "--shake",
         type=_at_least(0),

@@ -177,3 +177,16 @@ def test_beside_mpi_pytest(tmp_path, options):
         properties = session.cases["theirs[nprocs=3]"].properties
         assert (properties["size"], properties["ours[rank 2]"]) == ("3", "True")
     assert session.cases["theirs[nprocs=1]"].properties == {"size": "1", "ours": "False"}
+
+
+@pytest.mark.parametrize(("options", "seconds"), [([], 500), (["-o", "ranks_timeout=120"], 120)])
+def test_pytest_timeout_replaces_only_the_default_limit(tmp_path, options, seconds):
+    suite = f"""
+from pycoll.launch.testing import markers
+
+def test(request):
+    request.node.stash[markers.pytest_timeout_key] = 500
+    assert markers.seconds_of(request.node) == {seconds}
+"""
+    session = pytest_on(tmp_path, suite, *options)
+    assert session.status == 0, session.out
