@@ -61,13 +61,19 @@ def merge(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
     # A rank that was only told of another's failure or skip has nothing to add to it.
     firsthand = [pair for pair in everything if not _is_secondhand(pair[1])]
     skipped = {rank for rank, report in firsthand if report.skipped}
-    # A skip or an expected failure may leave a peer waiting, but it excuses no crash or failure.
+    subtests = _subtests(item, outcome)
+    # An expected failure may leave a peer waiting, but it excuses no crash or failure.
     if (
         outcome.crashed
         or (trouble and len(skipped) == len(outcome.events))
         or any(_badness(r) == _FAILED and r.when == "call" for _, r in firsthand)
+        or any(report.failed for report in subtests)
     ):
         firsthand = [pair for pair in firsthand if not pair[1].skipped]
+    elif trouble and (left := {rank for rank, r in firsthand if _is_plain_skip(r)}):
+        # Nor does a skip excuse a hang, which may have nothing to do with it.
+        firsthand = [pair for pair in firsthand if not _is_plain_skip(pair[1])]
+        trouble += f"\n\n{name_ranks(left)} skipped; if the others wait for that, skip on all ranks"
     explained = any(not r.passed and r.when != "teardown" for _, r in firsthand)
     ranked = firsthand if trouble or any(not r.passed for _, r in firsthand) else everything
 
@@ -76,7 +82,6 @@ def merge(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
         return _worst(reports, len(outcome.events)) if reports else _make(item, when)
 
     setup, call, teardown = phase("setup"), phase("call"), phase("teardown")
-    subtests = _subtests(item, outcome)
     if trouble and not explained:
         call = _make(item, "call", "failed", trouble)
     elif trouble:
@@ -150,6 +155,10 @@ def _is_secondhand(report: pytest.TestReport) -> bool:
     return getattr(report, "pycoll_secondhand", False)
 
 
+def _is_plain_skip(report: pytest.TestReport) -> bool:
+    return report.skipped and not hasattr(report, "wasxfail")
+
+
 def _badness(report: pytest.TestReport) -> int:
     if not report.failed:
         return _SKIPPED if report.skipped else _PASSED
@@ -194,8 +203,8 @@ def _add_trouble(report: pytest.TestReport, trouble: str, crashed: bool) -> None
         annotate(
             report, "there was a crash too" if crashed else "other ranks were stopped", trouble
         )
-    else:
-        _add_to_skip(report, trouble.partition("\n")[0])
+    elif hasattr(report, "wasxfail"):
+        report.wasxfail = f"{report.wasxfail} ({trouble.splitlines()[0]})".lstrip()
 
 
 def _add_to_skip(report: pytest.TestReport, note: str) -> None:

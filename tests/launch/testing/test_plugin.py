@@ -205,3 +205,30 @@ def test_fails(comm):
 def test_a_wrong_option_is_named(tmp_path, option, cause):
     session = pytest_on(tmp_path, "def test(): pass", option)
     assert session.status == pytest.ExitCode.USAGE_ERROR and cause in session.out
+
+
+def test_a_skip_on_one_rank_hides_nothing_on_another(tmp_path):
+    suite = """
+import time, unittest, pytest
+from mpi4py.MPI import COMM_WORLD
+
+pytestmark = pytest.mark.ranks(2, timeout=1)
+
+def test_hangs():
+    time.sleep(100) if COMM_WORLD.rank else pytest.skip("why")
+
+def test_expected():
+    time.sleep(100) if COMM_WORLD.rank else pytest.xfail("known")
+
+@pytest.mark.skipif(COMM_WORLD.rank == 0, reason="why")
+class Test(unittest.TestCase):
+    def test_subtest(self):
+        with self.subTest():
+            self.fail("the cause")
+"""
+    session = pytest_on(tmp_path, suite)
+    hung = session.cases["hangs[2ranks]"]
+    assert hung.verdict == "failure", session.out
+    assert re.search("rank 1: .*in test_hangs.*rank 0 skipped", hung.text, re.DOTALL)
+    assert "known (timed out after 1 s on rank 1)" in session.cases["expected[2ranks]"].text
+    assert session.cases["subtest"].verdict == "failure" and " skipped," not in session.out
