@@ -38,7 +38,7 @@ def under_own_launcher(config: pytest.Config) -> bool:
     """Whether the user started this session as one rank of a job."""
     if own_launcher_key not in config.stash:
         found = (platform.launched_size() or 1) > 1
-        if not found and _with_mpi(config):
+        if not found and with_mpi(config):
             from mpi4py import MPI  # some launchers set no variable that we know
 
             found = platform.launched_rank() is not None or MPI.COMM_WORLD.size > 1
@@ -46,7 +46,7 @@ def under_own_launcher(config: pytest.Config) -> bool:
     return config.stash[own_launcher_key]
 
 
-def _with_mpi(config: pytest.Config) -> bool:
+def with_mpi(config: pytest.Config) -> bool:
     return bool(config.getoption("--with-mpi", False) or config.getoption("--only-mpi", False))
 
 
@@ -100,7 +100,7 @@ def _parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 def _pytest_mpi_count(item: pytest.Item) -> int | None:
-    if not _with_mpi(item.config):
+    if not with_mpi(item.config):
         return None
     markers = [marker for marker in item.iter_markers() if marker.name in ("mpi", "mpi_xfail")]
     if not markers or any("ranks" in m.kwargs for m in markers):  # that is pytest-isolate-mpi's

@@ -139,6 +139,17 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
     return True
 
 
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    skipped = terminalreporter.stats.get("skipped", [])
+    files = [report.nodeid for report in skipped if report.when == "collect"]
+    if files and markers.with_mpi(config) and not markers.under_own_launcher(config):
+        terminalreporter.write_line(
+            f"Skipped on import, in a world of one rank, and so not launched: {', '.join(files)}. "
+            "If they need more ranks, run pytest under mpirun.",
+            yellow=True,
+        )
+
+
 @pytest.hookimpl(tryfirst=True, optionalhook=True)
 def pytest_timeout_set_timer(item: pytest.Item, settings: Any) -> bool | None:
     """pytest-timeout's limit becomes ours. Its own timer would stop the process that only waits."""

@@ -190,3 +190,15 @@ def test(request):
 """
     session = pytest_on(tmp_path, suite, *options)
     assert session.status == 0, session.out
+
+
+def test_with_mpi_names_a_file_that_skips_itself_on_one_rank(tmp_path):
+    suite = """
+import pytest
+from mpi4py import MPI
+
+if MPI.COMM_WORLD.size < 2:
+    pytest.skip("needs ranks", allow_module_level=True)
+"""
+    session = pytest_on(tmp_path, suite, "--with-mpi", plugins=["pytest_mpi"])
+    assert "not launched: test_it.py" in session.out, session.out
