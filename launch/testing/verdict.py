@@ -62,12 +62,13 @@ def merge(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
     firsthand = [pair for pair in everything if not _is_secondhand(pair[1])]
     skipped = {rank for rank, report in firsthand if report.skipped}
     subtests = _subtests(item, outcome)
+    failures = sum(report.failed for report in subtests)
     # An expected failure may leave a peer waiting, but it excuses no crash or failure.
     if (
         outcome.crashed
         or (trouble and len(skipped) == len(outcome.events))
         or any(_badness(r) == _FAILED and r.when == "call" for _, r in firsthand)
-        or any(report.failed for report in subtests)
+        or failures
     ):
         firsthand = [pair for pair in firsthand if not pair[1].skipped]
     elif trouble and (left := {rank for rank, r in firsthand if _is_plain_skip(r)}):
@@ -75,7 +76,8 @@ def merge(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
         firsthand = [pair for pair in firsthand if not _is_plain_skip(pair[1])]
         trouble += f"\n\n{name_ranks(left)} skipped; if the others wait for that, skip on all ranks"
     explained = any(not r.passed and r.when != "teardown" for _, r in firsthand)
-    ranked = firsthand if trouble or any(not r.passed for _, r in firsthand) else everything
+    has_cause = trouble or failures or any(not r.passed for _, r in firsthand)
+    ranked = firsthand if has_cause else everything
 
     def phase(when: Phase) -> pytest.TestReport:
         reports = [pair for pair in ranked if pair[1].when == when]
@@ -86,7 +88,7 @@ def merge(item: pytest.Item, outcome: Outcome) -> list[pytest.TestReport]:
         call = _make(item, "call", "failed", trouble)
     elif trouble:
         _add_trouble(call if setup.passed else setup, trouble, outcome.crashed)
-    if failures := sum(report.failed for report in subtests):
+    if failures:
         _fail(call, f"contains {failures} failed subtest{'s' * (failures > 1)}")
     strays = [event.text for _, event in outcome.of_kind(Stray)]
     if strays and call.passed and not markers.is_adopted(item):
