@@ -13,7 +13,7 @@ from _pytest.junitxml import xml_key
 from mpi4py import MPI
 
 import pycoll
-from pycoll.launch.testing import fixtures, markers, verdict
+from pycoll.launch.testing import fixtures, markers, reach, verdict
 from pycoll.launch.testing.messages import Began, Event, Outcome, Reported, Stray
 from pycoll.launch.testing.rank import Rank
 from pycoll.launch.testing.runner import Runner
@@ -24,7 +24,7 @@ from pycoll.launch.testing.world import World
 class InPlaceRunner(Runner):
     def __init__(self, session: pytest.Session, suite_uses_mpi: bool) -> None:
         super().__init__(session)
-        self._suite_uses_mpi = suite_uses_mpi
+        self._with_mpi = reach.packages_with_mpi() if suite_uses_mpi else frozenset()
         self._job = pycoll.Communicator(timeout=math.inf)
         self._rank = Rank(session)
         self._worlds: dict[int, World | None] = {}
@@ -53,7 +53,10 @@ class InPlaceRunner(Runner):
         if ranks > size:
             return f"needs {ranks} ranks, but the job has {size}"
         has_own = {"comm", "mpi_comm"} & set(getattr(item, "fixturenames", ()))
-        if ranks < size and self._suite_uses_mpi and not has_own:
+        if ranks == size or has_own:
+            return None
+        may_use_mpi = bool(self._with_mpi) and reach.may_use_mpi(item, self._with_mpi)
+        if any(self._job.allgather_object(may_use_mpi)):
             return (
                 f"needs {ranks} ranks, but MPI.COMM_WORLD has {size}; "
                 "take the `mpi_comm` fixture to run on a part of the job"

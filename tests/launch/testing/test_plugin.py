@@ -232,3 +232,43 @@ class Test(unittest.TestCase):
     assert re.search("rank 1: .*in test_hangs.*rank 0 skipped", hung.text, re.DOTALL)
     assert "known (timed out after 1 s on rank 1)" in session.cases["expected[2ranks]"].text
     assert session.cases["subtest"].verdict == "failure" and " skipped," not in session.out
+
+
+def test_in_a_larger_job_only_tests_that_may_use_mpi_are_skipped(tmp_path):
+    (tmp_path / "solver.py").write_text(
+        "from mpi4py import MPI\ndef solve(comm=MPI.COMM_WORLD): comm.Barrier()"
+    )
+    (tmp_path / "front.py").write_text("import solver\ndef solve(): solver.solve()")
+    suite = """
+import math, unittest, pytest, front, pycoll
+from mpi4py import MPI
+
+pytestmark = pytest.mark.ranks(2, timeout=5)
+
+def square(x): return math.pow(x, 2)
+def meet(): MPI.COMM_WORLD.Barrier()
+
+@pytest.fixture(scope="session")
+def world(): return MPI.COMM_WORLD
+
+@pytest.mark.parametrize("x", [2])
+def test_plain(x, tmp_path): assert square(x) == 4
+def test_helper(): meet()
+def test_fixture(world): world.Barrier()
+def test_library(): front.solve()
+def test_pycoll(): pycoll.world().barrier()
+def test_import():
+    from solver import solve
+    solve()
+
+class TestPlain(unittest.TestCase):
+    def test_plain_method(self): self.assertEqual(square(2), 4)
+
+class TestHolder:
+    held = MPI.COMM_WORLD
+    def test_attribute(self): self.held.Barrier()
+"""
+    session = pytest_on(tmp_path, suite, ranks=3)
+    assert len(session.cases) == 8, session.out
+    for name, verdict in session.verdicts().items():
+        assert verdict == ("passed" if "plain" in name else "skipped"), name
