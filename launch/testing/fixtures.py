@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
@@ -23,6 +24,33 @@ class Place(NamedTuple):
     timing: str | None
 
 
+class Parent:
+    """Makes each test's `comm` with `dup`, which costs far less than connecting the ranks again.
+
+    It is for ranks that are replaced whenever a test leaves them out of step.
+    """
+
+    _comm: pycoll.Communicator | None = None
+
+    def child(self, place: Place) -> pycoll.Communicator:
+        # A `dup` would not read these again, and a test may have set one, on any rank.
+        has_settings = place.timing or any(map(_is_setting, os.environ))
+        if place.plain.allreduce(bool(has_settings)):
+            return _connect(place)
+        if self._comm is None:
+            self._comm = _connect(place)
+        return self._comm.dup()
+
+
+def _is_setting(variable: str) -> bool:
+    return variable.startswith("PYCOLL_") and variable != "PYCOLL_LAUNCHER"
+
+
+def _connect(place: Place) -> pycoll.Communicator:
+    return pycoll.Communicator(place.plain, check="strict", timing=place.timing or None)
+
+
+parent_key = pytest.StashKey[Parent]()
 place_key = pytest.StashKey[Place]()
 comm_key: pytest.StashKey[pycoll.Communicator] = pytest.StashKey()
 
@@ -44,7 +72,8 @@ def _place(request: pytest.FixtureRequest, whole_job_will_do: bool = True) -> Pl
 def comm(request: pytest.FixtureRequest) -> Iterator[pycoll.Communicator]:
     """A new pycoll communicator over the test's ranks, with strict checks."""
     place = _place(request, whole_job_will_do=False)
-    with pycoll.Communicator(place.plain, check="strict", timing=place.timing or None) as made:
+    parent = request.config.stash.get(parent_key, None)
+    with parent.child(place) if parent else _connect(place) as made:
         request.node.stash[comm_key] = made
         yield made
         del request.node.stash[comm_key]

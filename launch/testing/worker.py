@@ -20,7 +20,7 @@ import pytest
 from mpi4py import MPI
 
 import pycoll
-from pycoll.launch.testing import markers, measuring, output, verdict
+from pycoll.launch.testing import fixtures, markers, measuring, output, verdict
 from pycoll.launch.testing.catalog import catalog_key
 from pycoll.launch.testing.messages import (
     Absent,
@@ -71,6 +71,7 @@ class Worker:
         self._world = World(MPI.COMM_WORLD, self._job["timed"])
         MPI.COMM_WORLD = self._world.comm  # type: ignore[misc]
         config.stash[markers.own_launcher_key] = False
+        config.stash[fixtures.parent_key] = fixtures.Parent()
         self._measuring = measuring.Measuring() if self._job["measured"] else None
         self._sending = threading.Lock()  # any thread may log
         self._unsent: list[Message] = []

@@ -272,3 +272,34 @@ class TestHolder:
     assert len(session.cases) == 8, session.out
     for name, verdict in session.verdicts().items():
         assert verdict == ("passed" if "plain" in name else "skipped"), name
+
+
+def test_each_comm_is_new_and_obeys_the_variables_of_its_test(tmp_path):
+    suite = """
+import pytest
+
+pytestmark = pytest.mark.ranks(2)
+SEEN = []
+
+@pytest.fixture
+def link(request, monkeypatch):
+    if request.param == "mpi":
+        monkeypatch.setenv("PYCOLL_TRANSPORT", "mpi")
+    return request.param
+
+@pytest.mark.parametrize("link", ["shm", "mpi", "shm"], indirect=True)
+def test_link(link, comm):
+    SEEN.append(comm)
+    tasks = []
+    comm.on_task(tasks.append)
+    comm.allreduce([1.0])
+    assert {task.link for task in tasks} == {link}
+
+def test_skips(comm):
+    pytest.skip("on every rank")
+
+def test_after(comm):
+    assert comm.allreduce(1) == 2 and len({*map(id, SEEN), id(comm)}) == 4
+"""
+    session = pytest_on(tmp_path, suite, "-Werror")
+    assert "4 passed, 1 skipped" in session.out and session.status == 0, session.out
