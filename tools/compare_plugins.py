@@ -70,10 +70,11 @@ def measure(contender: Contender, count: int) -> float:
     """The whole command's seconds, with only this contender's plugins loaded."""
     starter = launcher.find()
     peers = [str(PEERS / name.replace("_", "-")) for name in contender.plugins]
+    inherited = os.environ.get("PYTHONPATH", "").split(os.pathsep)
     variables = {
         "PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1",
         "PYTEST_ADDOPTS": " ".join(f"-p {name}" for name in contender.plugins),
-        "PYTHONPATH": os.pathsep.join(filter(os.path.isdir, peers)),
+        "PYTHONPATH": os.pathsep.join(filter(os.path.isdir, [*peers, *inherited])),
     }
     command = [sys.executable, "-m", "pytest", *contender.options]
     with tempfile.TemporaryDirectory() as folder:

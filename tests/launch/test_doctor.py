@@ -58,7 +58,8 @@ def _no_question_to_a_real_slurm(monkeypatch):
 def test_a_fault_is_named_with_its_cure(tmp_path, fault):
     code, phrases = FAULTS[fault]
     (tmp_path / "sitecustomize.py").write_text(code)
-    variables = os.environ | {"PYTHONPATH": str(tmp_path)}
+    path = os.pathsep.join(filter(None, [str(tmp_path), os.environ.get("PYTHONPATH")]))
+    variables = os.environ | {"PYTHONPATH": path}
     job = run([sys.executable, "-m", "pycoll", "doctor"], variables, cwd=tmp_path)
     assert [phrase for phrase in phrases if phrase not in job.out] == [], job.out + job.err
     assert job.status == ("FAIL" in job.out)
