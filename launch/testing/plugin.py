@@ -37,7 +37,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     group = parser.getgroup("pycoll", "tests on several ranks")
     limit = f"the seconds that a test on ranks may take (default: {markers.DEFAULT_SECONDS})"
     group.addoption("--ranks-timeout", type=float, metavar="SECONDS", help=limit)
-    parser.addini("ranks_timeout", limit)
+    parser.addini("ranks_timeout", limit, default=markers.Unset(markers.DEFAULT_SECONDS))
     group.addoption(
         "--shake",
         type=_at_least(0),
@@ -137,6 +137,17 @@ def pytest_runtest_protocol(item: pytest.Item, nextitem: pytest.Item | None) -> 
         config.stash[_runner_key] = LaunchingRunner(item.session, item)
     config.stash[_runner_key].run(item, nextitem)
     return True
+
+
+def pytest_terminal_summary(terminalreporter: Any, config: pytest.Config) -> None:
+    skipped = terminalreporter.stats.get("skipped", [])
+    files = [report.nodeid for report in skipped if report.when == "collect"]
+    if files and markers.with_mpi(config) and not markers.under_own_launcher(config):
+        terminalreporter.write_line(
+            f"Skipped on import, in a world of one rank, and so not launched: {', '.join(files)}. "
+            "If they need more ranks, run pytest under mpirun.",
+            yellow=True,
+        )
 
 
 @pytest.hookimpl(tryfirst=True, optionalhook=True)

@@ -205,3 +205,101 @@ def test_fails(comm):
 def test_a_wrong_option_is_named(tmp_path, option, cause):
     session = pytest_on(tmp_path, "def test(): pass", option)
     assert session.status == pytest.ExitCode.USAGE_ERROR and cause in session.out
+
+
+def test_a_skip_on_one_rank_hides_nothing_on_another(tmp_path):
+    suite = """
+import time, unittest, pytest
+from mpi4py.MPI import COMM_WORLD
+
+pytestmark = pytest.mark.ranks(2, timeout=1)
+
+def test_hangs():
+    time.sleep(100) if COMM_WORLD.rank else pytest.skip("why")
+
+def test_expected():
+    time.sleep(100) if COMM_WORLD.rank else pytest.xfail("known")
+
+@pytest.mark.skipif(COMM_WORLD.rank == 0, reason="why")
+class Test(unittest.TestCase):
+    def test_subtest(self):
+        with self.subTest():
+            self.fail("the cause")
+"""
+    session = pytest_on(tmp_path, suite)
+    hung = session.cases["hangs[2ranks]"]
+    assert hung.verdict == "failure", session.out
+    assert re.search("rank 1: .*in test_hangs.*rank 0 skipped", hung.text, re.DOTALL)
+    assert "known (timed out after 1 s on rank 1)" in session.cases["expected[2ranks]"].text
+    assert session.cases["subtest"].verdict == "failure" and " skipped," not in session.out
+
+
+def test_in_a_larger_job_only_tests_that_may_use_mpi_are_skipped(tmp_path):
+    (tmp_path / "solver.py").write_text(
+        "from mpi4py import MPI\ndef solve(comm=MPI.COMM_WORLD): comm.Barrier()"
+    )
+    (tmp_path / "front.py").write_text("import solver\ndef solve(): solver.solve()")
+    suite = """
+import math, unittest, pytest, front, pycoll
+from mpi4py import MPI
+
+pytestmark = pytest.mark.ranks(2, timeout=5)
+
+def square(x): return math.pow(x, 2)
+def meet(): MPI.COMM_WORLD.Barrier()
+
+@pytest.fixture(scope="session")
+def world(): return MPI.COMM_WORLD
+
+@pytest.mark.parametrize("x", [2])
+def test_plain(x, tmp_path): assert square(x) == 4
+def test_helper(): meet()
+def test_fixture(world): world.Barrier()
+def test_library(): front.solve()
+def test_pycoll(): pycoll.world().barrier()
+def test_import():
+    from solver import solve
+    solve()
+
+class TestPlain(unittest.TestCase):
+    def test_plain_method(self): self.assertEqual(square(2), 4)
+
+class TestHolder:
+    held = MPI.COMM_WORLD
+    def test_attribute(self): self.held.Barrier()
+"""
+    session = pytest_on(tmp_path, suite, ranks=3)
+    assert len(session.cases) == 8, session.out
+    for name, verdict in session.verdicts().items():
+        assert verdict == ("passed" if "plain" in name else "skipped"), name
+
+
+def test_each_comm_is_new_and_obeys_the_variables_of_its_test(tmp_path):
+    suite = """
+import pytest
+
+pytestmark = pytest.mark.ranks(2)
+SEEN = []
+
+@pytest.fixture
+def link(request, monkeypatch):
+    if request.param == "mpi":
+        monkeypatch.setenv("PYCOLL_TRANSPORT", "mpi")
+    return request.param
+
+@pytest.mark.parametrize("link", ["shm", "mpi", "shm"], indirect=True)
+def test_link(link, comm):
+    SEEN.append(comm)
+    tasks = []
+    comm.on_task(tasks.append)
+    comm.allreduce([1.0])
+    assert {task.link for task in tasks} == {link}
+
+def test_skips(comm):
+    pytest.skip("on every rank")
+
+def test_after(comm):
+    assert comm.allreduce(1) == 2 and len({*map(id, SEEN), id(comm)}) == 4
+"""
+    session = pytest_on(tmp_path, suite, "-Werror")
+    assert "4 passed, 1 skipped" in session.out and session.status == 0, session.out
