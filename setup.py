@@ -33,7 +33,6 @@ DIRECTIVES = {
 }
 # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
 FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wno-array-bounds"]
-HOT = ("repeats", "calllog")  # -O3 takes twice as long, and pays only here
 WORKERS = min(os.cpu_count() or 1, 8)
 
 
@@ -61,7 +60,7 @@ def extension(path):
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x
             ("CYTHON_CLINE_IN_TRACEBACK", "0"),
         ],
-        extra_compile_args=[*FLAGS, "-O3" if path.suffix == ".pyx" or path.stem in HOT else "-O2", "-g0"],
+        extra_compile_args=[*FLAGS, "-O3" if path.suffix == ".pyx" else "-O2", "-g0"],
     )
 
 

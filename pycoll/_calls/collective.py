@@ -1,7 +1,7 @@
 """What the collectives share: an input, a place for the result, and phases that each run a plan.
 
-Each kind has a function that checks the arguments and returns a call, which the engine then starts
-or makes; or the result, if that could be had at once. `advance` picks up in the phase where it last had to wait.
+Each kind has a function that checks the arguments and returns a call for the engine. Those
+that may run inline make or start the call themselves, as `blocking` says. `advance` picks up in the phase where it last had to wait.
 """
 
 from __future__ import annotations
@@ -61,7 +61,7 @@ def barrier(engine: Engine, blocking: bool) -> Any:
         bound.layout.even(1, 0, 1, True, True)
     if flushes:
         call.script = engine.server.after_flush(engine.steps_of(call))
-    return call
+    return engine.make(call, blocking)
 
 
 def meeting(engine: Engine, name: str) -> Call:

@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._calls cimport pickles
-from pycoll._runtime cimport buffers, header, matcher
+from pycoll._runtime cimport buffers, header, matcher, repeats
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.matcher cimport Posted

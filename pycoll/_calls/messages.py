@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._calls import pickles
-from pycoll._runtime import buffers, header, matcher
+from pycoll._runtime import buffers, header, matcher, repeats
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Posted
@@ -101,7 +101,9 @@ class Send(Call):
         self._write_header(messages.header)
         if not messages.fits():
             messages.header.announce_pickle(np.asarray(self.given).nbytes)
-            self.payload = pickles.pickled(self.given.copy() if nd.is_array(self.given) else self.given)
+            self.payload = pickles.pickled(
+                self.given.copy() if nd.is_array(self.given) else self.given
+            )
         if self.began_ns or clock is not None:
             self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
         if clock is not None:
@@ -142,7 +144,7 @@ class Send(Call):
 def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: bool) -> Send | None:
     """`None` if it has gone already."""
     peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
-    if nd.is_simple(x) and peer != _NOBODY and engine.is_clear():
+    if nd.is_simple(x) and peer != _NOBODY and repeats.is_clear(engine):
         messages = engine.matcher()
         messages.header.describe(x, 0, None)
         transfer = messages.send(peer, number, x, engine.log.last(), blocked, attended, 0.0)

@@ -3,11 +3,10 @@ from pycoll._calls cimport (
 )
 from pycoll._runtime cimport buffers
 from pycoll._runtime.engine cimport Engine
-from pycoll._runtime.progress cimport Call
 
 cdef bint _WAITS, _STARTS, _CUTS, _COPIES
 
-cdef Call _gather(Engine engine, str name, x, root, axis, out, bint counted)
+cdef object _gather(Engine engine, str name, x, root, axis, out, bint counted, bint blocking)
 
 
 cdef class Methods:

@@ -20,7 +20,6 @@ from pycoll._calls import (
 )
 from pycoll._runtime import buffers
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll.handles import Request, Status
 
 if TYPE_CHECKING:
@@ -34,16 +33,18 @@ _CUTS, _COPIES = True, False  # scatter, bcast
 
 
 def _gather(
-    engine: Engine, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool
-) -> Call:
+    engine: Engine, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool, blocking: bool
+) -> Any:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         if buffers.is_number(x):
-            return scalars.gather(engine, name, x, rank, axis, out, counted)
-        return ragged.gather(engine, name, buffers.as_array(x, "x"), rank, axis, out, counted)
+            call = scalars.gather(engine, name, x, rank, axis, out, counted, blocking)
+        else:
+            call = ragged.gather(engine, name, buffers.as_array(x, "x"), rank, axis, out, counted)
     except Exception as error:
         engine.refuse(name, error)
         raise
+    return engine.make(call, blocking)
 
 
 class Methods:
@@ -72,9 +73,7 @@ class Methods:
         out: Any = None,
     ) -> Any:
         """This rank's part of the root's `x`, split as by `np.array_split`, or by `counts`."""
-        return self._engine.call(
-            spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _WAITS)
-        )
+        return spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _WAITS)
 
     def gather(
         self,
@@ -86,31 +85,29 @@ class Methods:
         return_counts: bool = False,
     ) -> Any:
         """On the root, `np.concatenate` of every rank's `x`, of any lengths; elsewhere `None`."""
-        return self._engine.call(_gather(self._engine, "gather", x, root, axis, out, return_counts))
+        return _gather(self._engine, "gather", x, root, axis, out, return_counts, _WAITS)
 
     def allgather(
         self, x: ArrayLike, *, axis: int = 0, out: Any = None, return_counts: bool = False
     ) -> Any:
         """`np.concatenate` of every rank's `x`, of any lengths. Scalars give a vector."""
-        return self._engine.call(_gather(self._engine, "allgather", x, 0, axis, out, return_counts))
+        return _gather(self._engine, "allgather", x, 0, axis, out, return_counts, _WAITS)
 
     def bcast(self, x: ArrayLike | None, root: int = 0, *, out: Any = None) -> Any:
         """The root's `x`."""
-        return self._engine.call(
-            spread.spread(self._engine, _COPIES, x, root, None, 0, out, _WAITS)
-        )
+        return spread.spread(self._engine, _COPIES, x, root, None, 0, out, _WAITS)
 
     def reduce(self, x: ArrayLike, op: OpLike = "sum", root: int = 0, *, out: Any = None) -> Any:
         """On the root, the fold of every rank's `x`; elsewhere `None`, with `out` left alone."""
-        return self._engine.call(reductions.fold(self._engine, "reduce", x, op, root, out, _WAITS))
+        return reductions.fold(self._engine, "reduce", x, op, root, out, _WAITS)
 
     def allreduce(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Any:
         """The fold of every rank's `x`, with the same bits on every rank."""
-        return self._engine.call(reductions.fold(self._engine, "allreduce", x, op, 0, out, _WAITS))
+        return reductions.fold(self._engine, "allreduce", x, op, 0, out, _WAITS)
 
     def scan(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Any:
         """The fold of `x` over the ranks up to and including this one."""
-        return self._engine.call(reductions.fold(self._engine, "scan", x, op, 0, out, _WAITS))
+        return reductions.fold(self._engine, "scan", x, op, 0, out, _WAITS)
 
     def exscan(
         self, x: ArrayLike, op: OpLike = "sum", *, initial: ArrayLike | None = None, out: Any = None
@@ -119,7 +116,7 @@ class Methods:
 
         Without `initial`, rank 0 gets the op's identity, or `None` if it has none.
         """
-        return self._engine.call(reductions.exscan(self._engine, x, op, initial, out, _WAITS))
+        return reductions.exscan(self._engine, x, op, initial, out, _WAITS)
 
     def reduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None
@@ -148,11 +145,11 @@ class Methods:
 
     def barrier(self) -> None:
         """Return once every rank has come."""
-        self._engine.call(collective.barrier(self._engine, _WAITS))
+        collective.barrier(self._engine, _WAITS)
 
     def offset(self, n: int) -> tuple[int, int]:
         """Where this rank's `n` items start among all ranks' items, and how many there are."""
-        return self._engine.call(scalars.offset(self._engine, n))
+        return scalars.offset(self._engine, n)
 
     def cumsum(self, x: ArrayLike, axis: int | None = 0) -> Any:
         """This rank's part of `np.cumsum` of the concatenation of every rank's `x`."""
@@ -234,9 +231,7 @@ class Methods:
         out: Any = None,
     ) -> Request[Any]:
         """Start a `scatter`."""
-        return self._engine.start(
-            spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _STARTS)
-        )
+        return spread.spread(self._engine, _CUTS, x, root, counts, axis, out, _STARTS)
 
     def igather(
         self,
@@ -248,47 +243,37 @@ class Methods:
         return_counts: bool = False,
     ) -> Request[Any]:
         """Start a `gather`."""
-        return self._engine.start(
-            _gather(self._engine, "gather", x, root, axis, out, return_counts)
-        )
+        return _gather(self._engine, "gather", x, root, axis, out, return_counts, _STARTS)
 
     def iallgather(
         self, x: ArrayLike, *, axis: int = 0, out: Any = None, return_counts: bool = False
     ) -> Request[Any]:
         """Start an `allgather`."""
-        return self._engine.start(
-            _gather(self._engine, "allgather", x, 0, axis, out, return_counts)
-        )
+        return _gather(self._engine, "allgather", x, 0, axis, out, return_counts, _STARTS)
 
     def ibcast(self, x: ArrayLike | None, root: int = 0, *, out: Any = None) -> Request[Any]:
         """Start a `bcast`."""
-        return self._engine.start(
-            spread.spread(self._engine, _COPIES, x, root, None, 0, out, _STARTS)
-        )
+        return spread.spread(self._engine, _COPIES, x, root, None, 0, out, _STARTS)
 
     def ireduce(
         self, x: ArrayLike, op: OpLike = "sum", root: int = 0, *, out: Any = None
     ) -> Request[Any]:
         """Start a `reduce`."""
-        return self._engine.start(
-            reductions.fold(self._engine, "reduce", x, op, root, out, _STARTS)
-        )
+        return reductions.fold(self._engine, "reduce", x, op, root, out, _STARTS)
 
     def iallreduce(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Request[Any]:
         """Start an `allreduce`."""
-        return self._engine.start(
-            reductions.fold(self._engine, "allreduce", x, op, 0, out, _STARTS)
-        )
+        return reductions.fold(self._engine, "allreduce", x, op, 0, out, _STARTS)
 
     def iscan(self, x: ArrayLike, op: OpLike = "sum", *, out: Any = None) -> Request[Any]:
         """Start a `scan`."""
-        return self._engine.start(reductions.fold(self._engine, "scan", x, op, 0, out, _STARTS))
+        return reductions.fold(self._engine, "scan", x, op, 0, out, _STARTS)
 
     def iexscan(
         self, x: ArrayLike, op: OpLike = "sum", *, initial: ArrayLike | None = None, out: Any = None
     ) -> Request[Any]:
         """Start an `exscan`."""
-        return self._engine.start(reductions.exscan(self._engine, x, op, initial, out, _STARTS))
+        return reductions.exscan(self._engine, x, op, initial, out, _STARTS)
 
     def ireduce_scatter(
         self, x: ArrayLike, op: OpLike = "sum", *, counts: Counts = None, out: Any = None
@@ -313,7 +298,7 @@ class Methods:
 
     def ibarrier(self) -> Request[None]:
         """Start a `barrier`."""
-        return self._engine.start(collective.barrier(self._engine, _STARTS))
+        return collective.barrier(self._engine, _STARTS)
 
     def ihalo(
         self,
@@ -331,11 +316,13 @@ class Methods:
 
     def send(self, x: ArrayLike, dest: int, tag: int = 0) -> None:
         """Send an array or a scalar. Returns once `x` may be changed."""
-        self._engine.call(messages.send(self._engine, x, dest, tag, _WAITS, _WAITS))
+        self._engine.make(messages.send(self._engine, x, dest, tag, _WAITS, _WAITS), _WAITS)
 
     def isend(self, x: ArrayLike, dest: int, tag: int = 0) -> Request[None]:
         """Start a `send`."""
-        return self._engine.start(messages.send(self._engine, x, dest, tag, _STARTS, _STARTS))
+        return self._engine.make(
+            messages.send(self._engine, x, dest, tag, _STARTS, _STARTS), _STARTS
+        )
 
     def recv(
         self,

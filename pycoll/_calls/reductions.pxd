@@ -41,8 +41,8 @@ cdef int _require_fit(target, Route route, int ndim, int64_t *dims) except -1
 cdef object _place(Route route, source, target)
 cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
 
-@cython.locals(call=Fold)
 cdef object _fold(Engine engine, str name, x, op, root, out, bint blocking)
+cdef Fold _first_fold(Engine engine, str name, x, op, int root, out)
 
 @cython.locals(call=Fold)
 cdef Fold fold_array(Engine engine, str name, x, op, int root, out, variant)

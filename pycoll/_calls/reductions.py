@@ -87,6 +87,8 @@ def _place(route: Route, source: Array, target: Array | None) -> Array | None:
 
 def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
     """All but reduce_scatter, and an exscan with `initial`."""
+    if not nd.is_array(x) and buffers.is_number(x):
+        return scalars.fold(engine, name, x, op, root, out, blocking)
     rank = system.whole_number(root)
     if x is not None and 0 <= rank < engine.size:
         result = repeats.run(engine, name, op, rank, x, out, blocking)
@@ -97,29 +99,37 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocki
 
 def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
     try:
-        rank = buffers.rank_in(engine.size, root, "root")
-        if buffers.is_number(x):
-            return scalars.fold(engine, name, x, op, rank, out, None)
-        array = buffers.as_array(x, "x")
-        if buffers.swapped(array) is None and (array := buffers.plain(array)) is not x:
-            result = repeats.run(engine, name, op, rank, array, out, blocking)
-            if result is not repeats.MISSED:
-                return result
-        call = fold_array(engine, name, array, op, rank, out, None)
+        rank, array = buffers.rank_in(engine.size, root, "root"), buffers.as_array(x, "x")
+        array = buffers.plain(array) if buffers.swapped(array) is None else array
     except Exception as error:
         engine.refuse(name, error)
         raise
-    source, ndim = call.source, nd.ndim(call.source)
-    bound = repeats.remember(engine, name, op, rank, call.route, call.program, source, ndim)
+    if array is not x:
+        result = repeats.run(engine, name, op, rank, array, out, blocking)
+        if result is not repeats.MISSED:
+            return result
+    return engine.make(_first_fold(engine, name, array, op, rank, out), blocking)
+
+
+def _first_fold(engine: Engine, name: str, x: Array, op: Any, root: int, out: Any) -> Fold:
+    try:
+        call = fold_array(engine, name, x, op, root, out, None)
+    except Exception as error:
+        engine.refuse(name, error)
+        raise
+    source, ndim, dtype = call.source, nd.ndim(call.source), call.route.folder.output
+    bound = repeats.remember(engine, name, op, root, call.route, call.program, source, ndim)
     if bound is not None:
         bound.layout.even(call.program.blocks, nd.size(source), 1, True, True)
-        dtype = call.route.folder.output
-        bound.receives, bound.in_place = call.output is not None, buffers.has_dtype(source, dtype)
-        bound.output.take(nd.dtype(source) if bound.in_place else dtype, ndim, nd.dims(source))
+        bound.in_place = buffers.has_dtype(source, dtype)
+        dtype = nd.dtype(source) if bound.in_place else dtype
+        bound.gives(dtype, ndim, nd.dims(source), call.output is not None)
     return call
 
 
-def fold_array(engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: Any) -> Fold:
+def fold_array(
+    engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: Any
+) -> Fold:
     source = buffers.plain(x)
     route = engine.router.route(name, nd.dtype(source), op, root, variant)
     call = system.new(Fold)
@@ -133,17 +143,20 @@ def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any, blocking: bo
         return fold(engine, "exscan", x, op, 0, out, blocking)
     try:
         if buffers.is_number(x):
-            return _exscan_scalar(engine, x, op, initial, out)
-        return _exscan_array(engine, buffers.as_array(x, "x"), op, initial, out)
+            call = _exscan_scalar(engine, x, op, initial, out)
+        else:
+            call = _exscan_array(engine, buffers.as_array(x, "x"), op, initial, out)
     except Exception as error:
         engine.refuse("exscan", error)
         raise
+    return engine.make(call, blocking)
 
 
 def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+    call = scalars.prepare_fold(engine, "exscan", x, op, 0, out)
     if buffers.is_number(initial):
-        return scalars.fold(engine, "exscan", x, op, 0, out, None if engine.rank else initial)
-    call = scalars.fold(engine, "exscan", x, op, 0, out, None)
+        call.initial = None if engine.rank else initial
+        return call
     doubt = TypeError(f"initial must be a scalar, as x is, not {initial!r}")
     return veto.doubtful(engine, call, doubt, _withhold(call))
 

@@ -4,12 +4,13 @@ from libc.stdint cimport int64_t
 from pycoll._calls cimport arithmetic, collective, pickles
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.pickles cimport GatherObjects
-from pycoll._runtime cimport buffers, header, router
+from pycoll._runtime cimport buffers, header, repeats, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport.core cimport executor
 
 cdef int64_t _PICKLED, _WITH_INITIAL
 cdef object _WORD
@@ -19,15 +20,16 @@ cdef class Scalars(Collective):
     cdef object initial
     cdef GatherObjects pickled
     cdef list values
+    cdef bint alike
 
     cdef int bind(self, Engine engine, Route route, x, out) except -1
     cdef object conclude(self, list values, dtype)
     cpdef bint advance(self) except -1
     cdef int _start_exchange(self, value, int64_t mark) except -1
+    @cython.locals(fit=bint)
     cdef int _read_records(self) except -1
     cdef int _read_initial(self) except -1
     cdef int _start_pickles(self) except -1
-    @cython.locals(alike=bint)
     cdef object _common_dtype(self)
 
 
@@ -38,6 +40,7 @@ cdef class FoldScalars(Scalars):
 
     cdef int choose(self, op, Route typed, int root) except -1
     cdef object conclude(self, list values, dtype)
+    cdef object _fold(self, list values, dtype)
     cdef int release(self) except -1
 
 
@@ -50,7 +53,6 @@ cdef class GatherScalars(Scalars):
 
 
 cdef class Offset(Scalars):
-    @cython.locals(start=object, total=object)
     cdef object conclude(self, list values, dtype)
 
 
@@ -58,16 +60,29 @@ cdef class ArgExtreme(Scalars):
     cdef object conclude(self, list values, dtype)
 
 
+cdef int _exchange_inline(Engine engine, Route route, x, bint blocking) except -1
+cdef bint _are_alike(Engine engine) noexcept
+cdef list _load(Engine engine, int count)
+cdef object _fold_alike(Engine engine, Route route, Route typed, op, x)
+
 @cython.locals(call=FoldScalars)
-cdef Collective fold(Engine engine, str name, x, op, int root, out, initial)
+cdef FoldScalars prepare_fold(Engine engine, str name, x, op, int root, out)
+
+@cython.locals(phase=int)
+cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
+
+cdef Route _typed_route(Engine engine, str name, x, op, int root)
+
+@cython.locals(start=object, total=object)
+cdef tuple _start_and_total(list lengths, int rank)
 
 cdef object _dtype_of(scalar)
 
-@cython.locals(call=GatherScalars)
-cdef Call gather(Engine engine, str name, x, int root, axis, out, bint counted)
+@cython.locals(call=GatherScalars, phase=int, receives=bint)
+cdef object gather(Engine engine, str name, x, int root, axis, out, bint counted, bint blocking)
 
 @cython.locals(call=Offset)
-cdef Call offset(Engine engine, n)
+cdef object offset(Engine engine, n)
 
 @cython.locals(call=ArgExtreme)
 cdef Call arg_extreme(Engine engine, str name, x)

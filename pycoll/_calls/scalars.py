@@ -14,7 +14,7 @@ from pycoll._calls import arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
 from pycoll._util import system
-from pycoll._runtime import buffers, header, router
+from pycoll._runtime import buffers, header, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
@@ -22,6 +22,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
+from pycoll.transport.core import executor
 
 # A rank's record is a code, and two words of value. Rank 0's `initial` goes in a further one.
 _PICKLED = -1  # as a code: the values follow in a second exchange
@@ -33,12 +34,12 @@ class Scalars(Collective):
     def __init__(self) -> None:
         super().__init__()
         self.initial: Any = None
+        self.alike = False  # every rank's value came in its record, and all have one type
         self.pickled: GatherObjects | None = None
 
     def bind(self, engine: Engine, route: Route, x: Any, out: Any) -> None:
         self.open(engine, route, out)
         self.source = x
-        self.values: list[Any] = []
 
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
         """`dtype` is what the values promote to, or `None` if all are Python's numbers."""
@@ -69,23 +70,21 @@ class Scalars(Collective):
         sent = nd.words(engine.sent, 0)
         code = header.store_scalar(value, sent, 1)
         sent[0] = _PICKLED if code < 0 else code | mark
-        engine.header_layout.even(engine.size, engine.size, 24, False, True)
-        engine.executor.start(
-            self.route.header, engine.header_layout, engine.sent, engine.received, 0
-        )
+        engine.executor.start(self.route.header, engine.records, engine.sent, engine.received, 0)
 
     def _read_records(self) -> None:
-        received = nd.words(self.engine.received, 0)
-        self.phase = collective.DATA
+        received, fit = nd.words(self.engine.received, 0), True
         for peer in range(self.engine.size):
-            code = received[3 * peer]
-            if code == _PICKLED:
-                self._start_pickles()
-                break
-            self.values.append(header.load_scalar(code & ~_WITH_INITIAL, received, 3 * peer + 1))
-        if self.pickled is None and received[0] & _WITH_INITIAL:
+            fit &= received[3 * peer] != _PICKLED
+        self.phase = collective.DATA
+        if not fit:
+            self._start_pickles()
+        elif received[0] & _WITH_INITIAL:
+            self.values: list[Any] = _load(self.engine, self.engine.size)
             self._start_exchange(0 if self.initial is None else self.initial, 0)
             self.phase = collective.MORE_HEADER
+        else:
+            self.values, self.alike = _load(self.engine, self.engine.size), _are_alike(self.engine)
 
     def _read_initial(self) -> None:
         received = nd.words(self.engine.received, 0)
@@ -100,11 +99,8 @@ class Scalars(Collective):
         self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0, False)
 
     def _common_dtype(self) -> DType | None:
-        received, alike = nd.words(self.engine.received, 0), self.pickled is None
-        for peer in range(self.engine.size):
-            alike &= received[3 * peer] == received[0]
-        if alike and self.initial is None:
-            return header.numpy_dtype(received[0])
+        if self.alike:
+            return header.numpy_dtype(nd.words(self.engine.received, 0)[0])
         typed = {rank: v.dtype for rank, v in enumerate(self.values) if nd.is_scalar(v)}
         if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
             engine, said = self.engine, {}
@@ -122,49 +118,106 @@ class Scalars(Collective):
             raise LateError(error) from None
 
 
+def _exchange_inline(engine: Engine, route: Route, x: Any, blocking: bool) -> int:
+    """Returns the phase in which a call must go on, or DATA if alike values have all come."""
+    sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
+    if not repeats.is_clear(engine):
+        return collective.START
+    sent[0] = header.store_scalar(x, sent, 1)
+    if repeats.exchange(engine, route, blocking) and _are_alike(engine) and received[0] >= 0:
+        engine.begun = False
+        return collective.DATA
+    return collective.HEADER
+
+
+def _are_alike(engine: Engine) -> bool:
+    received = nd.words(engine.received, 0)
+    for peer in range(1, engine.size):  # noqa: SIM110 (a generator would cost more than the call)
+        if received[3 * peer] != received[0]:
+            return False
+    return True
+
+
+def _load(engine: Engine, count: int) -> list[Any]:
+    received = nd.words(engine.received, 0)
+    return [
+        header.load_scalar(received[3 * peer] & ~_WITH_INITIAL, received, 3 * peer + 1)
+        for peer in range(count)
+    ]
+
+
+def _fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: Any) -> Any:
+    """Of the records that have come, which all hold a value of the same type as `x`."""
+    received, count = nd.words(engine.received, 0), route.folded
+    if count < 0:
+        return None
+    if typed is None:
+        return arithmetic.fold_numbers(route, op, _load(engine, count), x)
+    if count and executor.fold_records(typed.header, received, count):
+        return header.load_scalar(received[0], received, 1)
+    return arithmetic.fold_typed(typed, op, None, _load(engine, count))
+
+
 class FoldScalars(Scalars):
     def choose(self, op: Any, typed: Route | None, root: int) -> None:
         self.op, self.typed, self.root = op, typed, root
 
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        count = self.route.folded
-        if count < 0:
-            return None
-        sample = values[0]
-        if count < len(values):
-            del values[count:]
         try:
-            if dtype is None:
-                if self.initial is not None:
-                    values.insert(0, self.initial)
-                result = arithmetic.fold_numbers(self.route, self.op, values, sample)
-            else:
-                typed = self.typed
-                if typed is None or typed.folder.input is not dtype:
-                    name = self.route.signature.name
-                    typed = self.engine.router.route(name, dtype, self.op, self.root, None)
-                result = arithmetic.fold_typed(typed, self.op, self.initial, values)
+            result = None if self.route.folded < 0 else self._fold(values, dtype)
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
         return buffers.deliver_scalar(result, self.target, self.out)
+
+    def _fold(self, values: list[Any], dtype: DType | None) -> Any:
+        engine, route = self.engine, self.route
+        if self.alike:
+            return _fold_alike(engine, route, self.typed, self.op, self.source)
+        if dtype is None:
+            before = [] if self.initial is None else [self.initial]
+            return arithmetic.fold_numbers(
+                route, self.op, before + values[: route.folded], values[0]
+            )
+        typed = engine.router.route(route.signature.name, dtype, self.op, self.root, None)
+        return arithmetic.fold_typed(typed, self.op, self.initial, values[: route.folded])
 
     def release(self) -> None:
         Collective.release(self)
         self.op = None
 
 
-def fold(
-    engine: Engine, name: str, x: Any, op: Any, root: int, out: Any, initial: Any
-) -> Collective:
+def prepare_fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any) -> FoldScalars:
     call = system.new(FoldScalars)
     call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
-    # Looked up now, so that an op which is not defined for this dtype is refused with the call.
-    typed = engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
-    call.choose(op, typed, root)
+    call.choose(op, _typed_route(engine, name, x, op, root), root)
     buffers.require_scalar(call.target)
-    if initial is not None:
-        call.initial = initial
     return call
+
+
+def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
+    try:
+        rank = buffers.rank_in(engine.size, root, "root")
+        route, typed = (
+            engine.router.route(name, None, op, rank, None),
+            _typed_route(engine, name, x, op, rank),
+        )
+        phase = collective.START
+        if out is None and blocking:
+            phase = _exchange_inline(engine, route, x, blocking)
+        if phase != collective.DATA:
+            call = prepare_fold(engine, name, x, op, rank, out)
+            call.phase = phase
+    except Exception as error:
+        engine.refuse(name, error)
+        raise
+    if phase == collective.DATA:
+        return _fold_alike(engine, route, typed, op, x)
+    return engine.make(call, blocking)
+
+
+def _typed_route(engine: Engine, name: str, x: Any, op: Any, root: int) -> Route | None:
+    """Looked up early, so that an op which is not defined for the dtype is refused with the call."""
+    return engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
 
 
 def _dtype_of(scalar: Any) -> DType:
@@ -188,10 +241,8 @@ class GatherScalars(Scalars):
         return delivered, counts
 
     def _stack(self, values: list[Any], dtype: DType | None) -> Any:
-        if self.pickled is None:
-            stacked = header.stack_scalars(nd.words(self.engine.received, 0), len(values))
-            if stacked is not None:
-                return stacked
+        if self.alike:
+            return header.stack_scalars(nd.words(self.engine.received, 0), len(values))
         try:
             stacked = np.array(values, dtype)
         except OverflowError as error:
@@ -202,34 +253,51 @@ class GatherScalars(Scalars):
 
 
 def gather(
-    engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool
-) -> Call:
-    if buffers.integer(axis, "axis") not in (0, -1):
+    engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool, blocking: bool
+) -> Any:
+    """The call, or the result if it has run inline."""
+    if system.whole_number(axis) and buffers.integer(axis, "axis") not in (0, -1):
         raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
+    route, phase = engine.router.route(name, None, router.NO_OP, root, None), collective.START
+    receives = engine.rank == root or name == "allgather"
+    if out is None and not counted:
+        phase = _exchange_inline(engine, route, x, blocking)
+    if phase == collective.DATA:
+        return header.stack_scalars(nd.words(engine.received, 0), engine.size) if receives else None
     call = system.new(GatherScalars)
-    call.bind(engine, engine.router.route(name, None, router.NO_OP, root, None), x, out)
-    call.choose(name == "allgather" or engine.rank == root, counted)
+    call.bind(engine, route, x, out)
+    call.choose(receives, counted)
+    call.phase = phase
     return call
 
 
 class Offset(Scalars):
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        start = total = 0
-        for peer, length in enumerate(values):
-            start = total if peer == self.engine.rank else start
-            total += length
-        return start, total
+        return _start_and_total(values, self.engine.rank)
 
 
-def offset(engine: Engine, n: Any) -> Call:
+def _start_and_total(lengths: list[int], rank: int) -> tuple[int, int]:
+    start = total = 0
+    for peer in range(len(lengths)):
+        start = total if peer == rank else start
+        total += lengths[peer]
+    return start, total
+
+
+def offset(engine: Engine, n: Any) -> Any:
     try:
         length = buffers.integer(n, "n")
     except Exception as error:
         engine.refuse("offset", error)
         raise
+    route = engine.router.route("offset", None, router.NO_OP, 0, None)
+    phase = _exchange_inline(engine, route, length, True)
+    if phase == collective.DATA:
+        return _start_and_total(_load(engine, engine.size), engine.rank)
     call = system.new(Offset)
-    call.bind(engine, engine.router.route("offset", None, router.NO_OP, 0, None), length, None)
-    return call
+    call.bind(engine, route, length, None)
+    call.phase = phase
+    return engine.call(call)
 
 
 class ArgExtreme(Scalars):

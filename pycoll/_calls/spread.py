@@ -222,11 +222,13 @@ class Spread(Collective):
         if self.like is not None or known.axis or self.counts is not None:
             return
         name, ndim = "scatter" if self.cuts else "bcast", known.ndim
-        bound = repeats.remember(engine, name, None, self.root, self.route, program, self.source, ndim)
+        bound = repeats.remember(
+            engine, name, None, self.root, self.route, program, self.source, ndim
+        )
         if bound is not None:
             self._lay_out(bound.layout, program, row)
-            bound.output.take(nd.dtype(output), ndim, nd.dims(output))
-            bound.receives, bound.in_place = True, not self.cuts
+            bound.gives(nd.dtype(output), ndim, nd.dims(output), True)
+            bound.in_place = not self.cuts
             bound.headers_seen = engine.headers_seen
 
     def _require_agreement(self) -> None:
@@ -282,7 +284,7 @@ def spread(
             result = repeats.run(engine, name, None, rank, source, out, blocking)
             if result is not repeats.MISSED:
                 return result
-    return _spread(engine, name, cuts, x, root, counts, axis, out)
+    return engine.make(_spread(engine, name, cuts, x, root, counts, axis, out), blocking)
 
 
 def _spread(
@@ -291,7 +293,9 @@ def _spread(
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         call = system.new(Spread)
-        call.bind(engine, engine.router.route(name, None, router.NO_OP, rank, None), rank, x, out, cuts)
+        call.bind(
+            engine, engine.router.route(name, None, router.NO_OP, rank, None), rank, x, out, cuts
+        )
         call.axis = buffers.integer(axis, "axis")
         if counts is not None:
             call.counts = buffers.counts_for(engine.size, counts)

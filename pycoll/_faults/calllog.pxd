@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t, uint64_t
 
 from pycoll._util cimport ndarrays as nd
 
-cdef int64_t _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT, _ENTRY_WORDS, _DIMS_AT, _MAX_NDIM
+cdef int64_t _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT, ENTRY_WORDS, _DIMS_AT, _MAX_NDIM
 cdef int64_t _TEXTS_AT, _TEXTS, _TEXT_WORDS, _ENTRIES, _REFUSED
 cdef uint64_t _MULTIPLIER, _MASK
 
@@ -16,14 +16,20 @@ cdef class Signature:
     cdef readonly str name
     cdef readonly int64_t traits, name_index
     cdef int64_t kind
+    cdef bint has_shape
     cdef bytes template
+
+
+cdef void describe(Signature signature, array, uint64_t omitted, int64_t *entry) noexcept
 
 
 @cython.final
 cdef class CallLog:
-    cdef object _memory
+    cdef object _memory, _next
     cdef int64_t *_words
 
     cdef int64_t last(self) noexcept
     cpdef int64_t append(self, Signature signature, array, uint64_t omitted) except -1
+    cdef int64_t commit(self, Signature signature, int64_t *entry) noexcept
+    cdef void _write_text(self, Signature signature, int64_t at) noexcept
     cdef int64_t label(self, int64_t number, int64_t *into, int64_t first) noexcept

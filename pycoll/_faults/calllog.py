@@ -19,8 +19,8 @@ from pycoll._util.ndarrays import Array, Words
 # its number of dimensions, and the first of those. A text is a kind, then words with a gap for them.
 ENTRIES = _ENTRIES = 1024
 _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
-_ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
-_TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * _ENTRY_WORDS, 256, 32
+ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
+_TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * ENTRY_WORDS, 256, 32
 HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
 _GAP = "\x01"
 _MULTIPLIER, _MASK = 0x9E3779B97F4A7C15, (1 << 63) - 1
@@ -62,6 +62,7 @@ class Signature:
 
     def __init__(self, name: str, identity: str, template: str, traits: int) -> None:
         self.name, self.traits, self.name_index = name, traits, NAMES.index(name)
+        self.has_shape = _GAP in template
         hashed = hashlib.blake2b(identity.encode(errors="replace"), digest_size=8).digest()
         self.kind = int.from_bytes(hashed) >> 1
         text = template.encode(errors="replace")[: 8 * _TEXT_WORDS - 9]
@@ -84,10 +85,24 @@ def refusal(name: str, error: BaseException) -> Signature:
     return Signature(name, "refused", f"refused {name}: {type(error).__name__}: {error}", _REFUSED)
 
 
+def describe(signature: Signature, array: Array | None, omitted: int, entry: Words) -> None:
+    """Write an entry, with the call's own hash where the digest will be."""
+    hashed, ndim = signature.kind, 0
+    if array is not None:
+        dims = nd.dims(array)
+        for axis in range(nd.ndim(array)):
+            if not omitted >> axis & 1:
+                hashed = mix(hashed, dims[axis])
+                if ndim < _MAX_NDIM:
+                    entry[_DIMS_AT + ndim] = dims[axis]
+                ndim += 1
+    entry[0], entry[1], entry[2] = hashed ^ ndim, signature.kind, signature.traits << 8 | ndim
+
+
 class CallLog:
     def __init__(self, memory: Array | None = None) -> None:
         self._memory = nd.zero_words(NBYTES // 8) if memory is None else memory
-        self._words = nd.words(self._memory, 0)
+        self._words, self._next = nd.words(self._memory, 0), nd.zero_words(ENTRY_WORDS)
 
     @property
     def count(self) -> int:
@@ -99,36 +114,36 @@ class CallLog:
 
     def append(self, signature: Signature, array: Array | None, omitted: int) -> int:
         """Returns the new digest. `omitted` has a bit for each axis whose length may differ."""
+        entry = nd.words(self._next, 0)
+        describe(signature, array, omitted, entry)
+        return self.commit(signature, entry)
+
+    def commit(self, signature: Signature, entry: Words) -> int:
+        """Append a call as `describe` has written it down."""
         words, kind = self._words, signature.kind
         number = words[_COUNT] + 1
-        at = _ENTRIES_AT + (number & _ENTRIES - 1) * _ENTRY_WORDS
-        digest, ndim = kind, 0
-        if array is not None:
-            dims = nd.dims(array)
-            for axis in range(nd.ndim(array)):
-                if not omitted >> axis & 1:
-                    digest = mix(digest, dims[axis])
-                    if ndim < _MAX_NDIM:
-                        words[at + _DIMS_AT + ndim] = dims[axis]
-                    ndim += 1
-        words[at] = words[_DIGEST] = digest = mix(words[_DIGEST], digest ^ ndim)
-        words[at + 1], words[at + 2] = kind, signature.traits << 8 | ndim
+        at = _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
+        nd.copy_line(words, at, entry)
+        words[at] = words[_DIGEST] = digest = mix(words[_DIGEST], entry[0])
         at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
         if words[at] != kind or signature.traits & _REFUSED:
-            nd.write_bytes(words, at + 1, signature.template)
-            words[at] = kind
+            self._write_text(signature, at)
         words[_COUNT] = number
         return digest
+
+    def _write_text(self, signature: Signature, at: int) -> None:
+        nd.write_bytes(self._words, at + 1, signature.template)
+        self._words[at] = signature.kind
 
     def label(self, number: int, into: Words, first: int) -> int:
         """Write down a call for `entry_of`. Returns how many words that took: 0 if it is gone."""
         words = self._words
         if not max(words[_COUNT] - _ENTRIES, words[_FORGOTTEN]) < number <= words[_COUNT]:
             return 0
-        into[first], at = number, _ENTRIES_AT + (number & _ENTRIES - 1) * _ENTRY_WORDS
-        for index in range(_ENTRY_WORDS):
+        into[first], at = number, _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
+        for index in range(ENTRY_WORDS):
             into[first + 1 + index] = words[at + index]
-        kind, count = words[at + 1], 1 + _ENTRY_WORDS
+        kind, count = words[at + 1], 1 + ENTRY_WORDS
         at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
         for index in range(1, _TEXT_WORDS if words[at] == kind else 0):
             word = into[first + count] = words[at + index]
@@ -138,7 +153,7 @@ class CallLog:
         return count
 
     def entry(self, number: int) -> Entry | None:
-        room = nd.zero_words(_ENTRY_WORDS + _TEXT_WORDS)
+        room = nd.zero_words(ENTRY_WORDS + _TEXT_WORDS)
         count = self.label(number, nd.words(room, 0), 0)
         return entry_of(room[:count].tobytes())
 
@@ -154,7 +169,7 @@ class CallLog:
 def entry_of(label: bytes) -> Entry | None:
     if not label:
         return None
-    head_nbytes = 8 * (1 + _ENTRY_WORDS)
+    head_nbytes = 8 * (1 + ENTRY_WORDS)
     number, digest, _, packed, *dims = memoryview(label[:head_nbytes]).cast("q").tolist()
     template = label[head_nbytes:].partition(b"\0")[0].decode(errors="replace")
     ndim = packed & 255

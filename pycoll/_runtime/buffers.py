@@ -52,7 +52,7 @@ def _convert(x: Any, name: str) -> Array:
             f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value), or "
             "its data and its mask in two calls"
         )
-    if isinstance(x, _ndarray):
+    if isinstance(x, (_ndarray, memoryview)):
         return _asarray(x)
     if on_device(x):
         raise TypeError(f"{name} is in a device's memory; copy it to the host first")
@@ -217,7 +217,11 @@ def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -
     if result is target:
         return out
     if target is None:
-        return result if like is None or native(like) != result.dtype else result.astype(nd.unshared(like))
+        return (
+            result
+            if like is None or native(like) != result.dtype
+            else result.astype(nd.unshared(like))
+        )
     error = misfit(target, nd.dtype(result), nd.ndim(result), nd.dims(result))
     if error is not None:
         raise LateError(error)

@@ -14,7 +14,7 @@ from pycoll.transport.core.executor cimport Executor
 from pycoll.transport.layout cimport Layout
 from pycoll.transport.relay cimport Relay
 
-cdef int64_t _CHORES_MASK
+cdef int64_t CHORES_MASK
 cdef double _GLANCE_SECONDS
 
 
@@ -31,7 +31,7 @@ cdef class Engine(Worker):
     cdef readonly bint one_memory
     cdef readonly CallLog log
     cdef readonly Executor executor
-    cdef Layout layout, header_layout
+    cdef Layout layout, header_layout, records
     cdef object sent, received, dims
     cdef list headers, bound
     cdef dict _lanes
@@ -50,12 +50,10 @@ cdef class Engine(Worker):
     cdef bint has_work(self) except -1
     cdef bint advance(self, bint patient) except -1
     cdef bint drive(self, Call call) except -1
-    cpdef object call(self, call)
-    cdef object _finish(self, Call call)
+    cpdef object call(self, Call call)
+    cpdef object start(self, Call call)
     @cython.locals(request=Call)
-    cpdef object start(self, call)
-    cdef bint is_clear(self) noexcept
-    cdef int begin(self, Signature signature, shaped, bint blocking) except -1
+    cdef object make(self, call, bint blocking)
     @cython.locals(chores=bint)
     cdef int _submit(self, Call call, bint blocking) except -1
     cdef int _enqueue(self, Call call) except -1

@@ -26,7 +26,7 @@ from pycoll.transport.relay import Relay
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
 DATA_LANES = (channel.STEPS, channel.MESSAGES, channel.WINDOWS)
-_CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
+CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
 _GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
 _SWEEP_FROM = 64
@@ -74,11 +74,12 @@ class Engine(Worker):
         self.clock = self.executor.clock = connection.clock
         self._strict = self.settings.check == "strict"
         self.allows_inline = self.one_memory and not self._strict and self.clock is None
-        self.bound: list[Any] = []  # see repeats.py
+        self.bound: list[Any] | None = None  # plans that may run inline
         self.headers_seen = 0  # grows whenever one of `headers` changes
 
         # For the call that is running.
-        self.layout, self.header_layout = Layout(), Layout()
+        self.layout, self.header_layout, self.records = Layout(), Layout(), Layout()
+        self.records.even(self.size, self.size, 24, False, True)  # three words from each rank
         self.sent, self.received = nd.zero_words(3 * self.size), nd.zero_words(3 * self.size)
         self.dims = nd.zero_words(64)
         self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
@@ -126,44 +127,28 @@ class Engine(Worker):
 
     # Making calls.
 
-    def call(self, call: Any) -> Any:
-        """Make a call, and wait for its result. What is no call is the result of one that is over."""
-        return self._finish(call) if isinstance(call, Call) else call
-
-    def _finish(self, call: Call) -> Any:
+    def call(self, call: Call) -> Any:
+        """Make a call, and wait for its result."""
         self._submit(call, True)
         return call.value if call.error is None else call.result()
 
-    def start(self, call: Any) -> Any:
+    def start(self, call: Call) -> Any:
         """Make a call, and return it as a request."""
+        self._submit(call, False)
+        if call.done:
+            call.release()
+        call.worker = self
+        return call
+
+    def make(self, call: Any, blocking: bool) -> Any:
+        """`call` or `start`. What is no call is the result of one that has run inline."""
         if isinstance(call, Call):
-            request = call
-            self._submit(request, False)
-            if request.done:
-                request.release()
-        else:
-            request = system.new(Call)
-            request.value, request.done = call, True
-        request.worker = self
+            return self.call(call) if blocking else self.start(call)
+        if blocking:
+            return call
+        request = system.new(Call)
+        request.value, request.done = call, True
         return request
-
-    def is_clear(self) -> bool:
-        """Whether a call may run inline: it needs no check, chore, record or delay, nor a turn."""
-        if self.busy or self._first is not None or self.thread != system.thread():
-            return False
-        if not self.allows_inline or self._failed or self._troubled or self.shut is not None:
-            return False
-        if self.executor.has_observer() or self.executor.is_rung():
-            return False
-        if (self._calls + 1) & _CHORES_MASK == 0 and progress.any_has_work():
-            return False
-        self._calls += 1
-        return True
-
-    def begin(self, signature: Signature, shaped: Any, blocking: bool) -> None:
-        """Take the next number for a collective that runs inline, or is submitted next."""
-        self.executor.signature = self.log.append(signature, shaped, 0)
-        self.executor.patient, self.begun = blocking and not self._kept, True
 
     def refuse(self, name: str, error: Exception) -> None:
         """Even a refused collective takes a number, or our next would pair with our peers' last."""
@@ -186,7 +171,7 @@ class Engine(Worker):
             if self._failed:
                 self.faults.require_health()
             self._calls += 1
-            chores = self._troubled or self.executor.is_rung() or not self._calls & _CHORES_MASK
+            chores = self._troubled or self.executor.is_rung() or not self._calls & CHORES_MASK
             if call.signature is None:
                 if chores:
                     self._do_chores(call)
@@ -239,7 +224,7 @@ class Engine(Worker):
             self._heed_faults()
             if call.signature is None:
                 self.faults.require_health()
-        if not self._calls & _CHORES_MASK:
+        if not self._calls & CHORES_MASK:
             self._advance_others()
             progress.advance_others(self.listed, False)
 
@@ -570,6 +555,6 @@ class Engine(Worker):
         if self._faults is not None:
             self._faults.close()
         self._matcher = self.server = self.profiler = self.link = None
-        self.bound = []
+        self.bound = None
         self.log, self.serving = CallLog(nd.zero_words(calllog.HEAD_NBYTES // 8)), False
         self.connection.close()

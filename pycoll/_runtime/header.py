@@ -64,12 +64,9 @@ def _dtype_of_scalar(code: int) -> DType:
     return _DTYPES[code - _BOOL] if code >= _BOOL else nd.dtype_of(code)
 
 
-def stack_scalars(records: Words, count: int) -> Array | None:
-    """Records of a code and two words of value as a vector, if all have the same code."""
+def stack_scalars(records: Words, count: int) -> Array:
+    """Records of one and the same code, and two words of value, as a vector."""
     code = records[0]
-    for index in range(count):
-        if records[3 * index] != code:
-            return None
     stacked = nd.vector(_dtype_of_scalar(code), count)
     for index in range(count):
         if code == _BOOL:

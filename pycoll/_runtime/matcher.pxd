@@ -42,6 +42,7 @@ cdef class Matcher:
     cdef Header header
     cdef int64_t _header_at, _serial, _waiting, _wildcards, _listed
     cdef Frame _probed
+    cdef Posted _only
     cdef readonly dict receipts
     cdef public bint answers
     cdef list _posted, _early
@@ -62,8 +63,10 @@ cdef class Matcher:
     cpdef int relieve(self, int source, bint only_blocked) except -1
     @cython.locals(early=Early)
     cpdef int restart(self, int64_t first_void_call) except -1
+    cdef int _index(self, Posted receive) except -1
+    cdef int _match(self, Frame frame) except -1
     @cython.locals(receive=Posted)
-    cdef void _match(self, Frame frame) except *
+    cdef Posted _claim(self, Frame frame)
     cdef int _hand_over(self, Posted receive, Frame frame, double arrival) except -1
     cdef int _list(self, Early early) except -1
     cdef int _unlist(self, Early early) except -1

@@ -88,6 +88,7 @@ class Matcher:
     def forget_receives(self) -> None:
         self._posted: list[dict[int, Any]] = [{} for _ in range(self._size + 1)]  # the last for any
         self._waiting = self._wildcards = 0
+        self._only: Posted | None = None  # a receive that waits alone needs no index
         self._from = ANY  # the source, if every receive names the same
 
     def _forget_early(self) -> None:
@@ -133,11 +134,20 @@ class Matcher:
                     self._hand_over(receive, frame, 0.0)
                     return
                 self._match(frame)
+        if self._only is not None:
+            self._index(self._only)
+            self._only = None
+        if self._waiting:
+            self._index(receive)
+        else:
+            self._only = receive
+        self._from = receive.source if not self._waiting or self._from == receive.source else ANY
+        self._waiting += 1
+
+    def _index(self, receive: Posted) -> None:
         self._serial += 1
         receive.order = self._serial
         _push(self._posted[receive.source], receive.tag, receive)
-        self._from = receive.source if not self._waiting or self._from == receive.source else ANY
-        self._waiting += 1
         self._wildcards += receive.source == ANY or receive.tag == ANY
 
     def probe(self, source: int, tag: int) -> Frame | None:
@@ -202,24 +212,33 @@ class Matcher:
                     self._list(early)
 
     def _match(self, frame: Frame) -> None:
-        source, tag = frame.source, frame.words[_TAG]
-        if tag == _RECEIPT:
-            self.receipts[source, frame.words[_NUMBER]] = nd.float_of(frame.words[_STAMP])
+        if frame.words[_TAG] == _RECEIPT:
+            self.receipts[frame.source, frame.words[_NUMBER]] = nd.float_of(frame.words[_STAMP])
             frame.read(None)
-            return
-        receive = _first(self._posted[source], tag) if self._waiting else None
+        elif self._waiting and (receive := self._claim(frame)) is not None:
+            self._waiting -= 1
+            self._hand_over(receive, frame, 0.0)
+        else:
+            self._serial += 1
+            self._list(Early(frame.keep(), self._serial))
+
+    def _claim(self, frame: Frame) -> Posted | None:
+        """Take the oldest receive that matches off the lists."""
+        receive, source, tag = self._only, frame.source, frame.words[_TAG]
+        if receive is not None:
+            if not _matches(frame, receive.source, receive.tag):
+                return None
+            self._only = None
+            return receive
+        receive = _first(self._posted[source], tag)
         if self._wildcards:
             receive = _older(receive, _first(self._posted[source], ANY))
             receive = _older(receive, _first(self._posted[ANY], tag))
             receive = _older(receive, _first(self._posted[ANY], ANY))
-        if receive is None:
-            self._serial += 1
-            self._list(Early(frame.keep(), self._serial))
-            return
-        _pop(self._posted[receive.source], receive.tag)
-        self._waiting -= 1
-        self._wildcards -= receive.source == ANY or receive.tag == ANY
-        self._hand_over(receive, frame, 0.0)
+        if receive is not None:
+            _pop(self._posted[receive.source], receive.tag)
+            self._wildcards -= receive.source == ANY or receive.tag == ANY
+        return receive
 
     def _hand_over(self, receive: Posted, frame: Frame, arrival: float) -> None:
         receive.source, receive.tag = frame.source, frame.words[_TAG]
@@ -280,6 +299,4 @@ def _matches(frame: Frame, source: int, tag: int) -> bool:
 
 
 def _older(first: Posted | None, second: Posted | None) -> Posted | None:
-    return (
-        first if second is None or (first is not None and first.order < second.order) else second
-    )
+    return first if second is None or (first is not None and first.order < second.order) else second

@@ -175,7 +175,10 @@ class Planner:
         if not (folded or reduction.identity is not None or detail == "initial"):
             folded = -1
         signature = sign(name, dtype, details)
-        return Route(signature, program, operation=operation, folder=folder, folded=folded)
+        kernel = Program(Plan([], 1), Tiling(1), folder)  # for folding scalars
+        return Route(
+            signature, program, header=kernel, operation=operation, folder=folder, folded=folded
+        )
 
     def _halo(
         self,

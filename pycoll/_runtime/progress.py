@@ -105,7 +105,7 @@ class Worker:
     def __init__(self, crowded: bool) -> None:
         self.crowded = crowded
         self.busy = self.listed = False
-        self.thread = 0  # the last to enter it
+        self.thread = system.thread()  # the last to enter it
         self.wake_at = 0.0  # until when its work is delayed on purpose
         self.looked_at = 0.0
         self.clock: Any = None

@@ -2,6 +2,7 @@ cimport cython
 
 from pycoll._runtime cimport progress
 from pycoll._runtime.progress cimport Call
+from pycoll._util cimport system
 
 cdef list _listed(requests)
 

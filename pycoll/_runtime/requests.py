@@ -8,6 +8,7 @@ from typing import Any
 
 from pycoll._runtime import progress
 from pycoll._runtime.progress import Call
+from pycoll._util import system
 from pycoll.handles import Request
 
 
@@ -18,7 +19,7 @@ def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
 
 def _finish(calls: list[Call]) -> list[Any]:
     for call in calls:  # another thread may have started it
-        if not call.done and call.worker is not None:
+        if not call.done and call.worker is not None and call.worker.thread != system.thread():
             call.worker.enter()
             call.worker.leave()
     for call in calls:

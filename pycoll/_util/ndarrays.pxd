@@ -29,8 +29,8 @@ cdef inline object dtype(array):
 cdef inline bint is_simple(x) noexcept:
     return is_array(x) and is_packed(x) and code_of(<object>nd_dtype(x)) >= 0
 
-cdef inline bint is_packed_as(x, kind, int count, int64_t *shape) noexcept:
-    return is_array(x) and nd_has_form(x, kind, count, shape)
+cdef inline void copy_line(int64_t *into, int64_t first, int64_t *source) noexcept:
+    memcpy(into + first, source, 64)
 
 cdef inline object names(kind):
     return kind.names if nd_is_void(kind) else None

@@ -35,12 +35,6 @@ def is_simple(x: Any) -> bool:
     return is_array(x) and is_packed(x) and code_of(x.dtype) >= 0
 
 
-def is_packed_as(x: Any, kind: DType, count: int, shape: Words) -> bool:
-    """A packed ndarray of this very dtype object, and of this shape."""
-    wanted = tuple(shape[axis] for axis in range(count))
-    return is_array(x) and is_packed(x) and x.dtype is kind and x.shape == wanted
-
-
 def is_writable(array: Array) -> bool:
     return array.flags.writeable
 
@@ -166,6 +160,11 @@ def unpack(array: Array, axis: int, start: int, length: int, source: Array, at: 
     slab = _slab(array, axis, start, length)
     if slab.nbytes:
         slab[...] = span(source, at, slab.nbytes).view(slab.dtype).reshape(slab.shape)
+
+
+def copy_line(into: Words, first: int, source: Words) -> None:
+    """Eight words."""
+    into[first : first + 8] = source[:8]
 
 
 def read_bytes(source: Words, first: int, length: int) -> bytes:

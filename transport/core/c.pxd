@@ -80,7 +80,7 @@ cdef extern from "pipe.h" nogil:
 
 cdef extern from "executor.h" nogil:
     enum: PC_INPUT, PC_OUTPUT, PC_SCRATCH, PC_NOWHERE, PC_REMOTE, PC_REMOTE_KEPT
-    enum: PC_CONVERTS, PC_STABLE, PC_STABLE_IN_PLACE, PC_LAST_USE, PC_SWEEP_FROM_NBYTES
+    enum: PC_CONVERTS, PC_STABLE, PC_STABLE_IN_PLACE, PC_LAST_USE, PC_READS, PC_SWEEP_FROM_NBYTES
 
     ctypedef enum pc_status:
         PC_RAISED, PC_DONE, PC_BLOCKED, PC_PAUSED, PC_MISMATCH, PC_LOST, PC_NO_MEMORY
@@ -161,6 +161,7 @@ cdef extern from "executor.h" nogil:
 
     const void *pc_find_fold(const char *)
     void *pc_find_convert(const char *)
+    void pc_fold_one(const pc_kernel *, char *, const char *)
     void pc_copy(pc_target, const char *, size_t)
     void pc_try_stores(pc_stores *, char *, size_t)
     bint pc_streaming_wins(const pc_stores *)
@@ -168,4 +169,5 @@ cdef extern from "executor.h" nogil:
     void pc_executor_close(pc_executor *)
     void pc_start(pc_executor *, int)
     pc_status pc_run(pc_executor *, int64_t) except PC_RAISED
+    bint pc_attempt(pc_executor *, int64_t)
     pc_status pc_run_until(pc_executor *, int) except PC_RAISED

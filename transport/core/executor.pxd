@@ -28,7 +28,7 @@ cdef class Executor(BaseExecutor):
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1
     cdef int use(self, Folder folder) except -1
     cpdef bint run(self) except -1
-    cdef bint attempt(self, Program program, Layout layout, source, result) except -1
+    cdef bint attempt(self, Program program, Layout layout, source, result) noexcept
     cdef pc_status _run(self) except PC_RAISED
     cdef int run_until(self, int end) except -1
     cdef int64_t peek(self, int peer) except -2
@@ -42,5 +42,6 @@ cdef class Executor(BaseExecutor):
         return self._header != NULL and self._header.doorbell
 
 
+cdef bint fold_records(Program program, int64_t *records, int count) noexcept
 cdef void move(char *into, const char *source, size_t nbytes, bint streams) noexcept nogil
 cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil

@@ -28,6 +28,11 @@ class Program(BaseProgram):
     pass
 
 
+def fold_records(program: Program, records: Any, count: int) -> bool:
+    """Fold the values of some three-word records into the first's, if there is a kernel for that."""
+    return False
+
+
 def copy(into: Array, source: Array | None, streams: bool) -> None:
     """The executor's own copy, for the benchmark to hold calls against. No source means zeros."""
     into[...] = 0 if source is None else source
@@ -68,17 +73,6 @@ class Executor(BaseExecutor):
             return False
         self.stop()
         return True
-
-    def attempt(self, program: Program, layout: Layout, source: Any, result: Any) -> bool:
-        """`start`, and then `run` for a self-contained program with no hook and no relay.
-
-        It raises nothing, but leaves any trouble for `run` to find.
-        """
-        self.start(program, layout, source, result, 0)
-        return False
-
-    def has_observer(self) -> bool:
-        return self.log is not None or self.callback is not None
 
     def run_until(self, end: int) -> int:
         """Run steps before `end` if that is quick. Returns the step from which to start again."""

@@ -13,6 +13,7 @@ COMPILED = True
 cdef enum:
     # Dropping the GIL and taking it back costs a quarter of a short call, so those keep it.
     KEEP_GIL_NBYTES = 32768
+    KEEP_GIL_LENGTH = 1024  # elements, which are never as many bytes
     KEEP_GIL_NS = 2000
     SPIN_NS = 20000
 
@@ -30,6 +31,15 @@ cdef void move(char *into, const char *source, size_t nbytes, bint streams) noex
 cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
     pc_try_stores(stores, lines, nbytes)
     return pc_streaming_wins(stores)
+
+
+cdef bint fold_records(Program program, int64_t *records, int count) noexcept:
+    cdef pc_kernel *kernel = &program.c.kernel
+    if not (kernel.loop and kernel.load_copies and kernel.store_copies):
+        return False
+    for index in range(1, count):
+        pc_fold_one(kernel, <char *>(records + 1), <char *>(records + 3 * index + 1))
+    return True
 
 
 def copy(into, source, bint streams):
@@ -98,12 +108,16 @@ cdef class Executor(BaseExecutor):
             self.stop()
         return status
 
-    cdef bint attempt(self, Program program, Layout layout, source, result) except -1:
+    cdef bint attempt(self, Program program, Layout layout, source, result) noexcept:
+        """`start` and `run`, for a self-contained program with no hook and no relay.
+
+        It leaves any trouble for `run` to find.
+        """
         load(self, program, layout, source, result)
         self.c.timed = self.c.observed = False
+        if layout.longest * program.blocks <= KEEP_GIL_LENGTH:
+            return pc_attempt(&self.c, KEEP_GIL_NS if self.patient else 0)
         pc_start(&self.c, 0)
-        if self.c.simple:
-            return pc_run(&self.c, KEEP_GIL_NS if self.patient else 0) == PC_DONE
         return self._run() == PC_DONE
 
     cpdef bint run(self) except -1:

@@ -62,6 +62,7 @@ cdef bytes encode(plan):
             | PC_STABLE * stable
             | PC_STABLE_IN_PLACE * stable_in_place
             | PC_LAST_USE * last_use
+            | PC_READS * any(step.remotes())
         )
         coded.width = len(step.extent or ())
         coded.extent = operand_of(step.extent, lists, lists_at)

@@ -89,7 +89,10 @@ def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -
 
 def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
     # Not `os.memfd_create`, which a Python built for an old C library lacks, as conda-forge's do.
-    descriptor = ctypes.CDLL(None, use_errno=True).memfd_create(b"pycoll", _MFD_CLOEXEC)
+    library = ctypes.CDLL(None, use_errno=True)
+    if not hasattr(library, "memfd_create"):
+        raise OSError("the C library has no memfd_create")
+    descriptor = library.memfd_create(b"pycoll", _MFD_CLOEXEC)
     if descriptor < 0:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     cleanup.callback(os.close, descriptor)

@@ -59,7 +59,7 @@ static pc_status make_scratch(pc_executor *e) {
     return e->scratch ? PC_DONE : PC_NO_MEMORY;
 }
 
-void pc_start(pc_executor *e, int step) {
+SPECIALISED void begin(pc_executor *e, int step) {
     const pc_program *program = e->program;
     const size_t *itemsize = program->kernel.itemsize;
     int64_t longest = e->blocks.longest, block_nbytes = longest * itemsize[PC_SCRATCH];
@@ -69,6 +69,7 @@ void pc_start(pc_executor *e, int step) {
         e->slices = max(e->slices, (length + stride - 1) / stride);
     }
     e->step = step;
+    e->starts_at_zero = program->plan->blocks == 1;
     e->slice = e->relayed_count = 0;
     e->slice_begun = true;
     e->nbytes = block_nbytes * program->plan->blocks;
@@ -80,6 +81,8 @@ void pc_start(pc_executor *e, int step) {
     e->lacks_scratch = program->plan->scratch_buffers && make_scratch(e) != PC_DONE;
     e->simple &= !e->lacks_scratch;
 }
+
+void pc_start(pc_executor *e, int step) { begin(e, step); }
 
 typedef struct {
     int64_t start, length;
@@ -105,6 +108,7 @@ SPECIALISED int64_t offset_of(const pc_executor *e, const pc_operand *region, in
 }
 
 SPECIALISED char *address_of(const pc_executor *e, const pc_operand *region, int i, int64_t start) {
+    if (!i && !start && region->buffer < PC_SCRATCH && e->starts_at_zero) return e->buffers[region->buffer];
     if (region->buffer >= PC_SCRATCH) {
         size_t before = (size_t)(region->buffer - PC_SCRATCH) * e->program->plan->blocks;
         return e->scratch + (before + block_of(e, region, i)) * e->scratch_stride;
@@ -225,15 +229,15 @@ static pc_status convert(pc_executor *e, const pc_step *step, int i, piece part,
 }
 
 /* Do the step's work on memory. */
-SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, pc_target staged, bool simple) {
+SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, size_t whole_nbytes, pc_target staged, bool simple) {
     const pc_kernel *kernel = &e->program->kernel;
     const pc_operand *sources = pc_sources(e->program->plan, step);
     bool streams = !simple && e->streams && step->flags & PC_LAST_USE;
     int count = step->source_count;
     size_t packed = 0;
-    for (int i = 0; i < (simple ? step->width > 0 : step->width); i++) {
-        piece part = piece_of(e, step, i, simple);
-        size_t nbytes = part.length * kernel->itemsize[PC_SCRATCH];
+    for (int i = 0; i < (simple ? 1 : step->width); i++) {
+        piece part = simple ? (piece){0} : piece_of(e, step, i, simple);
+        size_t nbytes = simple ? whole_nbytes : part.length * kernel->itemsize[PC_SCRATCH];
         if (!nbytes) continue;
         char *into = step->into.buffer >= 0 ? address_of(e, &step->into, i, part.start) : NULL;
         for (int s = 0; s < count; s++) {
@@ -289,7 +293,8 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
     message.signature = e->signature, message.nbytes = nbytes, message.window = 0;
     message.place = PC_INLINE, message.offset = 0;
 
-    TRY(gather_messages(e, step, nbytes, simple));
+    bool reads = step->flags & PC_READS;
+    if (reads) TRY(gather_messages(e, step, nbytes, simple));
     if (!simple && e->timed) {
         link->awaited = NULL;
         TRY(e->hooks->admit(e->context, e->step, nbytes));
@@ -316,11 +321,11 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
         TRY(e->hooks->stage(e->context, nbytes, &outgoing));
         crossing = outgoing;
     }
-    TRY(compute(e, step, outgoing ? (pc_target){outgoing, false} : staged, simple));
+    TRY(compute(e, step, nbytes, outgoing ? (pc_target){outgoing, false} : staged, simple));
     if (outgoing && staged.at) memcpy(staged.at, outgoing, nbytes);
 
     /* What was read from a rank that gave up must be neither passed on nor returned. */
-    for (int s = 0; s < step->source_count; s++) {
+    for (int s = 0; reads && s < step->source_count; s++) {
         if (sources[s].buffer >= 0 || e->cells[s]->place < PC_WINDOW) continue;
         if (pc_gave_up(link, link->culprit = sources[s].at)) return PC_LOST;
     }
@@ -328,7 +333,7 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
     if (stamped) TRY(e->hooks->stamp(e->context, e->step, nbytes));
     if (crosses || stamped) TRY(write_far(e, step, crossing, nbytes));
     if (near_count) pc_publish(link, &message, near, near_count, stamped ? e->near_stamps : NULL);
-    for (int s = 0; s < step->source_count; s++)
+    for (int s = 0; reads && s < step->source_count; s++)
         if (sources[s].buffer == PC_REMOTE && !is_far(e, sources[s].at, simple))
             pc_take(link, sources[s].at);
     if (simple) return PC_DONE;
@@ -387,4 +392,9 @@ static pc_status run_slices(pc_executor *e, int64_t spin_ns) {
 pc_status pc_run(pc_executor *e, int64_t spin_ns) {
     if (e->simple) return run_simple_steps(e, e->program->plan->step_count, spin_ns);
     return run_slices(e, spin_ns);
+}
+
+bool pc_attempt(pc_executor *e, int64_t spin_ns) {
+    begin(e, 0);
+    return pc_run(e, spin_ns) == PC_DONE;
 }

@@ -68,6 +68,7 @@ typedef struct {
     bool simple;  /* one slice of short messages in cells, with no hook */
     bool streams; /* this call's output goes past the cache */
     bool slice_begun, lacks_scratch;
+    bool starts_at_zero; /* there is one block */
     pc_stores stores;
     size_t tried_at;
     char *scratch;
@@ -90,6 +91,9 @@ void pc_start(pc_executor *executor, int step);
 
 /* Run until done, or until one wait has outlasted the spin. Resume with another call. */
 pc_status pc_run(pc_executor *executor, int64_t spin_ns);
+
+/* pc_start and pc_run in one. True if the plan is done. */
+bool pc_attempt(pc_executor *executor, int64_t spin_ns);
 
 /* Run the first slice's steps before `end`, as far as that takes no waiting. */
 pc_status pc_run_until(pc_executor *executor, int end);

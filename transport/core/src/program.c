@@ -40,3 +40,13 @@ void pc_fill(const pc_kernel *kernel, pc_target into, size_t nbytes) {
         memcpy(pattern + at, pattern, at);
     pc_sweep(NULL, &(pc_pass){(const char *[]){pattern}, 1, true, {into}}, nbytes);
 }
+
+void pc_fold_one(const pc_kernel *kernel, char *left, const char *right) {
+    _Alignas(PC_LINE) char operands[3][sizeof kernel->identity];
+    size_t nbytes = kernel->itemsize[PC_SCRATCH];
+    memcpy(operands[0], left, nbytes);
+    memcpy(operands[1], right, nbytes);
+    pc_pass pass = {(const char *[]){operands[0], operands[1]}, 2, false, {{operands[2], false}}};
+    pc_apply(kernel, &pass, nbytes);
+    memcpy(left, operands[2], nbytes);
+}

@@ -9,7 +9,7 @@
 #include "sweep.h"
 
 enum { PC_INPUT, PC_OUTPUT, PC_SCRATCH };
-enum { PC_CONVERTS = 1, PC_STABLE = 2, PC_STABLE_IN_PLACE = 4, PC_LAST_USE = 8 };
+enum { PC_CONVERTS = 1, PC_STABLE = 2, PC_STABLE_IN_PLACE = 4, PC_LAST_USE = 8, PC_READS = 16 };
 enum { PC_NOWHERE = -1, PC_REMOTE = -2, PC_REMOTE_KEPT = -3 };
 
 /* A plan is one array of int32: its head, its steps, and then the lists that they point to. */
@@ -70,6 +70,9 @@ void pc_fill(const pc_kernel *kernel, pc_target into, size_t nbytes);
 
 /* The sweep, for an op that has only NumPy's loop, which takes two operands. */
 void pc_fold_by_numpy(const pc_kernel *kernel, pc_pass pass, size_t nbytes);
+
+/* One element. Neither need be aligned for its type. */
+void pc_fold_one(const pc_kernel *kernel, char *left, const char *right);
 
 /* Fold or copy. The first target is the step's `into`, and the second its message. */
 static inline void pc_apply(const pc_kernel *kernel, pc_pass *pass, size_t nbytes) {

@@ -1,0 +1,177 @@
+"""Bound plans: the inline case of the queue, for a call that repeats an earlier one.
+
+A short call takes less time than making an object for it. So a call that comes down to one plan
+leaves that plan behind, bound to its dtypes and shapes. If the same call comes again while the
+queue is empty, the plan is run at once, and becomes an object only if it has to wait. Nothing is
+decided here: whatever differs from last time is worked out by the call itself.
+
+`repeats.py` says what each function does.
+"""
+
+from cpython.list cimport PyList_GET_ITEM
+from cpython.object cimport PyObject
+
+from pycoll._faults cimport calllog
+from pycoll._runtime cimport engine as engines
+from pycoll._runtime cimport progress
+from pycoll._runtime.progress cimport Call
+from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+
+MISSED = object()
+
+cdef enum:
+    SLOTS = 64
+
+
+cdef void take_form(Form *form, dtype, int ndim, int64_t *dims) noexcept:
+    form.ndim, form.nbytes = ndim, nd.itemsize(dtype)
+    for axis in range(ndim):
+        form.dims[axis] = dims[axis]
+        form.nbytes *= dims[axis]
+
+
+cdef class Bound:
+    def __cinit__(self):
+        self.layout, self.entry = Layout(), nd.zero_words(calllog.ENTRY_WORDS)
+
+    cdef int gives(self, dtype, int ndim, int64_t *dims, bint receives) except -1:
+        take_form(&self.output, dtype, ndim, dims)
+        self.output_dtype, self.output_names, self.receives = dtype, nd.names(dtype), receives
+        self.has_fields |= self.output_names is not None
+        return 0
+
+
+cdef class Resumed(Call):
+    """A bound plan that has to wait."""
+
+    cdef Engine engine
+    cdef Layout layout
+
+    cpdef bint advance(self) except -1:
+        return self.engine.executor.run()
+
+
+cdef inline Py_ssize_t slot_of(name, op, int root, source) noexcept:
+    if source is None:
+        return system.scatter(name, op, None, None, root) % SLOTS
+    return system.scatter(name, op, <object>nd.nd_dtype(source), None, root + nd.size(source)) % SLOTS
+
+
+cdef Bound remember(
+    Engine engine, name, op, int root, Route route, Program program, source, int ndim
+):
+    if engine.busy and engine.thread != system.thread():  # this call is about to be refused
+        return None
+    if not (engine.allows_inline and program.is_self_contained and ndim <= MAX_NDIM):
+        return None
+    if engine.bound is None:
+        engine.bound = [None] * SLOTS
+    cdef Bound bound = engine.bound[slot_of(name, op, root, source)]
+    if bound is None or bound.lent:  # a call may still be running on its layout
+        bound = engine.bound[slot_of(name, op, root, source)] = Bound.__new__(Bound)
+    bound.name, bound.op, bound.root, bound.route, bound.program = name, op, root, route, program
+    bound.reads, bound.receives, bound.in_place, bound.headers_seen = source is not None, 0, 0, -1
+    bound.source_dtype = bound.source_names = bound.output_dtype = None
+    if source is not None:
+        bound.source_dtype = nd.dtype(source)
+        bound.source_names = nd.names(bound.source_dtype)
+        take_form(&bound.source, bound.source_dtype, nd.ndim(source), nd.dims(source))
+    bound.has_fields = bound.source_names is not None
+    signed = source if route.signature.has_shape else None
+    calllog.describe(route.signature, signed, 0, nd.words(bound.entry, 0))
+    return bound
+
+
+cdef inline bint clear(Engine engine) noexcept:
+    if engine.busy or engine._first is not None or engine.thread != system.thread():
+        return False
+    if not engine.allows_inline or engine._failed or engine._troubled or engine.shut is not None:
+        return False
+    if engine.executor.has_observer() or engine.executor.is_rung():
+        return False
+    if not (engine._calls + 1) & engines.CHORES_MASK and progress.any_has_work():
+        return False
+    engine._calls += 1
+    return True
+
+
+cdef bint is_clear(Engine engine) noexcept:
+    return clear(engine)
+
+
+cdef bint exchange(Engine engine, Route route, bint blocking) except -1:
+    engine.executor.signature = engine.log.append(route.signature, None, 0)
+    engine.executor.patient, engine.begun = blocking and not engine._kept, True
+    return engine.executor.attempt(route.header, engine.records, engine.sent, engine.received)
+
+
+cdef bint is_intact(Bound bound) except -1:
+    """Fields can be renamed in place."""
+    if bound.reads and nd.names(bound.source_dtype) is not bound.source_names:
+        return False
+    return nd.names(bound.output_dtype) is bound.output_names
+
+
+cdef inline bint fits(Bound bound, x, out) noexcept:
+    cdef Form *source = &bound.source
+    cdef Form *output = &bound.output
+    if not (nd.nd_has_form(x, bound.source_dtype, source.ndim, source.dims) if bound.reads else x is None):
+        return False
+    if out is None:
+        return True
+    if not nd.is_array(out) or not nd.nd_has_form(out, bound.output_dtype, output.ndim, output.dims):
+        return False
+    cdef char *into = nd.address(out)
+    cdef char *start = nd.address(x)
+    return nd.is_writable(out) and (
+        x is None
+        or into + output.nbytes <= start
+        or start + source.nbytes <= into
+        or (bound.in_place and into == start)
+    )
+
+
+cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
+    if engine.bound is None or not (x is None or nd.is_array(x)):
+        return MISSED
+    # A pointer, since counting references would take as long as all the rest.
+    cdef PyObject *found = PyList_GET_ITEM(engine.bound, slot_of(name, op, root, x))
+    if <object>found is None or (<Bound>found).name is not name or (<Bound>found).op is not op:
+        return MISSED
+    if (<Bound>found).root != root or not fits(<Bound>found, x, out):
+        return MISSED
+    if 0 <= (<Bound>found).headers_seen != engine.headers_seen:
+        return MISSED
+    if ((<Bound>found).has_fields and not is_intact(<Bound>found)) or not clear(engine):
+        return MISSED
+    if not (<Bound>found).receives:
+        return replay(engine, <Bound>found, x, None, blocking)
+    if out is not None:
+        return replay(engine, <Bound>found, x, out, blocking)
+    cdef Bound bound = <Bound>found
+    result = nd.empty(nd.unshared(bound.output_dtype), bound.output.ndim, bound.output.dims)
+    return replay(engine, bound, x, result, blocking)
+
+
+cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
+    cdef int64_t signature = engine.log.commit(bound.route.signature, nd.words(bound.entry, 0))
+    engine.executor.signature, engine.executor.patient = signature, blocking and not engine._kept
+    if bound.headers_seen >= 0:
+        if x is None and engine.executor.peek(bound.root) != signature ^ REPEAT:
+            engine.begun = True
+            return MISSED  # the call has its number, and its own object goes on from there
+        engine.executor.signature = signature ^ REPEAT
+    engine.busy = True  # a long plan lets go of the GIL
+    bound.lent = not engine.executor.attempt(bound.program, bound.layout, x, output)
+    engine.busy = False
+    if bound.lent:
+        return resume(engine, bound, x, output, blocking)
+    return output if blocking else engine.make(output, False)
+
+
+cdef object resume(Engine engine, Bound bound, x, output, bint blocking):
+    cdef Resumed call = Resumed.__new__(Resumed)
+    call.engine, call.layout, call.signature = engine, bound.layout, bound.route.signature
+    call.signed, call.value, engine.begun = x, output, True
+    return engine.make(call, blocking)
