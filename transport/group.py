@@ -1,4 +1,4 @@
-"""The seam for whatever started the ranks. It only sets communicators up, and moves no user data."""
+"""The seam for whatever started the ranks. It sets communicators up and moves no user data."""
 
 from __future__ import annotations
 

@@ -62,5 +62,5 @@ class Tiling(NamedTuple):
         return start, min(stride, length - start)
 
     def slices(self, lengths: Iterable[int]) -> int:
-        """How many slices cover these blocks. Even an empty call has one, to carry its signature."""
+        """How many slices cover these blocks. Even an empty call has one, for its signature."""
         return max(1, *(-(-length // self.stride(length)) for length in set(lengths)))

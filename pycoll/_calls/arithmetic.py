@@ -33,7 +33,7 @@ _OPERATORS: dict[object, Any] = {
     np.bitwise_or: operator.or_,
     np.bitwise_xor: operator.xor,
 }
-_ON_BOOLS = {
+_ON_BOOLS: dict[object, Any] = {
     np.logical_or: operator.or_,
     np.logical_and: operator.and_,
     np.logical_xor: operator.xor,

@@ -1,18 +1,19 @@
 """What the collectives share: an input, a place for the result, and phases that each run a plan.
 
 Each kind has a function that checks the arguments and returns a call for the engine. Those
-that may run inline make or start the call themselves, as `blocking` says. `advance` picks up in the phase where it last had to wait.
+that may run inline make or start the call themselves, as `blocking` says. `advance` picks up in the
+phase where it last had to wait.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-from pycoll._util import system
 from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
 
 START, HEADER, MORE_HEADER, DATA = 0, 1, 2, 3

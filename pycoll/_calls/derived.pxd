@@ -10,7 +10,8 @@ from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
-cdef object _WORD, _equal, _not_equal, _add
+cdef int _NOBODY
+cdef object _BYTE, _WORD, _equal, _not_equal, _add
 cdef dict _sum_dtypes
 
 
@@ -24,7 +25,7 @@ cdef class ArgExtreme(Collective):
 
 cdef class Cumsum(Collective):
     cdef int axis
-    cdef bint serial
+    cdef bint is_serial
     cdef object dtype, accumulator
     cdef Fold carries
 

@@ -9,22 +9,23 @@ import numpy as np
 from pycoll._calls import reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
-from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
 from pycoll.ops import Op
 from pycoll.transport.core.folder import QUIET
 
-_WORD = np.dtype(np.int64)
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
+_NOBODY = 255
 _equal, _not_equal, _add = np.equal, np.not_equal, np.add
 _sum_dtypes: dict[DType, DType] = {}
 
 
 class ArgExtreme(Collective):
-    """The extremes, and then the lowest rank that holds each. As in NumPy, a NaN beats any number."""
+    """The extremes, then the lowest rank that holds each. As in NumPy, a NaN beats any number."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -47,7 +48,7 @@ class ArgExtreme(Collective):
             )
         if not self.holders.advance():
             return False
-        self.value = self.extremes.value, self.holders.value
+        self.value = self.extremes.value, self.holders.value.astype(_WORD, copy=False)
         self.extremes.release()
         return True
 
@@ -58,11 +59,16 @@ class ArgExtreme(Collective):
         holds = _equal(flat, nd.typed(extremes, nd.dtype(source), 0, count))
         if source.dtype.kind not in "biu":
             holds |= _not_equal(flat, flat)
-        claims = nd.empty(_WORD, nd.ndim(source), nd.dims(source))
-        words, flags = nd.words(claims, 0), nd.octets(holds)
-        rank, size = self.engine.rank, self.engine.size
-        for index in range(count):
-            words[index] = rank if flags[index] else size
+        dtype = _BYTE if self.engine.size < _NOBODY else _WORD
+        claims, flags = nd.empty(dtype, nd.ndim(source), nd.dims(source)), nd.octets(holds)
+        octets, words, rank = nd.octets(claims), nd.words(claims, 0), self.engine.rank
+        if dtype is _BYTE:
+            nobody = _NOBODY
+            for index in range(count):
+                octets[index] = rank if flags[index] else nobody
+        else:
+            for index in range(count):
+                words[index] = rank if flags[index] else self.engine.size
         return claims
 
 
@@ -90,8 +96,8 @@ class Cumsum(Collective):
         summing = engine.router.route("exscan", self.dtype, "sum", 0, None)
         self.accumulator = summing.folder.accumulator
         # A left fold is serial: each rank's "op" in the chain is its own whole cumulative sum.
-        self.serial = self.accumulator.kind in "fc" and engine.settings.ordered
-        if self.serial:
+        self.is_serial = engine.settings.ordered and self.accumulator.kind in "fc"
+        if self.is_serial:
             start = self._nothing() if engine.rank else self.accumulate(None, None)
             op = Op(self.accumulate)
             self.carries: Fold = reductions.fold_array(engine, "scan", start, op, 0, None, "chain")
@@ -139,7 +145,7 @@ class Cumsum(Collective):
         if self.output is None:  # the op is not called for empty operands
             self.accumulate(None, None)
         sums, run = self.output, QUIET.copy().run
-        if self.engine.rank and not self.serial:
+        if self.engine.rank and not self.is_serial:
             run(_add, sums, self.carries.value, out=sums)
         self.value = sums if buffers.has_dtype(sums, self.dtype) else run(sums.astype, self.dtype)
         self.carries.release()

@@ -9,12 +9,12 @@ import numpy as np
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
 from pycoll._faults import calllog
-from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 
 _BYTE = np.dtype(np.uint8)
 
@@ -86,7 +86,7 @@ class Halo(Collective):
 
 
 def _for_each_axis(value: Any, count: int, name: str) -> list[Any]:
-    if not hasattr(value, "__iter__"):
+    if isinstance(value, int) or not hasattr(value, "__iter__"):
         return [value] * count
     listed = list(value)
     if len(listed) != count:
@@ -95,6 +95,8 @@ def _for_each_axis(value: Any, count: int, name: str) -> list[Any]:
 
 
 def _grid_of(engine: Engine, dims: Any, width: Any, periodic: Any) -> Any:
+    if dims is None and type(width) is int and type(periodic) is bool:
+        return (engine.size,), (width,), (periodic,)
     if dims is not None and not hasattr(dims, "__iter__"):
         raise TypeError(f"dims must be a sequence of integers, not {dims!r}")
     grid = [engine.size] if dims is None else [buffers.integer(n, "each of dims") for n in dims]

@@ -50,7 +50,7 @@ cdef class Listening(Posted):
 
 cdef class Receive(Listening):
     cdef object out, target, delay, data, like
-    cdef bint with_status, started, lent
+    cdef bint with_status, started, lent, patient
     cdef int form
     cdef int64_t began_ns
     cdef Transfer transfer
@@ -83,7 +83,7 @@ cdef Send send(Engine engine, x, dest, tag, bint blocked, bint attended)
 cdef Call send_object(Engine engine, value, dest, tag)
 
 @cython.locals(call=Receive)
-cdef Receive receive(Engine engine, source, tag, out, bint with_status)
+cdef Receive receive(Engine engine, source, tag, out, bint with_status, bint blocking)
 
 @cython.locals(call=SendReceive)
 cdef Call send_receive(Engine engine, x, dest, source, send_tag, receive_tag, out)

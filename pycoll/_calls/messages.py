@@ -202,7 +202,7 @@ class Receive(Listening):
         self.target: Any = None
         self.like: Any = None
         self.data: Any = None  # the array, its pickle, or a lone value
-        self.started = False
+        self.started = self.patient = False
         self.transfer: Transfer | None = None
         self.delay: Work[None] | None = None
 
@@ -253,7 +253,7 @@ class Receive(Listening):
         if engine.clock is not None:
             engine.clock.begin_call()
             self.posted_at, self.delay = engine.clock.time, self._await_arrival()
-        engine.matcher().post(self)
+        engine.matcher().post(self, engine.spins() if self.patient else 0)
 
     def _await_arrival(self) -> Work[None]:
         yield from self.engine.clock.deliver(self.nbytes, self.arrival)
@@ -284,8 +284,11 @@ class Receive(Listening):
         return Listening.hopes(self)
 
 
-def receive(engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> Receive:
+def receive(
+    engine: Engine, source: Any, tag: Any, out: Any, with_status: bool, blocking: bool
+) -> Receive:
     call = system.new(Receive)
+    call.patient = blocking
     call.bind(engine, source, tag, out, with_status)
     return call
 
@@ -300,6 +303,7 @@ class SendReceive(Receive):
         if self.sending is not None and self.sending.advance():
             self.sending = None
         if not (self.started or self.source == _NOBODY):
+            self.patient = self.sending is None
             self._start()
         return self.sending is None and Receive.advance(self)
 

@@ -1,4 +1,5 @@
-"""The communicator's methods that move data. Each turns its arguments into a call for the engine."""
+# mypy: no-warn-return-any
+"""The communicator's methods that move data. Each turns its arguments into a call."""
 
 from __future__ import annotations
 
@@ -308,7 +309,7 @@ class Methods:
         width: int | Sequence[int] = 1,
         periodic: bool | Sequence[bool] = False,
     ) -> Request[Any]:
-        """Start a `halo`. Until it is done, read only the interior of `u`, and change none of it."""
+        """Start a `halo`. Until it is done, only read `u`, and only its interior."""
         return self._engine.start(ghosts.halo(self._engine, u, dims, width, periodic))
 
     # Point to point. It never matches the messages of your own mpi4py calls. To `MPI.PROC_NULL`
@@ -333,7 +334,9 @@ class Methods:
         return_status: bool = False,
     ) -> Any:
         """The next message that matches, where `None` matches any; or `(result, status)`."""
-        return self._engine.call(messages.receive(self._engine, source, tag, out, return_status))
+        return self._engine.call(
+            messages.receive(self._engine, source, tag, out, return_status, _WAITS)
+        )
 
     def irecv(
         self,
@@ -344,7 +347,9 @@ class Methods:
         return_status: bool = False,
     ) -> Request[Any]:
         """Start a `recv`. Once it has completed, the request has a `status`."""
-        return self._engine.start(messages.receive(self._engine, source, tag, out, return_status))
+        return self._engine.start(
+            messages.receive(self._engine, source, tag, out, return_status, _STARTS)
+        )
 
     def sendrecv(
         self,
@@ -370,7 +375,7 @@ class Methods:
 
     def recv_object(self, source: int | None = None, tag: int | None = None) -> Any:
         """The next object that matches, where `None` matches any."""
-        return self._engine.call(messages.receive(self._engine, source, tag, None, False))
+        return self._engine.call(messages.receive(self._engine, source, tag, None, False, _WAITS))
 
     def probe(self, source: int | None = None, tag: int | None = None) -> Status:
         """Wait for a message that matches, and leave it to be received."""

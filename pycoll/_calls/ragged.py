@@ -1,3 +1,4 @@
+# mypy: no-warn-return-any
 """gather, allgather and alltoall. Parts may differ in length, so the lengths go first."""
 
 from __future__ import annotations
@@ -8,12 +9,12 @@ import numpy as np
 
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
-from pycoll._util import system
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
@@ -170,7 +171,8 @@ class Exchange(Ragged):
 
     def cut(self, array: Array, axis: int, counts: list[int] | None) -> None:
         """Parts along another axis than the first are packed one after the other."""
-        self.shaped, self.cut_axis, self.counts, self.stride = array, axis, counts, 3
+        self.shaped: Any = array
+        self.cut_axis, self.counts, self.stride = axis, counts, 3
         self.row = buffers.row_length(array, axis) * nd.itemsize(nd.dtype(array))
         if axis:
             self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0

@@ -8,12 +8,12 @@ import numpy as np
 
 from pycoll._calls import collective, scalars, veto
 from pycoll._calls.collective import Collective
-from pycoll._util import system
 from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import layout
 from pycoll.transport.core.folder import Folder
@@ -214,7 +214,8 @@ class FoldAndScatter(Fold):
         if self.target is not None:
             _require_fit(self.target, self.route, nd.ndim(source), dims)
         dtype = self.route.folder.output
-        self.part = self.output = buffers.place(self.target, dtype, nd.ndim(source), dims, source)
+        self.part: Any = buffers.place(self.target, dtype, nd.ndim(source), dims, source)
+        self.output = self.part
         if not self.is_elementwise():  # every rank folds the whole arrays, and keeps its part
             self.output = nd.empty(dtype, nd.ndim(source), whole)
 

@@ -13,12 +13,12 @@ import numpy as np
 from pycoll._calls import arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
-from pycoll._util import system
 from pycoll._runtime import buffers, header, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
@@ -80,7 +80,7 @@ class Scalars(Collective):
         if not fit:
             self._start_pickles()
         elif received[0] & _WITH_INITIAL:
-            self.values: list[Any] = _load(self.engine, self.engine.size)
+            self.values = _load(self.engine, self.engine.size)
             self._start_exchange(0 if self.initial is None else self.initial, 0)
             self.phase = collective.MORE_HEADER
         else:
@@ -216,7 +216,7 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocki
 
 
 def _typed_route(engine: Engine, name: str, x: Any, op: Any, root: int) -> Route | None:
-    """Looked up early, so that an op which is not defined for the dtype is refused with the call."""
+    """Looked up early, so that an op that is not defined for the dtype is refused at once."""
     return engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
 
 
@@ -247,7 +247,7 @@ class GatherScalars(Scalars):
             stacked = np.array(values, dtype)
         except OverflowError as error:
             raise LateError(ValueError(f"the scalars do not all fit {dtype}: {error}")) from None
-        if stacked.dtype.kind == "f" and all([isinstance(value, int) for value in values]):
+        if stacked.dtype.kind == "f" and not [v for v in values if not isinstance(v, int)]:
             return np.array(values, object)  # NumPy would round a mix of huge and negative integers
         return stacked
 

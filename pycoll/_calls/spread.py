@@ -1,3 +1,4 @@
+# mypy: no-warn-return-any
 """scatter and bcast. Only the root knows what is coming, so its header goes first.
 
 Every rank remembers each root's last header. Where the root writes straight to all, a repeat is
@@ -13,13 +14,13 @@ import numpy as np
 
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
-from pycoll._util import system
 from pycoll._runtime import buffers, header, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport import layout

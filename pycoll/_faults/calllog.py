@@ -1,3 +1,4 @@
+# mypy: no-warn-return-any
 """The flight recorder: it numbers a rank's calls and keeps the last of them.
 
 Each call's signature is hashed into a running digest, and every message carries its call's digest.
@@ -16,7 +17,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
 
 # In words: a head, the entries, the texts. An entry is a digest, the call's kind, its traits with
-# its number of dimensions, and the first of those. A text is a kind, then words with a gap for them.
+# its number of dimensions, and the first of those. A text is a kind, then words with a gap.
 ENTRIES = _ENTRIES = 1024
 _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5

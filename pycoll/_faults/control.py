@@ -56,7 +56,7 @@ class ControlMessage(NamedTuple):
 
 
 class Control:
-    """The control messages of the current epoch. An epoch ends when the ranks recover from a failure."""
+    """The control messages of the current epoch, which ends when the ranks recover."""
 
     def __init__(self, mailbox: Mailbox, rank: int, size: int, link: Link | None) -> None:
         self.mailbox, self._link = mailbox, link

@@ -1,3 +1,4 @@
+# mypy: no-warn-return-any
 """The rules for arguments: what counts as an array, and where a result goes."""
 
 from __future__ import annotations
@@ -34,7 +35,7 @@ def on_device(x: Any) -> bool:
 def as_array(x: Any, name: str) -> Array:
     """View `x` as an ndarray, without a copy where it has memory of its own."""
     array = x if nd.is_array(x) else _convert(x, name)
-    if nd.code_of(nd.dtype(array)) < 0 and array.dtype.hasobject:
+    if nd.holds_objects(nd.dtype(array)):
         found = f"dtype {array.dtype}" if isinstance(x, _ndarray) else f"type {type(x).__name__}"
         raise TypeError(
             f"{name} of {found} holds Python objects, not fixed-size values; convert it to a "
@@ -66,9 +67,9 @@ def _convert(x: Any, name: str) -> Array:
 
 def native(dtype: DType) -> DType:
     """The dtype in native byte order: the very same object, if it is."""
-    if nd.code_of(dtype) >= 0:
+    if nd.is_plainly_native(dtype):
         return dtype
-    swapped = _natives.get(dtype, _natives)
+    swapped: Any = _natives.get(dtype, _natives)
     if swapped is _natives:
         # `isnative` overlooks a field that is an array of swapped values.
         swapped = dtype.newbyteorder("=")
@@ -201,7 +202,7 @@ def misfit(target: Array, dtype: DType, ndim: int, dims: Words) -> ValueError | 
 
 
 def place(target: Array | None, dtype: DType, ndim: int, dims: Words, source: Any) -> Array:
-    """A packed array for a result that must lie apart from `source`: the target, if that will do."""
+    """A packed array for a result that must lie apart from `source`: the target, if it can."""
     if target is not None and takes(target, dtype, ndim, dims):
         if source is None or not nd.overlap(target, source):
             return target
@@ -225,7 +226,7 @@ def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -
     error = misfit(target, nd.dtype(result), nd.ndim(result), nd.dims(result))
     if error is not None:
         raise LateError(error)
-    if has_dtype(target, nd.dtype(result)) and not result.dtype.hasobject:
+    if has_dtype(target, nd.dtype(result)) and not nd.holds_objects(nd.dtype(result)):
         nd.unpack(target, -1, 0, 0, result, 0)
     else:
         target[...] = result

@@ -14,7 +14,7 @@ from pycoll.transport.core.executor cimport Executor
 from pycoll.transport.layout cimport Layout
 from pycoll.transport.relay cimport Relay
 
-cdef int64_t CHORES_MASK
+cdef int64_t CHORES_MASK, _SPINS
 cdef double _GLANCE_SECONDS
 
 
@@ -68,6 +68,7 @@ cdef class Engine(Worker):
     cdef int _run_queue(self, bint patient) except -1
     cdef bint _resume(self, Call call) except -1
     cdef void delay(self, double until) noexcept
+    cdef int spins(self) except -1
     cdef Matcher matcher(self)
     @cython.locals(receive=Posted)
     cdef int _relieve(self, watched) except -1

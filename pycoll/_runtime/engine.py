@@ -30,6 +30,7 @@ CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixt
 _GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
 _SWEEP_FROM = 64
+_SPINS = 64
 
 
 class Scripted(Call):
@@ -67,7 +68,7 @@ class Engine(Worker):
         self.settings, self.topology = connection.settings, connection.topology
         self.rank, self.size = connection.group.rank, connection.group.size
         self.no_rank, self.timeout = connection.group.no_rank, self.settings.timeout
-        self.link = connection.link if self.topology.shared else None
+        self.link: Any = connection.link if self.topology.shared else None
         self.one_memory = self.topology.one_memory
         self.log = CallLog(None if self.link is None else self.link.log_of(self.rank))
         self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
@@ -395,7 +396,7 @@ class Engine(Worker):
         """Whether this rank needs nothing more of its peers, nor they of it."""
         self._advance_others()
         lanes = self._lanes.values()
-        return self.one_memory and not self.has_work() and all([lane.is_idle() for lane in lanes])
+        return self.one_memory and not self.has_work() and all(lane.is_idle() for lane in lanes)
 
     def take_in_everything(self) -> None:
         """When no more is to be sent: read every frame whole, so that the lanes can drain."""
@@ -433,7 +434,7 @@ class Engine(Worker):
         self.matcher().take_in()
         mine = [call for call in awaited if call.worker is self and not call.done]
         watched = self._first
-        if mine and not any([call.number for call in mine]):
+        if mine and not any(call.number for call in mine):
             # Of several, any one will do, so watch one that still has hope.
             hopeful = [call for call in mine if not self.faults.monitor.is_hopeless(call)]
             watched = (hopeful or mine)[0]
@@ -473,6 +474,10 @@ class Engine(Worker):
     def running(self) -> Call | None:
         return self._first
 
+    def spins(self) -> int:
+        """How often a blocking call may look for a message before it joins the other work."""
+        return _SPINS if self.allows_inline and not (self.crowded or self.has_work()) else 0
+
     def has_calls(self) -> bool:
         return self._first is not None
 
@@ -489,7 +494,7 @@ class Engine(Worker):
 
     def has_all_from(self, peer: int, counts: tuple[int, ...]) -> bool:
         pairs = zip(DATA_LANES[1:], counts[1:], strict=True)
-        return all([self.lane(index).received_from(peer) >= count for index, count in pairs])
+        return all(self.lane(index).received_from(peer) >= count for index, count in pairs)
 
     def unheard(self) -> Collection[int]:
         needs, opened = self.executor.still_needs(), self.executor.relay

@@ -21,8 +21,8 @@ cdef object _dtype_in(bytes data)
 
 @cython.final
 cdef class Header:
-    cdef object memory, dtype, _coded_dtype, _coded_names
-    cdef bytes _dtype_pickle
+    cdef object memory, dtype, _coded_dtype, _coded_names, _last_dtype
+    cdef bytes _dtype_pickle, _last_pickle
     cdef int64_t *words
     cdef int64_t *dims
     cdef int form, code, ndim, axis

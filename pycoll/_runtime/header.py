@@ -106,7 +106,7 @@ class Header:
         self.dtype: Any = None
         self._coded_dtype: Any = None
         self._coded_names: object = None
-        self._dtype_pickle = b""
+        self._dtype_pickle = self._last_pickle = b""
 
     def _point(self) -> None:
         self.words, self.dims = nd.words(self.memory, 0), nd.words(self.memory, 1)
@@ -177,7 +177,10 @@ class Header:
             self.dtype = nd.dtype_of(self.code)
         else:
             at = 1 + self.ndim + (self._size if self.form == SPLIT_ARRAY else 0)
-            self.dtype = _dtype_in(nd.read_bytes(self.words, at, 8 * (self.count - at)))
+            data = nd.read_bytes(self.words, at, 8 * (self.count - at))
+            if data != self._last_pickle:  # comparing is quicker than hashing
+                self._last_dtype, self._last_pickle = _dtype_in(data), data
+            self.dtype = self._last_dtype
 
     def is_array(self) -> bool:
         return self.form <= SPLIT_ARRAY

@@ -4,6 +4,7 @@ from libc.stdint cimport int64_t
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
@@ -53,7 +54,7 @@ cdef class Matcher:
         self, int peer, int64_t tag, payload, int64_t last_call, bint blocked, bint attended, double stamp
     )
     @cython.locals(early=Early)
-    cdef void post(self, Posted receive) except *
+    cdef void post(self, Posted receive, int spins) except *
     @cython.locals(early=Early, frame=Frame)
     cdef Frame probe(self, int source, int64_t tag)
     cdef Frame _next(self, int source)

@@ -1,7 +1,8 @@
+# mypy: no-warn-return-any
 """Matches point-to-point messages with receives, in time that does not grow with their number.
 
-They are matched here and not by MPI, so tags are not limited by MPI's. A message that comes early is
-kept as it is: an eager payload in memory of its own, a rendezvous payload with its sender.
+They are matched here and not by MPI, so tags are not limited by MPI's. A message that comes early
+is kept as it is: an eager payload in memory of its own, a rendezvous payload with its sender.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ from typing import Any
 from pycoll._runtime.header import Header
 from pycoll._runtime.progress import Call
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Transfer
@@ -122,17 +124,22 @@ class Matcher:
 
     # Receiving.
 
-    def post(self, receive: Posted) -> None:
+    def post(self, receive: Posted, spins: int) -> None:
+        """If no other receive is waiting, it looks so many more times for its message."""
         early = self._find(receive.source, receive.tag) if self._listed else None
         if early is not None:
             self._unlist(early)
             self._hand_over(receive, early.frame, early.arrival)
             return
-        if not self._waiting:  # so the next message is this receive's, if it matches
-            while (frame := self._next(receive.source)) is not None:
-                if _matches(frame, receive.source, receive.tag):
-                    self._hand_over(receive, frame, 0.0)
-                    return
+        while not self._waiting and spins >= 0:  # so the next message is its own, if that matches
+            frame = self._next(receive.source)
+            if frame is None:
+                spins -= 1
+                system.relax()
+            elif _matches(frame, receive.source, receive.tag):
+                self._hand_over(receive, frame, 0.0)
+                return
+            else:
                 self._match(frame)
         if self._only is not None:
             self._index(self._only)
@@ -189,7 +196,7 @@ class Matcher:
     def relieve(self, source: int, only_blocked: bool) -> None:
         """Fetch the payloads of early messages, at the price of holding them.
 
-        This rank may be waiting for one that is blocked in a send to it, and that ends the deadlock.
+        This rank may be waiting for one that is blocked in a send to it. This ends the deadlock.
         """
         for peer, messages in self._in_order.items():
             for early in messages if source in (ANY, peer) else ():

@@ -117,7 +117,7 @@ class Worker:
         raise NotImplementedError
 
     def advance(self, patient: bool) -> bool:
-        """Do what can be done, and say whether anything moved. If `patient`, it may spin a little."""
+        """Do what can be done, and say whether anything moved. If `patient`, it may spin."""
         raise NotImplementedError
 
     def drive(self, call: Call) -> bool:

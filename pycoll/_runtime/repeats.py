@@ -45,7 +45,7 @@ def run(engine: Engine, name: str, op: Any, root: int, x: Any, out: Any, blockin
 
 
 def exchange(engine: Engine, route: Route, blocking: bool) -> bool:
-    """Once it is clear: begin a call with the exchange of the engine's records. True if that is over."""
+    """Once it is clear, begin a call by exchanging the engine's records. True if that is over."""
     return False
 
 

@@ -1,3 +1,4 @@
+# mypy: no-warn-return-any
 """From a call to its signature and programs. Nothing is decided here: the planner's answers are
 remembered, so that a repeated call runs no Python.
 """
@@ -44,7 +45,7 @@ class Route:
         self.folder: Any = folder
         self.own = operation is not None and operation.own
         self.has_identity = folder is not None and folder.reduction.identity is not None
-        self.function = operation and operation.function
+        self.function: Any = operation and operation.function
         self.is_mean = operation is not None and operation.name == "mean"
         self.folded = folded  # how many ranks' inputs this rank's result has; -1 if it gets none
         self._make_program: Any = make_program
@@ -100,6 +101,7 @@ NO_OP = object()
 
 
 def operation_of(op: Any) -> Operation:
+    key: object
     if type(op) is str or (type(op) is _ufunc and op.ntypes > 1):
         key = op
     elif type(op) is _ufunc:  # np.frompyfunc makes these, out of the user's function

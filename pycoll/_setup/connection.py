@@ -51,14 +51,20 @@ class Connection:
         # The user may send on `group`, so lanes get one of their own.
         self._far = None if topology.one_memory else group.dup()
         timing = self.settings.timing
-        self.clock = timing and Clock(timing._model, family.timed_rank, family.clock_offset)
+        self.clock = (
+            Clock(timing._model, family.timed_rank, family.clock_offset) if timing else None
+        )
 
     def _open_link(self, rows: Sequence[int]) -> Link:
-        arena, parts = self._arena, [None] * len(self.members)
-        for peer in self._near if arena else ():
+        arena = self._arena
+        parts: list[Any] = [None] * len(self.members)
+        for peer in self._near:
+            assert arena is not None
             parts[peer] = arena.part(rows[peer], self.members[peer].place)
         pids = [member.pid for member in self.members]
-        return Link(self.group.rank, parts, pids, arena and arena.sizes, self.family.crowded_here)
+        return Link(
+            self.group.rank, parts, pids, arena.sizes if arena else None, self.family.crowded_here
+        )
 
     def open_lane(self, index: int, gave_up: GaveUp) -> Lane:
         tally = np.zeros(2 * len(self.members), np.int64)

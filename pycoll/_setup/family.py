@@ -1,4 +1,4 @@
-"""What a communicator shares with all that are split or duplicated from it, so that those are cheap."""
+"""What a communicator shares with its splits and duplicates, so that those are cheap."""
 
 from __future__ import annotations
 

@@ -51,6 +51,14 @@ static inline bool nd_is_void(PyObject *dtype) {
     return ((PyArray_Descr *)dtype)->type_num == NPY_VOID;
 }
 
+static inline bool nd_is_plainly_native(PyObject *dtype) {
+    return PyArray_ISNBO(((PyArray_Descr *)dtype)->byteorder) && !nd_is_void(dtype);
+}
+
+static inline bool nd_holds_objects(PyObject *dtype) {
+    return ((PyArray_Descr *)dtype)->flags & NPY_ITEM_HASOBJECT;
+}
+
 static inline int64_t nd_size(PyObject *array) {
     int64_t size = 1;
     for (int axis = 0; axis < nd_ndim(array); axis++) size *= nd_dims(array)[axis];

@@ -16,6 +16,8 @@ cdef extern from "ndarrays.h":
     char *address "nd_data"(object) noexcept
     PyObject *nd_dtype(object) noexcept
     bint nd_has_form(object, object, int, const int64_t *) noexcept
+    bint is_plainly_native "nd_is_plainly_native"(object) noexcept
+    bint holds_objects "nd_holds_objects"(object) noexcept
     bint nd_is_void(object) noexcept
 
 cdef void *ARRAY_TYPE

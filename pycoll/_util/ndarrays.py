@@ -18,7 +18,9 @@ Bytes: TypeAlias = NDArray[np.uint8]
 DType: TypeAlias = np.dtype[Any]
 Words: TypeAlias = Any
 
-_BY_CODE = {np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"}
+_BY_CODE: dict[int, DType] = {
+    np.dtype(letter).num: np.dtype(letter) for letter in "?bBhHiIlLqQefdgFDG"
+}
 
 
 def is_array(x: object) -> bool:
@@ -61,6 +63,15 @@ def dtype(array: Array) -> DType:
 
 def itemsize(kind: DType) -> int:
     return kind.itemsize
+
+
+def is_plainly_native(kind: DType) -> bool:
+    """In native byte order, with no fields that might not be."""
+    return kind.isnative and kind.kind != "V"
+
+
+def holds_objects(kind: DType) -> bool:
+    return kind.hasobject
 
 
 def names(kind: DType) -> object:

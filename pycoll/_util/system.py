@@ -24,7 +24,7 @@ def answer_signals() -> None:
 
 
 def new(kind: type[T]) -> T:
-    """A new instance. Compiled code skips `__init__`, which may therefore set only zeros and `None`."""
+    """A new instance. Compiled code skips `__init__`, so that may set only zeros and `None`."""
     return kind()
 
 

@@ -1,4 +1,4 @@
-"""Moving a window's data: directly where the peer's part is mapped, else by instructions to the peer."""
+"""Moving a window's data: directly where the peer's part is mapped, else by instructions."""
 
 from __future__ import annotations
 

@@ -1,4 +1,4 @@
-"""Window accesses to memory that is not mapped here. The target serves them whenever it waits inside pycoll."""
+"""Window accesses to memory that is not mapped. The target serves them while it waits in pycoll."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ class Instruction(NamedTuple):
     op: Any = None
 
 
-# Carries out an instruction from a rank. Returns what was read, or `None` if it must be tried again.
+# Carries out an instruction from a rank. Returns what was read, or `None` to be tried again.
 Target = Callable[[int, Instruction], bytes | None]
 
 

@@ -81,6 +81,7 @@ class Workload(NamedTuple):
         ranks = {"scan": range(rank + 1), "exscan": range(rank)}.get(name, everyone)
         patterns = [self._pattern(peer).astype(reduction.dtypes[2]) for peer in ranks]
         patterns = patterns or [np.full(_PERIOD, reduction.identity)]
+        assert reduction.operation.function is not None
         folded = functools.reduce(reduction.operation.function, patterns)
         return self._repeat(folded.astype(self.dtype), part)
 

@@ -69,6 +69,8 @@ cdef extern from "pipe.h" nogil:
     bint pc_open_from(pc_pipe *, pc_link *, int, int)
     pc_record *pc_record_at(const pc_pipe *, uint64_t)
     size_t pc_record_length(size_t, size_t)
+    size_t pc_body_offset(size_t, size_t)
+    void pc_fetch_ahead(const pc_record *)
     char *pc_body(const pc_record *, size_t)
     bint pc_has_room(pc_pipe *, size_t, size_t)
     size_t pc_free_run(const pc_pipe *)

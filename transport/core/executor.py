@@ -29,7 +29,7 @@ class Program(BaseProgram):
 
 
 def fold_records(program: Program, records: Any, count: int) -> bool:
-    """Fold the values of some three-word records into the first's, if there is a kernel for that."""
+    """Fold the values of some three-word records into the first's, if there is a kernel."""
     return False
 
 

@@ -12,8 +12,10 @@ cdef class Folder:
 
     cdef int fold(self, left, right, into) except -1
     cdef object _values(self, data)
-    cpdef void apply(self, left, right, into) except *
-    cdef object _convertible(self, result, into)
+    cpdef int apply(self, left, right, into) except -1
+    cdef object _copy_of(self, data)
+    cdef int _call(self, left, right, into) except -1
+    cdef object _convertible(self, result)
     cdef int fill(self, into) except -1
     cdef void load(self, source, into, int64_t first) except *
     cdef int store(self, source, into) except -1

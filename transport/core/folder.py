@@ -14,7 +14,7 @@ from pycoll.ops import Reduction
 
 # An overflow warning would come on whichever rank happened to fold, or on none. NumPy keeps its
 # error state in a context variable, and running in a copy of this costs far less than `errstate`.
-QUIET = contextvars.Context()
+QUIET: Any = contextvars.Context()
 QUIET.run(np.seterr, all="ignore")
 
 
@@ -31,39 +31,51 @@ class Folder:
         self.shape: tuple[int, ...] | None = None  # of the operands, if it takes whole arrays
         self.initial: Array | None = None  # one value, or one for each element of the input
 
-    def fold(self, left: Bytes, right: Bytes, into: Bytes) -> None:
-        self.apply(self._values(left), self._values(right), self._values(into))
+    def fold(self, left: Array, right: Array, into: Array) -> None:
+        if self._own:  # it gets copies, since an operand may be a peer's memory or the caller's
+            self._call(self._copy_of(left), self._copy_of(right), into)
+        else:
+            self.apply(self._values(left), self._values(right), self._values(into))
+
+    def _copy_of(self, data: Array) -> Array:
+        copy = nd.vector(self.accumulator, nd.nbytes(data) // nd.itemsize(self.accumulator))
+        nd.copy_bytes(copy, data, 0)
+        return copy if self.shape is None or len(self.shape) == 1 else copy.reshape(self.shape)
 
     def _values(self, data: Bytes) -> Array:
         return nd.typed(data, self.accumulator, 0, nd.nbytes(data) // nd.itemsize(self.accumulator))
 
     def apply(self, left: Array, right: Array, into: Array) -> None:
-        if not self._own:
+        """On flat arrays. If the function is the user's, they are packed and of one dtype."""
+        if self._own:
+            self.fold(left, right, into)
+        else:
             QUIET.copy().run(self.function, left, right, out=into)
-            return
-        if self.shape is not None and nd.ndim(into) != len(self.shape):
-            left, right = left.reshape(self.shape), right.reshape(self.shape)
-            into = into.reshape(self.shape)
-        # Copies, since the operands may be a peer's memory or the caller's input.
-        result = self.function(left.copy(), right.copy())
-        if not nd.is_array(result) or nd.dtype(result) is not nd.dtype(into):
-            result = self._convertible(result, into)
-        if result.shape != into.shape:
-            name = self.reduction.operation.name
-            raise ValueError(f"op {name} gave shape {result.shape} for operands of {into.shape}")
-        into[...] = result
 
-    def _convertible(self, result: Any, into: Array) -> Array:
+    def _call(self, left: Array, right: Array, into: Array) -> None:
+        shape, result = left.shape, self.function(left, right)
+        if not (nd.is_array(result) and nd.dtype(result) is self.accumulator):
+            result = self._convertible(result)
+        if result.shape != shape:
+            name = self.reduction.operation.name
+            raise ValueError(f"op {name} gave shape {result.shape} for operands of {shape}")
+        nd.pack(result, -1, 0, 0, into, 0)
+
+    def _convertible(self, result: Any) -> Array:
         if isinstance(self.function, np.ufunc) and result.dtype == object:
             result = result.tolist()
-        array = np.asarray(result)
-        if array.dtype != into.dtype and not np.can_cast(array.dtype, into.dtype, "same_kind"):
+        array, dtype = np.asarray(result), self.accumulator
+        if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "same_kind"):
             name = self.reduction.operation.name
-            raise TypeError(f"op {name} gave {array.dtype} for operands of {into.dtype}")
-        return array
+            raise TypeError(f"op {name} gave {array.dtype} for operands of {dtype}")
+        return array.astype(dtype)
 
     def combine(self, left: Array, right: Array, into: Array | None = None) -> Array:
         """One whole fold of two flat arrays of the input's dtype, which is also the output's."""
+        if self._own:
+            wide = [np.array(operand, self.accumulator) for operand in (left, right)]
+            self.fold(wide[0], wide[1], wide[0])
+            return wide[0].astype(self.output)
         into = np.empty(left.shape, self.output) if into is None else into
         self.apply(left, right, into)  # NumPy's own half precision goes through float32
         return into

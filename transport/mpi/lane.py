@@ -1,8 +1,8 @@
 """A lane over mpi4py's point-to-point calls. All framing and pacing over MPI is here.
 
 A frame's head and an eager payload are one MPI message, which is received into an inbox of the
-largest size that such a message can have. A rendezvous payload follows on another tag. It is claimed
-by a matched probe and received only once its length is known: some MPIs write past a buffer that
+largest size that such a message can have. A rendezvous payload follows on another tag. It is
+claimed by a matched probe and received once its length is known: some MPIs write past a buffer that
 is too short.
 """
 
@@ -206,7 +206,7 @@ class MpiLane(Lane):
     def is_idle(self) -> bool:
         self.advance()
         self._sweep()
-        return not self._transfers and all([request.Test() for request in self._pacers.values()])
+        return not self._transfers and MPI.Request.Testall(list(self._pacers.values()))
 
     def has_frame(self, peer: int) -> bool:
         return bool(self._comm.Iprobe(peer, self._tag))

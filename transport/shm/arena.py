@@ -31,7 +31,7 @@ def sizes_for(members: int, log_nbytes: int) -> Sizes:
 
 
 class Arena:
-    """`place` counts among the ranks of this host. Row 0 is reserved up front, but for its pipes."""
+    """`place` counts among this host's ranks. Row 0 is reserved up front, but for its pipes."""
 
     def __init__(self, descriptor: int, place: int, places: int, log_nbytes: int) -> None:
         self.sizes = sizes_for(places, log_nbytes)

@@ -33,8 +33,6 @@ cdef struct Terms:
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
-    PULL_FROM_NBYTES = (64 << 10) + 1
-    PIPE_ONE_IN = 61
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 
@@ -138,7 +136,7 @@ cdef class PipeLane(Lane):
         cdef Pair pair = self.pair_of(peer)
         cdef size_t nbytes = nd.nbytes(payload)
         self.sent[peer] += 1
-        cdef bint eager = nbytes <= self.eager_nbytes and not self.pulls_faster(pair, nbytes, attended)
+        cdef bint eager = nbytes <= self.eager_nbytes
         if eager and not pair.has_backlog:
             if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
                 return None
@@ -151,15 +149,6 @@ cdef class PipeLane(Lane):
         item.head, item.attended = nd.read_bytes(head, 0, 8 * count), attended
         self.enqueue(pair, item)
         return item
-
-    cdef inline bint pulls_faster(self, Pair pair, size_t nbytes, bint attended) noexcept:
-        """Between far cores, two copies lose to the kernel's one if this rank has other work too.
-
-        Some payloads still go through the pipe, since that is how the distance is found out.
-        """
-        if attended or nbytes < PULL_FROM_NBYTES or not self.single_copy or self.link.c.crowded:
-            return False
-        return pc_streaming_wins(&pair.stores) and self.sent[pair.peer] % PIPE_ONE_IN
 
     cdef int enqueue(self, Pair pair, Moving item) except -1:
         pair.backlog.append(item)
@@ -181,11 +170,11 @@ cdef class PipeLane(Lane):
         cdef bint streams = body_nbytes >= PC_SHORT_NBYTES and executor.prefers_streaming(
             &pair.stores, <char *>record + PC_LINE, pc_free_run(&pair.outgoing) - PC_LINE
         )
-        record.kind, record.head_nbytes, record.nbytes = kind, head_nbytes, number
+        if body_nbytes:
+            executor.move(<char *>record + pc_body_offset(head_nbytes, body_nbytes), body, body_nbytes, streams)
         if head_nbytes:
             memcpy(record.head, head, head_nbytes)
-        if body_nbytes:
-            executor.move(pc_body(record, body_nbytes), body, body_nbytes, streams)
+        record.kind, record.head_nbytes, record.nbytes = kind, head_nbytes, number
         pc_commit(&pair.outgoing, record, length)
         pc_claim_ahead(&pair.outgoing, length)
         self.link.c.written += 1
@@ -288,6 +277,7 @@ cdef class PipeLane(Lane):
 
     cdef inline Frame frame_of(self, Pair pair, pc_record *record):
         cdef InPipe frame = self.frame
+        pc_fetch_ahead(record)
         self.received[pair.peer] += 1
         frame.describe(pair.peer, record.head, record.head_nbytes // 8, record.nbytes, record.kind == OFFER)
         if record.kind == EAGER:

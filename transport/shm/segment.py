@@ -78,7 +78,7 @@ def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -
         offer = share(offer)[maker]
         try:
             if offer is not None:
-                attached.append(attach(_open(*offer, cleanup)))
+                attached.append(attach(_open(offer[0], offer[1], cleanup)))
         except OSError as error:
             problem = f"rank {rank} cannot map shared memory ({error})"
         problem = next(filter(None, share(problem)), None)

@@ -108,7 +108,8 @@ SPECIALISED int64_t offset_of(const pc_executor *e, const pc_operand *region, in
 }
 
 SPECIALISED char *address_of(const pc_executor *e, const pc_operand *region, int i, int64_t start) {
-    if (!i && !start && region->buffer < PC_SCRATCH && e->starts_at_zero) return e->buffers[region->buffer];
+    if (!i && !start && region->buffer < PC_SCRATCH && e->starts_at_zero)
+        return e->buffers[region->buffer];
     if (region->buffer >= PC_SCRATCH) {
         size_t before = (size_t)(region->buffer - PC_SCRATCH) * e->program->plan->blocks;
         return e->scratch + (before + block_of(e, region, i)) * e->scratch_stride;
@@ -229,7 +230,8 @@ static pc_status convert(pc_executor *e, const pc_step *step, int i, piece part,
 }
 
 /* Do the step's work on memory. */
-SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, size_t whole_nbytes, pc_target staged, bool simple) {
+SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, size_t whole_nbytes,
+                              pc_target staged, bool simple) {
     const pc_kernel *kernel = &e->program->kernel;
     const pc_operand *sources = pc_sources(e->program->plan, step);
     bool streams = !simple && e->streams && step->flags & PC_LAST_USE;

@@ -92,19 +92,33 @@ static inline size_t pc_free_run(const pc_pipe *pipe) {
 
 static inline void pc_commit(pc_pipe *pipe, pc_record *record, size_t length) {
     pipe->at += length;
-    atomic_store_explicit(&pc_record_at(pipe, pipe->at)->length, 0, memory_order_relaxed);
     atomic_store_explicit(&record->length, length, memory_order_release);
     pc_nudge(pipe->other);
 }
 
-/* Where to write a record, for which there is room. Fill it in, then commit it. */
+static inline pc_record *pc_open_record(pc_pipe *pipe, size_t length) {
+    atomic_store_explicit(&pc_record_at(pipe, pipe->at + length)->length, 0, memory_order_relaxed);
+    return pc_record_at(pipe, pipe->at);
+}
+
+/* Where to write a record, for which there is room. Fill it in, then commit it. Write its first
+ * line last: the reader is polling that, and takes it back between any two stores that lie apart.
+ */
 static inline pc_record *pc_reserve(pc_pipe *pipe, size_t length) {
-    pc_record *record = pc_record_at(pipe, pipe->at);
-    size_t to_end = pipe->ring + pipe->capacity - (char *)record;
-    if (length <= to_end) return record;
-    record->kind = PC_SKIP;
-    pc_commit(pipe, record, to_end);
-    return (pc_record *)pipe->ring;
+    size_t to_end = pipe->capacity - (pipe->at & (pipe->capacity - 1));
+    if (length > to_end) {
+        pc_record *skip = pc_open_record(pipe, to_end);
+        skip->kind = PC_SKIP;
+        pc_commit(pipe, skip, to_end);
+    }
+    return pc_open_record(pipe, length);
+}
+
+/* Start fetching a short record, while its head is being looked at. */
+static inline void pc_fetch_ahead(const pc_record *record) {
+    size_t length = atomic_load_explicit(&record->length, memory_order_relaxed);
+    for (size_t at = PC_LINE; at < length && at < PC_SHORT_NBYTES; at += PC_LINE)
+        __builtin_prefetch((const char *)record + at);
 }
 
 /* The next record is likely to be as long as the last. */
