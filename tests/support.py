@@ -72,6 +72,42 @@ def same(found, expected):
             np.testing.assert_array_equal(found, expected)
 
 
+LAYOUTS = ["C", "F", "strided", "reversed", "unaligned"]
+
+
+def laid_out(array, layout):
+    """A copy with the same values at the same indices."""
+    if layout == "strided":
+        copy = np.zeros((*array.shape, 2), array.dtype)[..., 1]
+    elif layout == "reversed":
+        copy = np.zeros(array.shape, array.dtype)[(*[slice(None, None, -1)] * array.ndim, ...)]
+    elif layout == "unaligned":
+        copy = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), 1)
+    else:
+        copy = np.zeros(array.shape, array.dtype, str(layout))
+    copy[...] = array
+    return copy
+
+
+def halo_case(rng, rank, dims, widths, periodic, rest=(), dtype="f8"):
+    """A rank's array before and after a halo, with uneven interiors. Ranks draw alike."""
+    lengths = [rng.integers(max(w, 1), w + 4, n) for n, w in zip(dims, widths, strict=True)]
+    # Each rank's ghost cells start out with values of their own.
+    places = list(np.ndindex(*dims))
+    parts = {}
+    for place in places:
+        shape = [lengths[axis][i] + 2 * widths[axis] for axis, i in enumerate(place)]
+        parts[place] = rng.integers(0, 250, [*shape, *rest]).astype(dtype)
+    before = parts[places[rank]].copy()
+    for axis, width in enumerate(widths):
+        for place in places if width else ():
+            after = (*place[:axis], (place[axis] + 1) % dims[axis], *place[axis + 1 :])
+            if periodic[axis] or after[axis]:
+                low, high = parts[place].swapaxes(0, axis), parts[after].swapaxes(0, axis)
+                low[-width:], high[:width] = high[width : 2 * width], low[-2 * width : -width]
+    return before, parts[places[rank]]
+
+
 class Job(NamedTuple):
     status: int
     out: str
@@ -113,6 +149,23 @@ import pycoll
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 """
+
+# Make one system call fail with EPERM on this rank, as a container's seccomp profile does.
+DENY = """
+import ctypes, struct
+def deny(name):
+    numbers = {"x86_64": (310, 319, 285), "aarch64": (270, 279, 47)}[os.uname().machine]
+    number = numbers[("process_vm_readv", "memfd_create", "fallocate").index(name)]
+    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
+    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
+    libc, word = ctypes.CDLL(None), ctypes.c_ulong
+    assert libc.prctl(38, word(1), word(0), word(0), word(0)) == 0
+    assert libc.prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
+from mpi4py import MPI
+rank = MPI.COMM_WORLD.rank
+"""
+# MPI must be told too, or its own long messages fail.
+NO_SINGLE_COPY = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "UCX_TLS": "^cma", "OMPI_MCA_smsc": "^cma"}
 
 
 def script(folder, text, name="job.py"):

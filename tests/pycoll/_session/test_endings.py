@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.support import PRELUDE, launch, script
+from tests.support import DENY, NO_SINGLE_COPY, PRELUDE, launch, script
 
 
 @pytest.fixture
@@ -178,23 +178,6 @@ for c in (comm, comm.dup()):
     assert (c.scatter(x) == np.array_split(x, 3)[c.rank]).all() and (c.allreduce(x) == 3 * x).all()
 say(comm._engine.topology.shared, comm._engine.topology.single_copy)
 """
-
-# Make one system call fail with EPERM on this rank, as a container's seccomp profile does.
-DENY = """
-import ctypes, struct
-def deny(name):
-    numbers = {"x86_64": (310, 319, 285), "aarch64": (270, 279, 47)}[os.uname().machine]
-    number = numbers[("process_vm_readv", "memfd_create", "fallocate").index(name)]
-    rules = [(0x20, 0, 0, 0), (0x15, 0, 1, number), (6, 0, 0, 0x50001), (6, 0, 0, 0x7FFF0000)]
-    code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *rule) for rule in rules))
-    libc, word = ctypes.CDLL(None), ctypes.c_ulong
-    assert libc.prctl(38, word(1), word(0), word(0), word(0)) == 0
-    assert libc.prctl(22, word(2), struct.pack("HP", len(rules), ctypes.addressof(code))) == 0
-from mpi4py import MPI
-rank = MPI.COMM_WORLD.rank
-"""
-# MPI must be told too, or its own long messages fail.
-NO_SINGLE_COPY = {"MPIR_CVAR_CH4_CMA_ENABLE": "0", "UCX_TLS": "^cma", "OMPI_MCA_smsc": "^cma"}
 
 
 @pytest.mark.parametrize(
