@@ -17,11 +17,9 @@ from tests.support import LAYOUTS, halo_case, laid_out, same
 
 NUMBERS = ["?", "i1", "u2", "i4", ">i4", "i8", "u8", "f2", "f4", "f8", ">f8", "c8", "c16"]
 OTHERS = ["S3", "U2", "M8[s]", "i2,>f4"]
-NAMED = {
-    **{"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum},
-    **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
-    **{"any": np.logical_or, "all": np.logical_and, "mean": np.add},
-}
+NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "mean": np.add}
+NAMED |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
+NAMED |= {"any": np.logical_or, "all": np.logical_and}
 FOLDS = ["reduce", "allreduce", "scan", "exscan", "reduce_scatter"]
 
 

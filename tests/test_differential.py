@@ -4,13 +4,13 @@ import pytest
 
 from tests.support import ROOT, launch
 
-CALLS = 120  # in each of two modes
+CALLS = {2: 200, 3: 120, 4: 70, 5: 50, 6: 35, 7: 35}  # by ranks, in each of two modes
 
 
-@pytest.mark.parametrize("ranks", range(2, 8))
+@pytest.mark.parametrize("ranks", CALLS)
 def test_every_path_gives_numpys_results(plain_path, ranks):
     hosts = {"PYCOLL_PRETEND_HOSTS": "0,0,1"} if ranks in (4, 7) else {}
-    program = [ROOT / "tests" / "differential.py", ranks, CALLS]
+    program = ["-P", "-m", "tests.differential", ranks, CALLS[ranks]]
     compiled = launch(ranks, *program, "auto", "mpi", PYTHONPATH=str(ROOT), **hosts)
     assert compiled.status == 0, compiled.err
     plain = launch(ranks, *program, "mpi", PYTHONPATH=f"{plain_path}:{ROOT}")

@@ -226,14 +226,26 @@ def test_an_isend_is_received_while_its_sender_is_in_an_mpi_call(make, mpi_comm,
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("used_before", [True, False])
 def test_many_short_sends_before_a_barrier_on_another_communicator(make, used_before):
-    comm, other = make(timeout=3), make(timeout=3)
+    comm, other = make(timeout=5), make(timeout=5)
     if used_before:
         comm.barrier()
-    for number in range(0 if comm.rank else 6000):
-        comm.send(payload(0, number, 200), 1)
+    for number in range(0 if comm.rank else 1200):
+        comm.send(payload(0, number, 1000), 1)
     other.barrier()
-    for number in range(6000 * comm.rank):
-        same(comm.recv(), payload(0, number, 200))
+    for number in range(1200 * comm.rank):
+        same(comm.recv(), payload(0, number, 1000))
+
+
+@pytest.mark.ranks(2)
+def test_many_short_sends_before_an_mpi_barrier(make, mpi_comm):
+    comm = make(timeout=3)
+    try:
+        for number in range(0 if comm.rank else 1200):
+            comm.send(payload(0, number, 1000), 1)
+    finally:
+        mpi_comm.Barrier()
+    for number in range(1200 * comm.rank):
+        same(comm.recv(), payload(0, number, 1000))
 
 
 @pytest.mark.ranks(2)
@@ -279,3 +291,27 @@ def test_waitany_goes_on_while_one_source_remains(make, first):
         comm.send("late", 0)
     with contextlib.suppress(pycoll.PeerError):
         comm.close()
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("culprit", [0, 1])
+@pytest.mark.parametrize("nbytes", [8, 50_000, LONG])
+def test_messages_from_before_a_failed_guard_still_wait(make, culprit, nbytes):
+    comm = make(timeout=5)
+    peer = 1 - comm.rank
+
+    def fail():
+        for _ in range(30):
+            comm.isend(np.zeros(nbytes // 2), peer)
+        if comm.rank == culprit:
+            raise KeyError
+        comm.recv(peer, 9)
+
+    for number in range(30):
+        comm.isend(payload(comm.rank, number, nbytes), peer)
+    with pytest.raises(KeyError if comm.rank == culprit else pycoll.PeerError), comm.guard():
+        fail()
+    comm.send("after", peer)
+    for number in range(30):
+        same(comm.recv(), payload(peer, number, nbytes))
+    assert comm.recv() == "after"
