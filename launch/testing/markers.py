@@ -23,6 +23,10 @@ class MarkerError(Exception):
     """It fails the test that has the marker, and no other."""
 
 
+class Unset(str):
+    """An ini option's default, as against the same value written by the user."""
+
+
 class Attempt(NamedTuple):
     """One run of a test. `timing` is a config string."""
 
@@ -34,7 +38,7 @@ def under_own_launcher(config: pytest.Config) -> bool:
     """Whether the user started this session as one rank of a job."""
     if own_launcher_key not in config.stash:
         found = (platform.launched_size() or 1) > 1
-        if not found and _with_mpi(config):
+        if not found and with_mpi(config):
             from mpi4py import MPI  # some launchers set no variable that we know
 
             found = platform.launched_rank() is not None or MPI.COMM_WORLD.size > 1
@@ -42,7 +46,7 @@ def under_own_launcher(config: pytest.Config) -> bool:
     return config.stash[own_launcher_key]
 
 
-def _with_mpi(config: pytest.Config) -> bool:
+def with_mpi(config: pytest.Config) -> bool:
     return bool(config.getoption("--with-mpi", False) or config.getoption("--only-mpi", False))
 
 
@@ -96,7 +100,7 @@ def _parameters(item: pytest.Item) -> dict[str, Any]:
 
 
 def _pytest_mpi_count(item: pytest.Item) -> int | None:
-    if not _with_mpi(item.config):
+    if not with_mpi(item.config):
         return None
     markers = [marker for marker in item.iter_markers() if marker.name in ("mpi", "mpi_xfail")]
     if not markers or any("ranks" in m.kwargs for m in markers):  # that is pytest-isolate-mpi's
@@ -124,7 +128,8 @@ def seconds_of(item: pytest.Item) -> float:
         or config.getoption("--ranks-timeout")
         or config.getini("ranks_timeout")
     )
-    limits = [given for given in (ours, item.stash.get(pytest_timeout_key, None)) if given]
+    theirs = item.stash.get(pytest_timeout_key, None)
+    limits = [given for given in (ours, theirs) if given and not isinstance(given, Unset)]
     try:
         seconds = min(map(float, limits), default=DEFAULT_SECONDS)
     except (TypeError, ValueError):
