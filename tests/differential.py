@@ -37,7 +37,8 @@ class Drawing:
 
     def __init__(self, comm, ordered, seed):
         self.comm, self.ordered, self.rank, self.size = comm, ordered, comm.rank, comm.size
-        self.rng, self.digest = np.random.default_rng(seed), hashlib.sha256()
+        self.rng = self.data = np.random.default_rng(seed)  # for one spelling, and for values
+        self.digest = hashlib.sha256()
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -55,8 +56,8 @@ class Drawing:
     def array(self, shape, dtype):
         dtype = np.dtype(dtype)
         if self.ordered and dtype.kind in "fc":
-            return np.asarray(self.rng.normal(size=shape)).astype(dtype)
-        return np.asarray(self.rng.integers(0, 4, shape)).astype(dtype)
+            return np.asarray(self.data.normal(size=shape)).astype(dtype)
+        return np.asarray(self.data.integers(0, 4, shape)).astype(dtype)
 
     def counts(self, total):
         if self.rng.integers(2):
@@ -184,7 +185,7 @@ class Drawing:
     def scalars(self):
         kinds = self.pick([[int], [float], [int, float], [np.float32], [np.int64], [np.uint8]])
         scale = self.pick([1, 2**62]) if kinds == [int] else 1
-        xs = [self.pick(kinds)(scale * n) for n in self.rng.integers(1, 9, self.size).tolist()]
+        xs = [self.pick(kinds)(scale * n) for n in self.data.integers(1, 9, self.size).tolist()]
         op, rank, root = self.pick(["sum", "prod"]), self.rank, self.pick(range(self.size))
         with np.errstate(all="ignore"):
             folds = [xs[0]]
@@ -260,8 +261,13 @@ class Drawing:
     def run(self, calls):
         kinds = [self.spread, self.gather, self.alltoall, self.messages] * 2 + [self.fold] * 8
         kinds += [self.scalars, self.derived, self.objects, self.halo]
+        seeds = []
         for number in range(calls):
-            self.text = ""
+            # Familiar calls take paths of their own, so spellings come back with other values.
+            seeds.append(
+                self.data.choice(seeds[-3:]) if number % 5 > 2 else self.data.integers(2**62)
+            )
+            self.rng, self.text = np.random.default_rng(seeds[-1]), ""
             try:
                 self.pick(kinds)()
             except Exception as error:
