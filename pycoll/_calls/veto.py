@@ -1,10 +1,11 @@
 """Refusing an argument that counts only on rank 0, in a call that has no header to say so.
 
 Any rank whose own argument would be refused has a *doubt*, but must go on, since rank 0's may be
-good. If rank 0 has one, it sends a veto as a control message and holds back its data, without which no rank
-can finish. Each peer's monitor then seconds the veto if that rank has a doubt too, and otherwise
-fails the communicator. Once all have seconded it, the call runs to take up the messages that are
-already on their way, and every rank raises its own error. A call without a veto sends nothing more.
+good. If rank 0 has one, it sends a veto as a control message and holds back its data, without
+which no rank can finish. Each peer's monitor then seconds the veto if that rank has a doubt too,
+and otherwise fails the communicator. Once all have seconded it, the call runs to take up the
+messages that are already on their way, and every rank raises its own error. A call without a veto
+sends nothing more.
 """
 
 from __future__ import annotations

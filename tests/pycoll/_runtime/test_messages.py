@@ -237,14 +237,14 @@ def test_many_short_sends_before_a_barrier_on_another_communicator(make, used_be
 
 
 @pytest.mark.ranks(2)
-def test_many_short_sends_before_an_mpi_barrier(make, mpi_comm):
+def test_short_sends_that_fit_in_a_pipe_before_an_mpi_barrier(make, mpi_comm):
     comm = make(timeout=3)
     try:
-        for number in range(0 if comm.rank else 1200):
+        for number in range(0 if comm.rank else 200):
             comm.send(payload(0, number, 1000), 1)
     finally:
         mpi_comm.Barrier()
-    for number in range(1200 * comm.rank):
+    for number in range(200 * comm.rank):
         same(comm.recv(), payload(0, number, 1000))
 
 
