@@ -35,6 +35,9 @@ class Transfer:
         """Whether it is done. That may take calls of its lane's `advance`."""
         raise NotImplementedError
 
+    def outlive_calls(self) -> None:
+        """Its buffer is no caller's, so it is to be filled even if the communicator fails."""
+
 
 class Frame:
     """What has come from `source`: `count` words of head, and `nbytes` of payload."""
@@ -67,6 +70,8 @@ class Stored(Frame):
         self.waiting = False
         self.data = nd.vector(_BYTE, frame.nbytes)
         self.arriving = frame.read(self.data)
+        if self.arriving is not None:
+            self.arriving.outlive_calls()
 
     def has_come(self) -> bool:
         return self.arriving is None or self.arriving.test()

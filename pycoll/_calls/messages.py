@@ -347,6 +347,8 @@ class Probe(Listening):
             messages, clock = self.engine.matcher(), self.engine.clock
             frame = messages.probe(self.source, self.tag)
             if frame is None:
+                if not self.blocking:
+                    self.engine.polled_in_vain()
                 return not self.blocking
             if clock is not None:  # its head must have had time to come
                 known_at = messages.stamp_of(frame) + clock.model.latency_seconds(0)

@@ -59,6 +59,7 @@ cdef class Engine(Worker):
     cdef int _enqueue(self, Call call) except -1
     @cython.locals(due=bint)
     cdef int _do_chores(self, Call call) except -1
+    cdef int polled_in_vain(self) except -1
     cdef int _keep(self, Call call) except -1
     cdef int start_barrier(self, Route route) except -1
     cdef int _advance_others(self) except -1

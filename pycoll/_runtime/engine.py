@@ -229,6 +229,12 @@ class Engine(Worker):
             self._advance_others()
             progress.advance_others(self.listed, False)
 
+    def polled_in_vain(self) -> None:
+        """The caller may be in a loop that is as good as a wait, so do what a wait would."""
+        if not self._calls & CHORES_MASK:
+            self.matcher().take_in()
+            self._run_queue(False)
+
     def _keep(self, call: Call) -> None:
         self._others.append(call)
         self._kept += 1
@@ -389,6 +395,7 @@ class Engine(Worker):
             self.enter()
             try:
                 self.matcher().take_in()
+                self.matcher().advance()  # answers may be waiting for room too
             finally:
                 self.leave()
 
@@ -433,6 +440,9 @@ class Engine(Worker):
         self.connection.group.poll()  # for the user's own requests
         self.matcher().take_in()
         mine = [call for call in awaited if call.worker is self and not call.done]
+        mine = [call for call in mine if call.number or not self.drive(call)]  # by what just came
+        if self._failed:
+            return
         watched = self._first
         if mine and not any(call.number for call in mine):
             # Of several, any one will do, so watch one that still has hope.

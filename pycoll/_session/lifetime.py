@@ -108,12 +108,11 @@ def _depart(engine: Engine) -> bool:
 
 
 def _await_departures(engine: Engine, deadline: float = math.inf) -> None:
-    wait_for_ranks(
-        engine,
-        "to leave",
-        lambda: engine.faults.control.staying() or [engine.rank],
-        lambda: _reap(engine) or time.monotonic() > deadline,
-    )
+    def absent() -> list[int]:
+        with _lock:  # another thread may reap it
+            return engine.faults.control.staying() or [engine.rank] if engine in _departing else []
+
+    wait_for_ranks(engine, "to leave", absent, lambda: _reap(engine) or time.monotonic() > deadline)
 
 
 def _reap(wanted: Engine | None = None) -> bool:

@@ -124,7 +124,11 @@ class Session:
         ours = self._connection
         token = hash((ours.token, self._children, ranks[0])) & (1 << 48) - 1
         members = [ours.members[rank] for rank in ranks]
-        connection = Connection(ours.family, group, members, rows, token)
+        try:
+            connection = Connection(ours.family, group, members, rows, token)
+        except OSError as error:  # its shared memory could not be mapped, maybe here alone
+            self.engine.abandon(error)
+            raise
         return Session(connection, f"{self.engine.name}.{suffix}", self._trace).opened()
 
     def dup(self) -> Session:

@@ -40,7 +40,7 @@ cdef class Moving(Transfer):
     """A record that waits for room, or a payload that is being offered, streamed or filled."""
 
     cdef Kind kind
-    cdef bint done, attended
+    cdef bint done, attended, outlives_calls
     cdef bytes head
     cdef object payload
     cdef size_t at, nbytes
@@ -48,6 +48,9 @@ cdef class Moving(Transfer):
 
     cpdef bint test(self) except -1:
         return self.done
+
+    def outlive_calls(self):
+        self.outlives_calls = True
 
     cdef int finish(self) except -1:
         self.done, self.payload = True, None
@@ -390,13 +393,16 @@ cdef class PipeLane(Lane):
         return pc_gave_up(&self.link.c, peer)
 
     def abandon(self):
-        """An eager payload is trusted, so send a copy."""
+        """Callers have their buffers back: send a copy of an eager payload, and fill no more."""
         cdef Pair pair
         cdef Moving item
         for pair in self.busy:
             for item in pair.backlog:
                 if item.kind == EAGER and item.payload is not None:
                     item.payload = item.payload.copy()
+            for item in (pair.filling, *pair.streams):
+                if item is not None and not item.outlives_calls:
+                    item.payload = None
 
     def close(self):
         self.frame, self.link, self.pairs = None, None, []

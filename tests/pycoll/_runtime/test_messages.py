@@ -236,6 +236,40 @@ def test_many_short_sends_before_a_barrier_on_another_communicator(make, used_be
         same(comm.recv(), payload(0, number, 1000))
 
 
+def poll_for(comm, source):
+    deadline = time.monotonic() + 10
+    while not comm.iprobe(source):
+        assert time.monotonic() < deadline
+    return comm.recv(source)
+
+
+@pytest.mark.ranks(2)
+def test_a_loop_of_iprobes_advances_an_open_collective(make):
+    comm = make(timeout=10)
+    request = comm.iallreduce(np.full(2_000_000, comm.rank + 1.0))
+    if comm.rank:
+        request.wait()
+        comm.send(7, 0)
+    else:
+        assert poll_for(comm, 1) == 7
+    same(request.wait(), np.full(2_000_000, 3.0))
+
+
+@pytest.mark.ranks(3)
+def test_a_loop_of_iprobes_makes_room_for_other_senders(make):
+    comm = make(timeout=10)
+    if comm.rank == 2:
+        for number in range(1500):
+            comm.send(payload(2, number, 1000), 0)
+        comm.send(7, 1)
+    elif comm.rank == 1:
+        comm.send(comm.recv(2), 0)
+    else:
+        assert poll_for(comm, 1) == 7
+        for number in range(1500):
+            same(comm.recv(2), payload(2, number, 1000))
+
+
 @pytest.mark.ranks(2)
 def test_short_sends_that_fit_in_a_pipe_before_an_mpi_barrier(make, mpi_comm):
     comm = make(timeout=3)
