@@ -12,7 +12,6 @@ import pytest
 
 from pycoll.launch import launcher
 from pycoll.launch.testing import markers, measuring
-from pycoll.launch.testing.plugin import WORKER_VARIABLE
 
 LOG = "launcher.log"
 
@@ -32,7 +31,7 @@ def start(
     with open(folder / LOG, "wb") as log:
         return subprocess.Popen(
             starter.command(size, [*python, "-m", "pytest", *_arguments(config, folder)]),
-            env=starter.environment(size, variables | {WORKER_VARIABLE: str(folder)}),
+            env=starter.environment(size, variables | {markers.WORKER_VARIABLE: str(folder)}),
             cwd=config.invocation_params.dir,
             stdin=subprocess.DEVNULL,
             stdout=log,

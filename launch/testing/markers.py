@@ -12,6 +12,7 @@ import pycoll
 from pycoll.transport import platform
 
 PARAMETER = "_pycoll_ranks"
+WORKER_VARIABLE = "_PYCOLL_PYTEST_FOLDER"  # marks a process as one of a test's ranks
 DEFAULT_SECONDS = 120
 _SHAKE_JITTER = "5ms"  # unless the test's timing has its own
 count_key = pytest.StashKey[int]()  # on the copies of a unittest method

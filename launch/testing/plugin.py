@@ -19,7 +19,6 @@ if TYPE_CHECKING:
 
 __all__ = ["comm", "mpi_comm", "shared_tmp_path"]
 
-WORKER_VARIABLE = "_PYCOLL_PYTEST_FOLDER"
 _WORKER = "pycoll-worker"
 _runner_key: pytest.StashKey[Runner] = pytest.StashKey()
 
@@ -63,7 +62,7 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 
 @pytest.hookimpl(wrapper=True, tryfirst=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
-    if folder := os.environ.pop(WORKER_VARIABLE, None):
+    if folder := os.environ.pop(markers.WORKER_VARIABLE, None):
         from pycoll.launch.testing.worker import Worker
 
         early_config.pluginmanager.register(Worker(early_config, folder), _WORKER)
