@@ -10,16 +10,22 @@ from pycoll.bench.everyday import runner
 from pycoll.transport.mpi.library import MPI
 
 WARM_UP, REPEATS = 3, 4
+# A rank that has waited for a millisecond looks for trouble: it polls MPI, then asks the monitor.
+POLL, MONITOR = "pycoll.transport.mpi.group.MpiGroup.poll", "pycoll._faults."
 
 
 def frames_in(code, variables):
-    """The functions of pycoll that `code` enters. The benchmark's own are the user's ops."""
-    entered = []
+    """The outermost functions of pycoll that `code` enters. The benchmark's are the user's ops."""
+    entered, outermost = [], None
 
     def note(frame, event, _):
+        nonlocal outermost
         module = frame.f_globals.get("__name__", "")
-        if event == "call" and module.split(".")[0] == "pycoll":
+        if event == "return" and frame is outermost:
+            outermost = None
+        elif event == "call" and outermost is None and module.split(".")[0] == "pycoll":
             if not module.startswith("pycoll.bench."):
+                outermost = frame
                 entered.append(f"{module}.{frame.f_code.co_qualname}")
 
     previous = sys.getprofile()
@@ -28,12 +34,13 @@ def frames_in(code, variables):
         exec(code, variables)
     finally:
         sys.setprofile(previous)
-    return entered
+    looked = POLL in entered
+    return [name for name in entered if not (looked and name.startswith((POLL, MONITOR)))]
 
 
 @np.errstate(all="ignore")
 def frames_of(case, comm):
-    """The fewest over some repeats: a long wait may look at its peers in Python, but not always."""
+    """The fewest over some repeats: the first long wait opens what it needs for looking."""
     cell, variables = case.build()
     variables["comm"] = comm
     code = compile(cell.ours.statement, cell.name, "exec")
