@@ -34,6 +34,7 @@ DIRECTIVES = {
 # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
 FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wno-array-bounds"]
 WORKERS = min(os.cpu_count() or 1, 8)
+GENERATED = Path(f"build/cython-{Cython.__version__}")
 
 
 def sources():
@@ -62,6 +63,14 @@ def extension(path):
         ],
         extra_compile_args=[*FLAGS, "-O3" if path.suffix == ".pyx" else "-O2", "-g0"],
     )
+
+
+def types_have_changed():
+    """Cython misses `from package cimport module`, and a stale module has the wrong layouts."""
+    typed = [path for folder in ("pycoll", "transport") for path in Path(folder).rglob("*.pxd")]
+    newest = max(path.stat().st_mtime for path in typed)
+    made = [GENERATED / path.with_suffix(".c") for path in sources()]
+    return any(path.exists() and path.stat().st_mtime < newest for path in made)
 
 
 class AllOrNothing(build_ext):
@@ -98,7 +107,8 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         modules = cythonize(
             [extension(path) for path in sources()],
-            build_dir=f"build/cython-{Cython.__version__}",
+            build_dir=str(GENERATED),
+            force=types_have_changed(),
             compiler_directives=DIRECTIVES,
             nthreads=WORKERS,
         )

@@ -122,6 +122,7 @@ def _first_fold(engine: Engine, name: str, x: Array, op: Any, root: int, out: An
     if bound is not None:
         bound.layout.even(call.program.blocks, nd.size(source), 1, True, True)
         bound.in_place = buffers.has_dtype(source, dtype)
+        bound.takes_placeholder = name == "reduce" and engine.rank != root
         dtype = nd.dtype(source) if bound.in_place else dtype
         bound.gives(dtype, ndim, nd.dims(source), call.output is not None)
     return call

@@ -22,7 +22,7 @@ cdef struct Form:
 cdef class Bound:
     cdef object name, op
     cdef int root
-    cdef bint reads, receives, in_place, has_fields, lent
+    cdef bint reads, receives, in_place, takes_placeholder, has_fields, lent
     cdef int64_t headers_seen
     cdef Form source, output
     cdef object source_dtype, output_dtype, source_names, output_names, entry

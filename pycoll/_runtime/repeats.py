@@ -19,6 +19,7 @@ class Bound:
 
     layout: Layout
     in_place: bool  # its output may be its input
+    takes_placeholder: bool  # it has no output, and `out` may be any empty array
     headers_seen: int  # if it holds only while the roots' headers stay as they are
 
     def gives(self, dtype: DType, ndim: int, dims: Words, receives: bool) -> None:

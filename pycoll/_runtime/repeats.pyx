@@ -73,6 +73,7 @@ cdef Bound remember(
     bound.name, bound.op, bound.root, bound.route, bound.program = name, op, root, route, program
     bound.reads, bound.receives, bound.in_place, bound.headers_seen = source is not None, 0, 0, -1
     bound.source_dtype = bound.source_names = bound.output_dtype = None
+    bound.takes_placeholder = False
     if source is not None:
         bound.source_dtype = nd.dtype(source)
         bound.source_names = nd.names(bound.source_dtype)
@@ -120,8 +121,10 @@ cdef inline bint fits(Bound bound, x, out) noexcept:
         return False
     if out is None:
         return True
-    if not nd.is_array(out) or not nd.nd_has_form(out, bound.output_dtype, output.ndim, output.dims):
+    if not nd.is_array(out):
         return False
+    if not nd.nd_has_form(out, bound.output_dtype, output.ndim, output.dims):
+        return bound.takes_placeholder and not nd.size(out) and nd.is_writable(out)
     cdef char *into = nd.address(out)
     cdef char *start = nd.address(x)
     return nd.is_writable(out) and (

@@ -167,3 +167,14 @@ def test_ranks_pick_the_same_nan_wherever_their_arrays_lie(op):
             x = (np.full(1500, np.nan, dtype).view(bits) + comm.rank + 1).view(dtype)
             found = comm.allreduce(x, op, out=placed(x, 8 * comm.rank))
             assert len(set(comm.allgather_object(found.tobytes()))) == 1
+
+
+@pytest.mark.ranks(2)
+def test_an_empty_out_is_a_placeholder_only_off_the_root_of_a_reduce(comm):
+    x = np.full(4, comm.rank + 1.0)
+    for _ in range(3):
+        result = comm.reduce(x, out=np.empty(0 if comm.rank else 4))
+        assert result is None if comm.rank else result.tolist() == [3.0] * 4
+        assert comm.allreduce(x, out=np.empty(4)).tolist() == [3.0] * 4
+    with pytest.raises(ValueError, match="out"):
+        comm.allreduce(x, out=np.empty(0))
