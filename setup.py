@@ -105,6 +105,8 @@ class AllOrNothing(build_ext):
 if __name__ == "__main__":
     modules = []
     if sys.platform == "linux":
+        if not Path("pycoll/transport").exists():  # Cython needs it, and an sdist holds no links
+            Path("pycoll/transport").symlink_to("../transport")
         modules = cythonize(
             [extension(path) for path in sources()],
             build_dir=str(GENERATED),
