@@ -50,7 +50,7 @@ cdef class MpiLane(Lane):
     cdef int watch(self, Transfer transfer) except -1
     @cython.locals(transfer=Transfer)
     cdef int _sweep(self) except -1
-    @cython.locals(wanted=int)
+    @cython.locals(named=bint)
     cdef Frame next(self, int source)
     cdef int _post(self, int source) except -1
     cdef bint _withdraw(self) except -1

@@ -151,19 +151,24 @@ class MpiLane(Lane):
         self._transfers, self._sweep_at = unfinished, 2 * len(unfinished) + _PACE
 
     def next(self, source: int) -> Frame | None:
-        wanted = source if self._for_steps else channel.ANY
-        if self._posted is not None and self._posted_for != wanted:  # only while draining
-            if not self._withdraw():
+        named = self._for_steps and source != channel.ANY
+        if self._for_steps and self._posted is not None and self._posted_for != source:
+            if not self._withdraw():  # only while draining
                 return self._open_inbox()
         if self._posted is None:
-            self._post(wanted)
-        return self._open_inbox() if self._posted.Test(self._status) else None
+            if not named:
+                # Between hosts, MPICH 5.0.2 over UCX never completes a receive from any source
+                # whose message came before it. So a probe finds the source.
+                if not self._comm.Iprobe(MPI.ANY_SOURCE, self._tag, self._status):
+                    return None
+                source = self._status.source
+            self._post(source)
+        return self._open_inbox() if self._posted.Test() else None
 
     def _post(self, source: int) -> None:
         receive = self._receives.get(source)
         if receive is None:
-            peer = MPI.ANY_SOURCE if source == channel.ANY else source
-            receive = self._comm.Recv_init((self._inbox, MPI.BYTE), peer, self._tag)
+            receive = self._comm.Recv_init((self._inbox, MPI.BYTE), source, self._tag)
             self._receives[source] = receive
         receive.Start()
         self._posted, self._posted_for = receive, source
@@ -176,7 +181,7 @@ class MpiLane(Lane):
         return bool(self._status.Is_cancelled())
 
     def _open_inbox(self) -> Frame:
-        source = self._status.source if self._posted_for == channel.ANY else self._posted_for
+        source = self._posted_for
         prefix = nd.words(self._inbox, 0)
         self._posted = None
         self.received[source] += 1
