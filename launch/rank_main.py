@@ -14,18 +14,20 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-import pycoll
 from pycoll.transport.mpi import abort
 
 _GRACE_SECONDS = 1.0  # for ranks that are on their way to the same exit
 
 
-def pack(program: Sequence[str], accelerate: bool) -> str:
-    return json.dumps([program, accelerate]).encode().hex()
+def pack(program: Sequence[str], accelerate: bool, stats: bool) -> str:
+    return json.dumps([program, accelerate, stats]).encode().hex()
 
 
 class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Waits for the program's own import of MPI, since it may set `mpi4py.rc` first."""
+
+    def __init__(self, stats: bool) -> None:
+        self._stats = stats
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name != "mpi4py.MPI":
@@ -41,13 +43,17 @@ class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: Any) -> None:
         self._loader.exec_module(module)
-        module.COMM_WORLD = pycoll.accelerate(module.COMM_WORLD)
+        from pycoll._adapters.mpi4py import communicators, statistics
+
+        communicators.replace_world(module)
+        if self._stats:
+            statistics.install()
 
 
-def run(program: Sequence[str], accelerate: bool) -> int:
+def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
     abort.install()
-    if accelerate:
-        sys.meta_path.insert(0, _AccelerateOnImport())
+    if accelerate or stats:
+        sys.meta_path.insert(0, _AccelerateOnImport(stats))
     pid = os.getpid()
     try:
         if program[0] == "-m":

@@ -7,6 +7,7 @@ MPI; making a communicator does.
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from pycoll._util import exits as _exits  # noqa: F401 (it has to come before the program's handlers)
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
 from pycoll.transport.mpi import abort as _abort
 from pycoll.transport.platform import launched_rank as _launched_rank

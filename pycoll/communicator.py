@@ -40,6 +40,7 @@ class Communicator(Methods):
     timeout: the seconds that a call may wait with nothing moving. There is none by default.
     timing: slow the ranks down to this network: a `Timing`, a config string or a path.
     tuning: the path of a file that `pycoll tune` wrote.
+    wait: "sleep", or "poll", where a waiting rank keeps MPI moving, as it does in MPI's own calls.
     """
 
     __module__ = "pycoll"
@@ -55,6 +56,7 @@ class Communicator(Methods):
         timeout: float | None = None,
         timing: Timing | str | os.PathLike[str] | None = None,
         tuning: str | os.PathLike[str] | None = None,
+        wait: str | None = None,
     ) -> None:
         keywords = {
             "transport": transport,
@@ -64,6 +66,7 @@ class Communicator(Methods):
             "timeout": timeout,
             "timing": timing,
             "tuning": tuning,
+            "wait": wait,
         }
         self._attach(begin(mpi_comm, keywords))
 

@@ -11,6 +11,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from pycoll._util import ufuncs
 from pycoll._util.text import unknown
 
 DType = np.dtype[Any]
@@ -69,6 +70,7 @@ _NAMED: dict[str, np.ufunc] = {
 }
 _NAMES = {function: name for name, function in _NAMED.items()}
 _COMMUTATIVE = {*_NAMES, np.fmin, np.fmax, np.logical_xor, np.gcd, np.logaddexp, np.logaddexp2}
+_COMMUTATIVE.update(ufuncs.BY_NAME.values())
 LOGICAL = (np.logical_or, np.logical_and, np.logical_xor)
 _MEAN = Operation("mean", np.add, "commutative")
 

@@ -8,23 +8,25 @@ import sys
 
 from mpi4py import MPI
 
-from pycoll._adapters.mpi4py import communicators
+from pycoll._adapters.mpi4py import collectives, communicators
 
-states = []
-
-
-class Counted(communicators._State):
-    def __init__(self, owner):
-        super().__init__(owner)
-        states.append(self)
+states = [MPI.COMM_WORLD._state]
 
 
-communicators._State = Counted
+def counted(*arguments, make=collectives.State):
+    states.append(make(*arguments))
+    return states[-1]
+
+
+collectives.State = communicators.State = counted
 _, _, *sys.argv = sys.argv
 try:
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
 finally:
-    ours, theirs = sum(s.accelerated for s in states), sum(s.delegated.total() for s in states)
+    ours, theirs = (
+        sum(s.accelerated for s in states),
+        sum(sum(s.delegated.values()) for s in states),
+    )
     if MPI.COMM_WORLD.rank == 0:
         share = ours / max(ours + theirs, 1)
         print(f"{MPI.COMM_WORLD.size} ranks: {share:.1%} of {ours + theirs:,} calls accelerated")

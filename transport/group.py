@@ -46,8 +46,8 @@ class Group(Protocol):
     def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
         """A lane to any of the ranks. Nothing else may be using this group's messages."""
 
-    def poll(self) -> None:
-        """Let the group's own library move its users' data."""
+    def poller(self) -> Callable[[], object]:
+        """A function that lets the group's own library move its users' data."""
 
     def admit_thread(self) -> None:
         """Raise unless the calling thread may communicate."""

@@ -28,6 +28,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("-n", "-np", dest="ranks", type=int, help="how many ranks to launch")
     add("--hosts", help="a:2,b:2 or a host file, in the launcher's own format")
     add("--accelerate", action="store_true", help="run mpi4py's COMM_WORLD collectives on pycoll")
+    add("--stats", action="store_true", help="--accelerate, and a table of the calls at exit")
     add("--timing", metavar="CONFIG", help="slow the ranks down to this network")
     add("--trace", metavar="FILE", help="write a trace of the whole job")
     add("--timeout", metavar="SECONDS", help="how long one pycoll call may wait")
@@ -55,7 +56,7 @@ def _become_launcher(
     environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
     forward = [name for name in environment if name.startswith("PYCOLL_") or name == "PYTHONPATH"]
     # A lone ":" would make the launcher start a second program, so the arguments travel as one.
-    packed = rank_main.pack(program, options.accelerate)
+    packed = rank_main.pack(program, options.accelerate, options.stats)
     words = [sys.executable, "-m", "pycoll.launch.rank_main", packed]
     command = starter.command(options.ranks, words, options.hosts, forward)
     sys.stdout.flush()
@@ -85,7 +86,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     try:
         if options.ranks is None:
             os.environ.update(variables)
-            return rank_main.run(program, options.accelerate)
+            return rank_main.run(program, options.accelerate, options.stats)
         if variables:
             _checked(variables)
         _become_launcher(options, program, variables)

@@ -59,7 +59,9 @@ class World:
                         patch.setattr(holder, name, self.comm)
             if timing is not None:
                 # The adapter keeps one set of settings for each MPI handle, hence a new handle.
-                self._slowed = pycoll.accelerate(self.plain.Dup())
+                with pytest.MonkeyPatch.context() as settings:
+                    settings.setenv("PYCOLL_TIMING", timing)
+                    self._slowed = pycoll.accelerate(self.plain.Dup())
             self._set_timing(timing)
             try:
                 yield

@@ -60,9 +60,16 @@ cdef class ArgExtreme(Scalars):
     cdef object conclude(self, list values, dtype)
 
 
+cdef class Records(Collective):
+    cpdef bint advance(self) except -1
+
+
+@cython.locals(call=Records, phase=int)
+cdef void exchange_records(Engine engine, Route route) except *
+
 cdef int _exchange_inline(Engine engine, Route route, x, bint blocking) except -1
 cdef bint _are_alike(Engine engine) noexcept
-cdef list _load(Engine engine, int count)
+cdef list load(Engine engine, int count)
 cdef object _fold_alike(Engine engine, Route route, Route typed, op, x)
 
 @cython.locals(call=FoldScalars)

@@ -80,11 +80,11 @@ class Scalars(Collective):
         if not fit:
             self._start_pickles()
         elif received[0] & _WITH_INITIAL:
-            self.values = _load(self.engine, self.engine.size)
+            self.values = load(self.engine, self.engine.size)
             self._start_exchange(0 if self.initial is None else self.initial, 0)
             self.phase = collective.MORE_HEADER
         else:
-            self.values, self.alike = _load(self.engine, self.engine.size), _are_alike(self.engine)
+            self.values, self.alike = load(self.engine, self.engine.size), _are_alike(self.engine)
 
     def _read_initial(self) -> None:
         received = nd.words(self.engine.received, 0)
@@ -130,6 +130,33 @@ def _exchange_inline(engine: Engine, route: Route, x: Any, blocking: bool) -> in
     return collective.HEADER
 
 
+class Records(Collective):
+    """An exchange of the engine's records, which its caller writes and reads."""
+
+    def advance(self) -> bool:
+        engine = self.engine
+        if self.phase == collective.START:
+            engine.executor.start(
+                self.route.header, engine.records, engine.sent, engine.received, 0
+            )
+            self.phase = collective.HEADER
+        return engine.executor.run()
+
+
+def exchange_records(engine: Engine, route: Route) -> None:
+    """On a communicator that has no open collective."""
+    phase = collective.START
+    if repeats.is_clear(engine):
+        if repeats.exchange(engine, route, True):
+            engine.begun = False
+            return
+        phase = collective.HEADER
+    call = system.new(Records)
+    call.open(engine, route, None)
+    call.phase = phase
+    engine.call(call)
+
+
 def _are_alike(engine: Engine) -> bool:
     received = nd.words(engine.received, 0)
     for peer in range(1, engine.size):  # noqa: SIM110 (a generator would cost more than the call)
@@ -138,7 +165,7 @@ def _are_alike(engine: Engine) -> bool:
     return True
 
 
-def _load(engine: Engine, count: int) -> list[Any]:
+def load(engine: Engine, count: int) -> list[Any]:
     received = nd.words(engine.received, 0)
     return [
         header.load_scalar(received[3 * peer] & ~_WITH_INITIAL, received, 3 * peer + 1)
@@ -152,10 +179,10 @@ def _fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: A
     if count < 0:
         return None
     if typed is None:
-        return arithmetic.fold_numbers(route, op, _load(engine, count), x)
+        return arithmetic.fold_numbers(route, op, load(engine, count), x)
     if count and executor.fold_records(typed.header, received, count):
         return header.load_scalar(received[0], received, 1)
-    return arithmetic.fold_typed(typed, op, None, _load(engine, count))
+    return arithmetic.fold_typed(typed, op, None, load(engine, count))
 
 
 class FoldScalars(Scalars):
@@ -293,7 +320,7 @@ def offset(engine: Engine, n: Any) -> Any:
     route = engine.router.route("offset", None, router.NO_OP, 0, None)
     phase = _exchange_inline(engine, route, length, True)
     if phase == collective.DATA:
-        return _start_and_total(_load(engine, engine.size), engine.rank)
+        return _start_and_total(load(engine, engine.size), engine.rank)
     call = system.new(Offset)
     call.bind(engine, route, length, None)
     call.phase = phase

@@ -73,6 +73,8 @@ class Engine(Worker):
         self.log = CallLog(None if self.link is None else self.link.log_of(self.rank))
         self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
         self.clock = self.executor.clock = connection.clock
+        if self.settings.wait == "poll":
+            self.poll = connection.group.poller()
         self._strict = self.settings.check == "strict"
         self.allows_inline = self.one_memory and not self._strict and self.clock is None
         self.bound: list[Any] | None = None  # plans that may run inline
@@ -186,7 +188,7 @@ class Engine(Worker):
             if not call.done or call.error is not None:
                 call.worker = self
                 if blocking and not call.done:
-                    progress.await_any([self], [call], None)
+                    progress.await_any([self], [call], None, True)
                     self._drop_finished()
         except BaseException as error:
             self.abandon(error)
@@ -437,7 +439,7 @@ class Engine(Worker):
         self.looked_at = system.now()
         if self._failed:
             return
-        self.connection.group.poll()  # for the user's own requests
+        self.connection.group.poller()()  # for the user's own requests
         self.matcher().take_in()
         mine = [call for call in awaited if call.worker is self and not call.done]
         mine = [call for call in mine if call.number or not self.drive(call)]  # by what just came

@@ -37,7 +37,7 @@ cdef class Worker:
     cdef bint listed
     cdef unsigned long thread
     cdef double wake_at, looked_at
-    cdef readonly object clock
+    cdef readonly object clock, poll
 
     cpdef int enter(self) except -1
     cpdef int leave(self) except -1
@@ -60,12 +60,12 @@ cdef bint _advance(list held, list calls, bint patient, bint looks) except -1
 @cython.locals(call=Call)
 cdef bint _any_done(list calls) except -1
 
-@cython.locals(worker=Worker, crowded=bint, looks=bint, moved=bint, spins=int, alarm=double)
+@cython.locals(worker=Worker, crowded=bint, looks=bint, moved=bint, spins=int, alarm=double, poll=object)
 @cython.locals(began=double, idle_from=double, burst_until=double, idle=double)
-cdef void await_any(list held, list calls, until) except *
+cdef void await_any(list held, list calls, until, bint sleeps) except *
 
 @cython.locals(worker=Worker, call=Call, wakes=bint)
-cdef bint _sleep(list held, list calls, double idle) except -1
+cdef bint _sleep(list held, list calls, double idle, bint sleeps) except -1
 
 @cython.locals(worker=Worker)
 cdef double _next_alarm(list held) except -1

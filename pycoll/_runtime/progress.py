@@ -109,6 +109,7 @@ class Worker:
         self.wake_at = 0.0  # until when its work is delayed on purpose
         self.looked_at = 0.0
         self.clock: Any = None
+        self.poll: Any = None  # if set, a wait calls this at every turn, and never sleeps
 
     def enter(self) -> None:
         raise NotImplementedError
@@ -221,14 +222,18 @@ def _any_done(calls: list[Call]) -> bool:
     return False
 
 
-def await_any(held: list[Worker], calls: list[Call], until: Callable[[], bool] | None) -> None:
+def await_any(
+    held: list[Worker], calls: list[Call], until: Callable[[], bool] | None, sleeps: bool
+) -> None:
     """Spin, then yield, then sleep, until one of the calls is done or `until` holds.
 
     The caller has entered the workers in `held`.
     """
-    crowded = not held
+    crowded, poll = not held, None
     for worker in held:
         crowded |= worker.crowded
+        if worker.poll is not None:
+            poll, sleeps = worker.poll, False
     spins, looks, moved = 0 if crowded else _SPINS, False, True
     began = idle_from = burst_until = 0.0
     while True:
@@ -237,6 +242,8 @@ def await_any(held: list[Worker], calls: list[Call], until: Callable[[], bool] |
             return
         if moved:
             idle_from = 0.0
+        elif poll is not None and (began or spins < _SPINS // 2):
+            poll()
         if spins:
             spins, looks = spins - 1, False
             system.relax()
@@ -252,17 +259,17 @@ def await_any(held: list[Worker], calls: list[Call], until: Callable[[], bool] |
             spins = _SPINS
         elif idle < _YIELD_SECONDS or now < burst_until:
             system.yield_core()
-        elif _sleep(held, calls, idle):
+        elif _sleep(held, calls, idle, sleeps):
             burst_until = system.now() + _BURST_SECONDS
 
 
-def _sleep(held: list[Worker], calls: list[Call], idle: float) -> bool:
+def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> bool:
     """Says whether it slept deafly, after which MPI needs a burst of polls."""
     if idle > _POLL_SECONDS:
         for worker in list(_open):
             if _is_free(worker) and not worker.listed:
                 worker.make_room()
-    wakes = len(held) == 1
+    wakes = sleeps and len(held) == 1
     for worker in _listed:
         wakes &= not _is_free(worker)
     for call in calls:
@@ -271,7 +278,7 @@ def _sleep(held: list[Worker], calls: list[Call], idle: float) -> bool:
         worker = held[0]
         if worker.doze(_SLEEP_SECONDS):
             return False
-    if idle < _POLL_SECONDS:
+    if idle < _POLL_SECONDS or not sleeps:
         system.yield_core()
         return False
     time.sleep(_SLEEP_SECONDS)
@@ -297,9 +304,9 @@ def _sleep_towards(seconds: float) -> None:
         system.yield_core()
 
 
-def wait_until(done: Callable[[], bool]) -> None:
+def wait_until(done: Callable[[], bool], sleeps: bool) -> None:
     """Wait outside any call."""
-    await_any([], [], done)
+    await_any([], [], done, sleeps)
 
 
 def attend(calls: list[Call], blocking: bool) -> None:
@@ -313,7 +320,7 @@ def attend(calls: list[Call], blocking: bool) -> None:
                 held.append(worker)
         try:
             if blocking:
-                await_any(held, calls, None)
+                await_any(held, calls, None, True)
             else:
                 _test(held, calls)
         except BaseException as error:  # Ctrl-C, which may have cut a step short

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import atexit
 import math
 import os
 import threading
@@ -16,6 +15,7 @@ from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
 from pycoll._runtime.engine import DATA_LANES, Engine
 from pycoll._runtime.progress import Call
+from pycoll._util import exits
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll.errors import Error
@@ -61,7 +61,7 @@ def wait_for_ranks(
         reminder.check()
         return False
 
-    progress.wait_until(done)
+    progress.wait_until(done, engine.poll is None)
 
 
 # Closing.
@@ -138,7 +138,7 @@ def install() -> None:
     _installed = True
     # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
     process.before_finalize(_close_all)
-    atexit.register(_close_all)
+    exits.actions.append(_close_all)
     os.register_at_fork(after_in_child=_disown)
     abort.install()
 
@@ -192,4 +192,4 @@ def _await_closes(closes: dict[Engine, Call], deadline: float) -> None:
         reminder.check()
         return False
 
-    progress.wait_until(done)
+    progress.wait_until(done, True)

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import functools
 import math
+import os
 import time
 from collections.abc import Mapping
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, NamedTuple
 
 from pycoll._calls import pickles
 from pycoll._faults import calllog
@@ -26,7 +27,7 @@ from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll._windows.exposure import Exposure
 from pycoll.errors import CollectiveTimeoutError
 from pycoll.transport import platform
-from pycoll.transport.group import Group
+from pycoll.transport.group import Group, share
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_of
 
@@ -37,12 +38,31 @@ def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
     parent = group_of(mpi_comm)
     lifetime.install()
     wishes = read_wishes(keywords, parent.world_rank)
-    _meet(parent, wishes.settings.timeout)
+    _meet(parent, wishes.settings)
     return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
 
 
-def _meet(group: Group, timeout: float) -> None:
+class Ancestry(NamedTuple):
+    """This rank in a family of communicators."""
+
+    family: Family
+    member: Member
+
+
+def adopt(ancestry: Ancestry, mpi_comm: Any) -> Session:
+    """Cheaper than `begin`, for ranks that all belong to one family."""
+    parent, family = group_of(mpi_comm), ancestry.family
+    _meet(parent, family.settings)
+    group = parent.dup()
+    row = family.arena.take() if family.arena else 0
+    members, rows, tokens = zip(*share(group, (ancestry.member, row, os.urandom(6))), strict=True)
+    connection = Connection(family, group, members, rows, int.from_bytes(tokens[0]))
+    return Session(connection, parent.name, None).opened()
+
+
+def _meet(group: Group, settings: Settings) -> None:
     """Wait for all ranks as pycoll waits: asleep, and not for ever in silence."""
+    timeout = settings.timeout
     all_have_come, deadline = group.start_barrier(), time.monotonic() + timeout
     reminder = Reminder(lambda: warn_of_wait(group.rank, "for all to make a communicator"))
 
@@ -56,7 +76,7 @@ def _meet(group: Group, timeout: float) -> None:
             reminder.check()
         return False
 
-    progress.wait_until(met)
+    progress.wait_until(met, settings.wait == "sleep")
 
 
 def _of_bystander(rank: int, size: int) -> Session:
@@ -98,6 +118,10 @@ class Session:
     @property
     def closed(self) -> bool:
         return self.engine.shut == lifetime.CLOSED
+
+    def ancestry(self) -> Ancestry:
+        ours = self._connection
+        return Ancestry(ours.family, ours.members[ours.group.rank])
 
     def _require_open(self) -> None:
         if self.engine.shut:

@@ -24,6 +24,7 @@ class Settings:
     timeout: float = math.inf
     timing: Timing | None = None
     tuning: str | None = None
+    wait: str = field(default="sleep", compare=False)  # each rank may wait in its own way
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any]) -> Settings:
@@ -44,7 +45,7 @@ class Settings:
 
     def as_text(self) -> dict[str, str]:
         """What the ranks compare."""
-        return {item.name: str(getattr(self, item.name)) for item in fields(self)}
+        return {item.name: str(getattr(self, item.name)) for item in fields(self) if item.compare}
 
 
 def setting(name: str, parse: Callable[[Any], Any], value: Any = None) -> Any:
@@ -63,6 +64,12 @@ def trace_path() -> str | None:
     """Where PYCOLL_TRACE wants the whole job's trace."""
     path: str | None = setting("trace", _path)
     return path
+
+
+def are_all_defaults() -> bool:
+    """Whether the environment asks for nothing that only pycoll's own calls could do."""
+    names = {*_PARSERS, "trace", "pretend_hosts"} - {"wait", "tuning"}
+    return not any(setting(name, str) for name in names)
 
 
 def parse_truth(value: Any) -> bool:
@@ -124,4 +131,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "timeout": parse_timeout,
     "timing": as_timing,
     "tuning": _path,
+    "wait": _one_of("sleep", "poll"),
 }

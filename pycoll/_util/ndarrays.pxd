@@ -20,6 +20,9 @@ cdef extern from "ndarrays.h":
     bint holds_objects "nd_holds_objects"(object) noexcept
     bint nd_is_void(object) noexcept
 
+cdef extern from "Python.h":
+    bint has_buffer "PyObject_CheckBuffer"(object) noexcept
+
 cdef void *ARRAY_TYPE
 
 cdef inline bint is_array(x) noexcept:
@@ -76,6 +79,7 @@ cdef object vector(kind, int64_t length)
 cdef object zero_words(int64_t count)
 cdef object view(const char *data, int64_t length, owner)
 cdef object span(array, int64_t start, int64_t length)
+cdef object of_memory(view)
 cdef object from_bytes(bytes data)
 cdef object typed(data, kind, int64_t start, int64_t length)
 cdef int copy_bytes(into, source, int64_t start) except -1

@@ -141,6 +141,22 @@ def span(array: Array, start: int, length: int) -> Bytes:
     return flat[start : start + length]
 
 
+def has_buffer(x: Any) -> bool:
+    """Whether its type offers the buffer protocol."""
+    try:
+        memoryview(x)
+    except Exception as error:
+        return not isinstance(error, TypeError)
+    return True
+
+
+def of_memory(view: memoryview) -> Bytes | None:
+    """Its bytes as they lie, if they are one run."""
+    if not view.contiguous:
+        return None
+    return np.frombuffer(view if view.c_contiguous else np.asarray(view).T.data, np.uint8)
+
+
 def from_bytes(data: bytes) -> Bytes:
     return np.frombuffer(data, np.uint8)
 

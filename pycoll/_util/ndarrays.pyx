@@ -1,6 +1,8 @@
 """What compiled code asks of NumPy arrays. `ndarrays.py` says what each function does."""
 
+from cpython.buffer cimport PyBuffer_IsContiguous
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.ref cimport Py_INCREF
 from libc.string cimport memset
@@ -92,6 +94,14 @@ cdef object view(const char *data, int64_t length, owner):
 
 cdef object span(array, int64_t start, int64_t length):
     return typed(array, BYTE, start, length)
+
+
+cdef object of_memory(view):
+    cdef Py_buffer *memory = PyMemoryView_GET_BUFFER(view)
+    if not PyBuffer_IsContiguous(memory, b"A"):
+        return None
+    cdef int flags = 0 if memory.readonly else NPY_ARRAY_WRITEABLE
+    return borrowed(BYTE, memory.len, <char *>memory.buf, flags, view)
 
 
 cdef object from_bytes(bytes data):

@@ -2,6 +2,7 @@
 
 import numpy
 
+from pycoll._util import ufuncs
 from pycoll.transport.steps import Remote
 from pycoll.transport.tiling import DIRECT_SLICE_NBYTES
 
@@ -19,7 +20,7 @@ cdef frozenset SAFE_UFUNCS = frozenset(
         "add subtract multiply divide floor_divide minimum maximum fmin fmax gcd lcm hypot "
         "logaddexp logaddexp2 bitwise_and bitwise_or bitwise_xor logical_and logical_or logical_xor"
     ).split()
-)
+).union(ufuncs.BY_NAME.values())
 
 
 cdef class Program(BaseProgram):

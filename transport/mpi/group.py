@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import time
@@ -28,6 +29,13 @@ def group_of(mpi_comm: Any) -> MpiGroup:
         raise TypeError(f"mpi_comm must be a live mpi4py intracommunicator, not {comm!r}")
     name = "world" if comm == MPI.COMM_WORLD else comm.Get_name() or "unnamed"
     return MpiGroup(MPI.Intracomm(comm), name)
+
+
+@functools.cache
+def _poller() -> Callable[[], object]:
+    # A probe that finds a message need not do anything else, so ask for one that never comes.
+    world = MPI.Intracomm(MPI.COMM_WORLD)
+    return functools.partial(world.Iprobe, world.rank, _UNUSED_TAG)
 
 
 class MpiGroup:
@@ -100,9 +108,8 @@ class MpiGroup:
     def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
         return MpiLane(self._comm, index, tally, gave_up)
 
-    def poll(self) -> None:
-        # A probe that finds a message need not do anything else, so ask for one that never comes.
-        MPI.COMM_WORLD.Iprobe(self.world_rank, _UNUSED_TAG)
+    def poller(self) -> Callable[[], object]:
+        return _poller()
 
     def admit_thread(self) -> None:
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():

@@ -2,6 +2,7 @@
 
 import array
 import pickle
+import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,13 +11,13 @@ import pytest
 
 import pycoll
 from pycoll.transport.mpi.library import MPI
-from tests.support import values
+from tests.support import run, values
 
 
 def both(function, delegated=0):
     """Run `function(comm, rank, size)` on each kind of communicator, and compare what it gives."""
     plain = MPI.COMM_WORLD.Dup()
-    fast = pycoll.accelerate(MPI.COMM_WORLD).Dup()
+    fast = pycoll.accelerate(MPI.COMM_WORLD.Dup())
     expected, found = (list(function(comm, comm.rank, comm.size)) for comm in (plain, fast))
     assert [pickle.dumps(item) for item in found] == [pickle.dumps(item) for item in expected]
     assert fast.stats()["delegated"] == delegated < fast.stats()["accelerated"]
@@ -84,6 +85,10 @@ def test_vectors_derived_datatypes_and_what_is_left_to_mpi():
         yield out
         comm.Allreduce(values(rank, 4, "i4"), out := np.zeros(4, "i4"), MPI.LAND)
         yield out
+        own = MPI.Op.Create(lambda left, right, datatype: None)
+        comm.Allreduce(values(rank, 4, "i4"), out := np.zeros(4, "i4"), own)
+        own.Free()
+        yield out
 
     both(calls, delegated=1)
 
@@ -106,7 +111,7 @@ def test_objects():
         )
         yield comm.allreduce(bytes(10**5 * (rank == 0)))
 
-    both(calls, delegated=1)
+    both(calls, delegated=MPI.COMM_WORLD.size > 2)
 
 
 @pytest.mark.ranks(4)
@@ -125,17 +130,68 @@ def test_offspring_stay_accelerated_and_free_releases():
         cart.Sub([1, 0]),
         cart,
     ):
-        assert comm.allreduce(1) == comm.size
-        assert comm.stats()["accelerated"] == 1
-        inner = comm._state.comm
+        for _ in range(1001):
+            assert comm.allreduce(1) == comm.size
+        assert (comm.stats()["accelerated"], comm.stats()["delegated"]) == (1, 1000)
+        session = comm._state.session
+        assert session.ancestry().family is world._state.heritage().ancestry.family
         comm.Free()
-        assert not comm and inner._session.closed
+        assert not comm and session.closed
+
+
+@pytest.mark.ranks(3)
+def test_long_reductions_end_a_communicators_youth_sooner():
+    comm, x = pycoll.accelerate(MPI.COMM_WORLD).Dup(), np.ones(1 << 19)
+    for _ in range(3):
+        comm.Allreduce(MPI.IN_PLACE, x)
+    assert (comm.stats()["accelerated"], x[-1]) == (1, 27)
+    comm.Free()
+
+
+@pytest.mark.ranks(2)
+def test_a_call_that_one_rank_has_to_repeat_does_not_age_it():
+    comm = pycoll.accelerate(MPI.COMM_WORLD).Dup()
+    comm.allreduce(1)  # at its first, mpi4py duplicates the communicator
+    if comm.rank == 0:
+        for call in (comm.bcast, comm.allgather, comm.allreduce, comm.scatter, comm.Bcast):
+            with pytest.raises((TypeError, ValueError)):
+                call(iter(i for i in ()))
+    assert [comm.allreduce(1) for _ in range(1000)] == [2] * 1000
+    assert comm.stats()["accelerated"] == 1
+    comm.Free()
+
+
+def test_stats_names_each_call_and_who_ran_it(tmp_path):
+    path = tmp_path / "program.py"
+    path.write_text(
+        "from mpi4py import MPI\n"
+        "import numpy as np\n"
+        "comm, x = MPI.COMM_WORLD, np.ones(128)\n"
+        "for _ in range(4):\n"
+        "    comm.Allreduce(MPI.IN_PLACE, x)\n"
+        "comm.Allgatherv(MPI.IN_PLACE, [x, [64, 32, 32]])\n"
+        "comm.Dup().Bcast(buf=x)\n"
+        "comm.Sendrecv(x, comm.rank, recvbuf=x.copy())\n"
+        "comm.Iallreduce(x, x.copy()).Wait()\n"
+        "comm.gather(1)\n"
+    )
+    job = run([sys.executable, "-m", "pycoll", "run", "-n", 3, "--stats", path])
+    rows = {tuple(line.split()[:5]) for line in job.err.splitlines()[1:-1]}
+    assert job.status == 0, job.err
+    assert rows == {
+        ("Allreduce", "pycoll", "12", "12", "KiB"),
+        ("Allgatherv", "pycoll", "3", "1", "KiB"),
+        ("Bcast", "MPI", "3", "3", "KiB"),
+        ("Sendrecv", "MPI", "3", "3", "KiB"),
+        ("Iallreduce", "MPI", "3", "3", "KiB"),
+        ("gather", "pycoll", "3", str(3 * len(pickle.dumps(1, 5))), "B"),
+    }
 
 
 @pytest.mark.ranks(2)
 def test_threads_make_their_first_calls_in_any_order():
     world = pycoll.accelerate(MPI.COMM_WORLD)
-    comms = [world.Dup(), world.Dup()]
+    comms = [pycoll.accelerate(world.Dup()) for _ in range(2)]
     with ThreadPoolExecutor(2) as threads:
         first = threads.submit(comms[world.rank].allreduce, 1)
         time.sleep(0.1)
@@ -152,7 +208,7 @@ def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
     world = pycoll.accelerate(MPI.COMM_WORLD)
     half = world.Split(world.rank // 2)
     half.Barrier()
-    assert half._state.comm._engine.clock._lag == 0.005 * (world.rank == straggler)
+    assert half._state.session.engine.clock._lag == 0.005 * (world.rank == straggler)
     with pycoll.Communicator(half, timing="straggler:1:5ms") as own:
         assert own._engine.clock._lag == 0.005 * half.rank
     monkeypatch.setenv("PYCOLL_TIMING", "straggler:4:5ms")

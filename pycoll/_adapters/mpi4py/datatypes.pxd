@@ -1,0 +1,31 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._util cimport ndarrays as nd
+
+cdef object _Datatype, _Op
+cdef dict _predefined, _by_code
+cdef list _by_number
+
+
+@cython.final
+cdef class Folding:
+    cdef object dtype, op, ufunc_name
+
+
+@cython.final
+cdef class Kind:
+    cdef object datatype
+    cdef int64_t size, extent
+    cdef bint dense
+    cdef dict foldings
+
+    cdef Folding folding(self, op)
+
+
+cdef bint is_datatype(value) except -1
+@cython.locals(kind=Kind)
+cdef Kind kind_of(datatype)
+@cython.locals(kind=Kind)
+cdef Kind of_code(code)
+cdef Kind of_number(int number)

@@ -1,0 +1,54 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._adapters.mpi4py cimport datatypes
+from pycoll._adapters.mpi4py.datatypes cimport Kind
+from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+
+cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _index, _from_dlpack
+
+
+@cython.final
+@cython.no_gc
+@cython.freelist(4)
+cdef class Message:
+    cdef object data, memory, table
+    cdef Kind kind
+    cdef int blocks
+    cdef int64_t count, start, total, capacity
+    cdef bint reachable, joined
+
+    cdef void open(self, data, datatype, bint writable) except *
+    cdef object _export(self, datatype, bint writable)
+    cdef int64_t _items_from(self, int64_t offset) except -1
+    cdef int cut_evenly(self, int blocks, count, start) except -1
+    @cython.locals(first=int64_t, end=int64_t)
+    cdef int cut(self, int blocks, counts, starts) except -1
+    cdef int _judge_reach(self, int64_t first, int64_t end) except -1
+    cdef int64_t count_of(self, int block) noexcept
+    cdef int64_t start_of(self, int block) noexcept
+    cdef int64_t length_of(self, int block) noexcept
+    cdef list lengths(self)
+    cdef object _spec(self, int block, int64_t count)
+    cdef object view(self)
+    @cython.locals(at=int64_t)
+    cdef object read(self)
+    cdef object read_block(self, int block)
+    cdef void _read_into(self, data, int block) except *
+    cdef void write_block(self, int block, data) except *
+    cdef object values(self, dtype)
+    cdef object read_values(self, dtype)
+    cdef int write_values(self, values) except -1
+
+
+@cython.locals(code=str)
+cdef str _code_of(view)
+cdef object _as_tensor(data)
+cdef bint _is_integer(value) except -1
+cdef int read_integers(values, int64_t *into, int length) except -1
+cpdef bint is_in_place(spec) except -1
+@cython.locals(message=Message)
+cdef Message _read(spec, int blocks, bint writable, bint is_vector)
+cdef Message to_send(spec, int blocks=*, bint is_vector=*)
+cdef Message to_receive(spec, int blocks=*, bint is_vector=*)
