@@ -2,6 +2,7 @@
 
 import json
 import statistics
+import sys
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
@@ -10,6 +11,7 @@ from pycoll._util.text import format_seconds
 from tools.comparing import KEPT, MPIS, launch, python_with, write_section
 
 _TITLES = {"native": "The native API", "adapter": "Through `accelerate`"}
+_DRAWN = {"random": "Random spellings", "adapter drawn": "Random spellings through `accelerate`"}
 _WORST = 10
 
 
@@ -61,9 +63,14 @@ def _kept(ranks: int) -> Tables:
     )
 
 
+def _shown(table: str, name: str) -> str:
+    """Those names hold code, whose brackets and underscores Markdown would read."""
+    return f"`{name}`" if table == "adapter drawn" else name
+
+
 def report(by_ranks: Mapping[int, Tables]) -> list[str]:
     lines = ["| Calls | Ranks | Geometric mean | Under 0.9 | Worst cell |", "|---|---|---|---|---|"]
-    for table, title in (_TITLES | {"random": "Random spellings"}).items():
+    for table, title in (_TITLES | _DRAWN).items():
         for ranks, tables in by_ranks.items():
             cells = tables[table]
             ratios, worst = (
@@ -73,7 +80,7 @@ def report(by_ranks: Mapping[int, Tables]) -> list[str]:
             lines.append(
                 f"| {title} | {ranks} | **{statistics.geometric_mean(ratios):.2f}** "
                 f"| {sum(ratio < 0.9 for ratio in ratios)} of {len(ratios)} "
-                f"| {min(ratios):.2f}, {worst} |"
+                f"| {min(ratios):.2f}, {_shown(table, worst)} |"
             )
     for table, title in _TITLES.items():
         lines += ["", f"### {title}", ""]
@@ -84,11 +91,12 @@ def report(by_ranks: Mapping[int, Tables]) -> list[str]:
             for name in columns[0]:
                 figures = " | ".join(str(column[name]) for column in columns)
                 lines.append(f"| {name}{note} | {figures} |")
-    for ranks, tables in by_ranks.items():
-        lines += ["", f"### The worst random spellings, {ranks} ranks", ""]
-        lines += ["| Call | Ratio |", "|---|---|"]
-        ranked = sorted(tables["random"].items(), key=lambda item: item[1])
-        lines += [f"| {name} | {figure} |" for name, figure in ranked[:_WORST]]
+    for table, title in _DRAWN.items():
+        for ranks, tables in by_ranks.items():
+            lines += ["", f"### The worst {title.lower()}, {ranks} ranks", ""]
+            lines += ["| Call | Ratio |", "|---|---|"]
+            ranked = sorted(tables[table].items(), key=lambda item: item[1])
+            lines += [f"| {_shown(table, name)} | {figure} |" for name, figure in ranked[:_WORST]]
     return lines
 
 
@@ -96,7 +104,12 @@ def write_docs(rank_counts: Sequence[int]) -> None:
     """Every random spelling's figure goes beside the runs, since the docs show only the worst."""
     by_ranks = {ranks: tables for ranks in rank_counts if (tables := _kept(ranks))}
     for ranks, tables in by_ranks.items():
-        ranked = sorted((figure, name) for name, figure in tables["random"].items())
-        text = "".join(f"{cell.ratio:6.2f} {cell.rival[0]} {name}\n" for cell, name in ranked)
-        (KEPT / f"everyday{ranks}-random.txt").write_text(text)
+        for table in _DRAWN:
+            if not tables[table]:
+                sys.exit(
+                    f"the kept runs on {ranks} ranks lack {table!r}; run everyday{ranks} again"
+                )
+            ranked = sorted((figure, name) for name, figure in tables[table].items())
+            text = "".join(f"{cell.ratio:6.2f} {cell.rival[0]} {name}\n" for cell, name in ranked)
+            (KEPT / f"everyday{ranks}-{table.replace(' ', '-')}.txt").write_text(text)
     write_section("make compare everyday", report(by_ranks))

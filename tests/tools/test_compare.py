@@ -24,10 +24,12 @@ def test_each_everyday_cell_meets_its_own_best_rival():
         }
     )
     assert tables == {"native": {"a": (2, "MPICH", 1e-6), "b": (0.5, "Open MPI", 1e-6)}}
-    tables |= dict.fromkeys(["adapter", "random"], tables["native"])
+    tables |= dict.fromkeys(["adapter", "random", "adapter drawn"], tables["native"])
     tables["native split"] = tables["adapter split"] = {"c": tables["native"]["a"]}
     lines = compare_everyday.report({2: tables})
     assert "| The native API | 2 | **1.00** | 1 of 2 | 0.50, b |" in lines
+    assert "| Random spellings through `accelerate` | 2 | **1.00** | 1 of 2 | 0.50, `b` |" in lines
+    assert lines[-2:] == ["| `b` | **0.50** O (1 us) |", "| `a` | **2.00** M (1 us) |"]
     assert "| c, apart from the mean | **2.00** M (1 us) |" in lines
 
 

@@ -10,6 +10,8 @@ import numpy as np
 
 import pycoll
 
+AS_PLAIN = object()  # as a cell's expected result: whatever its twin "plain" gives
+
 
 class Code(NamedTuple):
     """A statement to time, and an expression for its result that only the check evaluates."""

@@ -13,7 +13,7 @@ from pycoll.errors import ConfigError
 from pycoll.transport import platform
 from pycoll.transport.mpi.library import MPI
 
-FLAGS = ("cells", "seed", "draws", "list")
+FLAGS = ("adapter", "cells", "seed", "draws", "list")
 ROUND_SECONDS = 0.01
 _DRAWS = 100
 
@@ -30,10 +30,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "everyday calls", "Of the flags above, -t, --rounds, --seconds and --json apply."
     ).add_argument
     add("--everyday", action="store_true", help="time the calls that programs make, not the grid")
-    cells = "only those with one of these in their name, such as native,adapter or iallreduce"
+    add("--adapter", action="store_true", help="only mpi4py's calls, through pycoll.accelerate")
+    cells = "only those with one of these in their name, such as native,random or iallreduce"
     add("-k", "--cells", type=console.listing(str), metavar="WORDS", help=cells)
     add("--seed", type=_whole, default=0, help="of the random spellings (default: 0)")
-    add("--draws", type=_whole, default=_DRAWS, metavar="N", help=f"how many (default: {_DRAWS})")
+    draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS})"
+    add("--draws", type=_whole, default=_DRAWS, metavar="N", help=draws)
     add("--list", action="store_true", help="show the cells' names, and time nothing")
 
 
@@ -42,7 +44,7 @@ def run(options: argparse.Namespace) -> int:
     transport, *others = options.transport or [None]
     if others:
         raise ConfigError(f"--everyday takes one transport, not {','.join(options.transport)}")
-    cases = runner.cases(options.seed, options.draws, options.cells)
+    cases = runner.cases(options.seed, options.draws, options.cells, options.adapter)
     if options.list:
         if world.rank == 0:
             print("\n".join(cases))
@@ -60,7 +62,7 @@ def run(options: argparse.Namespace) -> int:
     accelerated = pycoll.accelerate(world)
     with pycoll.Communicator(transport=transport) as native:
         for name in console.with_progress(list(cases), lambda n: n[:26], show=world.rank == 0):
-            comm = accelerated if cases[name].table.startswith("adapter") else native
+            comm = accelerated if cases[name].is_adapter else native
             results.rows.append(runner.run(cases[name], comm, options.rounds, options.seconds))
     if world.rank != 0:
         return 0

@@ -55,3 +55,5 @@ def show(results: Results) -> None:
     _print_table("The native API", table("native"), table("native split"))
     _print_table("Through pycoll.accelerate", table("adapter"), table("adapter split"))
     _print_table(f"Random spellings, seed {results.seed}", table("random"), [], _WORST)
+    title = f"Random spellings through pycoll.accelerate, seed {results.seed}"
+    _print_table(title, table("adapter drawn"), [], _WORST)

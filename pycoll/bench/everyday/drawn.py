@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-import random
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import TypeVar
 
 import numpy as np
 
@@ -14,15 +12,10 @@ from pycoll.bench.everyday.arrays import IN_PLACE, RECORD, Form
 from pycoll.bench.everyday.calls import halo, messages, moves, objects, reductions, scalars
 from pycoll.bench.everyday.calls.scalars import Scalar
 from pycoll.bench.everyday.cell import Recipe
+from pycoll.bench.everyday.dice import SCALARS, SHAPES, Dice
 from pycoll.bench.everyday.ops import Op
 
-T = TypeVar("T")
-
-# A choice that is written twice is twice as likely. Every shape has 100 or 20,000 elements.
-_SHAPES = (
-    [(100,), (100,), (100,), (10, 10), (25, 4), (5, 5, 4), (5, 2, 5, 2)],
-    [(20_000,), (20_000,), (20_000,), (200, 100), (5000, 4), (20, 25, 40), (10, 10, 10, 20)],
-)
+# A choice that is written twice is twice as likely.
 _WIDE = ("float64", "float64", "float32", "int64", "int32")
 _NUMBERS: tuple[str, ...] = (
     *_WIDE,
@@ -38,24 +31,11 @@ _NUMBERS: tuple[str, ...] = (
 _NUMBERS += ("complex128", "complex64")
 _MOVABLE = (*_NUMBERS, "records", "records", "datetime64[s]", "U4", "S8")
 _LAYOUTS = ("strided", "reversed", "fortran", "swapped", "readonly", "list", "memoryview")
-_NUMPY = ("float64", "float32", "float16", "int64", "int32", "uint8", "bool", "complex128")
-_SCALARS: tuple[str, ...] = ("float", "float", "float", "int", "int", "bool", "complex")
-_SCALARS += tuple(f"np.{name}" for name in _NUMPY)
 _FOLDS = ("allreduce", "allreduce", "allreduce", "reduce", "scan", "exscan")
 _CUTS = (None, "uneven", "counts")
 
 
-class _Dice:
-    def __init__(self, seed: int, number: int, size: int) -> None:
-        self._random, self.size = random.Random(f"{seed} {number}"), size
-
-    def pick(self, choices: Sequence[T]) -> T:
-        # Only random() is promised to give the same numbers in every version of Python.
-        return choices[int(self._random.random() * len(choices))]
-
-    def chance(self, share: float) -> bool:
-        return self._random.random() < share
-
+class _Dice(Dice):
     def nonblocking(self) -> bool:
         return self.chance(0.25)
 
@@ -78,7 +58,7 @@ class _Dice:
         """Of at least `ndim` dimensions. About half are plain arrays."""
         name = self.pick(dtypes)
         dtype = RECORD if name == "records" else np.dtype(name)
-        shape = self.pick([shape for shape in self.pick(_SHAPES) if len(shape) >= ndim])
+        shape = self.pick([shape for shape in self.pick(SHAPES) if len(shape) >= ndim])
         possible = {
             "fortran": len(shape) > 1,
             "swapped": dtype.kind in "iufc" and dtype.itemsize > 1,
@@ -212,7 +192,7 @@ def _barrier_or_offset(dice: _Dice) -> Recipe:
 
 
 def _scalar_fold(dice: _Dice) -> Recipe:
-    collective, scalar = dice.pick(_FOLDS), Scalar(dice.pick(_SCALARS))
+    collective, scalar = dice.pick(_FOLDS), Scalar(dice.pick(SCALARS))
     if collective != "exscan" and dice.chance(0.05):
         root = dice.root(collective)
         long = Scalar("long int")
@@ -235,7 +215,7 @@ def _scalar_fold(dice: _Dice) -> Recipe:
 
 
 def _scalar_move(dice: _Dice) -> Recipe:
-    collective, scalar = dice.pick(("bcast", "gather", "allgather")), Scalar(dice.pick(_SCALARS))
+    collective, scalar = dice.pick(("bcast", "gather", "allgather")), Scalar(dice.pick(SCALARS))
     root, nonblocking = dice.root(collective), dice.nonblocking()
     if collective == "bcast":
         return partial(scalars.bcast, scalar=scalar, root=root, nonblocking=nonblocking)
@@ -261,7 +241,7 @@ def _ping_pong(dice: _Dice) -> Recipe:
         return _ring(dice)
     payload, tag = dice.pick(("array", "array", "array", "scalar", "object")), dice.tag()
     if payload == "scalar":
-        return partial(messages.scalar_ping_pong, scalar=Scalar(dice.pick(_SCALARS)), tag=tag)
+        return partial(messages.scalar_ping_pong, scalar=Scalar(dice.pick(SCALARS)), tag=tag)
     if payload == "object":
         return partial(messages.object_ping_pong, kind=dice.pick(list(objects.OBJECTS)), tag=tag)
     receive = dice.pick((None, None, "wildcards", "return_status", "probe"))

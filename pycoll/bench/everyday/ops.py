@@ -50,7 +50,7 @@ def spellings(name: str) -> tuple[str, ...]:
 
 
 @functools.cache
-def _user_op(function: Callable[..., Any], dtype: np.dtype[Any]) -> MPI.Op:
+def user_op(function: Callable[..., Any], dtype: np.dtype[Any]) -> MPI.Op:
     """Made once and never freed, since mpi4py has room for only 32."""
 
     def fold(left: Any, right: Any, _: MPI.Datatype) -> None:
@@ -87,7 +87,7 @@ class Op(NamedTuple):
 
     def theirs(self, scope: Scope, dtype: np.dtype[Any]) -> str:
         name = MEANINGS[self.name].mpi
-        return scope.name(getattr(MPI, name) if name else _user_op(self.function, dtype), "op")
+        return scope.name(getattr(MPI, name) if name else user_op(self.function, dtype), "op")
 
     def dtypes(self, dtype: np.dtype[Any]) -> tuple[np.dtype[Any], np.dtype[Any]]:
         """That in which `dtype` is folded, and that of the result, as the guide gives them."""

@@ -14,7 +14,7 @@ OURS = "pycoll"
 
 @dataclass
 class Row:
-    table: str  # native, adapter or random; or, apart from their means, native split, adapter split
+    table: str  # native, native split, random; adapter, adapter split, adapter drawn
     name: str
     statements: dict[str, str]  # by contender, as rank 0 runs them
     seconds: dict[str, float]  # by contender; empty if any gave a wrong result

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll.bench.everyday import drawn, listed
+from pycoll.bench.everyday import drawn, drawn_adapter, listed
 from pycoll.bench.everyday.calls.split import split
-from pycoll.bench.everyday.cell import Cell, Recipe, Scope, same
+from pycoll.bench.everyday.cell import AS_PLAIN, Cell, Recipe, Scope, same
 from pycoll.bench.everyday.results import OURS, Row
 from pycoll.bench.measure import Contender, race
 from pycoll.errors import ConfigError
@@ -24,6 +24,10 @@ class Case(NamedTuple):
     recipe: Recipe
     number: int = 0  # of the draw, from 1
 
+    @property
+    def is_adapter(self) -> bool:
+        return self.table.startswith("adapter")
+
     def build(self) -> tuple[Cell, dict[str, Any]]:
         """The cell on this rank, and fresh variables for it."""
         scope = Scope(MPI.COMM_WORLD.rank, MPI.COMM_WORLD.size, self.number)
@@ -32,16 +36,23 @@ class Case(NamedTuple):
         return cell._replace(name=name), scope.variables
 
 
-def cases(seed: int, draws: int, words: Sequence[str] | None = None) -> dict[str, Case]:
+def cases(
+    seed: int, draws: int, words: Sequence[str] | None = None, only_adapter: bool = False
+) -> dict[str, Case]:
     """By full name, which starts with the table's. With `words`, those that contain one."""
-    size = MPI.COMM_WORLD.size
+    size, numbers = MPI.COMM_WORLD.size, range(1, draws + 1)
     every = [
         *(Case("native", recipe) for recipe in listed.native(size)),
         Case("native split", partial(split, accelerated=False)),
         *(Case("adapter", recipe) for recipe in listed.accelerated()),
         Case("adapter split", partial(split, accelerated=True)),
-        *(Case("random", drawn.draw(seed, n, size), n) for n in range(1, draws + 1)),
+        *(Case("random", drawn.draw(seed, n, size), n) for n in numbers),
+        *(Case("adapter drawn", drawn_adapter.draw(seed, n, size), n) for n in numbers),
     ]
+    every = [case for case in every if case.is_adapter or not only_adapter]
+    if words and {word.rstrip(":") for word in words} <= {case.table for case in every}:
+        # Naming a cell means building it, so spare those of the other tables.
+        every = [case for case in every if any(word in f"{case.table}:" for word in words)]
     named = {f"{case.table}: {case.build()[0].name}": case for case in every}
     for word in words or ():
         if not any(word in name for name in named):
@@ -49,23 +60,27 @@ def cases(seed: int, draws: int, words: Sequence[str] | None = None) -> dict[str
     return {n: case for n, case in named.items() if not words or any(w in n for w in words)}
 
 
+def _result(case: Case, contender: str, comm: object) -> Any:
+    """Of one call on fresh arrays."""
+    cell, variables = case.build()
+    code = cell.ours if contender == OURS else cell.twins[contender]
+    variables["comm"] = comm if contender == OURS else MPI.COMM_WORLD
+    try:
+        exec(code.statement, variables)
+        return eval(code.result, variables)
+    except Exception as error:
+        error.add_note(f"in the cell {cell.name}, running:\n{code.statement}")
+        raise
+
+
 @np.errstate(all="ignore")
 def wrong_results(case: Case, comm: object) -> list[str]:
-    """The contenders whose result is not NumPy's on some rank. Each starts from fresh arrays."""
-    world, wrong = MPI.COMM_WORLD, []
-    for contender in [OURS, *case.build()[0].twins]:
-        cell, variables = case.build()
-        code = cell.ours if contender == OURS else cell.twins[contender]
-        variables["comm"] = comm if contender == OURS else world
-        try:
-            exec(code.statement, variables)
-            right = same(eval(code.result, variables), cell.expected)
-        except Exception as error:
-            error.add_note(f"in the cell {cell.name}, running:\n{code.statement}")
-            raise
-        if not all(world.allgather(right)):
-            wrong.append(contender)
-    return wrong
+    """The contenders whose result is not the expected one on some rank."""
+    cell, _ = case.build()
+    found = {contender: _result(case, contender, comm) for contender in [*cell.twins, OURS]}
+    expected = found["plain"] if cell.expected is AS_PLAIN else cell.expected
+    right = {contender: same(result, expected) for contender, result in found.items()}
+    return [name for name in right if not all(MPI.COMM_WORLD.allgather(right[name]))]
 
 
 @np.errstate(all="ignore")  # sums in place grow without end

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.bench.everyday import drawn, runner
+from pycoll.bench.everyday import drawn, drawn_adapter, runner
 from pycoll.bench.everyday.cell import Scope, same
 from pycoll.transport.mpi.library import MPI
 from tests.support import launch, script
@@ -15,8 +15,8 @@ QUICK = ["--everyday", "--rounds", "1", "--seconds", "0.001"]
 
 
 @pytest.mark.ranks(1, 2, 3, 4, timeout=300)
-@pytest.mark.parametrize(("table", "draws"), [("native", 0), ("adapter", 0), ("random", 300)])
-def test_each_call_and_its_twins_agree_with_numpy(table, draws):
+@pytest.mark.parametrize(("table", "draws"), [("native", 0), ("adapter", 100), ("random", 300)])
+def test_each_call_and_its_twins_give_the_right_result(table, draws):
     cases = runner.cases(seed=MPI.COMM_WORLD.size, draws=draws, words=[table])
     with pycoll.Communicator(timeout=60) as native:
         comm = pycoll.accelerate(MPI.COMM_WORLD) if table == "adapter" else native
@@ -25,14 +25,30 @@ def test_each_call_and_its_twins_agree_with_numpy(table, draws):
     assert {name: contenders for name, contenders in wrong.items() if contenders} == {}
 
 
-def drawn_cells(seed, count, rank=0):
-    return [drawn.draw(seed, number, 3)(Scope(rank, 3, number)) for number in range(count)]
+class Idle:
+    """A communicator whose calls do nothing."""
+
+    def __getattr__(self, name):
+        return lambda *arguments, **keywords: self if name.startswith("I") else None
+
+
+@pytest.mark.ranks(3, timeout=300)
+def test_a_drawn_mpi4py_call_that_does_nothing_is_wrong():
+    """One element, or a few in place, may hold the right result by chance."""
+    cases = runner.cases(seed=0, draws=100, words=["adapter drawn"])
+    unseen = [name for name, case in cases.items() if not runner.wrong_results(case, Idle())]
+    assert [name for name in unseen if not re.search(r"arrier|\w\[1?\]", name)] == []
+
+
+def drawn_cells(seed, count, rank=0, source=drawn):
+    return [source.draw(seed, number, 3)(Scope(rank, 3, number)) for number in range(count)]
 
 
 @pytest.mark.ranks(1)
-def test_draws_depend_on_the_seed_and_not_on_the_rank():
+@pytest.mark.parametrize("source", [drawn, drawn_adapter])
+def test_draws_depend_on_the_seed_and_not_on_the_rank(source):
     def names(seed, rank):
-        return [cell.name for cell in drawn_cells(seed, 40, rank)]
+        return [cell.name for cell in drawn_cells(seed, 40, rank, source)]
 
     assert names(5, 0) == names(5, 2) != names(6, 0)
 
@@ -44,6 +60,43 @@ def test_draws_reach_every_call_that_communicates():
     others = {"rank", "size", "mpi", "split", "dup", "close", "guard", "wtime", "iprobe"}
     others |= {"window", "on_task", "trace"}
     assert public - set(re.findall(r"comm\.(\w+)", statements)) <= others
+
+
+@pytest.mark.ranks(1)
+def test_draws_reach_every_collective_and_op_of_mpi4py():
+    names = "\n".join(cell.name for cell in drawn_cells(0, 1000, source=drawn_adapter))
+    words = [
+        "barrier",
+        "bcast",
+        "gather",
+        "scatter",
+        "allgather",
+        "alltoall",
+        "reduce",
+        "allreduce",
+        "scan",
+        "exscan",
+    ]
+    words += [word.capitalize() for word in words]
+    words += ["Gatherv", "Scatterv", "Allgatherv", "Alltoallv", "Alltoallw"]
+    words += ["Reduce_scatter", "Reduce_scatter_block", "IN_PLACE", "sendbuf", "sendobj", "root"]
+    words += [
+        "SUM",
+        "PROD",
+        "MIN",
+        "MAX",
+        "LAND",
+        "LOR",
+        "LXOR",
+        "BAND",
+        "BOR",
+        "BXOR",
+        "MINLOC",
+        "MAXLOC",
+        "user_op",
+    ]
+    words += ["bytearray", "array.array", "memoryview", "DLPack", "MPI.buffer", "np.float32"]
+    assert set(words) - set(re.findall(r"\w+", names) + re.findall(r"\w+\.\w+", names)) == set()
 
 
 @pytest.mark.parametrize(
@@ -85,8 +138,9 @@ def test_the_tables_and_the_file(tmp_path):
     assert re.findall(r"Geometric mean ([\d.]+);", job.out) == [f"{mean:.2f}" for mean in means]
 
 
-def test_the_worst_random_spellings_are_listed(tmp_path):
-    options = ["--draws", "14", "-k", "random", "--json", "e.json"]
+@pytest.mark.parametrize("cells", ["-k random", "--adapter -k #"])
+def test_the_worst_random_spellings_are_listed(tmp_path, cells):
+    options = ["--draws", "14", *cells.split(), "--json", "e.json"]
     job = launch(3, "-m", "pycoll.bench", *QUICK, *options, cwd=tmp_path, limit=180)
     assert (job.status, job.err) == (0, "")
     assert max(map(len, job.out.splitlines())) <= 80
@@ -95,7 +149,7 @@ def test_the_worst_random_spellings_are_listed(tmp_path):
 
 
 def test_cells_are_chosen_by_name():
-    job = launch(2, "-m", "pycoll.bench", "--everyday", "--list", "-k", "native: offset,Gatherv")
+    job = launch(2, "-m", "pycoll.bench", "--everyday", "--list", "-k", "native: offset,: Gatherv")
     assert job.out.splitlines() == [
         "native: offset",
         "adapter: Gatherv float64[100]",
@@ -111,6 +165,7 @@ def test_cells_are_chosen_by_name():
         ("--everyday --isolated", "--isolated does not go with --everyday"),
         ("--everyday -t shm,mpi", "takes one transport"),
         ("--everyday --json no/folder.json", "no folder"),
+        ("--adapter", "--adapter needs --everyday"),
         ("--seed 3", "--seed needs --everyday"),
     ],
 )
