@@ -44,6 +44,17 @@ compare-plugins: $(VENV)/.built $(VENV)/.testing
 	$(PEER)/pytest-isolate-mpi pytest-isolate-mpi
 	$(RUN) tools/compare_plugins.py $(ARGS)
 
+# Other projects' mpi4py programs, in an environment that several checkouts may take turns at.
+APPLICATIONS ?= .venv-applications
+.PHONY: applications applications-here
+applications:
+	grep -sqxF "$(CURDIR)" "$(APPLICATIONS)/.checkout" || rm -f "$(APPLICATIONS)/.built"
+	$(MAKE) VENV=$(APPLICATIONS) applications-here
+
+applications-here: $(VENV)/.built $(VENV)/.applications
+	echo "$(CURDIR)" > "$(VENV)/.checkout"
+	$(RUN) -m tools.applications $(ARGS)
+
 dist: $(VENV)/.built
 	$(PIP) build
 	tools/try-dist.sh $(MPIS)
@@ -98,4 +109,10 @@ $(VENV)/.testing: $(VENV)/.made
 
 $(VENV)/.linting: $(VENV)/.made
 	$(PIP) ruff mypy import-linter clang-format
+	touch $@
+
+# Heat asks for an older torch than constraints.txt gives, and for torchvision, which the workloads stub.
+$(VENV)/.applications: $(VENV)/.made
+	$(PIP) torch pylops-mpi parallel-statistics pytest pytest-mpi
+	$(PIP) --no-deps heat
 	touch $@

@@ -54,11 +54,16 @@ def build_of(python: Path) -> tuple[str, Path]:
     return vendor, Path(path).parent
 
 
+def variables_for(python: Path, ranks: int) -> dict[str, str]:
+    """Those with which an environment's MPI is at its best."""
+    if build_of(python)[0] == "MPICH" and ranks <= len(os.sched_getaffinity(0)):
+        return {"MPI4PY_RC_THREAD_LEVEL": "single"}  # or its shared memory stays off
+    return {}
+
+
 def launch(python: Path, ranks: int, *arguments: object) -> str:
     """What a job printed. If it fails, so does this tool."""
-    variables = {}
-    if build_of(python)[0] == "MPICH" and ranks <= len(os.sched_getaffinity(0)):
-        variables["MPI4PY_RC_THREAD_LEVEL"] = "single"  # or its shared memory stays off
+    variables = variables_for(python, ranks)
     return _output([python, "-m", "pycoll", "run", "-n", ranks, *arguments], variables)
 
 
