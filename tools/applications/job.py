@@ -22,6 +22,7 @@ WORKLOADS = {
     for name in names
 }
 _LEAST_REPEATS = 3
+_MOST_REPEATS = 40  # Heat's tall QR never frees its communicators, and MPICH has about 2,000
 
 
 def main(seconds: float, workloads: list[str]) -> None:
@@ -32,7 +33,7 @@ def main(seconds: float, workloads: list[str]) -> None:
         run = pkgutil.resolve_name(workload)()
         run()
         best, spent, repeats = math.inf, 0.0, 0
-        while spent < seconds or repeats < _LEAST_REPEATS:
+        while repeats < (_MOST_REPEATS if spent < seconds else _LEAST_REPEATS):
             world.Barrier()
             began = time.perf_counter()
             results = run()

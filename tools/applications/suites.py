@@ -21,6 +21,9 @@ _JOB, _SHOWN = "the job", 20
 # parallel-statistics' tests run on a mock of MPI. Heat's archive has only a few of its tests: for
 # the rest, give --tests the folder of a checkout.
 _PACKAGES = ("heat", "pylops_mpi")
+# pylops-mpi's conftest only renames tests, through a private field that pytest has dropped. Its FFTs
+# need mpi4py-fft, which has to be built against FFTW.
+_LEFT_OUT = ("/conftest.py", "/test_ffts.py")
 _SOURCES = Path(sys.prefix, "sources")
 
 
@@ -35,8 +38,7 @@ def fetch() -> list[list[Path]]:
             subprocess.run(command, check=True)
             with tarfile.open(_SOURCES / f"{release}.tar.gz") as archive:
                 tests = [each for each in archive if each.name.startswith(f"{release}/tests/")]
-                # pylops-mpi's only renames tests, through a private field that pytest has dropped.
-                tests = [each for each in tests if not each.name.endswith("/conftest.py")]
+                tests = [each for each in tests if not each.name.endswith(_LEFT_OUT)]
                 archive.extractall(_SOURCES, tests, filter="data")
         folders.append([_SOURCES / release / "tests"])
     return folders

@@ -47,6 +47,8 @@ def _wording(dice: Dice, form: Form, moves: bool) -> Wording:
     }
     holder = dice.pick([holder for holder in _HOLDERS if possible.get(holder, True)])
     holder = holder if dice.chance(0.4) else ""
+    if form.shape in ((), (1,)) and not (moves or dtype.names) and dice.chance(0.3):
+        holder = "scalar"
     datatypes = ["name"] * 6
     if not dtype.names:
         datatypes += ["sized", "code", *["vector"] * moves]
@@ -56,7 +58,7 @@ def _wording(dice: Dice, form: Form, moves: bool) -> Wording:
         datatype=dice.pick(datatypes),
         length=dice.pick(("", "", "", "", "", "count", "count", "offset")),
         counts=dice.pick(("counts", "pair", "apart")),
-        sequence=dice.pick(("list", "list", "tuple", "int64", "int32")),
+        sequence=dice.pick(("list", "list", "tuple", "int32-tuple", "int64", "int32")),
         brackets=dice.pick(("[]", "[]", "()")),
     )
 

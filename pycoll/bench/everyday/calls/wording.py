@@ -5,7 +5,7 @@ from __future__ import annotations
 import array
 import functools
 import itertools
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -77,6 +77,8 @@ def hold(values: Array, holder: str, offset: int, writable: bool) -> tuple[objec
     held.flags.writeable = writable or holder != "readonly"
     if holder == "MPI.buffer":
         return MPI.buffer.fromaddress(flat.ctypes.data, flat.nbytes), flat
+    if holder == "scalar" and values.size == 1 and not writable:
+        return flat[0], flat
     if holder == "DLPack":
         return _Tensor(held), flat
     return held.data if holder == "memoryview" else held, flat
@@ -91,13 +93,13 @@ def _every_other(name: str, count: int) -> MPI.Datatype:
 class Wording(NamedTuple):
     """How a buffer is passed.
 
-    holder: "" for a plain array; or fortran, readonly, memoryview, array.array, DLPack, or one
-        of `UNTYPED`.
+    holder: "" for a plain array; or fortran, readonly, memoryview, array.array, DLPack, one of
+        `UNTYPED`, or scalar, which sends a single element as a NumPy scalar.
     datatype: "" to have it inferred; "name" as in MPI.LONG; "sized" as in MPI.INT64_T; "code" as
         in "l"; or "vector", a derived type that takes every other element of a single block.
     length: of a plain message: "" to have it inferred, "count", or "offset" for (count, 0).
     counts: of a v-form: "counts" alone, "pair" for (counts, displs), or "apart" for counts, displs.
-    sequence: what holds those: list, tuple, or a NumPy dtype.
+    sequence: what holds those: list, tuple, "int32-tuple" of NumPy's integers, or a NumPy dtype.
     """
 
     holder: str = ""
@@ -118,8 +120,14 @@ class Wording(NamedTuple):
         return self.brackets[0] + ", ".join(words) + self.brackets[1]
 
     def integers(self, scope: Scope, name: str, values: Sequence[int]) -> str:
-        kind = {"list": list, "tuple": tuple}.get(self.sequence)
-        scope.variables[name] = kind(values) if kind else np.array(values, self.sequence)
+        kinds: dict[str, Callable[[Sequence[int]], object]] = {
+            "list": list,
+            "tuple": tuple,
+            "int32-tuple": lambda values: tuple(np.array(values, np.int32)),
+            "int32": functools.partial(np.array, dtype=np.int32),
+            "int64": functools.partial(np.array, dtype=np.int64),
+        }
+        scope.variables[name] = kinds[self.sequence](values)
         return name
 
     def plain(self, scope: Scope, name: str, dtype: np.dtype[Any], count: int) -> str:
@@ -143,7 +151,7 @@ class Wording(NamedTuple):
         starts = self.integers(scope, f"{name}_displs", _starts(counts, gap, _units(dtype)))
         datatype = [self._datatype(dtype)] if self.datatype else []
         # mpi4py takes a tuple that stands alone for (counts, displs).
-        if self.counts == "counts" and not gap and self.sequence != "tuple":
+        if self.counts == "counts" and not gap and not self.sequence.endswith("tuple"):
             return self._joined(name, lengths, *datatype)
         if self.counts == "apart" and datatype:
             return self._joined(name, lengths, starts, *datatype)
