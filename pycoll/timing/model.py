@@ -5,7 +5,7 @@ from __future__ import annotations
 import difflib
 import functools
 from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from pycoll._util.text import truth_of
@@ -15,6 +15,15 @@ from pycoll.timing.values import Factors, quote
 
 VERSION = 1
 ENVELOPE_NBYTES = 16
+MAX_KEYS = 1000  # different ones; each that is unknown is compared with all that are known
+Entries = list[tuple[str, str]]
+
+
+class Reading(NamedTuple):
+    """What a text sets, and what its reader should be told of the rest."""
+
+    entries: Entries
+    remarks: list[str]
 
 
 @dataclass(frozen=True)
@@ -38,6 +47,7 @@ class Model:
     jitter: float = 0.0
     seed: int = 0
     stragglers: tuple[tuple[int, float], ...] = ()
+    remarks: tuple[str, ...] = field(default=(), compare=False)  # on what it was read from
 
     def latency_seconds(self, nbytes: int) -> float:
         factor = values.multiplier(self.latency_factor, nbytes + ENVELOPE_NBYTES)
@@ -61,12 +71,14 @@ class Model:
         return int(max(1, min(1 << 40, empty / per_byte if per_byte else 1 << 40)))
 
     @property
-    def idle_factors(self) -> str | None:
-        """A warning, if multipliers are set and have nothing to multiply."""
+    def caveat(self) -> str | None:
+        """What to tell its user: the remarks, and whether multipliers have nothing to multiply."""
         lacks_latency = self.latency_factor and self.latency is None
-        if lacks_latency or (self.bandwidth_factor and self.bandwidth is None):
-            return "the timing's network factors need `latency` and `bandwidth` to have any effect"
-        return None
+        is_idle = lacks_latency or (self.bandwidth_factor and self.bandwidth is None)
+        idle = "the timing's network factors need `latency` and `bandwidth` to have any effect"
+        return "; ".join([*self.remarks, idle] if is_idle else self.remarks) or None
+
+    idle_factors = caveat  # as the set-up of a communicator calls it
 
     def entries(self) -> Iterator[tuple[str, str]]:
         """The keys that differ from their defaults, with their values as text."""
@@ -75,24 +87,40 @@ class Model:
                 yield name, key.show(value)
 
     @classmethod
-    def of(cls, entries: Iterable[tuple[str, str]]) -> Model:
+    def of(cls, entries: Entries, remarks: Iterable[str] = ()) -> Model:
         """A later entry replaces an earlier one, as in SimGrid, but stragglers add up."""
         fields: dict[str, Any] = {}
-        for spelling, text in entries:
+        stragglers: dict[int, float] = {}
+        unmodelled: dict[str, str] = {}
+        for spelling, text in limited(entries):
             name = canonical(spelling)
             try:
                 if name == "version" and text and values.whole(text) > VERSION:
                     raise ConfigError(f"this pycoll reads version {VERSION}, not {text}")
                 if name not in KEYS:
+                    unmodelled[_normal(spelling)] = text
                     continue
-                field = KEYS[name].field
-                value = KEYS[name].parse(text) if text else getattr(cls, field)
+                key = KEYS[name]
+                fields[key.field] = key.parse(text) if text else getattr(cls, key.field)
             except ConfigError as error:
                 raise ConfigError(f"{spelling}: {error}") from None
-            if name == "straggler" and value:
-                value = tuple(sorted(dict((*fields.get(field, ()), *value)).items()))
-            fields[field] = value
-        return cls(**fields)
+            if name == "straggler" and text:
+                stragglers.update(fields["stragglers"])
+            elif name == "straggler":
+                stragglers.clear()
+        fields["stragglers"] = tuple(sorted(stragglers.items()))
+        passed_over = [
+            f"{key} is {quote(text)}, which pycoll's model passes over"
+            for key, text in unmodelled.items()
+            if key in _CHARGING_KEYS and text.lower() not in ("", *_CHARGING_KEYS[key])
+        ]
+        return cls(**fields, remarks=(*remarks, *passed_over))
+
+
+def limited(entries: Entries) -> Entries:
+    if len({spelling for spelling, _ in entries}) > MAX_KEYS:
+        raise ConfigError(f"the timing has more than the limit of {MAX_KEYS:,} different keys")
+    return entries
 
 
 def _truth(text: str) -> bool:
@@ -186,6 +214,14 @@ _OTHER_KEYS = {
     *("tracing", "path", "plugin", "model", "optim", "loopback-bw", "loopback-lat", "weight-s"),
     *("ib-penalty-factors", "crosstraffic", "tcp-gamma", "errors-are-fatal", "pedantic"),
 }
+# Those that change what SimGrid charges, with the values at which it does as pycoll does.
+_CHARGING_KEYS = {
+    "network/model": ("smpi",),
+    "host/model": ("default", "compound"),
+    "network/crosstraffic": ("0", "no", "off", "false"),
+    "network/tcp-gamma": ("0",),
+    "smpi/ib-penalty-factors": (),
+}
 
 
 def _normal(spelling: str) -> str:
@@ -196,6 +232,7 @@ def is_key(spelling: str) -> bool:
     return _normal(spelling) in _SPELLINGS
 
 
+@functools.lru_cache(MAX_KEYS)
 def canonical(spelling: str) -> str | None:
     """The key that is meant, or `None` for one of SimGrid's that is not about timing."""
     normal = _normal(spelling)

@@ -2,43 +2,111 @@
 
 from __future__ import annotations
 
+import math
 import re
+from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
 from pycoll.errors import ConfigError
-from pycoll.timing import values
-from pycoll.timing.model import Model, canonical
+from pycoll.timing import routes
+from pycoll.timing.model import Entries, Model, Reading, canonical, limited
+from pycoll.timing.values import quote
+from pycoll.timing.zones import Network
 
+MAX_DEPTH = 32
+_HOST_TAGS = ("host", "cluster", "cabinet", "peer")
+_HOST_KEYS = ("smpi/os", "smpi/ois", "smpi/or")  # SimGrid lets a host have its own
 _ENTITIES_REFUSED = "XML entities are not read; write their values out"
 # What SimGrid charges where pycoll charges nothing.
 _NEUTRAL = {"smpi/lat-factor": "0:1", "smpi/bw-factor": "0:1"}
 _NEUTRAL |= dict.fromkeys(("smpi/test", "smpi/iprobe", "smpi/wtime"), "0")
 
 
-def read(text: str, link_given: bool) -> list[tuple[str, str]]:
-    """The file's entries. Its DOCTYPE is never fetched: expat does not do that unless asked."""
-    entries: list[tuple[str, str]] = []
-    links: dict[str, list[tuple[str, str]]] = {"cluster": [], "link": []}
-    path: list[str] = []
-    parser = expat.ParserCreate("utf-8")
+def read(text: str, link_given: bool) -> Reading:
+    """The file's entries, led by the route between its hosts unless a link is given otherwise."""
+    root = _parse(text)
+    entries = [
+        (name, prop.get("value", "").strip())
+        for parent in root.iter()
+        for prop in parent.findall("prop")
+        if (name := prop.get("id", "")).startswith("pycoll/") or parent.tag == "config"
+    ]
+    named = {canonical(key) for key, value in limited(entries) if value}
+    own, remarks = _of_hosts(root)
+    if link_given or {"latency", "bandwidth"} <= named or root.tag == "config":
+        return Reading(entries + own, remarks)
+    try:
+        link, of_link = _link(root)
+    except ConfigError as error:
+        raise ConfigError(
+            f"{error}. So `latency` and `bandwidth` are needed: "
+            'give them after the file, as in "platform.xml latency:10us bandwidth:1GBps"'
+        ) from None
+    return Reading(link + entries + own, of_link + remarks)
+
+
+def _of_hosts(root: Element) -> Reading:
+    """The overheads that hosts carry themselves. They hold where all hosts agree."""
+    hosts = [
+        {prop.get("id"): prop.get("value", "").strip() for prop in element.findall("prop")}
+        for element in root.iter()
+        if element.tag in _HOST_TAGS
+    ]
+    reading = Reading([], [])
+    for key in _HOST_KEYS:
+        texts = {host.get(key, "") for host in hosts}
+        if len(texts) > 1:
+            reading.remarks.append(f"the hosts' own {key} differ, and are passed over")
+        elif any(texts):
+            reading.entries.append((key, texts.pop()))
+    return reading
+
+
+def _link(root: Element) -> Reading:
+    network = Network(root)
+    if found := routes.slowest(network):
+        link, remarks = found.link, [found.remark] if found.remark else []
+    elif not network.points and len(kinds := set(network.links.values())) == 1:
+        link, remarks = kinds.pop(), []  # no whole platform, but a link written as one
+    elif network.links or any(element.tag in _HOST_TAGS[1:] for element in root.iter()):
+        raise ConfigError("the platform has no route between two hosts")
+    else:
+        return Reading([], [])
+    if any(
+        element.get("bandwidth_file")
+        or element.get("latency_file")
+        or (element.tag == "trace_connect" and element.get("kind") in ("BANDWIDTH", "LATENCY"))
+        for element in root.iter()
+    ):
+        remarks.append("the platform's links change over time, but are taken as declared")
+    entries: Entries = [("latency", str(float(link.latency)))]
+    if link.bandwidth < math.inf:
+        entries.append(("bandwidth", repr(link.bandwidth)))
+    return Reading(entries, remarks)
+
+
+def _parse(text: str) -> Element:
+    """The DOCTYPE is never fetched: expat does not do that unless asked."""
+    builder, parser, depth = TreeBuilder(), expat.ParserCreate("utf-8"), 0
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        name = attributes.get("id", "")
-        if not path and tag not in ("platform", "config"):
-            raise ConfigError(f"this is <{tag}>, not a SimGrid <platform> or <config>")
-        if tag == "prop" and (path[-1] == "config" or name.startswith("pycoll/")):
-            entries.append((name, attributes.get("value", "").strip()))
-        elif tag == "cluster":
-            links[tag].append((attributes.get("lat", "0"), attributes.get("bw", "")))
-        elif tag == "link" and "loopback" not in name.lower():
-            links[tag].append((attributes.get("latency", "0"), attributes.get("bandwidth", "")))
-        path.append(tag)
+        nonlocal depth
+        if not depth and tag not in ("platform", "config"):
+            raise ConfigError(f"this is {quote(f'<{tag}>')}, not a SimGrid <platform> or <config>")
+        if (depth := depth + 1) > MAX_DEPTH:
+            raise ConfigError(f"the XML is nested deeper than the limit of {MAX_DEPTH}")
+        builder.start(tag, attributes)
+
+    def end(tag: str) -> None:
+        nonlocal depth
+        depth -= 1
+        builder.end(tag)
 
     def refuse_entity(*_: object) -> None:
         raise ConfigError(_ENTITIES_REFUSED)
 
     parser.StartElementHandler = start
-    parser.EndElementHandler = lambda tag: path.pop()
+    parser.EndElementHandler = end
     parser.EntityDeclHandler = refuse_entity
     # With a DOCTYPE, expat drops an undeclared entity from an attribute without a word.
     first, *rest = text.split("<!--")
@@ -49,46 +117,47 @@ def read(text: str, link_given: bool) -> list[tuple[str, str]]:
         parser.Parse(text.encode(errors="replace"), True)
     except expat.ExpatError as error:
         raise ConfigError(f"bad XML: {error}") from None
-    named = {canonical(key) for key, value in entries if value}
-    if link_given or {"latency", "bandwidth"} <= named:
-        return entries
-    return _link(links["cluster"] or links["link"]) + entries
+    return builder.close()
 
 
-def _link(found: list[tuple[str, str]]) -> list[tuple[str, str]]:
-    try:
-        kinds = {(values.seconds(lat.strip()), values.bandwidth(bw.strip())) for lat, bw in found}
-    except ConfigError as error:
-        raise ConfigError(f"a link: {error}") from None
-    if len(kinds) > 1:
-        raise ConfigError(
-            f"the platform has {len(kinds)} kinds of link, so `latency` and `bandwidth` are "
-            'needed: give them after the file, as in "platform.xml latency:10us bandwidth:1GBps"'
-        )
-    return [
-        entry for lat, bw in kinds for entry in (("latency", repr(lat)), ("bandwidth", repr(bw)))
-    ]
-
-
-def write(model: Model, zone: list[str] | None = None) -> str:
-    """A platform of two hosts and their link, unless `zone` gives other lines."""
+def write(model: Model) -> str:
+    """A platform of two hosts and their link."""
     entries = dict(model.entries())
     has_link = model.bandwidth is not None and model.latency is not None
     link = {name: entries.pop(name) for name in ("bandwidth", "latency") if has_link}
-    simgrids = _NEUTRAL | {name: text for name, text in entries.items() if "/" in name}
-    if zone is None:
-        zone = ['<zone id="pair" routing="Full">']
-        # SimGrid refuses keys that it does not know, but lets a zone carry anything.
+    zone = ['<zone id="pair" routing="Full">', *_own_props(entries)]
+    zone += [f'  <host id="node-{index}" speed="1Gf"/>' for index in range(2)]
+    if link:
         zone += [
-            f'  <prop id="pycoll/{k}" value="{v}"/>' for k, v in entries.items() if "/" not in k
+            '  <link id="wire" bandwidth="{bandwidth}" latency="{latency}"/>'.format(**link),
+            '  <route src="node-0" dst="node-1"><link_ctn id="wire"/></route>',
         ]
-        zone += [f'  <host id="node-{index}" speed="1Gf"/>' for index in range(2)]
-        if link:
-            zone += [
-                '  <link id="wire" bandwidth="{bandwidth}" latency="{latency}"/>'.format(**link),
-                '  <route src="node-0" dst="node-1"><link_ctn id="wire"/></route>',
-            ]
-        zone.append("</zone>")
+    return _platform(entries, [*zone, "</zone>"])
+
+
+def write_cluster(model: Model, hosts: int) -> str:
+    """A plain cluster on which SimGrid charges a schedule's writes as the model does."""
+    if model.bandwidth is None or model.latency is None:
+        raise ConfigError("a SimGrid platform needs the timing to set `latency` and `bandwidth`")
+    entries = {k: v for k, v in model.entries() if k not in ("latency", "bandwidth")}
+    if model.send and not model.isend:  # SimGrid needs it set, and pycoll reads it back unset
+        entries |= {"smpi/ois": entries["smpi/os"], "ois": ""}
+    # A route crosses two of a cluster's links, its sender's and its receiver's.
+    cluster = (
+        f'<cluster id="cluster" prefix="node-" suffix="" radical="0-{max(hosts, 2) - 1}" '
+        f'speed="1Gf" bw="{model.bandwidth!r}Bps" lat="{model.latency / 2!r}s" '
+        'sharing_policy="SPLITDUPLEX">'
+    )
+    return _platform(entries, [cluster, *_own_props(entries), "</cluster>"])
+
+
+def _own_props(entries: dict[str, str]) -> list[str]:
+    """SimGrid refuses keys that it does not know, but lets a zone carry anything."""
+    return [f'  <prop id="pycoll/{k}" value="{v}"/>' for k, v in entries.items() if "/" not in k]
+
+
+def _platform(entries: dict[str, str], zone: list[str]) -> str:
+    simgrids = _NEUTRAL | {name: text for name, text in entries.items() if "/" in name}
     body = [
         "<config>",
         *(f'  <prop id="{name}" value="{text}"/>' for name, text in simgrids.items()),

@@ -5,8 +5,9 @@ from __future__ import annotations
 import codecs
 import re
 
-from pycoll.timing.model import is_key
-from pycoll.timing.values import TIME_UNITS
+from pycoll.errors import ConfigError
+from pycoll.timing.model import Entries, is_key
+from pycoll.timing.values import TIME_UNITS, quote
 
 # A word that may be a key. Values may hold blanks, so an entry ends only where the next key starts.
 _CANDIDATE = re.compile(
@@ -14,6 +15,16 @@ _CANDIDATE = re.compile(
         (?P<key>[A-Za-z][\w./-]*+) (?P<joint>\s*+[:=]|(?=[\s"']|\Z))""",
     re.VERBOSE | re.IGNORECASE,
 )
+# The flags of SimGrid and smpirun that only choose what is logged, traced or kept.
+_ABOUT_OUTPUT = re.compile(
+    r"""(?<!\S) (?P<quote>["'])?+
+        (?: (?:--log(?:=|\s++) | --?trace-(?:file|comment(?:-file)?)\s++)
+            (?(quote)[^"']*+|(?:"[^"]*+"|'[^']*+'|[^\s"'])*+)
+          | --?(?:trace(?:-(?:ti|grouped|resource))?|keep-temps|quiet|map|analyze) )
+        (?(quote)(?P=quote)) (?!\S)""",
+    re.VERBOSE,
+)
+_FLAG = re.compile(r"""(?<![^\s"'])--?(?!(?:inf|infinity|nan)\b)[a-z][\w-]*+""", re.IGNORECASE)
 _TRIMMED = " \t\r\n\f\v\"',"
 _LOOKALIKES = str.maketrans(
     {"\N{MICRO SIGN}": "u", "\N{GREEK SMALL LETTER MU}": "u", "\N{MINUS SIGN}": "-"}
@@ -36,10 +47,11 @@ def decode(data: bytes) -> str:
         return data.decode("cp1252", errors="replace")
 
 
-def split(text: str) -> tuple[str, list[tuple[str, str]]]:
+def split(text: str) -> tuple[str, Entries]:
     """What stands before the first key, and the entries."""
     lines = (line.partition("#")[0] for line in text.translate(_LOOKALIKES).splitlines())
     text = "\n".join(line.rstrip().removesuffix("\\") for line in lines)
+    text = _ABOUT_OUTPUT.sub(" ", text)
     keys = []
     after, in_value = 0, False
     for match in _CANDIDATE.finditer(text):
@@ -59,3 +71,13 @@ def split(text: str) -> tuple[str, list[tuple[str, str]]]:
         for match, end in zip(keys, ends[1:], strict=True)
     ]
     return text[: ends[0]].strip(_TRIMMED), entries
+
+
+def refuse_flags(entries: Entries) -> None:
+    """A flag that follows an entry would otherwise be blamed on the last field of its value."""
+    for _, value in entries:
+        if flag := _FLAG.search(value):
+            raise ConfigError(
+                f"the flag {quote(flag[0])} is no timing entry, so leave it out; "
+                "a platform file's name goes first, with no flag"
+            )

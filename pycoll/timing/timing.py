@@ -8,14 +8,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from pycoll._util.text import format_nbytes
+from pycoll._util.warnings import warn_once
 from pycoll.errors import ConfigError
 from pycoll.timing import platform_xml, text, values
-from pycoll.timing.model import Model, canonical
+from pycoll.timing.model import Model, Reading, canonical
 from pycoll.timing.presets import PRESETS
 from pycoll.timing.values import quote
 
 MAX_NBYTES = 1 << 20
-Entries = list[tuple[str, str]]
 
 
 @dataclass(frozen=True, repr=False)
@@ -41,25 +41,12 @@ class Timing:
         """
         if not isinstance(config, str):
             raise TypeError(f"Timing.parse takes a string, not {config!r}")
-        return cls(Model.of(_entries(config)))
+        return cls(_told(Model.of(*_read(config))))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], extra: str = "") -> Timing:
         """Read a file of what `parse` takes. Entries in `extra` replace the file's."""
-        additions = _entries(extra)
-        link_given = {"latency", "bandwidth"} <= {canonical(key) for key, _ in additions}
-        try:
-            with Path(path).open("rb") as file:
-                data = file.read(MAX_NBYTES + 1)
-            _require_short(len(data))
-            entries = _entries(text.decode(data), link_given)
-            if not entries and not link_given:
-                raise ConfigError("the file sets nothing")
-            Model.of(entries)
-        except (OSError, ValueError) as error:
-            cause = error.strerror if isinstance(error, OSError) else error
-            raise ConfigError(f"{os.fspath(path)}: {cause}") from None
-        return cls(Model.of(entries + additions))
+        return cls(_told(_load(path, extra)))
 
     @staticmethod
     def presets() -> dict[str, str]:
@@ -91,19 +78,47 @@ class Timing:
 
 
 def as_timing(value: object) -> Timing:
-    """A `Timing`, a config string, or a path that entries may follow."""
+    """A `Timing`, a config string, or a path that entries may follow.
+
+    Every rank of a job comes here, so it is for the caller to tell the model's `caveat`, once.
+    """
     if isinstance(value, Timing):
         return value
     if isinstance(value, os.PathLike) or (isinstance(value, str) and os.path.isfile(value)):
-        return Timing.load(value)
+        return Timing(_load(value))
     if not isinstance(value, str):
         raise ConfigError(f"{value!r} is not a Timing, a config string or a path")
     _require_short(len(value))
     lead, _ = text.split(value)
     is_name = lead and "<" not in lead and not set(lead.lower().split()) <= set(PRESETS)
     if is_name and (os.path.exists(lead) or (":" not in lead and {".", "/"} & set(lead))):
-        return Timing.load(lead, value.partition(lead)[2])
-    return Timing.parse(value)
+        return Timing(_load(lead, value.partition(lead)[2]))
+    return Timing(Model.of(*_read(value)))
+
+
+def _told(model: Model) -> Model:
+    if model.remarks:
+        warn_once("; ".join(model.remarks))
+    return model
+
+
+def _load(path: str | os.PathLike[str], extra: str = "") -> Model:
+    additions = _read(extra)
+    Model.of(additions.entries)  # so that a mistake in these is not blamed on the file
+    link_given = {"latency", "bandwidth"} <= {canonical(key) for key, _ in additions.entries}
+    try:
+        with Path(path).open("rb") as file:
+            data = file.read(MAX_NBYTES + 1)
+        _require_short(len(data))
+        entries, remarks = _read(text.decode(data), link_given)
+        if not entries and not link_given:
+            raise ConfigError(
+                "the file sets nothing: it has no key, and no route between two hosts"
+            )
+        return Model.of(entries + additions.entries, remarks + additions.remarks)
+    except (OSError, ValueError) as error:
+        cause = error.strerror if isinstance(error, OSError) else error
+        raise ConfigError(f"{os.fspath(path)}: {cause}") from None
 
 
 def _size(nbytes: int) -> int:
@@ -117,18 +132,20 @@ def _require_short(length: int) -> None:
         raise ConfigError(f"a timing may be at most {format_nbytes(MAX_NBYTES)} long")
 
 
-def _entries(config: str, link_given: bool = False) -> Entries:
+def _read(config: str, link_given: bool = False) -> Reading:
     _require_short(len(config))
     stripped = config.lstrip("\ufeff \t\r\n").rstrip("\x1a")
     if stripped.startswith("<"):
         return platform_xml.read(stripped, link_given)
     lead, entries = text.split(config)
-    presets: Entries = []
+    text.refuse_flags(entries)
+    names: dict[str, None] = {}  # in the order of their last mention, which is all that counts
     for word in lead.split():
         if word.lower() not in PRESETS:
             advice = "a factor string needs its key, as in smpi/os:0:1e-6:1e-9"
             if not word[0].isdigit():
                 advice = f"the presets are {', '.join(PRESETS)}"
             raise ConfigError(f"{quote(word)} is neither key:value nor a preset; {advice}")
-        presets += _entries(PRESETS[word.lower()].config)
-    return presets + entries
+        names[word.lower()] = names.pop(word.lower(), None)
+    presets = [entry for name in names for entry in _read(PRESETS[name].config).entries]
+    return Reading(presets + entries, [])

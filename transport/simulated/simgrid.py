@@ -4,11 +4,9 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterable
-from dataclasses import replace
 from pathlib import Path
 
 from pycoll._util.files import replacing
-from pycoll.errors import ConfigError
 from pycoll.timing import platform_xml
 from pycoll.timing.model import Model
 
@@ -19,22 +17,13 @@ def export(
     folder: Path, model: Model, ranks: int, messages_of: Callable[[int], Messages]
 ) -> list[str]:
     """Returns the command that replays the files, from within `folder`."""
-    if model.bandwidth is None or model.latency is None:
-        raise ConfigError("a SimGrid platform needs the timing to set `latency` and `bandwidth`")
+    platform = platform_xml.write_cluster(model, ranks)
     folder.mkdir(parents=True, exist_ok=True)
     for rank in range(ranks):
         lines = _actions(rank, messages_of(rank))
         (folder / f"rank-{rank}.txt").write_text("".join(f"{rank} {line}\n" for line in lines))
-    # A route crosses two of a cluster's links, its sender's and its receiver's.
-    cluster = (
-        f'<cluster id="cluster" prefix="node-" suffix="" radical="0-{ranks - 1}" '
-        f'speed="1Gf" bw="{model.bandwidth!r}Bps" lat="{model.latency / 2!r}s" '
-        'sharing_policy="SPLITDUPLEX"/>'
-    )
     files = {
-        "platform.xml": platform_xml.write(
-            replace(model, isend=model.isend or model.send), [cluster]
-        ),
+        "platform.xml": platform,
         "hosts.txt": "".join(f"node-{rank}\n" for rank in range(ranks)),
         "trace.txt": "".join(f"rank-{rank}.txt\n" for rank in range(ranks)),
     }
