@@ -80,7 +80,10 @@ class Schedule:
         view = copy.copy(self)
         view.rank, view.size, view.root = members.index(self.rank), len(members), root
         view.input, view.output = input, output
-        view._members = [self._members[member] for member in members]
+        if isinstance(members, range) and members.step == 1:  # with no list of all ranks on each
+            view._members = self._members[members.start : members.stop]
+        else:
+            view._members = [self._members[member] for member in members]
         return view
 
     def fold(self, operands: Iterable[Operand], into: Region | None = None, to: Peers = ()) -> None:
