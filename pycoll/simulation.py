@@ -5,10 +5,12 @@ from __future__ import annotations
 import operator
 import os
 import statistics
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from pycoll._util.text import unknown
+from pycoll._util.warnings import warn_once
 from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
@@ -21,6 +23,8 @@ from pycoll.transport.tiling import part_lengths
 
 __all__ = ["Simulation", "simulate"]
 
+MAX_RANKS = 1 << 17
+MAX_TRANSFERS = 10_000_000
 _BLOCKS_PER_TRANSFER = 16  # listing this many scattered blocks costs as much as one transfer
 
 
@@ -50,8 +54,19 @@ def simulate(
 
     `nbytes` is one rank's array, or its part where there is a part for each rank. With no
     `algorithm`, it is the one that a communicator with this timing would choose.
+    Raises `ConfigError` past 131,072 ranks or about ten million transfers.
     """
-    return Rehearsal(collective, ranks, nbytes, as_timing(timing), algorithm, root).run()
+    timing = as_timing(timing)
+    rehearsal = Rehearsal(collective, ranks, nbytes, timing, algorithm, root)
+    rehearsal.require_within(MAX_TRANSFERS)
+    if remarks := timing._model.remarks:
+        warn_once("; ".join(remarks))
+    return rehearsal.run()
+
+
+def require_few(ranks: int) -> None:
+    if ranks > MAX_RANKS:
+        raise ConfigError(f"there are more ranks than the limit of {MAX_RANKS:,}")
 
 
 def message_nbytes(collective: str, ranks: int, nbytes: int) -> int:
@@ -83,6 +98,8 @@ class Rehearsal:
         ranks, nbytes, root = map(operator.index, (ranks, nbytes, root))
         if ranks < 1 or nbytes < 0 or not 0 <= root < ranks:
             raise ConfigError(f"cannot simulate {nbytes} bytes on {ranks} ranks with root {root}")
+        require_few(ranks)
+        self._collective, self._nbytes, self._timing = collective, nbytes, timing
         self._ranks, self._root = ranks, root if collective in ROOTED else 0
         self._model = timing._model
         link = self._model.break_even_nbytes
@@ -104,16 +121,36 @@ class Rehearsal:
         def of_rank(rank: int) -> int:
             steps = self._plan(rank).steps
             listed = sum(len(r) for s in steps for r in s.regions() if isinstance(r.blocks, tuple))
-            transfers = sum(len(step.to) + len(list(step.remotes())) for step in steps) / 2
-            return int((transfers + listed / _BLOCKS_PER_TRANSFER) * self._slices) + 1
+            transfers = sum(len(step.to) + len(list(step.remotes())) for step in steps)
+            listed += self._ranks * self.choice.algorithm.by_host  # each rank lists all hosts
+            return transfers * self._slices // 2 + listed // _BLOCKS_PER_TRANSFER + 1
 
         samples = {self._ranks * eighth // 8 + eighth % 2 for eighth in range(1, 8)}
-        return int(statistics.median(of_rank(rank % self._ranks) for rank in samples) * self._ranks)
+        return statistics.median_high(of_rank(rank % self._ranks) for rank in samples) * self._ranks
+
+    def exceeds(self, transfers: int) -> bool:
+        """One plan of many ranks may take seconds to write, so fewer ranks are tried first."""
+        name = self.choice.algorithm.name
+        fewer = (
+            Rehearsal(self._collective, 1 << power, 0, self._timing, name)
+            for power in range(9, self._ranks.bit_length() - 1)
+        )
+        return any(each.cost() > transfers for each in fewer) or self.cost() > transfers
+
+    def require_within(self, transfers: int) -> None:
+        if self.exceeds(transfers):
+            raise ConfigError(
+                f"{self._collective} by {self.choice.algorithm.name} on {self._ranks:,} ranks "
+                f"takes more than the limit of {transfers:,} transfers to simulate; "
+                "use fewer ranks or bytes, or give `pycoll simulate` a larger --budget"
+            )
+
+    def _messages(self) -> Callable[[int], Iterator[virtual.Message]]:
+        messages = virtual.Messages(self._lengths, self._tiling, self._slices)
+        return lambda rank: messages.of(self._plan(rank))
 
     def run(self) -> Simulation:
-        messages = virtual.Messages(self._lengths, self._tiling, self._slices)
-        plans = [self._plan(rank) for rank in range(self._ranks)]
-        outcome = virtual.run(plans, messages, self._model)
+        outcome = virtual.run(self._ranks, self._messages(), self._model)
         name = self.choice.algorithm.name
         return Simulation(
             max(outcome.seconds), name, outcome.transfers, outcome.nbytes, outcome.seconds
@@ -121,7 +158,4 @@ class Rehearsal:
 
     def export(self, folder: Path) -> list[str]:
         """Write SimGrid's time-independent trace and a platform. Returns the replay command."""
-        messages = virtual.Messages(self._lengths, self._tiling, self._slices)
-        return simgrid.export(
-            folder, self._model, self._ranks, lambda rank: messages.of(self._plan(rank))
-        )
+        return simgrid.export(folder, self._model, self._ranks, self._messages())

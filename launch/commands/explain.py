@@ -14,14 +14,16 @@ from pycoll.collectives.registry import COLLECTIVES, ROOTED, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, choose, suitable
 from pycoll.errors import ConfigError
-from pycoll.simulation import case_of, message_nbytes
+from pycoll.simulation import case_of, message_nbytes, require_few
 from pycoll.transport import platform
 from pycoll.transport.tiling import part_lengths
 
 _SHOWN_RANKS = 8
+_SHOWN_CHARACTERS = 1 << 20  # no further rank is begun after so many
 
 
 def _hosts(options: argparse.Namespace) -> Hosts:
+    require_few(options.ranks)
     counts = options.hosts or [options.ranks]
     if sum(counts) != options.ranks:
         raise ConfigError(f"--hosts adds up to {sum(counts)} ranks, but -n is {options.ranks}")
@@ -48,6 +50,8 @@ def _explain(options: argparse.Namespace) -> int:
     table = Table.load(settings.tuning) if settings.tuning else None
     if table and (doubt := table.doubt(topology)):
         print(f"The tuning file {doubt}.")
+    if settings.timing and settings.timing._model.caveat:
+        print(f"Note: {settings.timing._model.caveat}.")
     case = case_of(name, size, options.bytes)._replace(
         order=Order.LEFT if settings.ordered else Order.ANY
     )
@@ -72,10 +76,13 @@ def _explain(options: argparse.Namespace) -> int:
             else f"window: {tiling.in_flight}"
         )
     )
+    shown = 0
     for rank in range(min(size, _SHOWN_RANKS)) if options.rank is None else [options.rank]:
-        plan = algorithm.plan(rank, hosts, options.root if name in ROOTED else 0)
-        print(f"\nrank {rank}, for each slice:", *str(plan).splitlines(), sep="\n  ")
-    if options.rank is None and size > _SHOWN_RANKS:
+        steps = str(algorithm.plan(rank, hosts, options.root if name in ROOTED else 0))
+        print("\n  ".join([f"\nrank {rank}, for each slice:", *steps.splitlines()]))
+        if (shown := shown + len(steps)) > _SHOWN_CHARACTERS:
+            break
+    if options.rank is None and rank < size - 1:
         print("\nUse --rank for the others.")
     return 0
 

@@ -13,7 +13,7 @@ from pycoll._util.text import format_nbytes, format_seconds
 from pycoll.bench import console
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.errors import ConfigError
-from pycoll.simulation import Rehearsal
+from pycoll.simulation import MAX_TRANSFERS, Rehearsal, require_few
 from pycoll.timing.timing import Timing, as_timing
 
 Times = dict[tuple[int, int], dict[str, float]]  # by ranks and size, then algorithm
@@ -28,8 +28,12 @@ def _simulate(options: argparse.Namespace) -> int:
     cases = list(itertools.product(options.ranks, options.bytes))
     if options.plot:
         console.require_plottable(options.plot)
-    if timing._model.idle_factors:
-        print(f"Note: {timing._model.idle_factors}.")
+    require_few(max(options.ranks))
+    limit = max(options.budget, MAX_TRANSFERS)
+    for case in cases if options.algorithm or options.simgrid else ():
+        Rehearsal(collective, *case, timing, options.algorithm, options.root).require_within(limit)
+    if timing._model.caveat:
+        print(f"Note: {timing._model.caveat}.")
     if options.simgrid:
         if len(cases) > 1:
             raise ConfigError("--simgrid takes one number of ranks and one size")
@@ -48,7 +52,7 @@ def _simulate(options: argparse.Namespace) -> int:
         row = times[ranks, nbytes] = {}
         for name in names:
             rehearsal = Rehearsal(collective, ranks, nbytes, timing, name, options.root)
-            if options.algorithm or rehearsal.cost() <= options.budget:
+            if options.algorithm or not rehearsal.exceeds(options.budget):
                 row[name] = rehearsal.run().seconds
             else:
                 skipped.append(f"{name} on {ranks} ranks with {format_nbytes(nbytes)}")
@@ -102,7 +106,7 @@ def main(argv: Sequence[str], prog: str) -> int:
         default=os.environ.get("PYCOLL_TIMING"),
         help="a config string, a preset or a file",
     )
-    add("--algorithm", help="only this one, whatever it costs")
+    add("--algorithm", help=f"only this one, up to {MAX_TRANSFERS:,} transfers or the budget")
     add("--root", type=int, default=0)
     add(
         "--budget",

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import itertools
-from collections import defaultdict, deque
-from collections.abc import Iterator, Sequence
+from array import array
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from pycoll.timing.model import Model
@@ -13,35 +15,55 @@ from pycoll.transport.plan import Plan
 from pycoll.transport.steps import Region
 from pycoll.transport.tiling import Tiling
 
+Message = tuple[bool, int, int]  # whether it is a write, the peer, and the bytes
+
 
 class Messages:
     """The messages of plans whose blocks have `lengths` bytes."""
 
     def __init__(self, lengths: Sequence[int], tiling: Tiling, slices: int) -> None:
+        # Slices are alike, but for the first and those in which or after which a block ends.
+        last = {length // tiling.stride(length) for length in set(lengths)}
+        edges = {0, 1, slices, *last, *(index + 1 for index in last)}
+        self._runs = [
+            range(*pair) for pair in itertools.pairwise(sorted(edges)) if pair[0] < slices
+        ]
         # Running totals, so that a run of thousands of blocks costs one subtraction.
         self._ends = [
-            [0, *itertools.accumulate(tiling.piece(length, index)[1] for length in lengths)]
-            for index in range(slices)
+            [0, *itertools.accumulate(tiling.piece(length, run.start)[1] for length in lengths)]
+            for run in self._runs
         ]
 
-    def of(self, plan: Plan) -> Iterator[tuple[bool, int, int]]:
-        """In order: whether it is a write, the peer, and the bytes."""
+    def of(self, plan: Plan) -> Iterator[Message]:
+        """All ranks' are held at once, so this packs them and lets go of the plan."""
         steps = [
-            (step.extent, list(step.remotes()), step.to)
+            (step.extent, remotes, step.to)
             for step in plan.steps
-            if step.to or any(step.remotes())
+            if (remotes := list(step.remotes())) or step.to
         ]
-        for index, ends in enumerate(self._ends):
-            kept = False
+        packed = []
+        for run, ends in zip(self._runs, self._ends, strict=True):
+            words, kept = array("q"), False
             for extent, remotes, peers in steps:
                 nbytes = _nbytes(extent, ends) if extent else 0
-                if nbytes or not index:
+                if nbytes or not run.start:
                     for remote in remotes:
                         if not kept:
-                            yield False, remote.peer, nbytes
+                            words.extend((remote.peer, nbytes))
                         kept = remote.keep
                     for peer in peers:
-                        yield True, peer, nbytes
+                        words.extend((~peer, nbytes))
+            if words:
+                packed.append((run, words))
+        return _unpacked(packed)
+
+
+def _unpacked(packed: Sequence[tuple[range, Sequence[int]]]) -> Iterator[Message]:
+    for run, words in packed:
+        for _ in run:
+            for at in range(0, len(words), 2):
+                peer = words[at]
+                yield peer < 0, ~peer if peer < 0 else peer, words[at + 1]
 
 
 def _nbytes(region: Region, ends: list[int]) -> int:
@@ -57,35 +79,57 @@ class Outcome(NamedTuple):
     nbytes: int
 
 
-def run(plans: Sequence[Plan], messages: Messages, model: Model) -> Outcome:
+def run(ranks: int, messages_of: Callable[[int], Iterator[Message]], model: Model) -> Outcome:
     """All ranks enter at time zero."""
     transfers = total = 0
-    clocks = [Clock(model, rank, now=lambda: 0.0) for rank in range(len(plans))]
-    stamps: defaultdict[tuple[int, int], deque[float]] = defaultdict(deque)
+    seconds = [0.0] * ranks
+    # For each reader, by writer. Most pairs have one stamp, which a queue would dwarf.
+    stamps: list[dict[int, float | deque[float]]] = [{} for _ in range(ranks)]
     waiting_for: dict[int, int] = {}
-    ready = deque(range(len(plans)))
+    ready = deque(range(ranks))
+    lags, punctual = dict(model.stragglers), replace(model, stragglers=())
 
     def play(rank: int) -> Iterator[None]:
         nonlocal transfers, total
-        clock = clocks[rank]
+        own = replace(model, stragglers=((rank, lags[rank]),)) if rank in lags else punctual
+        clock, inbox = Clock(own, rank, now=lambda: 0.0), stamps[rank]
         clock.begin_call()
-        for writes, peer, nbytes in messages.of(plans[rank]):
+        for writes, peer, nbytes in messages_of(rank):
             if writes:
                 transfers, total = transfers + 1, total + nbytes
-                stamps[rank, peer].append(clock.send(nbytes))
+                _put(stamps[peer], rank, clock.send(nbytes))
                 if waiting_for.get(peer) == rank:
                     del waiting_for[peer]
                     ready.append(peer)
                 continue
-            if not stamps[peer, rank]:
+            if peer not in inbox:
                 waiting_for[rank] = peer
                 yield
-            clock.receive(nbytes, clock.arrival(nbytes, stamps[peer, rank].popleft()))
+            clock.receive(nbytes, clock.arrival(nbytes, _take(inbox, peer)))
         clock.end_call()
+        seconds[rank] = clock.time
 
-    players = [play(rank) for rank in range(len(plans))]
+    players = [play(rank) for rank in range(ranks)]
     while ready:
         next(players[ready.popleft()], None)
     if waiting_for:
         raise RuntimeError(f"the schedule deadlocks: {waiting_for}")
-    return Outcome(tuple(clock.time for clock in clocks), transfers, total)
+    return Outcome(tuple(seconds), transfers, total)
+
+
+def _put(inbox: dict[int, float | deque[float]], writer: int, stamp: float) -> None:
+    earlier = inbox.get(writer)
+    if isinstance(earlier, deque):
+        earlier.append(stamp)
+    else:
+        inbox[writer] = stamp if earlier is None else deque((earlier, stamp))
+
+
+def _take(inbox: dict[int, float | deque[float]], writer: int) -> float:
+    held = inbox[writer]
+    if not isinstance(held, deque):
+        del inbox[writer]
+        return held
+    if len(held) == 1:
+        del inbox[writer]
+    return held.popleft()
