@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import bisect
+import functools
 import itertools
 import math
+import operator
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
@@ -12,6 +15,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from pycoll.communicator import Communicator
+from pycoll.errors import ConfigError
 from pycoll.timing.model import ENVELOPE_NBYTES, Model
 from pycoll.timing.timing import Timing
 from pycoll.timing.values import Chunk
@@ -19,6 +23,11 @@ from pycoll.transport.mpi.library import MPI
 
 _SHORTEST_SEGMENT = 3  # points
 _LEAST_NOISE = 0.015  # a break must explain more than errors of this size would
+_MOST_PASSES = 8
+_ATTEMPTS = 3
+_AGREEMENT = 1.25  # a size is settled once its two best times are within this ratio
+_LEAST_SHARE = 0.02  # of the longest message's time that its bytes take, for a bandwidth to show
+_WORST_FIT = 0.15  # the median error of a line that stands in for several
 
 
 class Segment(NamedTuple):
@@ -30,6 +39,9 @@ class Segment(NamedTuple):
 
     def predict(self, nbytes: int) -> float:
         return self.seconds + self.per_byte * (nbytes + ENVELOPE_NBYTES)
+
+
+_Fitted = list[Segment] | None
 
 
 def sizes_up_to(largest: int) -> list[int]:
@@ -67,6 +79,31 @@ class PingPong:
         return float(comm.bcast(statistics.median(times or [0.0])))
 
 
+def survey(
+    sizes: Sequence[int],
+    measure: Callable[[int], float],
+    progress: Callable[[Sequence[int]], Iterable[int]] = iter,
+) -> dict[int, float]:
+    """Each size's best time. Other work only adds time, and seldom the same twice.
+
+    So all sizes are measured in two passes, and those whose times disagree in further ones.
+    """
+    times: dict[int, list[float]] = {size: [] for size in sizes}
+    unsettled = list(sizes)
+    for _ in range(_MOST_PASSES):
+        for size in progress(unsettled):
+            bisect.insort(times[size], measure(size))
+        unsettled = [n for n, t in times.items() if len(t) < 2 or t[1] > _AGREEMENT * t[0]]
+        if not unsettled:
+            break
+    if len(unsettled) > len(sizes) / 2:
+        raise ConfigError(
+            f"the run is disturbed: {len(unsettled)} of {len(sizes)} sizes never took the same "
+            "time twice; give each rank a core of its own, on a machine with no other work"
+        )
+    return {size: measured[0] for size, measured in times.items()}
+
+
 def _fit_line(points: Sequence[tuple[int, float]]) -> tuple[float, Segment]:
     """The line with the least relative error and no negative coefficient, and that error."""
     sizes, times = np.array(points, float).T
@@ -100,6 +137,35 @@ def fit(points: Iterable[tuple[int, float]]) -> list[Segment]:
     return best[len(ordered)][1]
 
 
+def _rising_fit(points: dict[int, float]) -> list[Segment] | None:
+    """The last line holds for all longer messages, so one that is flat joins earlier ones."""
+    segments, largest = fit(points.items()), max(points)
+    for kept in reversed(range(len(segments))):
+        rest = sorted(point for point in points.items() if point[0] > segments[kept].threshold)
+        line = _fit_line(rest)[1]
+        error = statistics.median(abs(line.predict(size) / seconds - 1) for size, seconds in rest)
+        if line.per_byte * largest >= _LEAST_SHARE * line.predict(largest) and error <= _WORST_FIT:
+            return [*segments[:kept], line]
+    return None
+
+
+def measure_and_fit(
+    sizes: Sequence[int],
+    measure: Callable[[int], float],
+    progress: Callable[[Sequence[int]], Iterable[int]] = iter,
+    agree: Callable[[Callable[[], _Fitted]], _Fitted] = operator.call,
+) -> tuple[dict[int, float], list[Segment]]:
+    """Starts again after a run that gives no bandwidth. `agree` gives all ranks one rank's fit."""
+    for _ in range(_ATTEMPTS):
+        points = survey(sizes, measure, progress)
+        if segments := agree(functools.partial(_rising_fit, points)):
+            return points, pin_breaks(segments, points, measure)
+    raise ConfigError(
+        "the times do not grow steadily with the size, so they give no bandwidth; raise "
+        "--maxbytes, and give each rank a core of its own, on a machine with no other work"
+    )
+
+
 def pin_breaks(
     segments: list[Segment], points: dict[int, float], measure: Callable[[int], float]
 ) -> list[Segment]:
@@ -109,7 +175,7 @@ def pin_breaks(
         low, high = max(size for size in points if size <= after.threshold), after.threshold + 1
         while high - low > 1 and abs(before.predict(high) / after.predict(high) - 1) > 0.05:
             middle = (low + high) // 2
-            seconds = points[middle] = measure(middle)
+            seconds = points[middle] = min(measure(middle), measure(middle))
             if abs(seconds - before.predict(middle)) < abs(seconds - after.predict(middle)):
                 low = middle
             else:
@@ -121,7 +187,7 @@ def pin_breaks(
 def as_timing(segments: Sequence[Segment]) -> Timing:
     """The link has the first segment's latency and the last one's bandwidth."""
     latency = _rounded(segments[0].predict(0))
-    bandwidth = _rounded(1 / max(segments[-1].per_byte, 1e-15))
+    bandwidth = _rounded(1 / segments[-1].per_byte)
     thresholds = [0, *(segment.threshold + ENVELOPE_NBYTES for segment in segments[1:])]
 
     def factors(values: Iterable[float]) -> tuple[Chunk, ...]:

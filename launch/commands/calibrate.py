@@ -26,11 +26,14 @@ def _calibrate(options: argparse.Namespace) -> int:
     comm = Communicator(timing=options.timing)
     if comm.size < 2:
         raise ConfigError("it needs two ranks: mpirun -n 2 pycoll calibrate --output FILE")
-    measure = calibration.PingPong(comm, options.maxbytes, 0.05)
+    measure = calibration.PingPong(comm, options.maxbytes, 0.025)
     sizes = calibration.sizes_up_to(options.maxbytes)
-    points = {n: measure(n) for n in console.with_progress(sizes, format_nbytes, comm.rank == 0)}
-    segments = comm.bcast_object(calibration.fit(points.items()) if comm.rank == 0 else None)
-    segments = calibration.pin_breaks(segments, points, measure)
+    points, segments = calibration.measure_and_fit(
+        sizes,
+        measure,
+        lambda left: console.with_progress(left, format_nbytes, comm.rank == 0),
+        lambda fit: comm.bcast_object(fit() if comm.rank == 0 else None),
+    )
     if comm.rank:
         return 0
     timing = calibration.as_timing(segments)

@@ -127,7 +127,7 @@ def test_calibrate(tmp_path):
         "pycoll",
         "calibrate",
         "-e",
-        "1K",
+        "64K",
         "--output",
         "link.txt",
         "--plot",

@@ -1,5 +1,6 @@
 """The timing language, and the charges against SimGrid's own, on a fake clock."""
 
+import itertools
 import random
 
 import numpy as np
@@ -135,6 +136,9 @@ def test_the_look_up():
         ("bandwidth:1gbps", "unknown unit"),
         ("straggler:3", "rank:delay"),
         ("0:1e-6:1e-9", "needs its key"),
+        ("--cfg=smpi/os:0:1:2 -np 4", "^the flag '-np' is no timing entry"),
+        ("--cfg=smpi/os:0:1:2 -platform p.xml --cfg=smpi/or:1", "^the flag '-platform'"),
+        ("latency: -inf", "not a finite number"),
         ("version:2", "reads version 1"),
         pytest.param(" " * 2**21, "at most 1 MiB", id="long"),
         ('<!DOCTYPE config [<!ENTITY a "1">]><config/>', "entities"),
@@ -147,22 +151,20 @@ def test_bad_text_is_named(text, complaint):
         Timing.parse(text)
 
 
-def test_a_platforms_link(tmp_path):
-    def platform(body):
-        (tmp_path / "p.xml").write_text(f'<platform version="4.1"><zone>{body}</zone></platform>')
-        return str(tmp_path / "p.xml")
-
-    assert as_timing(platform('<cluster bw="1GBps" lat="10us"/>')) == Timing.parse(LINK)
-    links = '<link id="a" bandwidth="1GBps" latency="10us"/>'
-    links += '<link id="b" bandwidth="{}" latency="1e-5"/>'
-    assert as_timing(platform(links.format("8Gbps"))) == Timing.parse(LINK)
-    with pytest.raises(ConfigError, match=r"p\.xml: .*`latency` and `bandwidth` are needed"):
-        as_timing(platform(links.format("1Gbps")))
-    assert as_timing(f"{tmp_path}/p.xml {LINK}") == Timing.parse(LINK)
-    with pytest.raises(ConfigError, match="sets nothing"):
-        as_timing(platform(""))
-    with pytest.raises(ConfigError, match=r"missing\.xml: No such file"):
-        as_timing("missing.xml")
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "--log=root.thres:critical",
+        "--log smpi_config.thres=warning",
+        '"--log=root.fmt:[%r] %m%n"',
+        "--log='root.fmt:[%r] %m%n'",
+        "-trace",
+        "-trace-ti -trace-file out.trace -keep-temps",
+    ],
+)
+def test_flags_about_output_are_passed_over(flags):
+    pasted = f"{flags} --cfg=smpi/os:0:1:2 {flags} --cfg=smpi/or:0:3:-4 {flags}"
+    assert Timing.parse(pasted) == as_timing(pasted) == Timing.parse("os:0:1:2 or:0:3:-4")
 
 
 def test_fuzzing_gives_only_config_errors():
@@ -250,3 +252,40 @@ def test_the_fit_finds_a_models_breaks():
     for nbytes in (0, 1404, 1405, 30_000, 65_521, 10**7):
         fitted = calibration.as_timing(segments).transfer_time(nbytes)
         assert fitted == pytest.approx(model.transfer_time(nbytes), rel=0.03)
+
+
+def calibrated(disturb):
+    """`disturb` gets the number of the measurement, the size and the true time."""
+    model, numbers = Timing.parse(LINK), itertools.count()
+
+    def measure(nbytes):
+        return disturb(next(numbers), nbytes, model.transfer_time(nbytes))
+
+    _, segments = calibration.measure_and_fit(calibration.sizes_up_to(1 << 20), measure)
+    return calibration.as_timing(segments)
+
+
+def test_a_disturbed_calibration_measures_again():
+    for first, last in ((0, 20), (45, 60), (40, 100), (0, 116)):
+        timing = calibrated(
+            lambda at, _, time, busy=range(first, last): 4e-3 if at in busy else time
+        )
+        for nbytes in (1, 10**5, 10**9):
+            assert timing.transfer_time(nbytes) == pytest.approx(10e-6 + (nbytes + 16) / 1e9, 0.01)
+
+
+def test_a_flat_last_segment_gives_no_endless_bandwidth():
+    timing = calibrated(lambda _, nbytes, time: min(time, 6e-4))
+    assert 0.5 < timing.transfer_time(10**9) < 2
+
+
+@pytest.mark.parametrize(
+    ("disturb", "complaint"),
+    [
+        (lambda at, nbytes, time: 4e-3, "give no bandwidth"),  # two ranks take turns on one core
+        (lambda at, nbytes, time: time * 1.01**at, "never took the same time twice"),
+    ],
+)
+def test_a_calibration_that_stays_disturbed_is_refused(disturb, complaint):
+    with pytest.raises(ConfigError, match=complaint):
+        calibrated(disturb)
