@@ -21,8 +21,15 @@ def _report(options: argparse.Namespace) -> int:
         require_writable(html)
         if html.resolve() == options.trace.resolve():
             raise ConfigError(f"the page would overwrite the trace {html}")
-    if recording.recover(options.trace):
+    is_written, damaged = recording.recover(options.trace)
+    folder, named = recording.parts_folder(options.trace), ", ".join(damaged[:8])
+    named += ", ..." * (len(damaged) > 8)
+    if is_written:
         print(f"Made {options.trace} from the parts that its job left.")
+    if damaged and not options.trace.exists():
+        raise ConfigError(f"{folder} has only parts that are empty or damaged: {named}")
+    if damaged:
+        print(f"Passed over empty or damaged parts in {folder}: {named}.")
     found = summary.load(options.trace)
     injected = f", with {format_seconds(found.injected)} injected in all" * bool(found.injected)
     print(

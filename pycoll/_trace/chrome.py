@@ -1,10 +1,18 @@
-"""Records as Chrome's trace event JSON, which Perfetto opens."""
+"""Records as Chrome's trace event JSON, which Perfetto opens.
+
+Perfetto binds each end of an arrow to the slice that began last on its track, even one that has
+ended. So a write keeps its first moments to itself, and nothing begins within a read. It also
+points an arrow at whichever slice began later, so a read never begins before its write.
+"""
 
 from __future__ import annotations
 
+import heapq
+import itertools
 import json
+from array import array
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -18,6 +26,10 @@ from pycoll.transport.records import KINDS, ONE_SIDED
 VERSION = 1
 Event = dict[str, Any]
 
+_MOMENT_NS = 4  # room for an arrow's end, however a reader rounds microseconds
+_NESTING_TRACKS = 8  # of a communicator. Further ones hold one slice at a time, and need no search
+_Channel = tuple[int, int, int]  # a communicator's token, a writer and a reader
+
 
 class Part(NamedTuple):
     about: dict[str, Any]
@@ -25,42 +37,99 @@ class Part(NamedTuple):
     dropped: int
 
 
-class _End(NamedTuple):
-    """One end of an arrow."""
+class _Slice(NamedTuple):
+    begin: int
+    end: int
+    kind: str
+    tag: int
+    peer: int
+    nbytes: int
+    call: int
 
-    rank: int
-    track: int
-    begin_ns: int
-    end_ns: int
+    @property
+    def sends(self) -> bool:
+        """Whether an arrow starts here."""
+        return self.call > 0 and self.kind in ("write", "post")
+
+    @property
+    def takes(self) -> bool:
+        return self.call > 0 and self.kind not in ("write", "post", "call", "injected")
+
+
+class _Step(NamedTuple):
+    """Records that share one interval. Its reads have from `begin` to `end` to share out."""
+
+    begin: int
+    end: int
+    writes: list[_Slice]
+    reads: list[_Slice]
+    others: list[_Slice]
+
+
+class _Queue:
+    """Numbers for each message of a channel, packed, since there may be millions.
+
+    Messages between two ranks keep their order, so a call's nth write is its nth read.
+    """
+
+    def __init__(self) -> None:
+        self._words, self._at = array("q"), 0
+
+    def put(self, call: int, tid: int, begin: int, end: int) -> None:
+        self._words.extend((call, tid, begin, end))
+
+    def take(self, call: int) -> Sequence[int] | None:
+        """The call's next track and interval. What earlier calls left was never read."""
+        while self._at < len(self._words) and self._words[self._at] <= call:
+            self._at += 4
+            if self._words[self._at - 4] == call:
+                return self._words[self._at - 3 : self._at]
+        return None
+
+    def __iter__(self) -> Iterator[Sequence[int]]:
+        return (self._words[at : at + 4] for at in range(0, len(self._words), 4))
 
 
 class _Tracks:
     """Slices on one track must nest, so one that would straddle another goes to a further track."""
 
     def __init__(self) -> None:
-        self._lanes: defaultdict[str, list[tuple[int, list[int]]]] = defaultdict(list)
+        self._nesting: defaultdict[str, list[tuple[int, list[_Slice]]]] = defaultdict(list)
+        self._further: defaultdict[str, list[tuple[int, int]]] = defaultdict(list)
         self.names: list[str] = []
 
-    def place(self, group: str, begin: int, end: int) -> int:
-        for track, open_ends in self._lanes[group]:
-            while open_ends and open_ends[-1] <= begin:
-                open_ends.pop()
-            if not open_ends or end <= open_ends[-1]:
-                open_ends.append(end)
+    def place(self, group: str, new: _Slice) -> int:
+        nesting, further = self._nesting[group], self._further[group]
+        for track, stack in nesting:
+            while stack and stack[-1].end <= new.begin:
+                stack.pop()
+            if not stack or _may_hold(stack[-1], new):
+                stack.append(new)
                 return track
-        self.names.append(group + " (overlapping)" * bool(self._lanes[group]))
-        self._lanes[group].append((len(self.names), [end]))
+        if further and further[0][0] <= new.begin:
+            return heapq.heapreplace(further, (new.end, further[0][1]))[1]
+        self.names.append(group + " (overlapping)" * bool(nesting))
+        if len(nesting) < _NESTING_TRACKS:
+            nesting.append((len(self.names), [new]))
+        else:
+            heapq.heappush(further, (new.end, len(self.names)))
         return len(self.names)
+
+
+def _may_hold(outer: _Slice, inner: _Slice) -> bool:
+    room = outer.begin + _MOMENT_NS * outer.sends
+    return inner.end <= outer.end and inner.begin >= room and not outer.takes
 
 
 def write(path: Path, parts: list[Part], complete: bool) -> None:
     parts = sorted(parts, key=lambda part: part.about["rank"])
     about = {"format": "pycoll-trace", "version": VERSION, "complete": complete}
     about["dropped"] = {part.about["rank"]: part.dropped for part in parts}
+    encode = json.JSONEncoder(separators=(",", ":")).encode
     with replacing(path) as file:
         file.write(f'{{"otherData": {json.dumps(about)}, "displayTimeUnit": "ns", "traceEvents": [')
         for index, event in enumerate(_events(parts)):
-            file.write(",\n" * (index > 0) + json.dumps(event, separators=(",", ":")))
+            file.write(",\n" * (index > 0) + encode(event))
         file.write("]}\n")
 
 
@@ -69,38 +138,35 @@ def _events(parts: list[Part]) -> Iterator[Event]:
     parts = [part._replace(records=part.records[part.records[:, 4] > 0]) for part in parts]
     firsts = [int(p.records[:, 3].min()) + p.about["offset_ns"] for p in parts if len(p.records)]
     origin = min(firsts, default=0)
-    writes: defaultdict[tuple[int, ...], list[_End]] = defaultdict(list)
-    reads: defaultdict[tuple[int, ...], list[_End]] = defaultdict(list)
-    for about, records, _ in parts:
-        rank, tracks, shift = about["rank"], _Tracks(), about["offset_ns"] - origin
+    written: defaultdict[_Channel, _Queue] = defaultdict(_Queue)
+    for part in parts:
+        for step in _steps(part, origin):
+            for each in step.writes:
+                written[_channel(part, each)].put(each.call, 0, each.begin, each.end)
+    starts: defaultdict[_Channel, _Queue] = defaultdict(_Queue)
+    finishes: defaultdict[_Channel, _Queue] = defaultdict(_Queue)
+    for part in parts:
+        rank, tracks = part.about["rank"], _Tracks()
         yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
         yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
-        in_order = records[np.lexsort((-records[:, 4], records[:, 3]))].tolist()
-        for code, peer, nbytes, begin, end, call in in_order:
-            kind, (name, token, ranks) = KINDS[code & 255], about["communicators"][code >> 8]
-            begin, end = begin + shift, max(end, begin + 1) + shift
-            track = tracks.place(name, begin, end)
-            event = {
-                "ph": "X",
-                "pid": rank,
-                "tid": _tid(rank, track),
-                "ts": begin / 1e3,
-                "dur": (end - begin) / 1e3,
-            }
-            if kind == "injected":
+        for each in sorted(_apart(part, origin, written), key=lambda s: (s.begin, -s.end)):
+            name, token, ranks = part.about["communicators"][each.tag]
+            tid = _tid(rank, tracks.place(name + " (injected)" * (each.kind == "injected"), each))
+            event = {"ph": "X", "pid": rank, "tid": tid}
+            event |= {"ts": each.begin / 1e3, "dur": (each.end - each.begin) / 1e3}
+            if each.kind == "injected":
                 yield event | {"cat": "injected", "name": "injected"}
-            elif kind == "call":
-                arguments = {"call": call, "communicator": f"{name} {token:x}"}
-                yield event | {"cat": "collective", "name": NAMES[peer], "args": arguments}
+            elif each.kind == "call":
+                arguments = {"call": each.call, "communicator": f"{name} {token:x}"}
+                yield event | {"cat": "collective", "name": NAMES[each.peer], "args": arguments}
             else:
-                arguments = {"peer": ranks[peer], "nbytes": nbytes}
-                if call:
+                arguments = {"peer": ranks[each.peer], "nbytes": each.nbytes}
+                if call := each.call:
                     arguments |= {"one_sided": True} if call == ONE_SIDED else {"call": call}
-                yield event | {"cat": "transfer", "name": kind, "args": arguments}
-                if call > 0 and kind in ("write", "post"):
-                    writes[token, call, rank, ranks[peer]].append(_End(rank, track, begin, end))
-                elif call > 0:
-                    reads[token, call, ranks[peer], rank].append(_End(rank, track, begin, end))
+                yield event | {"cat": "transfer", "name": each.kind, "args": arguments}
+                if (sends := each.sends) or each.takes:
+                    ends = starts if sends else finishes
+                    ends[_channel(part, each)].put(each.call, tid, each.begin, each.end)
         for track, name in enumerate(tracks.names, 1):
             yield {
                 "ph": "M",
@@ -110,17 +176,62 @@ def _events(parts: list[Part]) -> Iterator[Event]:
                 "args": {"name": name},
             }
 
-    # Messages between two ranks keep their order, so the nth write is the nth read.
-    pairs = (pair for key in writes for pair in zip(writes[key], reads[key], strict=False))
-    for number, (sent, taken) in enumerate(pairs):
-        leaves, lands = min((sent.begin_ns + sent.end_ns) // 2, taken.end_ns - 2), taken.end_ns - 1
-        if (
-            leaves >= sent.begin_ns
-        ):  # else the hosts' clocks are further apart than the message took
-            arrow = {"cat": "message", "name": "message", "id": number}
-            for phase, end, moment in (("s", sent, leaves), ("f", taken, lands)):
-                where = {"pid": end.rank, "tid": _tid(end.rank, end.track), "ts": moment / 1e3}
-                yield arrow | where | {"ph": phase, "bp": "e"}
+    yield from _arrows(starts, finishes)
+
+
+def _arrows(starts: dict[_Channel, _Queue], finishes: dict[_Channel, _Queue]) -> Iterator[Event]:
+    numbers, half = itertools.count(), _MOMENT_NS // 2
+    for channel in starts:
+        _, writer, reader = channel
+        for call, tid, begin, end in finishes.get(channel, ()):
+            start = starts[channel].take(call)
+            if start and start[1] < begin:  # else the hosts' clocks are further apart than it took
+                arrow = {"cat": "message", "name": "message", "id": next(numbers), "bp": "e"}
+                leaves, lands = (start[1] + half) / 1e3, (end - half) / 1e3
+                yield arrow | {"ph": "s", "pid": writer, "tid": start[0], "ts": leaves}
+                yield arrow | {"ph": "f", "pid": reader, "tid": tid, "ts": lands}
+
+
+def _recorded(part: Part, origin: int) -> Iterator[_Slice]:
+    records, shift = part.records, part.about["offset_ns"] - origin
+    in_order = records[np.lexsort((-records[:, 4], records[:, 3]))].tolist()
+    for code, peer, nbytes, begin, end, call in in_order:
+        end = max(end, begin + 1)
+        yield _Slice(begin + shift, end + shift, KINDS[code & 255], code >> 8, peer, nbytes, call)
+
+
+def _channel(part: Part, transfer: _Slice) -> _Channel:
+    _, token, ranks = part.about["communicators"][transfer.tag]
+    here, there = part.about["rank"], ranks[transfer.peer]
+    return (token, here, there) if transfer.sends else (token, there, here)
+
+
+def _steps(part: Part, origin: int) -> Iterator[_Step]:
+    """A step's transfers are all recorded with its whole interval. Its writes are made to nest."""
+    for (begin, end), group in itertools.groupby(_recorded(part, origin), lambda each: each[:2]):
+        sends: list[_Slice] = []
+        reads: list[_Slice] = []
+        others: list[_Slice] = []
+        for each in group:
+            (sends if each.sends else reads if each.takes else others).append(each)
+        end = max(end, begin + _MOMENT_NS * (len(sends) + len(reads)))
+        writes = [_Slice(begin + _MOMENT_NS * at, end, *each[2:]) for at, each in enumerate(sends)]
+        yield _Step(begin + _MOMENT_NS * len(writes), end, writes, reads, others)
+
+
+def _apart(part: Part, origin: int, queues: defaultdict[_Channel, _Queue]) -> Iterator[_Slice]:
+    """A step's reads follow one another, in the order in which their messages were written."""
+    for free, end, writes, reads, others in _steps(part, origin):
+        yield from others
+        yield from writes
+        unmatched = (0, free - _MOMENT_NS, end)
+        pairs = [(queues[_channel(part, r)].take(r.call) or unmatched, r) for r in reads]
+        pairs.sort(key=lambda pair: pair[0][2])
+        for position, ((_, offered, written), read) in enumerate(pairs, 1):
+            latest = end - (len(reads) - position) * _MOMENT_NS
+            begin = min(max(free, offered + _MOMENT_NS), latest - _MOMENT_NS)
+            free = end if latest == end else min(max(written, begin) + _MOMENT_NS, latest)
+            yield _Slice(begin, free, *read[2:])
 
 
 def _tid(rank: int, track: int) -> int:

@@ -43,7 +43,7 @@ def _collectives(summary: Summary) -> str:
     shares = sorted(summary.collectives.items(), key=lambda item: -item[1].waiting - item[1].moving)
     longest = max((share.waiting + share.moving for _, share in shares), default=0)
     rows = "".join(
-        f"<tr><th>{escape(str(name))}</th><td>{share.calls:,}</td>"
+        f"<tr><th>{escape(name)}</th><td>{share.calls:,}</td>"
         f"<td>{format_seconds(share.waiting)}</td><td>{format_seconds(share.moving)}</td>"
         f"{_bar(longest, waiting=share.waiting, moving=share.moving)}</tr>"
         for name, share in shares

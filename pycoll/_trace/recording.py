@@ -14,15 +14,20 @@ import mmap
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._trace import chrome
+from pycoll._trace import chrome, leftovers
 from pycoll._trace.chrome import Part
 from pycoll.transport.records import Log, log_nbytes
 
 DEFAULT_RECORDS = 100_000
+
+
+class Recovery(NamedTuple):
+    is_written: bool
+    damaged: list[str]  # the names of the files that could not be used
 
 
 def parts_folder(path: Path) -> Path:
@@ -83,21 +88,17 @@ class Recording:
             chrome.write(self.path, [self.part()], complete=False)
 
 
-def recover(path: Path, job: int | None = None) -> bool:
-    """Write the trace from the parts of `job`, by default the latest. False if there are none."""
+def recover(path: Path, job: int | None = None) -> Recovery:
+    """Write the trace from the parts of `job`, by default the latest."""
     folder = parts_folder(path)
-    parts = []
     with contextlib.suppress(OSError), open(folder / "lock", "w") as lock:
         fcntl.flock(lock, fcntl.LOCK_EX)  # several ranks may fail together
-        for about in sorted(folder.glob("*.json"), key=lambda file: file.stat().st_mtime):
-            with contextlib.suppress(OSError, ValueError):
-                log = Log(np.fromfile(about.with_suffix(".log"), np.int64))
-                parts.append(Part(json.loads(about.read_text()), log.records(), log.dropped))
-        wanted = parts[-1].about["job"] if parts and job is None else job
-        if parts := [part for part in parts if part.about["job"] == wanted]:
+        parts, damaged = leftovers.read(folder, job)
+        if parts:
             chrome.write(path, parts, complete=False)
             _remove(folder)
-    return bool(parts)
+        return Recovery(bool(parts), damaged)
+    return Recovery(False, [])
 
 
 def _remove(folder: Path) -> None:

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import bisect
-import json
+import itertools
+import reprlib
+from array import array
 from collections import Counter, defaultdict
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
+from pycoll._trace import stream
 from pycoll._trace.chrome import VERSION
 from pycoll.errors import ConfigError
+
+MAX_NAMES = 1000  # of collectives
+_LONGEST_NAME = 200
+_LARGEST = 1 << 63
 
 
 @dataclass
@@ -57,45 +66,104 @@ class Summary:
 
 
 def load(path: Path) -> Summary:
+    tally, about = _Tally(), None
     try:
-        trace = json.loads(path.read_bytes())
-        about = trace["otherData"]
-        if about["format"] != "pycoll-trace" or about["version"] > VERSION:
-            raise ConfigError(f"{path} is of a later version than {VERSION}, or not pycoll's")
-        dropped = about["dropped"]
-        summary = Summary(sorted(map(int, dropped)), about["complete"], sum(dropped.values()))
-        _add_up(summary, [event for event in trace["traceEvents"] if event["ph"] == "X"])
-    except ConfigError:
-        raise
+        for key, value in stream.members(path, "traceEvents"):
+            if key == "traceEvents":
+                tally.add(value)
+            elif key == "otherData":
+                about = value
+                if about["format"] != "pycoll-trace" or about["version"] > VERSION:
+                    raise ConfigError(f"it is of a later version than {VERSION}, or not pycoll's")
+        if about is None:
+            raise KeyError("otherData")
+        return tally.finish(about)
+    except ConfigError as error:
+        raise ConfigError(f"{path}: {error}") from None
     except OSError as error:
         raise ConfigError(f"{path}: {error.strerror}") from None
     except (ValueError, LookupError, TypeError, AttributeError) as error:
-        raise ConfigError(f"{path} is not a whole pycoll trace ({error!r})") from None
-    return summary
+        cause = f"{error} is missing" if isinstance(error, KeyError) else str(error)[:200]
+        raise ConfigError(f"{path} is not a whole pycoll trace: {cause}") from None
 
 
-def _add_up(summary: Summary, events: list[dict[str, Any]]) -> None:
-    calls: defaultdict[tuple[str, int], list[dict[str, Any]]] = defaultdict(list)
-    for event in events:
-        rank, name, details = event["pid"], event["name"], event.get("args", {})
-        summary.seconds = max(summary.seconds, (event["ts"] + event["dur"]) / 1e6)
-        if event["cat"] == "injected":
-            summary.injected += event["dur"] / 1e6
-        elif event["cat"] == "collective":
-            calls[details["communicator"], details["call"]].append(event)
-        elif name.startswith("write"):
-            summary.traffic[rank, details["peer"]] += details["nbytes"]
-        elif name.startswith("read") and details.get("one_sided"):
-            summary.traffic[details["peer"], rank] += details["nbytes"]
-    for spans in calls.values():
-        spans.sort(key=lambda span: span["ts"])
-        entries = [span["ts"] for span in spans]
-        share = summary.collectives[spans[0]["name"]]
-        share.calls += 1
-        for span in spans:
-            # It waited for the last rank that entered before it could leave.
-            last = spans[bisect.bisect_right(entries, span["ts"] + span["dur"]) - 1]
-            waited = (last["ts"] - span["ts"]) / 1e6
-            share.waiting += waited
-            share.moving += span["dur"] / 1e6 - waited
-            summary.caused[last["pid"]] += waited
+def _count(value: Any, what: str) -> int:
+    if type(value) is not int or not 0 <= value < _LARGEST:
+        raise ValueError(f"{what} is {reprlib.repr(value)}, not a whole number from 0 to 2**63 - 1")
+    return value
+
+
+def _microseconds(value: Any, what: str) -> float:
+    if type(value) not in (float, int) or not 0 <= value < _LARGEST:
+        raise ValueError(f"{what} is {reprlib.repr(value)}, which is no time")
+    return float(value)
+
+
+class _Tally:
+    """Adds events up as they come. Of a collective's it keeps 48 bytes, until all have come."""
+
+    def __init__(self) -> None:
+        self._summary = Summary([], True, 0)
+        self._ranks: set[int] = set()
+        self._names: dict[str, int] = {}
+        self._communicators: dict[str, int] = {}
+        self._keys = array("q")  # for each span: its communicator, call, name and rank
+        self._times = array("d")  # and its start and length
+
+    def add(self, event: dict[str, Any]) -> None:
+        if event["ph"] != "X":
+            return
+        summary, name, category = self._summary, event["name"], event["cat"]
+        if type(name) is not str or len(name) > _LONGEST_NAME or not name.isprintable():
+            raise ValueError(f"an event's name is {reprlib.repr(name)}")
+        self._ranks.add(rank := _count(event["pid"], "a pid"))
+        begin, length = _microseconds(event["ts"], "a ts"), _microseconds(event["dur"], "a dur")
+        summary.seconds = max(summary.seconds, (begin + length) / 1e6)
+        details = event.get("args", {})
+        if category == "injected":
+            summary.injected += length / 1e6
+        elif category == "collective":
+            named = self._names.setdefault(name, len(self._names))
+            if named >= MAX_NAMES:
+                raise ConfigError(f"it has more than the limit of {MAX_NAMES:,} kinds of call")
+            on = self._communicators.setdefault(details["communicator"], len(self._communicators))
+            self._keys.extend((on, _count(details["call"], "a call"), named, rank))
+            self._times.extend((begin, length))
+        elif (writes := name.startswith("write")) or (
+            name.startswith("read") and details.get("one_sided")
+        ):
+            peer, nbytes = _count(details["peer"], "a peer"), _count(details["nbytes"], "an nbytes")
+            summary.traffic[(rank, peer) if writes else (peer, rank)] += nbytes
+
+    def finish(self, about: dict[str, Any]) -> Summary:
+        summary, dropped = self._summary, about["dropped"]
+        summary.ranks = sorted({_count(int(rank), "a rank") for rank in dropped})
+        summary.complete = bool(about["complete"])
+        summary.dropped = sum(_count(count, "a dropped count") for count in dropped.values())
+        if not summary.ranks:
+            raise ValueError("it lists no ranks")
+        if strangers := self._ranks.difference(summary.ranks):
+            raise ValueError(f"it has events of rank {min(strangers)}, which it does not list")
+        self._share_out()
+        return summary
+
+    def _share_out(self) -> None:
+        keys = np.frombuffer(self._keys, np.int64).reshape(-1, 4)
+        times = np.frombuffer(self._times, np.float64).reshape(-1, 2)
+        order, names = np.lexsort((times[:, 0], keys[:, 1], keys[:, 0])), list(self._names)
+        batches = (order[at : at + 4096] for at in range(0, len(order), 4096))
+        rows = itertools.chain.from_iterable(
+            zip(keys[batch].tolist(), times[batch].tolist(), strict=True) for batch in batches
+        )
+        for _, call in itertools.groupby(rows, lambda row: row[0][:2]):
+            spans = list(call)
+            entries = [begin for _, (begin, _) in spans]
+            share = self._summary.collectives[names[spans[0][0][2]]]
+            share.calls += 1
+            for _, (begin, length) in spans:
+                # It waited for the last rank that entered before it could leave.
+                (*_, last), (entered, _) = spans[bisect.bisect_right(entries, begin + length) - 1]
+                waited = (entered - begin) / 1e6
+                share.waiting += waited
+                share.moving += length / 1e6 - waited
+                self._summary.caused[last] += waited

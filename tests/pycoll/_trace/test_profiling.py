@@ -114,10 +114,59 @@ def check_format(trace):
     for start, finish in flows.values():
         assert (start["ph"], finish["ph"]) == ("s", "f")
         assert start["ts"] < finish["ts"] and start["pid"] != finish["pid"]
-        for end in (start, finish):
-            assert any(
-                b <= round(end["ts"] * 1e3) < b + n for b, n, _ in tracks[end["pid"], end["tid"]]
-            )
+    check_arrows(trace)
+
+
+def check_arrows(trace):
+    """Perfetto binds an end to the slice that began last, and points at the later of the two."""
+    tracks, flows = defaultdict(list), defaultdict(dict)
+    for event in trace["traceEvents"]:
+        if event["ph"] == "X":
+            tracks[event["pid"], event["tid"]].append(event)
+    for end in (event for event in trace["traceEvents"] if event["ph"] in "sf"):
+        begun = [each for each in tracks[end["pid"], end["tid"]] if each["ts"] <= end["ts"]]
+        bound = flows[end["id"]][end["ph"]] = max(begun, key=lambda e: (e["ts"], -e["dur"]))
+        assert end["ts"] < bound["ts"] + bound["dur"]
+    for write, read in ((flow["s"], flow["f"]) for flow in flows.values()):
+        assert (write["name"], read["name"][:4]) in (("write", "read"), ("post", "wait"))
+        assert (write["args"]["peer"], read["args"]["peer"]) == (read["pid"], write["pid"])
+        assert write["args"]["call"] == read["args"]["call"] and write["ts"] < read["ts"]
+    in_calls = [
+        id(each)
+        for track in tracks.values()
+        for each in track
+        if each["cat"] == "transfer" and "call" in each["args"]
+    ]
+    assert sorted(in_calls) == sorted(id(each) for flow in flows.values() for each in flow.values())
+
+
+@pytest.mark.ranks(5)
+@pytest.mark.parametrize("timing", ["", "latency:1ms"])
+def test_each_arrow_joins_its_own_write_and_read(make, tmp_path, timing):
+    comm = make(timing=timing or None)
+    path = comm.bcast_object(tmp_path / "t.json")
+    with comm.trace(path):
+        receive = comm.irecv((comm.rank - 1) % comm.size)
+        for collective in COLLECTIVES:
+            call(comm, collective, np.ones(10))
+        comm.allreduce(np.ones(50_000))
+        comm.send(np.ones(3), (comm.rank + 1) % comm.size)
+        receive.wait()
+    if comm.rank == 0:
+        check_arrows(json.loads(path.read_text()))
+
+
+def test_many_overlapping_transfers_share_tracks(tmp_path):
+    recording = Recording(tmp_path / "t.json", 0, 0, 1000)
+    tag = recording.add_communicator("world", 0, range(1))
+    for at in range(1, 1001):
+        recording.log.note(tag, "read", 0, 8, 1000 * at, 1000 * (at + 20), 0)
+    recording.finish([recording.part()])
+    tracks = defaultdict(list)
+    for event in json.loads(recording.path.read_text())["traceEvents"]:
+        if event["ph"] == "X":
+            tracks[event["tid"]].append(event["ts"])
+    assert len(tracks) == 20 and all((np.diff(begins) >= 20).all() for begins in tracks.values())
 
 
 def test_the_report_names_the_late_rank(tmp_path, transport):

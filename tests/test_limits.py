@@ -1,0 +1,186 @@
+"""Each limit in docs/errors.md: an answer up to it, and one line past it."""
+
+import json
+import random
+import re
+
+import pytest
+
+import pycoll
+from pycoll import ConfigError, Timing
+from pycoll._trace import leftovers, stream, summary
+from pycoll.launch.cli import main
+from pycoll.simulation import Rehearsal
+from tests.fuzzing import TRACE, fuzz_traces, leave_parts
+from tests.pycoll.timing.test_platforms import LINKS, cluster, hosts, platform, route, zone
+
+
+@pytest.fixture
+def refusal(capsys):
+    def of(*arguments):
+        assert main(list(map(str, arguments))) == 2
+        (line,) = capsys.readouterr().err.splitlines()
+        assert len(line) < 500
+        return line
+
+    return of
+
+
+@pytest.mark.parametrize("ranks", [131_073, 10**6, 10**9, 10**30])
+def test_ranks(refusal, ranks):
+    limit = "more ranks than the limit of 131,072"
+    assert limit in refusal("simulate", "allreduce", "-n", f"4,{ranks}", "--timing", "ethernet-1g")
+    assert limit in refusal("explain", "allreduce", "-n", ranks)
+    with pytest.raises(ConfigError, match=limit):
+        pycoll.simulate("barrier", ranks=ranks, timing="ethernet-1g")
+
+
+def test_explain_shows_fewer_ranks_of_long_schedules(capsys):
+    assert main(["explain", "barrier", "-n", "131072", "--transport", "mpi"]) == 0
+    assert capsys.readouterr().out.count("for each slice") == 8
+    assert main(["explain", "alltoall", "-n", "16384", "--algorithm", "flat"]) == 0
+    out = capsys.readouterr().out
+    assert out.count("for each slice") == 1 and "Use --rank" in out
+
+
+def test_transfers(refusal, capsys, tmp_path):
+    limit, link = "limit of 10,000,000 transfers", ["--timing", "ethernet-1g"]
+    assert main(["simulate", "alltoall", "-n", "65536", *link]) == 0
+    assert capsys.readouterr().out.count(" skipped") == 3
+    assert limit in refusal("simulate", "alltoall", "-n", 65536, "--algorithm", "flat", *link)
+    assert limit in refusal("simulate", "alltoall", "-n", 65536, "--simgrid", tmp_path / "x", *link)
+    assert not (tmp_path / "x").exists()
+    with pytest.raises(ConfigError, match=limit):
+        pycoll.simulate("scan", ranks=2, nbytes=10**400, timing="ethernet-1g")
+    assert pycoll.simulate("scan", ranks=1, nbytes=10**400, timing="ethernet-1g").transfers == 0
+    timing = Timing.parse("ethernet-1g")
+    estimated = Rehearsal("alltoall", 100, 8, timing, "flat")
+    assert estimated.exceeds(9000) and not estimated.exceeds(12_000)  # it takes 9,900
+
+
+def test_a_budget_raises_the_limit(refusal, monkeypatch):
+    monkeypatch.setattr("pycoll.launch.commands.simulate.MAX_TRANSFERS", 50)
+    call = ["simulate", "alltoall", "-n", "16", "--algorithm", "flat"]
+    call += ["--timing", "ethernet-1g", "--budget"]
+    assert "limit of 50 transfers" in refusal(*call, 1)
+    assert main([*call, "300"]) == 0
+
+
+def test_a_timing_may_be_long(tmp_path):
+    (path := tmp_path / "t.txt").write_text(
+        "".join(f"straggler:{n}:{n % 9}us\n" for n in range(45_000))
+    )
+    found = pycoll.simulate("bcast", ranks=3, timing=path)
+    assert found.rank_seconds == pytest.approx((0, 1e-6, 2e-6))
+    assert Timing.parse("simgrid ethernet-1g ethernet-10g " * 20_000 + "ethernet-1g") == (
+        Timing.parse("simgrid ethernet-1g")
+    )
+
+
+def star(count):
+    """Hosts that all differ."""
+    links = "".join(f'<link id="{n}" bandwidth="1GBps" latency="{n}us"/>' for n in range(count))
+    routes = "".join(route(n, "hub", n) for n in range(count))
+    return platform(zone(hosts(range(count)), '<router id="hub"/>', links, routes, routing="Floyd"))
+
+
+@pytest.mark.parametrize(
+    ("text", "limit"),
+    [
+        (" " * (2**20 + 1), "at most 1 MiB"),
+        ("".join(f"cpu/key{n}:1 " for n in range(1001)), "limit of 1,000 different keys"),
+        (platform("<zone>" * 32 + "</zone>" * 32), "deeper than the limit of 32"),
+        (platform(*(cluster(name=f"c{n}-") for n in range(501))), "limit of 500 clusters"),
+        (platform(*(route(0, 1, more=f'gw_src="{n}"') for n in range(2001))), "2,000 gateways"),
+        (star(1000), "limit of 1,000,000 steps"),
+    ],
+    ids=lambda text: text[:16],
+)
+def test_timings(refusal, tmp_path, text, limit):
+    (path := tmp_path / "t").write_text(text)
+    assert limit in refusal("simulate", "scan", "-n", 2, "--timing", path)
+
+
+def test_like_hosts_take_no_steps():
+    routes = "".join(route(n, "hub", "10") for n in range(2000))
+    body = zone(hosts(range(2000)), '<router id="hub"/>', LINKS, routes, routing="Floyd")
+    assert Timing.parse(platform(body)) == Timing.parse("latency:20us bandwidth:1GBps")
+
+
+def changed(old, new):
+    assert old in TRACE
+    return TRACE.replace(old, new, 1)
+
+
+def with_events(events):
+    return json.dumps(json.loads(TRACE) | {"traceEvents": events}).encode()
+
+
+CALL = {"ph": "X", "pid": 0, "ts": 0, "dur": 1, "cat": "collective"}
+CALL |= {"args": {"call": 1, "communicator": "world"}}
+
+
+@pytest.mark.parametrize(
+    ("data", "complaint"),
+    [
+        (b"[" * 10**5, "expecting '{'"),
+        (b'{"traceEvents": ' + b"[" * 10**5, "nested too deeply"),
+        (changed(b'{"0": 0, "1": 0, "2": 0}', b"{}"), "lists no ranks"),
+        (changed(b', "2": 0', b""), "events of rank 2, which it does not list"),
+        (changed(b'"nbytes":800', b'"nbytes":' + b"9" * 400), "an nbytes is 999"),
+        (changed(b'"nbytes":800', b'"nbytes":' + b"9" * 5000), "too many digits"),
+        (changed(b'"ts":483.632', b'"ts":' + b"9" * 400), "which is no time"),
+        (changed(b'"ts":483.632', b'"ts":NaN'), "a ts is nan"),
+        (changed(b'"name":"allreduce"', b'"name":5'), "name is 5"),
+        (changed(b'"version": 1', b'"version": 2'), "later version"),
+        (TRACE[:-200], "not a whole pycoll trace"),
+        (TRACE * 2, "expecting the end"),
+        (changed(b"allreduce", b"a" * (13 << 20)), "longer than the limit of 4 MiB"),
+        (with_events([CALL | {"name": f"n{n}"} for n in range(1001)]), "limit of 1,000 kinds"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_traces(refusal, tmp_path, data, complaint):
+    (path := tmp_path / "t.json").write_bytes(data)
+    assert re.search(rf"t\.json.*{complaint}", refusal("report", path, "--html"))
+
+
+def test_a_long_trace(refusal, tmp_path):
+    with open(path := tmp_path / "t.json", "wb") as file:
+        file.truncate(3 << 30)
+    assert "longer than the limit of 2 GiB" in refusal("report", path)
+
+
+def test_a_trace_reads_alike_in_any_pieces_and_layout(tmp_path, monkeypatch):
+    (path := tmp_path / "t.json").write_bytes(TRACE)
+    expected = summary.load(path)
+    reordered = json.dumps(dict(reversed(json.loads(TRACE).items())), indent=1)
+    for nbytes, encoding in ((300, "utf-8"), (301, "utf-8-sig"), (499, "utf-16")):
+        monkeypatch.setattr(stream, "MAX_VALUE_NBYTES", nbytes)
+        path.write_text(reordered, encoding, newline="\r\n")
+        assert summary.load(path) == expected
+
+
+@pytest.mark.parametrize("name", ["1.log", "1.json"])
+def test_an_empty_part_is_named(refusal, capsys, tmp_path, name):
+    (leave_parts(path := tmp_path / "t.json") / name).write_bytes(b"")
+    assert main(["report", str(path)]) == 0
+    assert re.search(rf"Passed over empty or damaged parts in \S+: {name}", capsys.readouterr().out)
+    assert summary.load(path).traffic == {(0, 1): 8}
+    for file in leave_parts(path := tmp_path / "u.json").iterdir():
+        file.write_bytes(b"")
+    assert "only parts that are empty or damaged: 0.json, 1.json" in refusal("report", path)
+
+
+def test_the_records_of_parts(refusal, tmp_path):
+    log = leave_parts(path := tmp_path / "t.json") / "1.log"
+    with open(log, "r+b") as file:
+        file.write(leftovers.MAX_RECORDS.to_bytes(8, "little"))
+        file.truncate(3 << 30)
+    assert "limit of 8,000,000 records" in refusal("report", path)
+    log.unlink()
+    assert main(["report", str(path)]) == 0
+
+
+def test_fuzzed_traces_give_a_report_or_one_line():
+    fuzz_traces(random.Random(0), 150)
