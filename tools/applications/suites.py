@@ -21,8 +21,8 @@ _JOB, _SHOWN = "the job", 20
 # parallel-statistics' tests run on a mock of MPI. Heat's archive has only a few of its tests: for
 # the rest, give --tests the folder of a checkout.
 _PACKAGES = ("heat", "pylops_mpi")
-# pylops-mpi's conftest only renames tests, through a private field that pytest has dropped. Its FFTs
-# need mpi4py-fft, which has to be built against FFTW.
+# pylops-mpi's conftest only renames tests, through a private field that pytest has dropped.
+# Its FFTs need mpi4py-fft, which has to be built against FFTW.
 _LEFT_OUT = ("/conftest.py", "/test_ffts.py")
 _SOURCES = Path(sys.prefix, "sources")
 

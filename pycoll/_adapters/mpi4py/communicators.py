@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import copyreg
+import ctypes
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -112,9 +113,13 @@ def _named(comm: MPI.Comm) -> MPI.Comm:
 def wrap(comm: MPI.Intracomm) -> Intracomm:
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"accelerate takes a live mpi4py intracommunicator, not {comm!r}")
+    if not MPI.Is_initialized():  # copying a communicator would ask MPI what kind it is
+        early = Intracomm()
+        ctypes.memmove(MPI._addressof(early), MPI._addressof(comm), MPI._sizeof(comm))
+        return early
     if not isinstance(comm, Intracomm):
         comm = Cartcomm(comm) if isinstance(comm, MPI.Cartcomm) else Intracomm(comm)
-    if MPI.Is_initialized() and not MPI.Is_finalized():
+    if not MPI.Is_finalized():
         comm._state.come_of_age()
     return comm
 

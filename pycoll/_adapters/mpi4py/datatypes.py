@@ -52,8 +52,9 @@ class Kind:
 
     def __init__(self, datatype: Any) -> None:
         self.datatype = datatype
-        self.size, self.extent = datatype.size, datatype.extent
-        self.dense = self.size == self.extent and _is_in_order(datatype)
+        self.size: int = datatype.size if datatype else 0
+        self.extent: int = datatype.extent if datatype else 0
+        self.dense = bool(datatype) and self.size == self.extent and _is_in_order(datatype)
         self.foldings: dict[int, Folding] = {}  # by the op's handle
 
     def folding(self, op: Any) -> Folding | None:
@@ -100,7 +101,7 @@ def kind_of(datatype: Any) -> Kind:
     kind = _predefined.get(datatype.handle)
     if kind is None:
         kind = Kind(datatype)
-        if datatype.is_predefined:
+        if datatype and datatype.is_predefined:
             kind.datatype, kind.foldings = _Datatype(datatype), _foldings(datatype)
             _predefined[datatype.handle] = kind
     return kind

@@ -7,6 +7,7 @@ back just as it is travels as a mark, its type number, its dimensions and its by
 
 from __future__ import annotations
 
+import gc
 import pickle
 from typing import Any
 
@@ -18,8 +19,10 @@ from pycoll._util.ndarrays import Array
 
 _MARK = int.from_bytes(b"\x7fpycoll\x7f")  # no format of pickle starts like this
 _HEAD_WORDS, _SCALAR, _MAX_NDIM = 3, -1, 64
-_PICKLED_NONE = [pickle.dumps(None, version) for version in range(pickle.HIGHEST_PROTOCOL, -1, -1)]
+_SERIALIZER, _PICKLE, _UNPICKLE, _held_by = MPI.pickle, pickle.dumps, pickle.loads, gc.get_referents
 _dumps, _loads, _asarray = MPI.pickle.dumps, MPI.pickle.loads, np.asarray
+# A pickle names a dtype by its kind and size, so `longlong` comes back as `int64`.
+_COMES_BACK = [np.dtype(nd.dtype_of(code).str).num == code for code in range(np.dtype("e").num + 1)]
 
 
 def is_bare_array(value: Any) -> bool:
@@ -27,20 +30,25 @@ def is_bare_array(value: Any) -> bool:
     if not (nd.is_simple(value) and nd.is_writable(value)):
         return False
     dtype = nd.dtype(value)
-    is_plain = dtype is nd.dtype_of(nd.code_of(dtype)) or dtype.metadata is None
-    return is_plain and _is_pickled_plainly()
+    code = nd.code_of(dtype)
+    is_plain = dtype is nd.dtype_of(code) or dtype.metadata is None
+    return is_plain and _COMES_BACK[code] and is_pickled_plainly()
 
 
 def is_bare_scalar(value: Any) -> bool:
     if not nd.is_scalar(value):
         return False
     dtype = value.dtype
-    return nd.code_of(dtype) >= 0 and type(value) is dtype.type and _is_pickled_plainly()
+    code = nd.code_of(dtype)
+    return code >= 0 and _COMES_BACK[code] and type(value) is dtype.type and is_pickled_plainly()
 
 
-def _is_pickled_plainly() -> bool:
-    """Another format, such as marshal, gives other types back."""
-    return _dumps(None) in _PICKLED_NONE
+def is_pickled_plainly() -> bool:
+    """Other functions may give other values back. `MPI.pickle` shows its own only to `gc`."""
+    found = 0
+    for held in _held_by(_SERIALIZER):
+        found += held is _PICKLE or held is _UNPICKLE
+    return found == 2
 
 
 def encode(value: Any) -> bytes:

@@ -19,6 +19,7 @@ cdef class Message:
     cdef int64_t count, start, total, capacity
     cdef bint reachable, joined
 
+    @cython.locals(is_ready=bint)
     cdef void open(self, data, datatype, bint writable) except *
     cdef object _export(self, datatype, bint writable)
     cdef int64_t _items_from(self, int64_t offset) except -1

@@ -56,14 +56,14 @@ class Message:
 
     def open(self, data: Any, datatype: Any, writable: bool) -> None:
         self.data = data
-        if nd.is_array(data) and nd.is_packed(data) and (nd.is_writable(data) or not writable):
+        is_ready = nd.is_array(data) and nd.is_packed(data)
+        if is_ready and datatype is None:
+            is_ready = nd.code_of(nd.dtype(data)) >= 0
+        if is_ready and (nd.is_writable(data) or not writable):
             self.memory, self.capacity = data, nd.nbytes(data)
             if datatype is None:
-                number = nd.code_of(nd.dtype(data))
-                if number >= 0:
-                    self.kind: Kind = datatypes.of_number(number)
-                    return
-                datatype = _code_of(memoryview(data))
+                self.kind: Kind = datatypes.of_number(nd.code_of(nd.dtype(data)))
+                return
         elif data is not None and data is not _BOTTOM:
             datatype = self._export(datatype, writable)
         self.kind = datatypes.kind_of(datatype)
@@ -81,14 +81,14 @@ class Message:
                 self.memory = nd.of_memory(view)
                 datatype = _code_of(view) if datatype is None else datatype
         elif hasattr(data, "__dlpack_device__"):
-            array = _as_tensor(data)
+            array: Any = _as_tensor(data)
             if array is not None:
                 self.memory = array if nd.is_packed(array) else nd.of_memory(memoryview(array))
                 datatype = array.dtype.char if datatype is None else datatype
         if self.memory is not None and (nd.is_writable(self.memory) or not writable):
             self.capacity = nd.nbytes(self.memory)
             return datatype
-        memory = MPI.buffer.frombuffer(data, not writable)  # which raises if mpi4py would
+        memory: Any = MPI.buffer.frombuffer(data, not writable)  # which raises if mpi4py would
         self.capacity = len(memory)
         self.memory = None if buffers.on_device(data) else nd.of_memory(memoryview(memory))
         return exporters.datatype_of(data) if datatype is None else datatype
@@ -158,6 +158,8 @@ class Message:
 
     def _judge_reach(self, first: int, end: int) -> None:
         """mpi4py lets a count run past the buffer, so programs pass views as pointers."""
+        if self.total and not self.kind.size and not self.kind.datatype:
+            raise MPI.Exception(MPI.ERR_TYPE)
         memory = self.memory
         self.reachable = memory is not None and first >= 0
         if end * self.kind.extent > self.capacity:

@@ -141,7 +141,7 @@ def _are_too_many(engine: Engine) -> bool:
 def _is_scalar(obj: Any) -> bool:
     kind = type(obj)
     is_pythons = kind is float or kind is int or kind is bool or kind is complex
-    return is_pythons or encoding.is_bare_scalar(obj)
+    return encoding.is_pickled_plainly() if is_pythons else encoding.is_bare_scalar(obj)
 
 
 def _op_on(obj: Any, op: Any) -> str | None:

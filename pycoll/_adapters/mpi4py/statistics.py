@@ -108,4 +108,4 @@ def _table(everyone: list[dict[_Key, list[float]]]) -> Iterable[str]:
     for (name, runner), (calls, nbytes, seconds) in sorted(sums.items(), key=lambda s: -s[1][2]):
         per_rank = format_seconds(seconds / len(everyone))
         yield row(name, runner, f"{calls:,}", round_nbytes(int(nbytes)), per_rank)
-    yield f"Counts and bytes are summed over {len(everyone)} ranks. Waiting for requests is left out."
+    yield f"Counts and bytes are sums over {len(everyone)} ranks. Waits for requests are left out."

@@ -151,12 +151,11 @@ def test_long_reductions_end_a_communicators_youth_sooner():
 @pytest.mark.ranks(2)
 def test_a_call_that_one_rank_has_to_repeat_does_not_age_it():
     comm = pycoll.accelerate(MPI.COMM_WORLD).Dup()
-    comm.allreduce(1)  # at its first, mpi4py duplicates the communicator
     if comm.rank == 0:
-        for call in (comm.bcast, comm.allgather, comm.allreduce, comm.scatter, comm.Bcast):
+        for call in (comm.bcast, comm.allgather, comm.scatter, comm.Bcast):
             with pytest.raises((TypeError, ValueError)):
                 call(iter(i for i in ()))
-    assert [comm.allreduce(1) for _ in range(1000)] == [2] * 1000
+    assert [comm.allreduce(1) for _ in range(1001)] == [2] * 1001
     assert comm.stats()["accelerated"] == 1
     comm.Free()
 

@@ -89,7 +89,7 @@ FACTS = {
     "a plain object for it is pickled": "copy.deepcopy(MPI.Intracomm(world)) == world",
     "the other constants are pickled": "copy.deepcopy(MPI.COMM_SELF) is MPI.COMM_SELF",
     "a null offspring is pickled": "copy.deepcopy(world.Split(MPI.UNDEFINED)) == MPI.COMM_NULL",
-    "offspring are not pickled": "{raised(pickle.dumps, comm) for comm in offspring} == {ValueError}",
+    "offspring are not pickled": "{raised(pickle.dumps, c) for c in offspring} == {ValueError}",
     "the class leads to mpi4py's module": (
         "all(getattr(sys.modules[type(comm).__module__], name) is getattr(MPI, name)"
         " for comm in (world, *offspring)"
