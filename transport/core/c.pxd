@@ -165,6 +165,7 @@ cdef extern from "executor.h" nogil:
     void *pc_find_convert(const char *)
     void pc_fold_one(const pc_kernel *, char *, const char *)
     void pc_copy(pc_target, const char *, size_t)
+    bint pc_copies_strings()
     void pc_try_stores(pc_stores *, char *, size_t)
     bint pc_streaming_wins(const pc_stores *)
     bint pc_executor_open(pc_executor *, pc_link *)

@@ -164,6 +164,8 @@ SPECIALISED pc_target stage(pc_executor *e, const pc_step *step, pc_cell *messag
     char *ours = address_of(e, &step->extent, 0, piece_of(e, step, 0, false).start);
     size_t period = e->streams && message->nbytes >= 4 * PC_PAGE ? PC_PAGE : PC_LINE;
     char *room = pc_stage(link, message, to, (uintptr_t)ours + PC_PAGE / 2, period);
+    bool is_copied = step->source_count == 1 || step->into.buffer >= 0;
+    if (is_copied && !e->streams && pc_copies_strings()) return (pc_target){room, false};
     if (room && e->tried_at != link->free_end) {
         e->tried_at = link->free_end;
         pc_try_stores(&e->stores, link->outbox + link->head, link->free_end - link->head);

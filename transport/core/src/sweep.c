@@ -2,6 +2,7 @@
  * max, complex products, long double) run NumPy's own loop, so that both executors agree. */
 #include "sweep.h"
 
+#include <stdatomic.h>
 #include <stdint.h>
 #include <string.h>
 
@@ -11,6 +12,7 @@
 enum {
     AHEAD_NBYTES = 1024,  /* how far ahead the sources are prefetched */
     ALIGN_FROM = 4 << 10, /* shorter sweeps do not repay the steps up to a cache line */
+    STRING_FROM = 4 << 10,
     TRIAL_NBYTES = 16 << 10,
     TRIAL_GAP_NS = 200000, /* a trial takes about a hundredth of this */
 };
@@ -153,8 +155,7 @@ const pc_fold *pc_find_fold(const char *name) {
     return NULL;
 }
 
-void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
-    if (!fold) fold = &add_uint8;
+static void sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
     if (nbytes < PC_STRIDE) {
         fold->edge(pass, 0, nbytes);
         return;
@@ -174,6 +175,64 @@ void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
     if (lead) fold->edge(&p, 0, lead);
     fold->strides[pc_vector_level()](&p, lead, end);
     if (end < nbytes) fold->edge(&p, end, nbytes);
+}
+
+/* A later store is not seen before these, so the usual release publishes them. */
+static inline void copy_string(char *into, const char *source, size_t nbytes) {
+#if defined(__x86_64__) && !defined(__SANITIZE_ADDRESS__) && !defined(__SANITIZE_THREAD__)
+    __asm__ volatile("rep movsb" : "+D"(into), "+S"(source), "+c"(nbytes)::"memory");
+#else
+    memcpy(into, source, nbytes);
+#endif
+}
+
+/* Times both ways of copying, at the distance where some processors' string copy collapses. */
+static bool try_strings(void) {
+    _Alignas(PC_PAGE) static char source[2 * TRIAL_NBYTES + PC_LINE];
+    char *into = source + TRIAL_NBYTES + 16;
+    const pc_pass pass = {(const char *[]){source}, 1, false, {{into, false}}};
+    int64_t best[2] = {INT64_MAX, INT64_MAX};
+    memset(source, 1, sizeof source);
+    for (int turn = 0; turn < 32; turn++) {
+        int64_t began = pc_now_ns();
+        if (turn % 2)
+            copy_string(into, source, TRIAL_NBYTES);
+        else
+            sweep(&add_uint8, &pass, TRIAL_NBYTES);
+        int64_t took = pc_now_ns() - began;
+        if (took < best[turn % 2]) best[turn % 2] = took;
+    }
+    return 2 * best[1] < 5 * best[0];
+}
+
+bool pc_copies_strings(void) {
+#if defined(__x86_64__)
+    enum { UNTRIED, NO, YES };
+    static _Atomic int verdict;
+    int known = atomic_load_explicit(&verdict, memory_order_relaxed);
+    if (known != UNTRIED || !atomic_compare_exchange_strong(&verdict, &known, NO))
+        return known == YES;
+    bool wins = try_strings();
+    atomic_store(&verdict, wins ? YES : NO);
+    return wins;
+#else
+    return false;
+#endif
+}
+
+void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
+    char *first = pass->targets[0].at, *second = pass->targets[1].at;
+    bool strings = nbytes >= STRING_FROM && !pass->repeats && !(first && pass->targets[0].streams) &&
+                   !(second && pass->targets[1].streams) && pc_copies_strings();
+    if (strings && pass->count == 1) {
+        if (second && second != pass->sources[0]) copy_string(second, pass->sources[0], nbytes);
+        if (first && first != pass->sources[0]) copy_string(first, pass->sources[0], nbytes);
+    } else if (strings && first && second) {
+        sweep(fold, &(pc_pass){pass->sources, pass->count, false, {{first, false}}}, nbytes);
+        copy_string(second, first, nbytes);
+    } else {
+        sweep(fold ? fold : &add_uint8, pass, nbytes);
+    }
 }
 
 void pc_copy(pc_target into, const char *source, size_t nbytes) {

@@ -35,6 +35,10 @@ const pc_fold *pc_find_fold(const char *name);
 void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes);
 void pc_fence(void);
 
+/* Whether sweeps copy with the processor's string instruction, as they do where a trial finds it
+ * sound. That overwrites whole lines without fetching them, so it need not store past the cache. */
+bool pc_copies_strings(void);
+
 /* A sweep and its fence. With no source, it stores zeros. */
 void pc_copy(pc_target into, const char *source, size_t nbytes);
 
