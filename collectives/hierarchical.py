@@ -4,6 +4,7 @@ They are composed from the flat ones. Where data flows one way, slicing alone ke
 """
 
 from pycoll.collectives import allreduce, barrier, bcast, exscan, reduce, scan
+from pycoll.collectives.patterns import block_per_corner
 from pycoll.collectives.registry import algorithm
 from pycoll.collectives.schedule import Hosts, Schedule
 from pycoll.transport.steps import Region
@@ -99,6 +100,33 @@ def hierarchical_partitioned(s: Schedule) -> None:
             for peer in across.others:
                 across.read(peer, into=across.output[peer])
         bcast.flat(levels.within(s.output[half], s.output[half]))
+
+
+def stripes(hosts: Hosts) -> int:
+    """A slice has to fit an outbox, so more stripes would make its messages too short."""
+    return min(4, *map(len, hosts.members))
+
+
+def _stripes_by_corners(hosts: Hosts) -> int:
+    return stripes(hosts) * block_per_corner(Hosts.one(len(hosts.members)))
+
+
+@algorithm("allreduce", blocks=_stripes_by_corners, by_host=True, keeps_order=True)
+def hierarchical_striped(s: Schedule) -> None:
+    """Several ranks of a host each fold a stripe, and halve and double it with the other hosts."""
+    local, total = Levels(s).local, s.scratch()
+    width = len(s.input) // stripes(s.hosts)
+    owned = {local[n]: slice(n * width, (n + 1) * width) for n in range(stripes(s.hosts))}
+    mine = owned.pop(s.rank, None)
+    for owner, stripe in owned.items():
+        s.write(owner, s.input[stripe])
+    if mine is not None:
+        s.fold_ranks(local, s.input[mine], into=total[mine])
+        alike = [ranks[local.index(s.rank)] for ranks in s.hosts.members]
+        allreduce.halving_doubling(s.group(alike, total[mine], s.output[mine]))
+        s.write([rank for rank in local if rank != s.rank], s.output[mine])
+    for owner, stripe in owned.items():
+        s.read(owner, into=s.output[stripe])
 
 
 def _totals_before(s: Schedule, total: Region) -> list[Region | int]:

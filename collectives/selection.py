@@ -259,10 +259,8 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
         piece = _network_piece(topology.injected_link)
         slice_nbytes = max(min(blocks * piece, MAX_SLICE_NBYTES), blocks * 64 * KIB)
     elif not topology.shared:
-        # Each slice costs a rendezvous. Two ranks have no pipeline to fill, so theirs are longest.
-        slice_nbytes = min(blocks * MIB, max(4 * MIB, blocks * 64 * KIB))
-        slice_nbytes = 4 * MIB if topology.size == 2 else slice_nbytes
-        direct_from = 64 * KIB
+        # Each piece costs a rendezvous, and should still be in the cache when it is folded.
+        slice_nbytes = min(blocks * 512 * KIB, max(4 * MIB, blocks * 64 * KIB))
     else:
         slice_nbytes = _slice_within_host(algorithm, case, topology)
         direct_from = _direct_within_host(algorithm.collective, topology)

@@ -15,18 +15,20 @@ cdef class Transfer:
 cdef class Frame:
     cdef int source
     cdef int64_t *words
-    cdef int64_t count, nbytes
+    cdef int64_t count, nbytes, offset
     cdef bint lent, waiting
-    cdef object _head
+    cdef object _head, holder
 
     cdef void describe(self, int source, int64_t *words, int64_t count, int64_t nbytes, bint lent) noexcept
     cdef int copy_head(self, Frame frame) except -1
     cdef Transfer read(self, into)
+    cdef Transfer fill(self, into)
+    cdef bint has_come(self) except -1
+    cdef Frame hold(self)
     cdef Frame keep(self)
 
 
 cdef class Stored(Frame):
-    cdef object data
     cdef Transfer arriving
 
     cdef int take(self, Frame frame) except -1
@@ -57,7 +59,7 @@ cdef class Lane:
     cpdef int advance(self) except -1
     cpdef bint is_idle(self) except -1
     cpdef bint has_frame(self, int peer) except -1
-    cpdef bint gave_up(self, int peer, int64_t number) except -1
+    cpdef bint gave_up(self, int peer) except -1
     cpdef int64_t moves(self) except -1
 
 
@@ -71,7 +73,7 @@ cdef class Mixed(Lane):
     cpdef int advance(self) except -1
     cpdef bint is_idle(self) except -1
     cpdef bint has_frame(self, int peer) except -1
-    cpdef bint gave_up(self, int peer, int64_t number) except -1
+    cpdef bint gave_up(self, int peer) except -1
     cpdef int64_t moves(self) except -1
 
 

@@ -8,8 +8,7 @@ is a *rendezvous payload*: it stays in the sender's buffer until the receiver as
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any
 
 import numpy as np
 
@@ -21,9 +20,6 @@ STEPS, MESSAGES, WINDOWS, CONTROL = 0, 1, 2, 3
 ANY = -1
 HEAD_WORDS = 512  # at most
 COPIED_NBYTES = 64 << 10  # `send` is done with a payload of at most this length when it returns
-
-# Whether a peer failed before it had finished a call of this number.
-GaveUp: TypeAlias = Callable[[int, int], bool]
 
 _BYTE = np.dtype(np.uint8)
 
@@ -42,6 +38,9 @@ class Transfer:
 class Frame:
     """What has come from `source`: `count` words of head, and `nbytes` of payload."""
 
+    holder: Any  # for a frame that is held, the array in which its payload lies
+    offset: int
+
     def describe(self, source: int, words: Words, count: int, nbytes: int, lent: bool) -> None:
         self.source, self.words, self.count, self.nbytes = source, words, count, nbytes
         self.lent = lent  # the payload is read from the sender's own buffer: ask `gave_up` after
@@ -54,8 +53,25 @@ class Frame:
             self.words[index] = frame.words[index]
 
     def read(self, into: Array | None) -> Transfer | None:
-        """Move the payload into a packed array of its length. `None` means that it is there."""
+        """Move the payload into a packed array of its length. `None` means that it is there.
+
+        Once the lane has been abandoned, nothing more is written into the array.
+        """
         raise NotImplementedError
+
+    def fill(self, into: Array | None) -> Transfer | None:
+        """`read`, into memory that is no caller's, and may be written even after a failure."""
+        transfer = self.read(into)
+        if transfer is not None:
+            transfer.outlive_calls()
+        return transfer
+
+    def has_come(self) -> bool:
+        return True
+
+    def hold(self) -> Frame:
+        """`keep`, but only until the next frame but one from its source."""
+        return self.keep()
 
     def keep(self) -> Frame:
         """The same frame, to be read at any later time."""
@@ -68,10 +84,8 @@ class Stored(Frame):
     def take(self, frame: Frame) -> None:
         self.copy_head(frame)
         self.waiting = False
-        self.data = nd.vector(_BYTE, frame.nbytes)
-        self.arriving = frame.read(self.data)
-        if self.arriving is not None:
-            self.arriving.outlive_calls()
+        self.holder, self.offset = nd.vector(_BYTE, frame.nbytes), 0
+        self.arriving = frame.fill(self.holder)
 
     def has_come(self) -> bool:
         return self.arriving is None or self.arriving.test()
@@ -79,7 +93,7 @@ class Stored(Frame):
     def read(self, into: Array | None) -> Transfer | None:
         if self.has_come():
             if into is not None:
-                nd.copy_bytes(into, self.data, 0)
+                nd.copy_bytes(into, self.holder, 0)
             return None
         copying = _Copying()
         copying.stored, copying.into = self, into
@@ -120,15 +134,12 @@ class Lane:
     ) -> Transfer | None:
         """Start sending a frame with a packed array. `None` means that it has gone.
 
-        attended: the caller will do nothing but wait until it has.
+        attended: the caller will go on advancing the lane until it has.
         """
         raise NotImplementedError
 
     def next(self, source: int) -> Frame | None:
-        """A frame that has come. Read it or keep it before any other use of the lane.
-
-        Only the lane for steps is bound by `source`. The others take it as a hint.
-        """
+        """A frame that has come. Read it or keep it before any other use of the lane."""
         raise NotImplementedError
 
     def advance(self) -> None:
@@ -142,7 +153,8 @@ class Lane:
     def has_frame(self, peer: int) -> bool:
         raise NotImplementedError
 
-    def gave_up(self, peer: int, number: int) -> bool:
+    def gave_up(self, peer: int) -> bool:
+        """Whether the peer has taken back a buffer that it had lent."""
         raise NotImplementedError
 
     def moves(self) -> int:
@@ -198,8 +210,8 @@ class Mixed(Lane):
     def has_frame(self, peer: int) -> bool:
         return self._to(peer).has_frame(peer)
 
-    def gave_up(self, peer: int, number: int) -> bool:
-        return self._to(peer).gave_up(peer, number)
+    def gave_up(self, peer: int) -> bool:
+        return self._to(peer).gave_up(peer)
 
     def moves(self) -> int:
         return self._near.moves() + self._far.moves()
@@ -256,7 +268,7 @@ class Mailbox:
                 behind.add(stored.source)
                 partial.append(stored)
             else:
-                whole.append((stored.source, stored.data))
+                whole.append((stored.source, stored.holder))
         self._arriving = partial
         return whole
 

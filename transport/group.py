@@ -6,7 +6,7 @@ import pickle
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol
 
-from pycoll.transport.channel import GaveUp, Lane
+from pycoll.transport.channel import Lane
 
 
 class Group(Protocol):
@@ -43,7 +43,7 @@ class Group(Protocol):
     def handle(self) -> Any:
         """The same ranks, in the form that the group's own library gives to its users."""
 
-    def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
+    def lane(self, index: int, tally: Any) -> Lane:
         """A lane to any of the ranks. Nothing else may be using this group's messages."""
 
     def poller(self) -> Callable[[], object]:

@@ -5,32 +5,49 @@ from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
-cdef int LABEL_AT
-cdef int64_t _KEEP_NBYTES
+cdef int _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
+cdef int64_t BUFFER_NBYTES, _KEEP_NBYTES
 cdef object _BYTE
+
+
+@cython.final
+cdef class _Peer:
+    cdef Frame frame
+    cdef bint is_fetched
+    cdef Transfer arriving
+    cdef list labels
+    cdef object keys
 
 
 @cython.final
 cdef class Relay:
     cdef readonly Lane lane
-    cdef object _head_memory
+    cdef object _head_memory, holder, _short, _sends, _slice_ends
     cdef int64_t *head
-    cdef int64_t label_words, number
+    cdef int64_t label_words, number, offset, _ahead, _started, _finished, _slot, _staged
     cdef double stamp
-    cdef Frame _frame
-    cdef Transfer _arriving
-    cdef bint _lent, _slice_ended, _oversized
-    cdef object _sends, _slice_ends
-    cdef int64_t _started, _slot, _staged
-    cdef dict _spares
+    cdef list _peers, _buffers
+    cdef bint _slice_ended, _is_long, _oversized
+    cdef dict _spares, _read
 
-    cdef object spare(self, key, int64_t nbytes)
+    cdef _Peer _peer(self, int rank)
     cdef object outgoing(self, int64_t nbytes)
+    @cython.locals(count=int64_t)
     cdef int write(self, int peer, int64_t signature, data, double stamp) except -1
-    cdef int64_t peek(self, int peer) except -2
-    cdef bint is_waiting_for(self, int peer) except -1
-    cdef bint read(self, int peer, int64_t signature, into) except -1
+    @cython.locals(known=bint, mixed=int64_t, slot=int64_t)
+    cdef bint _has_label(self, _Peer peer) except -1
     @cython.locals(oldest=Transfer)
-    cdef bint has_sent(self, int64_t leaving) except -1
+    cdef bint has_sent(self, int64_t count) except -1
+    cdef int64_t peek(self, int peer) except -2
+    cdef int _note_label(self, _Peer peer, Frame frame) except -1
+    cdef bytes _label_of(self, _Peer peer)
+    cdef bint read(self, int peer, int64_t signature, int64_t nbytes, int position, into) except -1
+    cdef bint _has_arrived(self, _Peer peer) except -1
+    cdef void _fetch(self, _Peer peer, into) except *
+    cdef int _fetch_ahead(self, int peer, int64_t signature) except -1
+    cdef int _recycle(self, buffer) except -1
+    cdef int attend(self, list sources, int64_t signature) except -1
     cdef bint next_slice(self, int64_t in_flight) except -1
     cdef bint settled(self) except -1
+    @cython.locals(peer=_Peer, frame=Frame)
+    cpdef int discard(self) except -1

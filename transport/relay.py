@@ -6,6 +6,7 @@ Between hosts this is what turns the UB operations into mpi4py's point-to-point 
 from __future__ import annotations
 
 from collections import deque
+from typing import Any
 
 import numpy as np
 
@@ -15,108 +16,204 @@ from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
-# A head is the message's signature, its stamp for injected timing, and then the call's label, from
-# which a peer that expected another call learns what this one is.
-LABEL_AT = 2
-_LABEL_WORDS = 48
+# A head is the message's signature, its stamp for injected timing, a slot, and the call's label,
+# from which a peer that expected another call learns what this one is. Past its first two words a
+# label is cached: it is left out if the peer has it in that slot already.
+_SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT = 0, 1, 2, 3, 5
+_LABEL_WORDS, _KEY_WORDS, _SLOTS = 48, 7, 16
+# Long messages are received into buffers of this size, and may be fetched before their turn.
+BUFFER_NBYTES, _BUFFERS = 1 << 20, 8
 _KEEP_NBYTES = 8 << 20
 _BYTE = np.dtype(np.uint8)
 
 
-class Relay:
-    """Reads are taken one at a time: call `read` with the same arguments until it delivers."""
+class _Peer:
+    def __init__(self) -> None:
+        self.frame: Any = None  # its next, once that has come
+        self.is_fetched = False  # its payload is in the frame's holder, or on its way there
+        self.arriving: Transfer | None = None
+        self.labels = [b""] * _SLOTS
+        self.keys = nd.zero_words(_SLOTS * _KEY_WORDS)  # of the labels that it has from us
 
+
+class Relay:
     def __init__(self, lane: Lane) -> None:
         self.lane = lane
         self._head_memory = nd.zero_words(LABEL_AT + _LABEL_WORDS)
         self.head = nd.words(self._head_memory, 0)
         self.label_words = self.number = 0  # of the current call
-        self.stamp = 0.0  # of the last message read
-        self._frame: Frame | None = None  # looked at, and not yet read
-        self._arriving: Transfer | None = None
-        self._lent = False
+        # The last message that was read: its stamp, and where its bytes lie.
+        self.stamp, self.offset = 0.0, 0
+        self.holder: Any = None
+        self._peers: list[Any] = [None] * self.lane.size
+        self._buffers: list[Bytes] = []  # the free ones
+        self._read: dict[int, Bytes] = {}  # those that a step may still be reading, by position
+        self._ahead = 0  # how many are being filled
         self._sends: deque[Transfer] = deque()
-        self._started = 0
+        self._started = self._finished = 0
         self._slice_ends: deque[int] = deque()  # how many sends had started as each slice ended
-        self._slice_ended = False
+        self._slice_ended = self._is_long = False
         self._slot = self._staged = 0
         self._spares: dict[object, Bytes] = {}
+        self._short = nd.vector(_BYTE, channel.COPIED_NBYTES)
         self._oversized = False
 
-    def spare(self, key: object, nbytes: int) -> Bytes:
-        """A temporary that is reused from call to call, unless it is very large."""
-        buffer = self._spares.get(key)
-        if buffer is None or nd.nbytes(buffer) < nbytes:
-            buffer = self._spares[key] = nd.vector(_BYTE, nbytes + 1)
-            self._oversized |= nbytes > _KEEP_NBYTES
-        return nd.span(buffer, 0, nbytes)
+    def _peer(self, rank: int) -> _Peer:
+        peer = self._peers[rank]
+        if peer is None:
+            peer = self._peers[rank] = _Peer()
+        return peer  # type: ignore[no-any-return]
+
+    # Writing.
 
     def outgoing(self, nbytes: int) -> Bytes:
         """A temporary that stays put until this slice's sends are done."""
-        if nbytes <= channel.COPIED_NBYTES:
-            return self.spare("short", nbytes)
+        if nbytes <= nd.nbytes(self._short):
+            return nd.span(self._short, 0, nbytes)
         self._staged += 1
-        return self.spare((self._slot, self._staged), nbytes)
+        self._is_long = True
+        key = (self._slot, self._staged)
+        buffer = self._spares.get(key)
+        if buffer is None or nd.nbytes(buffer) < nbytes:
+            buffer = self._spares[key] = nd.vector(_BYTE, nbytes)
+            self._oversized |= nbytes > _KEEP_NBYTES
+        return nd.span(buffer, 0, nbytes)
 
     def write(self, peer: int, signature: int, data: Array, stamp: float) -> None:
-        self.head[0], self.head[1] = signature, nd.bits_of(stamp)
-        transfer = self.lane.send(peer, self.head, LABEL_AT + self.label_words, data, False)
+        head, count = self.head, LABEL_AT + self.label_words
+        head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
+        if self.label_words and self._has_label(self._peer(peer)):
+            count = _CACHED_AT
+        transfer = self.lane.send(peer, head, count, data, True)
         if transfer is not None:
             self._sends.append(transfer)
             self._started += 1
 
-    def peek(self, peer: int) -> int:
-        """The signature of the peer's next message, or -1 until that has come."""
-        if self._frame is None:
-            self._frame = self.lane.next(peer)
-        return -1 if self._frame is None else self._frame.words[0]
+    def _has_label(self, peer: _Peer) -> bool:
+        """If not, it is about to."""
+        head, known = self.head, True
+        mixed = head[_CACHED_AT] ^ head[_CACHED_AT + 2] % 251  # the call's kind, and a length
+        head[_SLOT] = slot = mixed & _SLOTS - 1
+        key = nd.words(peer.keys, slot * _KEY_WORDS)
+        for index in range(_KEY_WORDS):
+            known &= key[index] == head[_CACHED_AT + index]
+            key[index] = head[_CACHED_AT + index]
+        return known
 
-    def is_waiting_for(self, peer: int) -> bool:
-        """Whether a `read` would find that nothing has come."""
-        return self._arriving is None and self.peek(peer) < 0
-
-    def read(self, peer: int, signature: int, into: Array) -> bool:
-        """Whether the peer's next message is now in `into`."""
-        if self._arriving is None:
-            if self.peek(peer) < 0:
-                return False
-            frame = self._frame
-            assert frame is not None
-            if frame.words[0] != signature or frame.nbytes != nd.nbytes(into):
-                label = nd.read_bytes(frame.words, LABEL_AT, 8 * (frame.count - LABEL_AT))
-                self._frame = frame.keep()
-                raise ForeignMessageError(peer, label)
-            self._frame, self._lent, self.stamp = None, frame.lent, nd.float_of(frame.words[1])
-            self._arriving = frame.read(into)
-        if self._arriving is not None:
+    def has_sent(self, count: int) -> bool:
+        """Whether the first so many sends are done."""
+        if self._finished < count:
             self.lane.advance()
-            if not self._arriving.test():
-                return False
-            self._arriving = None
-        # A send cannot be withdrawn, so it goes on even after its buffer is back with its owner.
-        if self._lent and self.lane.gave_up(peer, self.number):
-            raise UnreadablePeerError(peer)
-        return True
-
-    def has_sent(self, leaving: int) -> bool:
-        """Whether all sends are done but the newest `leaving`."""
-        if len(self._sends) > leaving:
-            self.lane.advance()
-        while len(self._sends) > leaving:
+        while self._finished < count:
             oldest = self._sends[0]
             if not oldest.test():
                 return False
             self._sends.popleft()
+            self._finished += 1
         return True
+
+    # Reading.
+
+    def peek(self, peer: int) -> int:
+        """The signature of the peer's next message, or -1 until that has come."""
+        other = self._peer(peer)
+        if other.frame is None:
+            frame = self.lane.next(peer)
+            if frame is None:
+                return -1
+            self._note_label(other, frame)
+            other.frame = frame.hold()
+        return other.frame.words[_SIGNATURE]  # type: ignore[no-any-return]
+
+    def _note_label(self, peer: _Peer, frame: Frame) -> None:
+        if frame.count > _CACHED_AT:
+            label = nd.read_bytes(frame.words, _CACHED_AT, 8 * (frame.count - _CACHED_AT))
+            peer.labels[frame.words[_SLOT]] = label
+
+    def _label_of(self, peer: _Peer) -> bytes:
+        frame = peer.frame
+        if frame.count < _CACHED_AT:
+            return b""
+        start = nd.read_bytes(frame.words, LABEL_AT, 8 * (_CACHED_AT - LABEL_AT))
+        return start + peer.labels[frame.words[_SLOT]]  # type: ignore[no-any-return]
+
+    def read(self, peer: int, signature: int, nbytes: int, position: int, into: Any) -> bool:
+        """Whether the peer's next message now lies in `holder`, from `offset` on.
+
+        It stays until the next read from that peer or for that position among a step's sources.
+        `into` may offer a place for one that is longer than a buffer.
+        """
+        if self.peek(peer) < 0:
+            return False
+        other = self._peer(peer)
+        frame = other.frame
+        if frame.words[_SIGNATURE] != signature or frame.nbytes != nbytes:
+            raise ForeignMessageError(peer, self._label_of(other))
+        if frame.waiting:
+            self._fetch(other, into)
+        if not frame.has_come() or (other.arriving is not None and not self._has_arrived(other)):
+            self.lane.advance()
+            return False
+        if frame.lent and self.lane.gave_up(peer):
+            raise UnreadablePeerError(peer)
+        self.holder, self.offset = frame.holder, frame.offset
+        self.stamp, other.frame = nd.float_of(frame.words[_STAMP]), None
+        if other.is_fetched:
+            other.is_fetched, self._is_long = False, True
+            self._ahead -= 1
+            self._recycle(self._read.pop(position, None))
+            self._read[position] = self.holder
+            self._fetch_ahead(peer, signature)  # it travels while this one is folded
+        return True
+
+    def _has_arrived(self, peer: _Peer) -> bool:
+        assert peer.arriving is not None
+        if peer.arriving.test():
+            peer.arriving = None
+        return peer.arriving is None
+
+    def _fetch(self, peer: _Peer, into: Any) -> None:
+        frame = peer.frame
+        frame.offset = 0
+        if frame.nbytes > BUFFER_NBYTES and into is not None:
+            frame.holder, peer.arriving = into, frame.read(into)
+            return
+        if frame.nbytes > BUFFER_NBYTES or not self._buffers:
+            frame.holder = nd.vector(_BYTE, max(frame.nbytes, BUFFER_NBYTES))
+        else:
+            frame.holder = self._buffers.pop()
+        peer.is_fetched, peer.arriving = True, frame.fill(nd.span(frame.holder, 0, frame.nbytes))
+        self._ahead += 1
+
+    def _fetch_ahead(self, peer: int, signature: int) -> None:
+        if self._ahead < _BUFFERS and self.peek(peer) == signature:
+            other = self._peer(peer)
+            if other.frame.waiting and other.frame.nbytes <= BUFFER_NBYTES:
+                self._fetch(other, None)
+
+    def _recycle(self, buffer: Bytes | None) -> None:
+        if buffer is not None and nd.nbytes(buffer) == BUFFER_NBYTES:
+            if len(self._buffers) < _BUFFERS:
+                self._buffers.append(buffer)
+
+    # The plan's progress.
+
+    def attend(self, sources: list[int] | None, signature: int) -> None:
+        """While the plan is blocked. If its messages may be long, these peers send them."""
+        self.has_sent(self._started)
+        if sources is not None:
+            for peer in sources:
+                self._fetch_ahead(peer, signature)
+            self.lane.advance()
 
     def next_slice(self, in_flight: int) -> bool:
         """Whether the next slice may start: at most `in_flight` have sends on their way."""
         ends = self._slice_ends
         if not self._slice_ended:
-            self._slice_ended = True
+            self._slice_ended = self._is_long = True
             ends.append(self._started)
         if len(ends) >= in_flight:
-            if not self.has_sent(self._started - ends[0]):
+            if not self.has_sent(ends[0]):
                 return False
             ends.popleft()
         self._slice_ended = False
@@ -125,24 +222,33 @@ class Relay:
 
     def settled(self) -> bool:
         """At the end of a plan: whether every send is done."""
-        if not self.has_sent(0):
+        if not self.has_sent(self._started):
             return False
-        if self._slice_ends:
+        self.holder = None
+        if self._is_long:
             self._slice_ends.clear()
-        if self._oversized:
-            self._spares.clear()
-        self._slice_ended, self._oversized, self._slot, self._staged = False, False, 0, 0
+            while self._read:
+                self._recycle(self._read.popitem()[1])
+            if self._oversized:
+                self._spares.clear()
+            self._slice_ended = self._oversized = self._is_long = False
+            self._slot = self._staged = 0
         return True
 
     def has_message(self, peer: int) -> bool:
         """Whether something from `peer` is on its way in."""
-        return self.lane.has_frame(peer)
+        other = self._peer(peer)
+        return (other.frame is not None and other.arriving is None) or self.lane.has_frame(peer)
 
     def discard(self) -> None:
         """After a failure: take in and drop whatever has come."""
-        self._arriving, self.number = None, -1
-        while self.peek(channel.ANY) >= 0:
-            frame, self._frame = self._frame, None
-            assert frame is not None
+        self.number, self._ahead = -1, 0
+        for peer in self._peers:
+            if peer is not None and peer.frame is not None:
+                if peer.frame.waiting:
+                    channel.store(peer.frame)
+                peer.frame, peer.arriving, peer.is_fetched = None, None, False
+        while (frame := self.lane.next(channel.ANY)) is not None:
+            self._note_label(self._peer(frame.source), frame)
             channel.store(frame)
         self.settled()

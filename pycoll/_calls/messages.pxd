@@ -13,7 +13,6 @@ from pycoll.transport.channel cimport Frame, Transfer
 
 cdef object _BYTE, _new_tuple
 cdef int _NOBODY
-cdef int64_t _EVER
 
 cdef int64_t _tag_of(value) except -1
 cdef int _peer_of(Engine engine, value, name) except -1

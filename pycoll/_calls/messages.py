@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import sys
 from collections.abc import Collection
 from typing import Any
 
@@ -22,7 +21,6 @@ from pycoll.transport.signals import UnreadablePeerError, Work
 
 _BYTE = np.dtype(np.uint8)
 _NOBODY = -2  # as a peer
-_EVER = sys.maxsize  # as a call number
 _new_tuple = tuple.__new__
 
 
@@ -112,7 +110,7 @@ class Send(Call):
             if not clock.is_detached(self.nbytes):
                 self.delay = self._await_receipt(messages.lane.sent[self.dest])
         self.transfer = messages.send(
-            self.dest, self.tag, self.payload, engine.log.last(), self.blocked, self.attended, stamp
+            self.dest, self.tag, self.payload, engine.log.last(), self.blocked, stamp
         )
         if clock is not None:
             clock.pause()
@@ -144,10 +142,10 @@ class Send(Call):
 def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: bool) -> Send | None:
     """`None` if it has gone already."""
     peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
-    if nd.is_simple(x) and peer != _NOBODY and repeats.is_clear(engine):
+    if nd.is_simple(x) and peer != _NOBODY and engine.one_memory and repeats.is_clear(engine):
         messages = engine.matcher()
         messages.header.describe(x, 0, None)
-        transfer = messages.send(peer, number, x, engine.log.last(), blocked, attended, 0.0)
+        transfer = messages.send(peer, number, x, engine.log.last(), blocked, 0.0)
         if transfer is None:
             return None
     call = system.new(Send)
@@ -225,7 +223,8 @@ class Receive(Listening):
             self.nbytes = known.words[1]
         else:
             self.data, self.nbytes = known.value(), known.reported_nbytes(0)
-        self.transfer, self.matched = frame.read(into), True
+        self.transfer = frame.read(into) if into is self.target else frame.fill(into)
+        self.matched = True
 
     def advance(self) -> bool:
         engine = self.engine
@@ -237,7 +236,7 @@ class Receive(Listening):
         if not self.matched or (self.transfer is not None and not self.transfer.test()):
             return False
         if self.lent:
-            if engine.matcher().lane.gave_up(self.source, _EVER):
+            if engine.matcher().lane.gave_up(self.source):
                 raise UnreadablePeerError(self.source)
             self.lent = False
         if self.delay is not None and not _has_passed(engine, self.delay):
@@ -278,7 +277,7 @@ class Receive(Listening):
 
     def hopes(self) -> Collection[int]:
         if self.matched and not (
-            self.lent and self.engine.matcher().lane.gave_up(self.source, _EVER)
+            self.lent and self.engine.matcher().lane.gave_up(self.source)
         ):
             return ()  # the rest is on its way
         return Listening.hopes(self)

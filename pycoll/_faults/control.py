@@ -97,15 +97,6 @@ class Control:
     def staying(self) -> list[int]:
         return [peer for peer in self.peers if peer not in self.left and not self.is_gone(peer)]
 
-    def gave_up(self, peer: int, number: int) -> bool:
-        """Whether the peer failed before it had finished that call.
-
-        Ask after receiving from its own buffer: it sent its message before the buffer could change.
-        """
-        self.poll(PERSISTENT)
-        message = self.failures.get(peer)
-        return message is not None and message.current <= number
-
     def note(self, peer: int, entries: list[Entry]) -> None:
         if entries:
             known = self.entries.setdefault(peer, {})

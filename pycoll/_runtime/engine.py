@@ -76,7 +76,7 @@ class Engine(Worker):
         if self.settings.wait == "poll":
             self.poll = connection.group.poller()
         self._strict = self.settings.check == "strict"
-        self.allows_inline = self.one_memory and not self._strict and self.clock is None
+        self.allows_inline = not self._strict and self.clock is None
         self.bound: list[Any] | None = None  # plans that may run inline
         self.headers_seen = 0  # grows whenever one of `headers` changes
 
@@ -376,7 +376,7 @@ class Engine(Worker):
 
     def lane(self, index: int) -> Lane:
         if index not in self._lanes:
-            self._lanes[index] = self.connection.open_lane(index, self._gave_up)
+            self._lanes[index] = self.connection.open_lane(index)
         return self._lanes[index]
 
     def matcher(self) -> Matcher:
@@ -513,9 +513,6 @@ class Engine(Worker):
         if self._first is not None and self._first.hopes():
             needs = set(self._first.hopes())
         return [peer for peer in needs if opened is None or not opened.has_message(peer)]
-
-    def _gave_up(self, peer: int, number: int) -> bool:
-        return self.faults.control.gave_up(peer, number)
 
     def drop_calls(self, error: BaseException) -> None:
         self._failed = True

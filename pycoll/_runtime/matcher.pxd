@@ -51,7 +51,7 @@ cdef class Matcher:
 
     cdef bint fits(self) noexcept
     cdef Transfer send(
-        self, int peer, int64_t tag, payload, int64_t last_call, bint blocked, bint attended, double stamp
+        self, int peer, int64_t tag, payload, int64_t last_call, bint blocked, double stamp
     )
     @cython.locals(early=Early)
     cdef void post(self, Posted receive, int spins) except *

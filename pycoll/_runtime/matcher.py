@@ -111,7 +111,6 @@ class Matcher:
         payload: Array | None,
         last_call: int,
         blocked: bool,
-        attended: bool,
         stamp: float,
     ) -> Transfer | None:
         """Send a message with the current header."""
@@ -120,7 +119,7 @@ class Matcher:
         head[_NUMBER], head[_STAMP] = self.lane.sent[peer], nd.bits_of(stamp)
         for index in range(header.count):
             head[self._header_at + index] = header.words[index]
-        return self.lane.send(peer, head, self._header_at + header.count, payload, attended)
+        return self.lane.send(peer, head, self._header_at + header.count, payload, blocked)
 
     # Receiving.
 

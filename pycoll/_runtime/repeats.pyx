@@ -18,6 +18,8 @@ from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
+from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
+
 MISSED = object()
 
 cdef enum:
@@ -91,8 +93,10 @@ cdef inline bint clear(Engine engine) noexcept:
         return False
     if engine.executor.has_observer() or engine.executor.is_rung():
         return False
-    if not (engine._calls + 1) & engines.CHORES_MASK and progress.any_has_work():
-        return False
+    # Control messages from another host ring no bell, so the queue has to look for them.
+    if not (engine._calls + 1) & engines.CHORES_MASK:
+        if progress.any_has_work() or not engine.one_memory:
+            return False
     engine._calls += 1
     return True
 
@@ -101,9 +105,40 @@ cdef bint is_clear(Engine engine) noexcept:
     return clear(engine)
 
 
+cdef bint attempt_far(
+    Engine engine, Program program, Layout layout, source, result, int root
+) except -1:
+    """`Executor.attempt` through the relay. With no program, it awaits a repeat from the root."""
+    cdef int spins = engine.spins() if engine.executor.patient else 0
+    cdef int64_t found
+    engine.busy = True  # mpi4py lets go of the GIL
+    try:
+        engine.executor.number = engine.log.last()
+        if program is None:
+            while (found := engine.executor.peek(root)) < 0 and spins:
+                spins -= 1
+            return found == engine.executor.signature ^ REPEAT
+        engine.executor.start(program, layout, source, result, 0)
+        while not engine.executor.run():
+            if not spins:
+                return False
+            spins -= 1
+        return True
+    except (ForeignMessageError, UnreadablePeerError):  # the queue will find these again
+        return False
+    except BaseException as error:
+        engine.begun = True
+        engine.abandon(error)
+        raise
+    finally:
+        engine.busy = False
+
+
 cdef bint exchange(Engine engine, Route route, bint blocking) except -1:
     engine.executor.signature = engine.log.append(route.signature, None, 0)
     engine.executor.patient, engine.begun = blocking and not engine._kept, True
+    if not engine.one_memory:
+        return attempt_far(engine, route.header, engine.records, engine.sent, engine.received, 0)
     return engine.executor.attempt(route.header, engine.records, engine.sent, engine.received)
 
 
@@ -161,13 +196,20 @@ cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
     cdef int64_t signature = engine.log.commit(bound.route.signature, nd.words(bound.entry, 0))
     engine.executor.signature, engine.executor.patient = signature, blocking and not engine._kept
     if bound.headers_seen >= 0:
-        if x is None and engine.executor.peek(bound.root) != signature ^ REPEAT:
+        if x is None and not (
+            engine.executor.peek(bound.root) == signature ^ REPEAT
+            if engine.one_memory
+            else attempt_far(engine, None, None, None, None, bound.root)
+        ):
             engine.begun = True
             return MISSED  # the call has its number, and its own object goes on from there
         engine.executor.signature = signature ^ REPEAT
-    engine.busy = True  # a long plan lets go of the GIL
-    bound.lent = not engine.executor.attempt(bound.program, bound.layout, x, output)
-    engine.busy = False
+    if engine.one_memory:
+        engine.busy = True  # a long plan lets go of the GIL
+        bound.lent = not engine.executor.attempt(bound.program, bound.layout, x, output)
+        engine.busy = False
+    else:
+        bound.lent = not attempt_far(engine, bound.program, bound.layout, x, output, 0)
     if bound.lent:
         return resume(engine, bound, x, output, blocking)
     return output if blocking else engine.make(output, False)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pycoll._setup.family import Family, Member
-from pycoll.transport.channel import GaveUp, Lane, Mixed
+from pycoll.transport.channel import Lane, Mixed
 from pycoll.transport.clock import Clock
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Group
@@ -66,9 +66,9 @@ class Connection:
             self.group.rank, parts, pids, arena.sizes if arena else None, self.family.crowded_here
         )
 
-    def open_lane(self, index: int, gave_up: GaveUp) -> Lane:
+    def open_lane(self, index: int) -> Lane:
         tally = np.zeros(2 * len(self.members), np.int64)
-        far = self._far.lane(index, tally, gave_up) if self._far else None
+        far = self._far.lane(index, tally) if self._far else None
         if far and not self._near:
             return far
         near = PipeLane(self.link, index, tally, self.topology.single_copy)

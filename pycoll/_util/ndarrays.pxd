@@ -62,6 +62,10 @@ cdef inline void put_item(into, int64_t index, int64_t *source, int64_t first) n
     cdef int64_t length = itemsize(<object>nd_dtype(into))
     memcpy(address(into) + index * length, source + first, length)
 
+cdef inline void put_bytes(into, int64_t start, source) noexcept:
+    if nbytes(source):
+        memcpy(address(into) + start, address(source), nbytes(source))
+
 cdef inline int64_t bits_of(double number) noexcept:
     cdef int64_t bits
     memcpy(&bits, &number, 8)

@@ -171,6 +171,12 @@ def copy_bytes(into: Array, source: Array, start: int) -> None:
     span(into, 0, into.nbytes)[:] = span(source, start, into.nbytes)
 
 
+def put_bytes(into: Array, start: int, source: Array | None) -> None:
+    """Copy a packed array among the bytes of another."""
+    if source is not None:
+        copy_bytes(span(into, start, source.nbytes), source, 0)
+
+
 def _slab(array: Array, axis: int, start: int, length: int) -> Array:
     return array if axis < 0 else array[(*[slice(None)] * axis, slice(start, start + length))]
 

@@ -12,7 +12,7 @@ cdef class BaseProgram:
     cdef readonly Folder folder
     cdef readonly bint is_header, by_lanes, shares_work, one_hop, is_self_contained
     cdef readonly int blocks, opening_writes
-    cdef list transfers
+    cdef list transfers, sources
 
 
 cdef class BaseExecutor:

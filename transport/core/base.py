@@ -43,6 +43,7 @@ class BaseProgram:
         self.one_hop = one_hop  # the root writes straight to every rank
         self.blocks, self.opening_writes = plan.blocks, plan.opening_writes
         self.transfers = plan.transfers
+        self.sources = list({each.peer: None for step in plan.steps for each in step.remotes()})
         self.is_self_contained = False  # within a host, running it calls nothing in Python
 
 

@@ -67,6 +67,8 @@ cdef extern from "pipe.h" nogil:
     void pc_open_to(pc_pipe *, pc_link *, int, int)
     bint pc_is_opened(const pc_link *, int, int)
     bint pc_open_from(pc_pipe *, pc_link *, int, int)
+    pc_pipe pc_overflow(const pc_pipe *, char *, size_t)
+    uint64_t pc_taken_from(const pc_pipe *)
     pc_record *pc_record_at(const pc_pipe *, uint64_t)
     size_t pc_record_length(size_t, size_t)
     size_t pc_body_offset(size_t, size_t)

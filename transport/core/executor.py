@@ -128,9 +128,10 @@ class Executor(BaseExecutor):
                 continue
             message, self._kept = self._kept, None
             if message is None:
-                message = np.empty(nbytes, np.uint8)
-                while not relay.read(source.peer, self.signature, message):
+                while not relay.read(source.peer, self.signature, nbytes, 0, None):
+                    relay.attend(None, self.signature)
                     yield None
+                message = nd.span(relay.holder, relay.offset, nbytes).copy()
                 stamps.append(relay.stamp)
             operands.append(message)
             self._kept = message if source.keep else None

@@ -4,7 +4,9 @@ from libc.stdint cimport int32_t, uintptr_t
 from libc.string cimport memcpy
 
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport relay as relays
 from pycoll.transport.core.c cimport *
+from pycoll.transport.relay cimport Relay
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
@@ -100,7 +102,8 @@ cdef class Executor(BaseExecutor):
         if self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
             status = pc_run(&self.c, 0)
             if status == PC_BLOCKED:
-                self.relay.has_sent(0)
+                long = self.c.nbytes > KEEP_GIL_NBYTES
+                self.relay.attend(self.running.sources if long else None, self.c.signature)
         elif self.c.nbytes <= KEEP_GIL_NBYTES:
             status = pc_run(&self.c, KEEP_GIL_NS if self.patient else 0)
         else:

@@ -13,15 +13,12 @@ cdef pc_status relay_read(
     void *context, int peer, int position, char *into, size_t nbytes, pc_cell *message
 ) except PC_RAISED with gil:
     cdef Executor executor = <Executor>context
-    if executor.relay.is_waiting_for(peer):
+    cdef Relay relay = executor.relay
+    place = nd.view(into, nbytes, None) if into and nbytes > relays.BUFFER_NBYTES else None
+    if not relay.read(peer, executor.c.signature, nbytes, position, place):
         return PC_BLOCKED
-    if into and nbytes:
-        target = nd.view(into, nbytes, executor._owners)
-    else:
-        target = executor.relay.spare(position, nbytes)
-    cdef bint done = executor.relay.read(peer, executor.c.signature, target)
-    message.offset, message.stamp = <uintptr_t>nd.address(target), executor.relay.stamp
-    return verdict(done)
+    message.offset, message.stamp = <uintptr_t>nd.address(relay.holder) + relay.offset, relay.stamp
+    return PC_DONE
 
 
 cdef pc_status relay_stage(void *context, size_t nbytes, char **room) except PC_RAISED with gil:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from pycoll.errors import Error
-from pycoll.transport.channel import GaveUp, Lane
+from pycoll.transport.channel import Lane
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.lane import MpiLane
 from pycoll.transport.mpi.library import MPI
@@ -105,8 +105,8 @@ class MpiGroup:
         comm.Free()
         return best[1]
 
-    def lane(self, index: int, tally: Any, gave_up: GaveUp) -> Lane:
-        return MpiLane(self._comm, index, tally, gave_up)
+    def lane(self, index: int, tally: Any) -> Lane:
+        return MpiLane(self._comm, index, tally)
 
     def poller(self) -> Callable[[], object]:
         return _poller()

@@ -4,60 +4,81 @@ from libc.stdint cimport int64_t
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
+from pycoll.transport.mpi.rendezvous cimport Announced, Payloads, Sending
 
-cdef int64_t _EAGER_NBYTES, _PREFIX, _PACE, _UNATTENDED_NBYTES
+cdef int64_t _EAGER_NBYTES, _BOX_WORDS, _LENT, _NBYTES_SHIFT, _PACE, _UNATTENDED_NBYTES, _LENGTHS
+cdef int64_t _POSTED_AHEAD, _STEPS, _MESSAGES
+cdef object _WORD
 
-cdef class MpiLane(Lane)
-
-
-cdef class _Requests(Transfer):
-    cdef Lane lane
-    cdef int64_t expected, _finished
-    cdef list requests
-
-    cpdef bint test(self) except -1
+cdef int64_t _payload_at(int64_t count) noexcept
 
 
-cdef class _Eager(Frame):
-    cdef object _inbox
+@cython.final
+cdef class _Persistent:
+    cdef object request, start, test
 
+
+cdef class _Inbox(Frame):
+    cdef _Persistent receive
+
+    cdef int open(self, comm, int peer, tag) except -1
     cdef Transfer read(self, into)
+    cdef Frame hold(self)
 
 
-cdef class _Rendezvous(Frame):
-    cdef MpiLane _lane
-    cdef int64_t unclaimed, _at
-    cdef _Requests _transfer
-    cdef list _claimed
-    cdef object _into
-
-    cdef int open(self, MpiLane lane, Frame frame) except -1
-    cdef int claim(self, message) except -1
-    cdef Transfer read(self, into)
-    cdef int _receive(self) except -1
+@cython.final
+cdef class _Peer:
+    cdef int rank
+    cdef _Inbox inbox, other_inbox
+    cdef bint is_posted, is_listed
+    cdef object outbox, pacer
+    cdef dict sends
+    cdef Sending leaving
+    cdef Payloads payloads
 
 
 cdef class MpiLane(Lane):
-    cdef object _comm, _gave_up, _tag, _payload_tag, _outbox, _inbox, _status, _posted
-    cdef bint _for_steps
-    cdef _Eager _frame
-    cdef int _rank, _posted_for
-    cdef dict _receives, _unclaimed, _pacers
-    cdef list _transfers
+    cdef object _comm, _tag, _status, _head
+    cdef int _rank, _index
+    cdef bint _probes_first
+    cdef list _peers, _stages, _unfinished
+    cdef dict _posted, _busy
     cdef Py_ssize_t _sweep_at
 
+    cdef _Peer _peer(self, int rank)
+    cdef Payloads _payloads(self, _Peer peer)
+    @cython.locals(first=int64_t, is_constant=bint, lent=bint)
     cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended)
-    cdef int watch(self, Transfer transfer) except -1
-    @cython.locals(transfer=Transfer)
+    @cython.locals(paces=bint, send=_Persistent)
+    cdef Sending _send_message(self, _Peer peer, int64_t first, int64_t *head, int64_t count, payload)
+    @cython.locals(send=_Persistent)
+    cdef _Persistent _send_for(self, _Peer peer, length)
+    cdef Sending _watch(self, request)
+    @cython.locals(sending=Sending)
     cdef int _sweep(self) except -1
-    @cython.locals(named=bint)
     cdef Frame next(self, int source)
-    cdef int _post(self, int source) except -1
-    cdef bint _withdraw(self) except -1
-    @cython.locals(source=int)
-    cdef Frame _open_inbox(self)
-    @cython.locals(frame=_Rendezvous)
+    @cython.locals(peer=_Peer)
+    cdef Frame _next_posted(self)
+    cdef Frame _next_probed(self)
+    cdef int _post(self, _Peer peer) except -1
+    cdef int _list(self, _Peer peer) except -1
+    @cython.locals(count=int64_t, nbytes=int64_t)
+    cdef Frame _next_from(self, _Peer peer)
+    @cython.locals(payloads=Payloads)
     cpdef int advance(self) except -1
+    cdef list _known_peers(self)
+    @cython.locals(peer=_Peer, idle=bint)
     cpdef bint is_idle(self) except -1
     cpdef bint has_frame(self, int peer) except -1
-    cpdef bint gave_up(self, int peer, int64_t number) except -1
+    cpdef bint gave_up(self, int peer) except -1
+    @cython.locals(payloads=Payloads)
+    cpdef int abandon(self) except -1
+    @cython.locals(peer=_Peer)
+    cpdef int restart(self) except -1
+    @cython.locals(peer=_Peer)
+    cpdef int close(self) except -1
+
+
+cdef int _free(_Inbox inbox) except -1
+@cython.locals(send=_Persistent)
+cdef int _forget_sends(_Peer peer) except -1

@@ -1,230 +1,305 @@
 """A lane over mpi4py's point-to-point calls. All framing and pacing over MPI is here.
 
-A frame's head and an eager payload are one MPI message, which is received into an inbox of the
-largest size that such a message can have. A rendezvous payload follows on another tag. It is
-claimed by a matched probe and received once its length is known: some MPIs write past a buffer that
-is too short.
+A frame's head and an eager payload are one MPI message. It is received into an inbox of the largest
+size that such a message can have, and both ends use persistent requests. Longer payloads are in
+`rendezvous.py`.
 """
 
 from __future__ import annotations
 
-from collections import deque
 from typing import Any
+
+import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import channel
-from pycoll.transport.channel import Frame, GaveUp, Lane, Transfer
+from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.mpi.library import MPI
+from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
 
-# Not every MPI counts past 2**31, and each finished fragment shows a waiter that things move.
-FRAGMENT_NBYTES = 4 << 20
-_EAGER_NBYTES = channel.COPIED_NBYTES
-_PREFIX = 2  # words: the head's length and the payload's
+_EAGER_NBYTES, _STEPS, _MESSAGES = channel.COPIED_NBYTES, channel.STEPS, channel.MESSAGES
+_BOX_WORDS = 2 + channel.HEAD_WORDS + _EAGER_NBYTES // 8
+# A message opens with a word that holds the head's length, a flag, and the payload's length.
+_LENT, _NBYTES_SHIFT = 1 << 15, 16
+_TAGS = 3  # for each lane: heads, fragments and trailers
 # MPI buffers short sends without limit. Among steps, every so many one is synchronous, and a rank
 # does not get further than two of those ahead of its reader.
 _PACE = 64
 _UNATTENDED_NBYTES = 1024  # every MPI delivers a send this short without its sender's further help
+_LENGTHS = 64  # of messages to one peer that are remembered
+_POSTED_AHEAD = 8  # a look for a frame from any peer has to test each
+_WORD = np.dtype(np.int64)
 
 
-class _Requests(Transfer):
-    """MPI requests, tested oldest first. `expected` more are yet to be added."""
-
-    def __init__(self, lane: Lane, expected: int) -> None:
-        self.lane, self.expected = lane, expected
-        self.requests: list[Any] = []
-        self._finished = 0
-
-    def test(self) -> bool:
-        while self._finished < len(self.requests):
-            if not self.requests[self._finished].Test():
-                return False
-            self._finished += 1
-            self.lane.moved += 1
-        return not self.expected
+def _payload_at(count: int) -> int:
+    """In bytes. It may be folded where it lies, so it is aligned for any dtype."""
+    return 8 * (count + 2 & ~1)
 
 
-class _Eager(Frame):
-    """The frame in the inbox."""
+class _Persistent:
+    def __init__(self, request: Any) -> None:
+        self.request, self.start, self.test = request, request.Start, request.Test
 
-    def __init__(self, inbox: Array) -> None:
-        self._inbox = inbox
+
+class _Inbox(Frame):
+    """It is also the frame that it holds."""
+
+    def open(self, comm: Any, peer: int, tag: int) -> None:
+        self.holder = nd.vector(_WORD, _BOX_WORDS)
+        self.receive = _Persistent(comm.Recv_init((self.holder, MPI.BYTE), peer, tag))
 
     def read(self, into: Array | None) -> Transfer | None:
         if into is not None:
-            nd.copy_bytes(into, self._inbox, 8 * (_PREFIX + self.count))
+            nd.copy_bytes(into, self.holder, self.offset)
         return None
 
+    def hold(self) -> Frame:
+        return self
 
-class _Rendezvous(Frame):
-    def open(self, lane: MpiLane, frame: Frame) -> None:
-        self.copy_head(frame)
-        self._lane = lane
-        self.unclaimed = (self.nbytes + FRAGMENT_NBYTES - 1) // FRAGMENT_NBYTES
-        self._transfer = _Requests(lane, self.unclaimed)
-        self._claimed: list[Any] = []
-        self._into: Array | None = None
-        self._at = 0
 
-    def claim(self, message: Any) -> None:
-        self.unclaimed -= 1
-        self._claimed.append(message)
-        self._receive()
+class _Peer:
+    """What is needed for one direction only is made on first use."""
 
-    def read(self, into: Array | None) -> Transfer | None:
-        self._into, self.waiting = into, False
-        self._receive()
-        self._lane.watch(self._transfer)
-        return self._transfer
-
-    def _receive(self) -> None:
-        if self._into is not None:
-            for message in self._claimed:
-                length = min(FRAGMENT_NBYTES, self.nbytes - self._at)
-                fragment = nd.span(self._into, self._at, length)
-                self._transfer.requests.append(message.Irecv((fragment, MPI.BYTE)))
-                self._transfer.expected -= 1
-                self._at += length
-            self._claimed.clear()
+    def __init__(self, rank: int) -> None:
+        self.rank = rank
+        self.inbox: Any = None  # for the next frame
+        self.other_inbox: Any = None
+        self.is_posted = self.is_listed = False
+        self.outbox: Any = None
+        self.sends: dict[int, _Persistent | None] = {}  # from the outbox, by length
+        self.leaving: Sending | None = None  # what is in the outbox
+        self.pacer: Any = None
+        self.payloads: Any = None
 
 
 class MpiLane(Lane):
-    def __init__(self, comm: Any, index: int, tally: Array, gave_up: GaveUp) -> None:
+    def __init__(self, comm: Any, index: int, tally: Array) -> None:
         Lane.__init__(self, tally)
-        self._comm, self._rank, self._gave_up = comm, comm.rank, gave_up
-        self._tag, self._payload_tag = 2 * index, 2 * index + 1
-        self._for_steps = index == channel.STEPS
-        self._outbox = nd.zero_words(_PREFIX + channel.HEAD_WORDS)
-        self._inbox = nd.zero_words(_PREFIX + channel.HEAD_WORDS + _EAGER_NBYTES // 8)
-        self._frame = _Eager(self._inbox)
+        self._comm, self._rank, self._index, self._tag = comm, comm.rank, index, _TAGS * index
+        self._peers: list[Any] = [None] * self.size
+        self._posted: dict[_Peer, None] = {}  # whose receive has been left open
+        self._probes_first = False
         self._status = MPI.Status()
-        self._receives: dict[int, Any] = {}  # persistent, into the inbox, by source
-        self._posted: Any = None  # the one that has been started
-        self._posted_for = channel.ANY
-        self._unclaimed: dict[int, deque[_Rendezvous]] = {}  # by source
-        self._pacers: dict[int, Any] = {}
-        self._transfers: list[Transfer] = []
+        self._head = nd.zero_words(2 + channel.HEAD_WORDS)
+        self._busy: dict[Payloads, None] = {}
+        self._stages: list[Array] = []
+        self._unfinished: list[Sending] = []
         self._sweep_at = _PACE
+
+    def _peer(self, rank: int) -> _Peer:
+        peer = self._peers[rank]
+        if peer is None:
+            peer = self._peers[rank] = _Peer(rank)
+        return peer  # type: ignore[no-any-return]
+
+    def _payloads(self, peer: _Peer) -> Payloads:
+        if peer.payloads is None:
+            peer.payloads = Payloads(
+                self, self._comm, peer.rank, self._tag + 1, self._busy, self._stages
+            )
+        return peer.payloads  # type: ignore[no-any-return]
+
+    # Sending.
 
     def send(
         self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
     ) -> Transfer | None:
-        nbytes = nd.nbytes(payload)
-        words = nd.words(self._outbox, 0)
-        words[0], words[1] = count, nbytes
-        for index in range(count):
-            words[_PREFIX + index] = head[index]
-        message = nd.join(words, _PREFIX + count, payload if nbytes <= _EAGER_NBYTES else None)
+        nbytes, other = nd.nbytes(payload), self._peer(peer)
         self.sent[peer] += 1
         self.moved += 1
-        if not self._for_steps or self.sent[peer] % _PACE:
-            request = self._comm.Isend(message, peer, self._tag)
+        first = nbytes << _NBYTES_SHIFT | count
+        if payload is None or nbytes <= _EAGER_NBYTES:
+            sending = self._send_message(other, first, head, count, payload)
         else:
-            request = self._comm.Issend(message, peer, self._tag)
-            if len(message) <= _UNATTENDED_NBYTES:
-                request, self._pacers[peer] = self._pacers.get(peer), request
-        if nbytes <= _EAGER_NBYTES and (request is None or request.Test()):
-            return None
-        transfer = _Requests(self, 0)
-        if request is not None:
-            transfer.requests.append(request)
-        if payload is not None and nbytes > _EAGER_NBYTES:
-            for start in range(0, nbytes, FRAGMENT_NBYTES):
-                fragment = nd.span(payload, start, min(FRAGMENT_NBYTES, nbytes - start))
-                request = self._comm.Isend((fragment, MPI.BYTE), peer, self._payload_tag)
-                transfer.requests.append(request)
-        self.watch(transfer)
+            # A trailer would keep the receiver waiting for a sender that has gone on to other work.
+            is_constant = type(payload.base) is bytes
+            lent = attended and not is_constant
+            payload = payload if lent or is_constant else payload.copy()
+            sending = self._send_message(other, first | _LENT * lent, head, count, None)
+            sending = self._watch(None) if sending is None else sending
+            self._payloads(other).send(sending, payload, lent)
+        if self._index == _MESSAGES and len(self._posted) < _POSTED_AHEAD:
+            self._post(other)  # for the answer
+            self._list(other)
         # Some MPIs finish a send to oneself only once it has been received.
-        return None if peer == self._rank and nbytes <= _EAGER_NBYTES else transfer
+        return None if peer == self._rank and nbytes <= _EAGER_NBYTES else sending
 
-    def watch(self, transfer: Transfer) -> None:
-        """Keep it, and so its buffer, until MPI is done with it."""
-        self._transfers.append(transfer)
-        if len(self._transfers) > self._sweep_at:
+    def _send_message(
+        self, peer: _Peer, first: int, head: Words, count: int, payload: Array | None
+    ) -> Sending | None:
+        at = _payload_at(count)
+        paces = self._index == _STEPS and not self.sent[peer.rank] % _PACE
+        send = None if paces else self._send_for(peer, at + nd.nbytes(payload))
+        words = nd.words(self._head if send is None else peer.outbox, 0)
+        words[0] = first
+        for index in range(count):
+            words[1 + index] = head[index]
+        if send is not None:
+            nd.put_bytes(peer.outbox, at, payload)
+            send.start()
+            if send.test():
+                return None
+            peer.leaving = self._watch(send.request)
+            return peer.leaving
+        message = nd.join(words, at // 8, payload)
+        if not paces:
+            request = self._comm.Isend(message, peer.rank, self._tag)
+        else:
+            request = self._comm.Issend(message, peer.rank, self._tag)
+            if len(message) <= _UNATTENDED_NBYTES:
+                request, peer.pacer = peer.pacer, request
+        return None if request is None or request.Test() else self._watch(request)
+
+    def _send_for(self, peer: _Peer, length: int) -> _Persistent | None:
+        """If the outbox is free, and a message of this length has been sent before."""
+        if peer.leaving is not None:
+            if not peer.leaving.has_left():
+                return None
+            peer.leaving = None
+        send = peer.sends.get(length)
+        if send is not None:
+            return send
+        if length not in peer.sends:
+            if len(peer.sends) >= _LENGTHS:
+                _forget_sends(peer)
+        else:
+            if peer.outbox is None:
+                peer.outbox = nd.vector(_WORD, _BOX_WORDS)
+            message = (nd.span(peer.outbox, 0, length), MPI.BYTE)
+            send = _Persistent(self._comm.Send_init(message, peer.rank, self._tag))
+        peer.sends[length] = send
+        return send
+
+    def _watch(self, request: Any) -> Sending:
+        """It is kept, and so is its buffer, until MPI is done with it."""
+        if len(self._unfinished) >= self._sweep_at:
             self._sweep()
+        sending = Sending(self)
+        if request is not None:
+            sending.requests.append(request)
+        self._unfinished.append(sending)
+        return sending
 
     def _sweep(self) -> None:
         unfinished = []
-        for transfer in self._transfers:
-            if not transfer.test():
-                unfinished.append(transfer)
-        self._transfers, self._sweep_at = unfinished, 2 * len(unfinished) + _PACE
+        for sending in self._unfinished:
+            if not sending.test():
+                unfinished.append(sending)
+        self._unfinished, self._sweep_at = unfinished, 2 * len(unfinished) + _PACE
+
+    # Receiving.
 
     def next(self, source: int) -> Frame | None:
-        named = self._for_steps and source != channel.ANY
-        if self._for_steps and self._posted is not None and self._posted_for != source:
-            if not self._withdraw():  # only while draining
-                return self._open_inbox()
-        if self._posted is None:
-            if not named:
-                # Between hosts, MPICH 5.0.2 over UCX never completes a receive from any source
-                # whose message came before it. So a probe finds the source.
-                if not self._comm.Iprobe(MPI.ANY_SOURCE, self._tag, self._status):
-                    return None
-                source = self._status.source
-            self._post(source)
-        return self._open_inbox() if self._posted.Test() else None
+        if source != channel.ANY:
+            return self._next_from(self._peer(source))
+        self._probes_first = not self._probes_first  # so that neither kind starves the other
+        frame = self._next_probed() if self._probes_first else self._next_posted()
+        if frame is not None:
+            return frame
+        return self._next_posted() if self._probes_first else self._next_probed()
 
-    def _post(self, source: int) -> None:
-        receive = self._receives.get(source)
-        if receive is None:
-            receive = self._comm.Recv_init((self._inbox, MPI.BYTE), source, self._tag)
-            self._receives[source] = receive
-        receive.Start()
-        self._posted, self._posted_for = receive, source
+    def _next_posted(self) -> Frame | None:
+        for peer in self._posted:
+            if (frame := self._next_from(peer)) is not None:
+                return frame
+        return None
 
-    def _withdraw(self) -> bool:
-        """False if a message got into the inbox first."""
-        self._posted.Cancel()
-        self._posted.Wait(self._status)
-        self._posted = None
-        return bool(self._status.Is_cancelled())
+    def _next_probed(self) -> Frame | None:
+        # Between hosts, MPICH 5.0.2 over UCX never completes a receive from any source whose
+        # message came before it. So a probe finds the source.
+        if not self._comm.Iprobe(MPI.ANY_SOURCE, self._tag, self._status):
+            return None
+        return self._next_from(self._peer(self._status.source))
 
-    def _open_inbox(self) -> Frame:
-        source = self._posted_for
-        prefix = nd.words(self._inbox, 0)
-        self._posted = None
-        self.received[source] += 1
+    def _post(self, peer: _Peer) -> None:
+        if not peer.is_posted:
+            if peer.inbox is None:
+                peer.inbox = _Inbox()
+                peer.inbox.open(self._comm, peer.rank, self._tag)
+            peer.inbox.receive.start()
+            peer.is_posted = True
+
+    def _list(self, peer: _Peer) -> None:
+        if not peer.is_listed:
+            peer.is_listed, self._posted[peer] = True, None
+
+    def _next_from(self, peer: _Peer) -> Frame | None:
+        self._post(peer)
+        inbox = peer.inbox
+        if not inbox.receive.test():
+            self._list(peer)
+            return None
+        if peer.is_listed:
+            del self._posted[peer]
+        peer.is_posted = peer.is_listed = False
+        peer.inbox, peer.other_inbox = peer.other_inbox, inbox
+        self.received[peer.rank] += 1
         self.moved += 1
-        head = nd.words(self._inbox, _PREFIX)
-        self._frame.describe(source, head, prefix[0], prefix[1], prefix[1] > _EAGER_NBYTES)
-        if not self._frame.lent:
-            return self._frame
-        frame = _Rendezvous()
-        frame.open(self, self._frame)
-        self._unclaimed.setdefault(source, deque()).append(frame)
-        self.advance()
+        first = nd.words(inbox.holder, 0)[0]
+        count, nbytes = first & _LENT - 1, first >> _NBYTES_SHIFT
+        inbox.describe(peer.rank, nd.words(inbox.holder, 1), count, nbytes, first & _LENT != 0)
+        inbox.offset = _payload_at(count)
+        if nbytes <= _EAGER_NBYTES:
+            return inbox  # type: ignore[no-any-return]
+        frame = Announced()
+        frame.open(inbox, self._payloads(peer))
         return frame
 
+    # Progress.
+
     def advance(self) -> None:
-        """Payloads are claimed in the order of their heads, so they may be read in any order."""
-        for source in list(self._unclaimed) if self._unclaimed else ():
-            frames = self._unclaimed[source]
-            while frames and (message := self._comm.Improbe(source, self._payload_tag)):
-                frame = frames[0]
-                frame.claim(message)
-                if not frame.unclaimed:
-                    frames.popleft()
-            if not frames:
-                del self._unclaimed[source]
+        for payloads in list(self._busy) if self._busy else ():
+            payloads.advance()
+
+    def _known_peers(self) -> list[_Peer]:
+        return [peer for peer in self._peers if peer is not None]
 
     def is_idle(self) -> bool:
         self.advance()
         self._sweep()
-        return not self._transfers and MPI.Request.Testall(list(self._pacers.values()))
+        idle = not (self._busy or self._unfinished)
+        for peer in self._known_peers():
+            idle &= peer.pacer is None or peer.pacer.Test()
+        return idle
 
     def has_frame(self, peer: int) -> bool:
+        other = self._peer(peer)
+        if other.is_posted and other.inbox.receive.request.Get_status():
+            return True
         return bool(self._comm.Iprobe(peer, self._tag))
 
-    def gave_up(self, peer: int, number: int) -> bool:
-        return self._gave_up(peer, number)
+    def gave_up(self, peer: int) -> bool:
+        payloads = self._payloads(self._peer(peer))
+        payloads.advance()
+        return payloads.voided
+
+    def abandon(self) -> None:
+        for payloads in self._busy:
+            payloads.abandon()
 
     def restart(self) -> None:
-        if self._posted is not None:
-            self._withdraw()
+        for peer in self._known_peers():
+            peer.payloads = None
 
     def close(self) -> None:
-        self.restart()
-        for receive in self._receives.values():
-            receive.Free()
-        self._receives.clear()
+        for peer in self._known_peers():
+            if peer.is_posted:
+                peer.inbox.receive.request.Cancel()
+                peer.inbox.receive.request.Wait()
+            _free(peer.inbox)
+            _free(peer.other_inbox)
+            _forget_sends(peer)
+        self._peers, self._posted, self._stages = [None] * self.size, {}, []
+
+
+def _free(inbox: _Inbox | None) -> None:
+    if inbox is not None:
+        inbox.receive.request.Free()
+
+
+def _forget_sends(peer: _Peer) -> None:
+    for send in peer.sends.values():
+        if send is not None:
+            send.request.Free()
+    peer.sends.clear()

@@ -3,6 +3,9 @@
 An eager payload is written whole or not at all, in chunks, so that its reader can start early. For
 a rendezvous payload the sender makes an offer. The receiver then reads it from the sender's process,
 or asks for it to be streamed: where that is denied, or where the sender has nothing else to do.
+
+Programs count on short sends being buffered, even while their receiver is in an MPI call of its
+own. So if one finds its pipe full for long, the pair moves to an overflow pipe until that is empty.
 """
 
 cimport cython
@@ -10,6 +13,7 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
 
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 from pycoll.transport.core cimport executor
@@ -18,7 +22,9 @@ from pycoll.transport.core.link cimport Link
 
 from collections import deque
 
-from pycoll.transport.channel import COPIED_NBYTES
+from pycoll.transport.channel import COPIED_NBYTES, MESSAGES
+from pycoll.transport.shm import segment
+from pycoll.transport.shm.sizes import OVERFLOW_NBYTES
 
 cdef enum Kind:
     EAGER = 1  # a head, the payload's length, and its first chunk
@@ -27,6 +33,8 @@ cdef enum Kind:
     TAKEN  # the ticket of an offer that has been read
     STREAM_IT  # the ticket of an offer that is to be streamed
     STREAMED  # a chunk of the oldest such
+    OVERFLOW  # the ticket of the pipe in which the next records are
+    RETURN  # the last record of such a pipe
 
 cdef struct Terms:
     uint64_t ticket, address, attended
@@ -34,6 +42,8 @@ cdef struct Terms:
 cdef enum:
     CHUNK_NBYTES = 32 << 10
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
+
+cdef double OVERFLOW_SECONDS = 0.1
 
 
 cdef class Moving(Transfer):
@@ -45,6 +55,7 @@ cdef class Moving(Transfer):
     cdef object payload
     cdef size_t at, nbytes
     cdef uint64_t ticket
+    cdef double blocked_at
 
     cpdef bint test(self) except -1:
         return self.done
@@ -69,6 +80,8 @@ cdef class Pair:
 
     cdef int peer
     cdef pc_pipe outgoing, incoming
+    cdef pc_pipe usual_outgoing, usual_incoming  # while those are overflow pipes
+    cdef object overflow_out, overflow_in  # their memory
     cdef pc_stores stores
     cdef object backlog  # of Moving, in the order in which they must be written
     cdef dict offers  # of Moving, by ticket
@@ -82,6 +95,8 @@ cdef class Pair:
         self.backlog, self.streams, self.held = deque(), deque(), deque()
 
     cdef bint expects_answers(self) except -1:
+        if self.overflow_out is not None and not pc_taken_from(&self.outgoing):
+            return True  # it has yet to be mapped
         return self.filling is not None or len(self.offers) or len(self.streams)
 
 
@@ -139,6 +154,8 @@ cdef class PipeLane(Lane):
         cdef Pair pair = self.pair_of(peer)
         cdef size_t nbytes = nd.nbytes(payload)
         self.sent[peer] += 1
+        if pair.overflow_out is not None and pc_taken_from(&pair.outgoing) == pair.outgoing.at:
+            self.end_overflow(pair)
         cdef bint eager = nbytes <= self.eager_nbytes
         if eager and not pair.has_backlog:
             if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
@@ -240,7 +257,47 @@ cdef class PipeLane(Lane):
                 item.finish()
         return 0
 
+    cdef int consider_overflow(self, Pair pair) except -1:
+        cdef Moving item = pair.backlog[0]
+        if not (item.kind == EAGER and item.attended and item.nbytes <= COPIED_NBYTES):
+            return 0
+        item.blocked_at = item.blocked_at or system.now()
+        if system.now() < item.blocked_at + OVERFLOW_SECONDS or pair.overflow_out is not None:
+            return 0
+        item.blocked_at = 0
+        if not self.has_room(pair, 4 * PC_LINE, 4 * PC_LINE):
+            return 0
+        try:
+            offered = segment.Offered(segment.PAGE + OVERFLOW_NBYTES)
+        except OSError:  # so the send goes on waiting
+            return 0
+        cdef bytes ticket = offered.ticket
+        self.write(pair, OVERFLOW, NULL, 0, len(ticket), ticket, len(ticket))
+        pair.overflow_out, pair.usual_outgoing = offered, pair.outgoing
+        pair.outgoing = pc_overflow(&pair.outgoing, nd.address(offered.memory), OVERFLOW_NBYTES)
+        return self.flush(pair)
+
+    cdef int end_overflow(self, Pair pair) except -1:
+        self.write(pair, RETURN, NULL, 0, 0, NULL, 0)
+        offered, pair.overflow_out, pair.outgoing = pair.overflow_out, None, pair.usual_outgoing
+        offered.withdraw()
+        return 0
+
     # Reading.
+
+    cdef int change_pipes(self, Pair pair, pc_record *record) except -1:
+        memory = None
+        if record.kind == OVERFLOW:
+            ticket = pc_body(record, record.nbytes)[:record.nbytes]
+            memory = segment.map_offered(ticket, segment.PAGE + OVERFLOW_NBYTES)
+        self.release(pair, record)
+        if memory is None:
+            pair.incoming = pair.usual_incoming
+        else:
+            pair.usual_incoming = pair.incoming
+            pair.incoming = pc_overflow(&pair.incoming, nd.address(memory), OVERFLOW_NBYTES)
+        pair.overflow_in = memory
+        return 0
 
     cdef Frame next(self, int source):
         cdef Frame frame
@@ -272,8 +329,11 @@ cdef class PipeLane(Lane):
         while (record := pc_next_record(pipe)) != NULL:
             if record.kind == EAGER or record.kind == OFFER:
                 return self.frame_of(pair, record)
-            self.heed(pair, record)
-            self.release(pair, record)
+            if record.kind == OVERFLOW or record.kind == RETURN:
+                self.change_pipes(pair, record)
+            else:
+                self.heed(pair, record)
+                self.release(pair, record)
         if not self.link.c.crowded:
             pc_let_a_stream_get_ahead(&self.link.c)
         return None
@@ -342,7 +402,8 @@ cdef class PipeLane(Lane):
         cdef char *data = nd.address(into)
         cdef int pid = self.link.c.peers[pair.peer].pid
         # Two cores that copy once each are quicker than the kernel's one copy.
-        cdef bint pulled = self.single_copy and (self.link.c.crowded or not terms.attended)
+        cdef bint streams = terms.attended and self.index == MESSAGES and not self.link.c.crowded
+        cdef bint pulled = self.single_copy and not streams
         if pulled:
             with nogil:
                 pulled = pc_pull(pid, data, terms.address, nbytes)
@@ -367,6 +428,8 @@ cdef class PipeLane(Lane):
             self.flush(pair)
             if gone:
                 self.forget(pair)
+            elif pair.has_backlog and self.index == MESSAGES:
+                self.consider_overflow(pair)
             if not (pair.has_backlog or pair.expects_answers()):
                 del self.busy[pair]
         return 0
@@ -379,6 +442,8 @@ cdef class PipeLane(Lane):
         for each in (pair.backlog, pair.offers, pair.streams):
             each.clear()
         pair.has_backlog, pair.filling = False, None
+        if pair.overflow_out is not None and self.has_room(pair, PC_LINE, PC_LINE):
+            self.end_overflow(pair)
         return 0
 
     cpdef bint is_idle(self) except -1:
@@ -389,7 +454,7 @@ cdef class PipeLane(Lane):
         cdef Pair pair = self.pair_of(peer)
         return pair.has_held or (pair.incoming.ring and pc_next_record(&pair.incoming))
 
-    cpdef bint gave_up(self, int peer, int64_t number) except -1:
+    cpdef bint gave_up(self, int peer) except -1:
         return pc_gave_up(&self.link.c, peer)
 
     def abandon(self):
@@ -405,5 +470,9 @@ cdef class PipeLane(Lane):
                     item.payload = None
 
     def close(self):
+        cdef Pair pair
+        for pair in self.pairs:
+            if pair is not None and pair.overflow_out is not None:
+                pair.overflow_out.withdraw()
         self.frame, self.link, self.pairs = None, None, []
         self.busy.clear()

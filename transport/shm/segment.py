@@ -22,6 +22,7 @@ Share = Callable[[Any], list[Any]]  # gives every rank's value to every rank
 
 PAGE = mmap.PAGESIZE
 _MFD_CLOEXEC = 1
+_TOKEN_NBYTES = 16
 
 
 class SegmentError(Exception):
@@ -87,6 +88,24 @@ def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -
     return attached[0]
 
 
+class Offered:
+    """Sparse memory for one other process. Until `withdraw`, that may map it by its `ticket`."""
+
+    def __init__(self, nbytes: int) -> None:
+        with contextlib.ExitStack() as cleanup:
+            path, token = _create(cleanup)
+            descriptor = _open(path, token, cleanup)
+            os.ftruncate(descriptor, nbytes)
+            self.memory, self.ticket = link.map_file(descriptor, 0, nbytes), token + path.encode()
+            self.withdraw = cleanup.pop_all().close
+
+
+def map_offered(ticket: bytes, nbytes: int) -> Bytes:
+    with contextlib.ExitStack() as cleanup:
+        token, path = ticket[:_TOKEN_NBYTES], ticket[_TOKEN_NBYTES:].decode()
+        return link.map_file(_open(path, token, cleanup), 0, nbytes)
+
+
 def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
     # Not `os.memfd_create`, which a Python built for an old C library lacks, as conda-forge's do.
     library = ctypes.CDLL(None, use_errno=True)
@@ -97,7 +116,7 @@ def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     cleanup.callback(os.close, descriptor)
     os.fchmod(descriptor, 0o600)
-    token = os.urandom(16)
+    token = os.urandom(_TOKEN_NBYTES)
     os.pwrite(descriptor, token, 0)
     return f"/proc/{os.getpid()}/fd/{descriptor}", token
 

@@ -1,6 +1,7 @@
 """Point to point: MPI's matching rules, every way that a payload travels, and progress."""
 
 import contextlib
+import os
 import time
 
 import numpy as np
@@ -11,9 +12,9 @@ from pycoll.transport.channel import COPIED_NBYTES
 from pycoll.transport.shm.sizes import pipe_nbytes
 from tests.support import DENY, NO_SINGLE_COPY, ROOT, laid_out, launch, same, script
 
-HEAD_WORDS, FRAGMENT_NBYTES = 512, 4 << 20  # compiled code does not export these
+HEAD_WORDS, FRAGMENT_NBYTES = 512, 512 << 10  # compiled code does not export these
 LONG = 1_500_000  # bytes: more than a pipe holds
-_NOISE = np.random.default_rng(0).integers(0, 256, 2 * FRAGMENT_NBYTES + 2**16, np.uint8)
+_NOISE = np.random.default_rng(0).integers(0, 256, 16 * FRAGMENT_NBYTES + 2**16, np.uint8)
 
 
 def payload(source, number, nbytes):
@@ -95,7 +96,7 @@ def check_matching(comm, rounds):
 
 def check_edges(comm):
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    fragments = [FRAGMENT_NBYTES, FRAGMENT_NBYTES + 1, 2 * FRAGMENT_NBYTES + 1]
+    fragments = [FRAGMENT_NBYTES, FRAGMENT_NBYTES + 1, 16 * FRAGMENT_NBYTES + 1]
     for nbytes in edges(comm.size) + fragments:
         receive = comm.irecv(before)
         x = payload(comm.rank, nbytes, nbytes)
@@ -236,6 +237,22 @@ def test_many_short_sends_before_a_barrier_on_another_communicator(make, used_be
         same(comm.recv(), payload(0, number, 1000))
 
 
+@pytest.mark.ranks(3)
+def test_short_sends_are_buffered_while_their_receiver_is_in_an_mpi_call(mpi_comm):
+    """They are several times what a pipe holds, and are read while the sender is away in turn."""
+    with pycoll.Communicator(timeout=5) as comm:
+        before = len(os.listdir("/proc/self/fd"))
+        for count, nbytes in [(3000, 1000), (5, 8), (60, 60_000), (1200, 1000)]:
+            for number in range(count * bool(comm.rank)):
+                comm.send(payload(comm.rank, number, nbytes), 0)
+            mpi_comm.Barrier()
+            for source in [2, 1] * (comm.rank == 0 and count != 1200):  # the last are never read
+                for number in range(count):
+                    same(comm.recv(source), payload(source, number, nbytes))
+            mpi_comm.Barrier()
+    assert len(os.listdir("/proc/self/fd")) <= before
+
+
 def poll_for(comm, source):
     deadline = time.monotonic() + 10
     while not comm.iprobe(source):
@@ -271,14 +288,14 @@ def test_a_loop_of_iprobes_makes_room_for_other_senders(make):
 
 
 @pytest.mark.ranks(2)
-def test_short_sends_that_fit_in_a_pipe_before_an_mpi_barrier(make, mpi_comm):
+def test_short_sends_before_an_mpi_barrier(make, mpi_comm):
     comm = make(timeout=3)
     try:
-        for number in range(0 if comm.rank else 200):
+        for number in range(0 if comm.rank else 1200):
             comm.send(payload(0, number, 1000), 1)
     finally:
         mpi_comm.Barrier()
-    for number in range(200 * comm.rank):
+    for number in range(1200 * comm.rank):
         same(comm.recv(), payload(0, number, 1000))
 
 

@@ -18,8 +18,8 @@ typedef enum {
 /* The ways back into Python. Each takes the executor's context, and returns PC_DONE, PC_BLOCKED
  * for "not yet", or PC_RAISED. */
 typedef struct {
-    /* The relay, to peers that cells do not reach. `read` gives the message's address, which is
-     * `into` if that is not NULL, and its stamp. Staged room stays put until it has been sent. */
+    /* The relay, to peers that cells do not reach. `read` gives the message's stamp and its
+     * address, which may be `into`. Staged room stays put until it has been sent. */
     pc_status (*read)(void *, int peer, int position, char *into, size_t nbytes, pc_cell *message);
     pc_status (*stage)(void *, size_t nbytes, char **room);
     pc_status (*write)(void *, int peer, const char *data, size_t nbytes, double stamp);

@@ -54,6 +54,16 @@ static inline bool pc_open_from(pc_pipe *pipe, pc_link *link, int lane, int writ
     return true;
 }
 
+/* The same end of another ring, which follows a page with the reader's counter at its end. */
+static inline pc_pipe pc_overflow(const pc_pipe *pipe, char *memory, size_t capacity) {
+    return (pc_pipe){.ring = memory + PC_PAGE,
+                     .capacity = capacity,
+                     .taken = (_Atomic uint64_t *)(memory + PC_PAGE - PC_APART),
+                     .other = pipe->other};
+}
+
+static inline uint64_t pc_taken_from(const pc_pipe *pipe) { return atomic_load(pipe->taken); }
+
 static inline pc_record *pc_record_at(const pc_pipe *pipe, uint64_t at) {
     return (pc_record *)(pipe->ring + (at & (pipe->capacity - 1)));
 }

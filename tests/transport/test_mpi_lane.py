@@ -1,0 +1,136 @@
+"""The lanes over an MPI that delays and reorders all that it may."""
+
+import contextlib
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll.transport import channel
+from pycoll.transport.mpi.group import MpiGroup
+from pycoll.transport.mpi.lane import MpiLane
+from tests.differential import Drawing
+from tests.pycoll._runtime.test_messages import check_matching
+from tests.support import everyone, oracle, same, values
+from tests.transport import mpi_double
+
+# Each lane has three tags: for heads, fragments and trailers.
+STEP_TAGS, CONTROL_TAG = range(3 * channel.STEPS, 3 * channel.STEPS + 3), 3 * channel.CONTROL
+LONG = 300_000  # doubles: several slices, and several fragments
+
+
+@pytest.fixture(params=[0, 1], ids="seed{}".format)
+def network(request, monkeypatch):
+    network = mpi_double.Network(request.param)
+    network.seed = request.param
+
+    def lane(group, index, tally):
+        return MpiLane(mpi_double.Comm(network, group.handle()), index, tally)
+
+    monkeypatch.setattr(MpiGroup, "lane", lane)
+    return network
+
+
+def connect(timeout=30):
+    return pycoll.Communicator(transport="mpi", timeout=timeout)
+
+
+@pytest.mark.ranks(2, 3)
+def test_drawn_calls_give_numpys_results(network):
+    with connect() as comm:
+        Drawing(comm, False, [network.seed]).run(60)
+
+
+@pytest.mark.ranks(2, 3)
+def test_messages_match_in_order(network):
+    with connect() as comm:
+        check_matching(comm, 2)
+
+
+@pytest.mark.ranks(2, 3)
+def test_long_collectives_are_right_and_probe_nothing(network):
+    with connect() as comm:
+        for name in ["scatter", "gather", "bcast", "scan", "exscan", "allreduce", "alltoall"]:
+            inputs = everyone(comm, LONG + 6)
+            same(getattr(comm, name)(inputs[comm.rank]), oracle(name, inputs, comm.rank))
+        probes = [network.calls["probe", tag] for tag in STEP_TAGS[1:]]
+        assert probes == [0, 0] and network.calls["Isend", STEP_TAGS[1]]
+
+
+@pytest.mark.ranks(2)
+def test_repeated_short_calls_reuse_their_requests(network):
+    with connect() as comm:
+        for _ in range(200):
+            assert comm.allreduce(np.ones(3))[0] == 2
+        assert network.calls["Isend", STEP_TAGS[0]] < 20
+
+
+ONE_WAY = {
+    "bcast": (lambda c, x: c.bcast(x), lambda c, out: c.bcast(None, out=out)),
+    "reduce": (lambda c, x: c.reduce(x, root=1), lambda c, out: c.reduce(out, root=1, out=out)),
+    "send": (lambda c, x: c.send(x, 1), lambda c, out: c.recv(out=out)),
+}
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("length", [10_000, LONG])
+@pytest.mark.parametrize("name", ONE_WAY)
+def test_data_that_was_taken_back_is_no_result_however_late_the_news(network, name, length):
+    give, take = ONE_WAY[name]
+    with connect(timeout=0.2) as comm:
+        x = np.ones(length)
+        if comm.rank == 0:
+            network.holds = lambda request: request.tag % 3 == 1 or request.tag == CONTROL_TAG
+            with pytest.raises(pycoll.CollectiveTimeoutError):
+                give(comm, x)
+            x[:] = -1
+            network.holds = lambda request: request.tag == CONTROL_TAG
+        network.barrier()
+        try:
+            if comm.rank == 1:
+                with pytest.raises(pycoll.Error):
+                    take(comm, x)
+        finally:
+            network.barrier()
+            network.holds = lambda request: False
+            network.settle()
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("length", [10_000, LONG])
+@pytest.mark.parametrize("name", ONE_WAY)
+def test_nothing_is_written_into_out_after_its_call_has_failed(network, name, length):
+    give, take = ONE_WAY[name]
+    with connect(timeout=0.2) as comm:
+        x = np.ones(length)
+        with contextlib.suppress(pycoll.Error), comm.guard():
+            if comm.rank == 0:
+                give(comm, x)
+            else:
+                network.holds = lambda request: request.tag % 3 == 1
+                try:
+                    take(comm, x)
+                finally:
+                    x[:] = -1
+                    network.holds = lambda request: False
+        network.settle()
+        assert (x == (-1 if comm.rank else 1)).all()
+        same(comm.bcast(values(comm.rank, length)), values(0, length))
+
+
+@pytest.mark.ranks(2)
+def test_a_long_isend_keeps_what_it_was_given(network):
+    with connect(timeout=0.2) as comm:
+        x = np.ones(LONG)
+        if comm.rank == 0:
+            network.holds = lambda request: request.tag % 3 == 1 or request.tag == CONTROL_TAG
+            with pytest.raises(pycoll.CollectiveTimeoutError):
+                comm.isend(x, 1).wait()
+            x[:] = -1
+            network.holds = lambda request: request.tag == CONTROL_TAG
+        network.barrier()
+        found = comm.recv(0) if comm.rank else np.ones(LONG)
+        network.barrier()
+        network.holds = lambda request: False
+        network.settle()
+    same(found, np.ones(LONG))
