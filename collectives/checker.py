@@ -49,7 +49,8 @@ def check(algorithm: Algorithm, hosts: Hosts, root: int = 0) -> None:
     algorithm = replace(algorithm, order=algorithm.order_on(hosts))
     check_plans(algorithm, plans, root)
     if algorithm.collective in REDUCTIONS:
-        check_plans(algorithm, [plan.widened() for plan in plans], root)
+        for converted in ((INPUT,), (OUTPUT,), (INPUT, OUTPUT)):
+            check_plans(algorithm, [plan.widened(converted) for plan in plans], root)
     elif algorithm.collective in ("bcast", "allgather"):
         check_plans(replace(algorithm, direct=False), [plan.fused() for plan in plans], root)
 

@@ -259,8 +259,8 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
         piece = _network_piece(topology.injected_link)
         slice_nbytes = max(min(blocks * piece, MAX_SLICE_NBYTES), blocks * 64 * KIB)
     elif not topology.shared:
-        # Each piece costs a rendezvous, and should still be in the cache when it is folded.
-        slice_nbytes = min(blocks * 512 * KIB, max(4 * MIB, blocks * 64 * KIB))
+        # Each piece costs a rendezvous: halving this length loses a tenth of the speed.
+        slice_nbytes = min(blocks * MIB, max(4 * MIB, blocks * 64 * KIB))
     else:
         slice_nbytes = _slice_within_host(algorithm, case, topology)
         direct_from = _direct_within_host(algorithm.collective, topology)

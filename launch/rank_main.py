@@ -9,6 +9,7 @@ import os
 import runpy
 import sys
 import time
+import traceback
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
 from types import ModuleType
@@ -33,7 +34,10 @@ class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         if name != "mpi4py.MPI":
             return None
         sys.meta_path.remove(self)
-        spec = importlib.util.find_spec(name)
+        try:
+            spec = importlib.util.find_spec(name)
+        finally:  # the program may only be asking whether it is there
+            sys.meta_path.insert(0, self)
         if spec and spec.loader:
             self._loader, spec.loader = spec.loader, self
         return spec
@@ -55,14 +59,20 @@ def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
     if accelerate or stats:
         sys.meta_path.insert(0, _AccelerateOnImport(stats))
     pid = os.getpid()
+    # runpy puts this back when the program returns, and pickle then looks in it for its classes.
+    main = sys.modules["__main__"] = ModuleType("__main__")
     try:
         if program[0] == "-m":
             sys.argv, sys.path[0] = list(program[1:]), os.getcwd()
-            runpy.run_module(program[1], run_name="__main__", alter_sys=True)
+            names = runpy.run_module(program[1], run_name="__main__", alter_sys=True)
         else:
             sys.argv, sys.path[0] = list(program), os.path.dirname(os.path.realpath(program[0]))
-            runpy.run_path(program[0], run_name="__main__")
+            names = runpy.run_path(program[0], run_name="__main__")
+        vars(main).update(names)
     except SystemExit as stop:
+        for frame, _ in traceback.walk_tb(stop.__traceback__):
+            if frame.f_globals.get("__name__") == "__main__" and frame.f_globals is not globals():
+                vars(main).update(frame.f_globals)
         if stop.code not in (0, None) and os.getpid() == pid and abort.has_peers():
             _end_job(stop)
         raise

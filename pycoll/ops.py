@@ -150,11 +150,6 @@ class Reduction:
     def itemsizes(self) -> tuple[int, ...]:
         return tuple(dtype.itemsize for dtype in self.dtypes)
 
-    @property
-    def widens(self) -> bool:
-        """Whether input and output must be converted."""
-        return len(set(self.dtypes)) > 1 or self.divisor is not None
-
 
 @functools.lru_cache(maxsize=256)
 def bind(operation: Operation, dtype: DType, size: int) -> Reduction:

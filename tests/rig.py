@@ -1,4 +1,4 @@
-"""Two real hosts on one machine: network namespaces, joined by a veth pair.
+"""Real hosts on one machine: network namespaces, two joined by a veth pair or more by a bridge.
 
 python -m tests.rig a:2,b:2 python -m pycoll.bench
 """
@@ -38,9 +38,9 @@ def ip(*words):
 
 
 class Rig:
-    def __init__(self, folder):
+    def __init__(self, folder, hosts):
         self.folder, self.agent = folder, folder / "agent"
-        self.names = {host: f"pycoll{os.getpid()}{host}" for host in "ab"}
+        self.names = {host: f"pycoll{os.getpid()}{host}" for host in hosts}
 
     def command(self, layout, program):
         """`layout` is "a:2,b:2", or "a,b" for four ranks dealt round-robin."""
@@ -72,28 +72,45 @@ class Rig:
         return [link["stats64"][way]["bytes"] for way in ("tx", "rx")]
 
 
+def _join(names, switch):
+    def cable(name, other, port):
+        ip("link", "add", "wire", "netns", name, "type", "veth", "peer", port, "netns", other)
+
+    if len(names) == 2:
+        cable(*names, "wire")
+        return
+    ip("-n", switch, "link", "add", "fabric", "up", "type", "bridge")
+    for number, name in enumerate(names):
+        cable(name, switch, f"port{number}")
+        ip("-n", switch, "link", "set", f"port{number}", "master", "fabric", "up")
+
+
+def letters_of(layout):
+    return "".join(item[0] for item in layout.split(","))
+
+
 @contextlib.contextmanager
-def two_hosts():
+def hosts(letters="ab"):
     if not shutil.which("ip"):
-        raise NoRightsError("two hosts need the `ip` command (iproute2)")
+        raise NoRightsError("several hosts need the `ip` command (iproute2)")
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as cleanup:
-        rig = Rig(Path(folder))
-        a, b = rig.names.values()
+        rig = Rig(Path(folder), letters)
+        names, switch = list(rig.names.values()), f"pycoll{os.getpid()}switch"
         try:
-            for name in (a, b):
+            for name in names + [switch] * (len(names) > 2):
                 ip("netns", "add", name)
                 cleanup.callback(ip, "netns", "delete", name)
-            ip("link", "add", "wire", "netns", a, "type", "veth", "peer", "wire", "netns", b)
+            _join(names, switch)
         except subprocess.CalledProcessError as error:
             raise NoRightsError(f"cannot make network namespaces: {error.stderr.strip()}") from None
         lines = ["127.0.0.1 localhost"]
-        for number, name in enumerate((a, b), 1):
+        for number, name in enumerate(names, 1):
             ip("-n", name, "address", "add", f"10.77.0.{number}/24", "dev", "wire")
             for device in ("lo", "wire"):
                 ip("-n", name, "link", "set", device, "up")
             lines.append(f"10.77.0.{number} {name}")
         for _ in range(100):  # UCX passes over a link that is not yet up
-            if not all("state UP" in ip("-n", name, "link", "show", "wire") for name in (a, b)):
+            if not all("state UP" in ip("-n", name, "link", "show", "wire") for name in names):
                 time.sleep(0.05)
         (rig.folder / "hosts").write_text("\n".join([*lines, ""]))
         rig.agent.write_text(AGENT.format(hosts=rig.folder / "hosts"))
@@ -102,5 +119,5 @@ def two_hosts():
 
 
 if __name__ == "__main__":
-    with two_hosts() as rig:
+    with hosts(letters_of(sys.argv[1])) as rig:
         sys.exit(subprocess.run(rig.command(sys.argv[1], sys.argv[2:]), timeout=1800).returncode)

@@ -10,9 +10,14 @@ from tests.support import ROOT, run, script
 
 
 @pytest.fixture
-def hosts():
+def layout():
+    return "a,b"
+
+
+@pytest.fixture
+def hosts(layout):
     try:
-        with rig.two_hosts() as made:
+        with rig.hosts(rig.letters_of(layout)) as made:
             yield made
             for name in made.names.values():  # a cut link leaves the far ranks to their timeout
                 for pid in rig.ip("netns", "pids", name).split():
@@ -22,7 +27,7 @@ def hosts():
         pytest.skip(str(error))
 
 
-@pytest.mark.parametrize("layout", ["a:2,b:2", "a:1,b:3", "a,b"])
+@pytest.mark.parametrize("layout", ["a:2,b:2", "a:1,b:2,c:1", "a,b"])
 def test_the_collective_tests_pass(hosts, layout):
     program = ["env", "REAL_HOSTS=1", sys.executable, "-m", "pytest", "--with-mpi", "-q", "-x"]
     program += [
@@ -43,25 +48,39 @@ def test_a_long_allreduce_crosses_once_each_way(hosts, tmp_path, layout):
     assert hosts.crossed() == pytest.approx([32 << 20] * 2, rel=0.03)
 
 
-@pytest.mark.parametrize("fault", ["os.system('ip link set wire down')", "os.kill(os.getpid(), 9)"])
-def test_a_fault_on_the_other_host_is_no_hang(hosts, tmp_path, fault):
+FAULTS = {
+    "cut": "os.system('ip link set wire down')",
+    "frozen": "os.kill(os.getpid(), signal.SIGSTOP)",
+    "killed": "os.kill(os.getpid(), signal.SIGKILL)",
+}
+
+
+@pytest.mark.parametrize("layout", ["a:1,b:1", "a:2,b:2", "a:1,b:3,c:2"])
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_fault_on_the_last_host_is_no_hang(hosts, tmp_path, layout, fault):
     path = script(
         tmp_path,
         f"""
-        comm = pycoll.Communicator(timeout=2)
-        comm.barrier()
-        if comm.rank == 3:
+        comm = pycoll.Communicator(timeout=1.5)
+        pids = comm.allgather(os.getpid())
+        if comm.rank == comm.size - 1:
             time.sleep(0.2)
-            {fault}
+            {FAULTS[fault]}
         try:
             comm.allreduce(np.ones(10**6))
+            say("a result")
         except pycoll.CollectiveTimeoutError as error:
             if comm.rank == 0:
                 say(error)
-                os.system(f"ip -n {hosts.names["b"]} link set wire up")  # so MPI can end the job
+                # So that MPI can end the job.
+                os.system("ip -n {[*hosts.names.values()][-1]} link set wire up")
+                os.kill(pids[-1], signal.SIGCONT)
+            time.sleep(1)
             raise
         """,
     )
-    job = run(hosts.command("a:2,b:2", [sys.executable, path]), limit=40)
-    assert job.status != 0
-    assert "kill" in fault or ("gave up on call 2" in job.out and "3 never arrived" in job.out)
+    job = run(hosts.command(layout, [sys.executable, path]), limit=60)
+    assert job.status != 0 and "a result" not in job.out
+    last = sum(int(item[2:]) for item in layout.split(",")) - 1
+    named = "gave up on call 2" in job.out and f"{last} never arrived" in job.out
+    assert named or fault == "killed", job.out + job.err

@@ -47,8 +47,8 @@ class Plan:
                 overwritten |= cells(step.into)
         return flags[::-1]
 
-    def widened(self) -> Plan:
-        """The same transfers for an accumulator dtype that is not the input's or the output's.
+    def widened(self, converted: Sequence[int]) -> Plan:
+        """The same transfers for an accumulator dtype that is not that of the `converted` buffers.
 
         Each slice is converted into scratch, folded and sent there, and converted back once.
         """
@@ -56,7 +56,7 @@ class Plan:
         used: tuple[set[int], set[int]] = (set(), set())
 
         def moved(region: Region) -> Region:
-            if region.buffer >= SCRATCH:
+            if region.buffer not in converted:
                 return region
             used[region.buffer].update(region.blocks)
             return Region(first + region.buffer, region.blocks)

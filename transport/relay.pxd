@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport channel
-from pycoll.transport.channel cimport Frame, Lane, Transfer
+from pycoll.transport.channel cimport Frame, Lane, Stored, Transfer
 
 cdef int _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
 cdef int64_t BUFFER_NBYTES, _KEEP_NBYTES
@@ -27,7 +27,7 @@ cdef class Relay:
     cdef int64_t label_words, number, offset, _ahead, _started, _finished, _slot, _staged
     cdef double stamp
     cdef list _peers, _buffers
-    cdef bint _slice_ended, _is_long, _oversized
+    cdef bint attended, _slice_ended, _is_long, _oversized
     cdef dict _spares, _read
 
     cdef _Peer _peer(self, int rank)

@@ -13,7 +13,7 @@ import numpy as np
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Bytes
 from pycoll.transport import channel
-from pycoll.transport.channel import Frame, Lane, Transfer
+from pycoll.transport.channel import Frame, Lane, Stored, Transfer
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
 # A head is the message's signature, its stamp for injected timing, a slot, and the call's label,
@@ -42,6 +42,7 @@ class Relay:
         self._head_memory = nd.zero_words(LABEL_AT + _LABEL_WORDS)
         self.head = nd.words(self._head_memory, 0)
         self.label_words = self.number = 0  # of the current call
+        self.attended = False  # its caller waits for it
         # The last message that was read: its stamp, and where its bytes lie.
         self.stamp, self.offset = 0.0, 0
         self.holder: Any = None
@@ -84,7 +85,7 @@ class Relay:
         head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
         if self.label_words and self._has_label(self._peer(peer)):
             count = _CACHED_AT
-        transfer = self.lane.send(peer, head, count, data, True)
+        transfer = self.lane.send(peer, head, count, data, self.attended)
         if transfer is not None:
             self._sends.append(transfer)
             self._started += 1
@@ -158,11 +159,12 @@ class Relay:
             raise UnreadablePeerError(peer)
         self.holder, self.offset = frame.holder, frame.offset
         self.stamp, other.frame = nd.float_of(frame.words[_STAMP]), None
-        if other.is_fetched:
-            other.is_fetched, self._is_long = False, True
-            self._ahead -= 1
+        if other.is_fetched or isinstance(frame, Stored):  # nothing else keeps its holder alive
             self._recycle(self._read.pop(position, None))
-            self._read[position] = self.holder
+            self._read[position], self._is_long = self.holder, True
+        if other.is_fetched:
+            other.is_fetched = False
+            self._ahead -= 1
             self._fetch_ahead(peer, signature)  # it travels while this one is folded
         return True
 

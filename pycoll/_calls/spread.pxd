@@ -31,6 +31,11 @@ cdef class Spread(Collective):
     @cython.locals(rows=int64_t, axis=int)
     cdef void examine(self) except *
     cpdef bint advance(self) except -1
+    @cython.locals(sender=int, other=int, found=int64_t, repeat=int64_t)
+    cdef bint _hear_from_root(self) except -1
+    cdef bint _may_repeat(self) noexcept
+    cdef int64_t _row_nbytes(self) noexcept
+    cdef Program _program_for(self, int64_t row)
     cdef Header _header_of(self, int key)
     cdef void _send_header(self) except *
     cdef int _start_header(self) except -1

@@ -1,8 +1,8 @@
 # mypy: no-warn-return-any
 """scatter and bcast. Only the root knows what is coming, so its header goes first.
 
-Every rank remembers each root's last header. Where the root writes straight to all, a repeat is
-not sent: the data comes at once, under a signature that says so.
+Every rank remembers each root's last header. A repeat is not sent: the data comes at once, under a
+signature that says so.
 """
 
 from __future__ import annotations
@@ -101,18 +101,10 @@ class Spread(Collective):
             self.header = self._header_of(self.root)
             if self.engine.rank == self.root:
                 self._send_header()
-            elif self.route.header.one_hop:
+            else:
                 self.phase = _AWAIT_ROOT
-            else:
-                self._start_header()
-        if self.phase == _AWAIT_ROOT:
-            signature = executor.peek(self.root)
-            if signature < 0:
-                return False
-            if signature == executor.signature ^ repeats.REPEAT:
-                self._start_data(True)
-            else:
-                self._start_header()
+        if self.phase == _AWAIT_ROOT and not self._hear_from_root():
+            return False
         while executor.run():
             if self.phase == collective.DATA:
                 self.value = self.deliver(self.output)
@@ -122,8 +114,37 @@ class Spread(Collective):
                 return True
         return False
 
+    def _hear_from_root(self) -> bool:
+        """A header and a repeat's data may come by way of different ranks."""
+        executor, sender = self.engine.executor, self.route.header.sources[0]
+        found, repeat = executor.peek(sender), executor.signature ^ repeats.REPEAT
+        if found != repeat and found != executor.signature and self._may_repeat():
+            other = self._program_for(self._row_nbytes()).sources[0]
+            if other != sender:  # so that was nothing, or it belongs to a later call
+                found = repeat if executor.peek(other) == repeat else -1
+        if found == repeat:
+            self._start_data(True)
+        elif found >= 0:
+            self._start_header()
+        return found >= 0
+
+    def _may_repeat(self) -> bool:
+        known = self.header
+        return known.dtype is not None and known.is_array() and (known.ndim > 0 or not self.cuts)
+
+    def _row_nbytes(self) -> int:
+        """For a bcast, the whole array is one row."""
+        known = self.header
+        row = nd.itemsize(known.dtype)
+        for axis in range(known.ndim):
+            row *= 1 if self.cuts and axis == known.axis else known.dims[axis]
+        return row
+
+    def _program_for(self, row: int) -> Program:
+        return self.route.program(row * self.header.dims[self.header.axis] if self.cuts else row)
+
     def hopes(self) -> Collection[int]:
-        return [self.root] if self.phase == _AWAIT_ROOT else ()
+        return self.route.header.sources[:1] if self.phase == _AWAIT_ROOT else ()
 
     def _header_of(self, key: int) -> Header:
         found = self.engine.headers[key]
@@ -137,10 +158,9 @@ class Spread(Collective):
             fresh.hold(self.held)
         else:
             fresh.describe(self.described, self.axis, self.counts)
-            if self.route.header.one_hop and fresh.equals(self.header):
-                if self.route.program(nd.nbytes(self.source)).one_hop:
-                    self._start_data(True)
-                    return
+            if fresh.equals(self.header):
+                self._start_data(True)
+                return
         self.engine.headers[_SPARE], self.engine.headers[self.root] = self.header, fresh
         self.header = fresh
         self._start_header()
@@ -189,11 +209,10 @@ class Spread(Collective):
         dtype, dims = buffers.native(given), nd.words(engine.dims, 0)
         if dtype is not given:
             self.like = given
-        row = nd.itemsize(dtype)
         for axis in range(known.ndim):
             dims[axis] = known.dims[axis]
-            row *= 1 if self.cuts and axis == known.axis else dims[axis]
-        program = self.route.program(row * dims[known.axis] if self.cuts else row)
+        row = self._row_nbytes()
+        program = self._program_for(row)
         self._lay_out(engine.layout, program, row)
         if self.cuts:
             dims[known.axis] = _rows_for(known, engine.size, engine.rank)

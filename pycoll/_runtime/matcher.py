@@ -212,6 +212,7 @@ class Matcher:
         in_order = self._in_order
         self._forget_early()
         self.receipts.clear()
+        self.lane.restart()
         for messages in in_order.values():
             for early in messages:
                 if early.frame.words[_CONTEXT] // 2 < first_void_call:

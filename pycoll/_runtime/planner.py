@@ -20,6 +20,7 @@ from pycoll.transport.core.executor import Program
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.plan import Plan
 from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
+from pycoll.transport.steps import INPUT, OUTPUT
 from pycoll.transport.tiling import NEVER, Tiling, part_lengths
 
 ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
@@ -39,11 +40,16 @@ _MOVES_OBJECTS = {
 
 @functools.lru_cache(maxsize=256)
 def _plan(
-    algorithm: Algorithm, rank: int, hosts: Hosts, root: int, fills: bool, widens: bool
+    algorithm: Algorithm,
+    rank: int,
+    hosts: Hosts,
+    root: int,
+    fills: bool,
+    converted: tuple[int, ...],
 ) -> Plan:
     plan = algorithm.plan(rank, hosts, root)
     plan = plan if fills else plan.without_identity()
-    return plan.widened() if widens else plan
+    return plan.widened(converted) if converted else plan
 
 
 def _details(**known: object) -> str:
@@ -224,12 +230,16 @@ class Planner:
     ) -> Program:
         """With `has_initial`, this rank folds that into its input as it loads each slice."""
         topology, algorithm = self._topology, choice.algorithm
-        itemsize, fills, widens = 1, True, False
+        itemsize, fills = 1, True
+        converted: tuple[int, ...] = ()
         if folder is not None:
             reduction: Reduction = folder.reduction
-            itemsize, widens = max(*reduction.itemsizes, 1), reduction.widens or has_initial
+            itemsize = max(*reduction.itemsizes, 1)
+            loads = has_initial or folder.input != folder.accumulator
+            stores = bool(reduction.divisor) or folder.output != folder.accumulator
+            converted = (INPUT,) * loads + (OUTPUT,) * stores
             fills = reduction.identity is not None and not has_initial
-        plan = _plan(algorithm, self._rank, topology.hosts, root, fills, widens)
+        plan = _plan(algorithm, self._rank, topology.hosts, root, fills, converted)
         tiling = choice.tiling(topology, itemsize, case.whole)
         if (
             topology.one_memory
@@ -249,7 +259,6 @@ class Planner:
             is_header=is_header,
             by_lanes=topology.shared and slice_nbytes > MAX_SLICE_NBYTES,
             shares_work=self._outworks_its_reader(plan, algorithm, root),
-            one_hop=algorithm.name == "flat",
         )
 
     def _outworks_its_reader(self, plan: Plan, algorithm: Algorithm, root: int) -> bool:
@@ -257,7 +266,7 @@ class Planner:
         topology = self._topology
         if topology.size != 2 or not (topology.single_copy and topology.one_memory):
             return False
-        theirs = _plan(algorithm, 1 - self._rank, topology.hosts, root, True, False).steps
+        theirs = _plan(algorithm, 1 - self._rank, topology.hosts, root, True, ()).steps
         only_reads = all(
             s.operation == "read" and not s.to and len(s.into or ()) == 1 for s in theirs
         )

@@ -106,16 +106,16 @@ cdef bint is_clear(Engine engine) noexcept:
 
 
 cdef bint attempt_far(
-    Engine engine, Program program, Layout layout, source, result, int root
+    Engine engine, Program program, Layout layout, source, result, int sender
 ) except -1:
-    """`Executor.attempt` through the relay. With no program, it awaits a repeat from the root."""
+    """`Executor.attempt` through the relay. With no program, it is `is_repeat`."""
     cdef int spins = engine.spins() if engine.executor.patient else 0
     cdef int64_t found
     engine.busy = True  # mpi4py lets go of the GIL
     try:
         engine.executor.number = engine.log.last()
         if program is None:
-            while (found := engine.executor.peek(root)) < 0 and spins:
+            while (found := engine.executor.peek(sender)) < 0 and spins:
                 spins -= 1
             return found == engine.executor.signature ^ REPEAT
         engine.executor.start(program, layout, source, result, 0)
@@ -192,15 +192,17 @@ cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
     return replay(engine, bound, x, result, blocking)
 
 
+cdef inline bint is_repeat(Engine engine, int sender) except -1:
+    if engine.one_memory:
+        return engine.executor.peek(sender) == engine.executor.signature ^ REPEAT
+    return attempt_far(engine, None, None, None, None, sender)
+
+
 cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
     cdef int64_t signature = engine.log.commit(bound.route.signature, nd.words(bound.entry, 0))
     engine.executor.signature, engine.executor.patient = signature, blocking and not engine._kept
     if bound.headers_seen >= 0:
-        if x is None and not (
-            engine.executor.peek(bound.root) == signature ^ REPEAT
-            if engine.one_memory
-            else attempt_far(engine, None, None, None, None, bound.root)
-        ):
+        if x is None and not is_repeat(engine, bound.program.sources[0]):
             engine.begun = True
             return MISSED  # the call has its number, and its own object goes on from there
         engine.executor.signature = signature ^ REPEAT

@@ -12,13 +12,24 @@
         *(type *)(into + i * (into_step)) = result;                                                \
     }
 
+#if defined(__x86_64__)
+#define PC_WIDE __attribute__((target("avx2")))
+#define PC_HAS_WIDE __builtin_cpu_supports("avx2")
+#else
+#define PC_WIDE
+#define PC_HAS_WIDE 1
+#endif
+
 /* The compiler vectorizes only the case whose steps it knows. */
 #define PC_LOOP(name, type, result)                                                                \
+    PC_WIDE static void name##_wide(char *left, char *right, char *into, npy_intp count) {         \
+        PC_EACH(type, result, sizeof(type), sizeof(type), sizeof(type))                            \
+    }                                                                                              \
     static void name(char **arrays, const npy_intp *lengths, const npy_intp *steps, void *data) {  \
         char *left = arrays[0], *right = arrays[1], *into = arrays[2];                             \
         npy_intp count = lengths[0], size = sizeof(type);                                          \
-        if (steps[0] == size && steps[1] == size && steps[2] == size) {                            \
-            PC_EACH(type, result, size, size, size)                                                \
+        if (steps[0] == size && steps[1] == size && steps[2] == size && PC_HAS_WIDE) {             \
+            name##_wide(left, right, into, count);                                                 \
         } else {                                                                                   \
             PC_EACH(type, result, steps[0], steps[1], steps[2])                                    \
         }                                                                                          \
@@ -36,9 +47,11 @@ PC_LOGICAL(land, &)
 PC_LOGICAL(lor, |)
 PC_LOGICAL(lxor, ^)
 
+/* With no branch, since the data would make it unpredictable. */
 #define PC_LOCATION(name, pair, better)                                                            \
-    PC_LOOP(name, pair,                                                                            \
-            a.value better b.value || (a.value == b.value && a.index < b.index) ? a : b)           \
+    PC_LOOP(                                                                                       \
+        name, pair,                                                                                \
+        ((pair[]){b, a})[(a.value better b.value) | ((a.value == b.value) & (a.index < b.index))]) \
     static PyUFuncGenericFunction name##_loops[] = {name};
 
 #define PC_PAIR(name, type)                                                                        \

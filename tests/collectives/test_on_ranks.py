@@ -11,7 +11,7 @@ from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, PER_RANK, REDUC
 from pycoll.collectives.selection import Case, choose
 from pycoll.transport.channel import COPIED_NBYTES
 from pycoll.transport.tiling import NEVER
-from tests.support import call, oracle, same
+from tests.support import call, everyone, oracle, same
 
 PATTERN = np.random.default_rng(0).integers(0, 100, 3 << 20).astype(np.int32)
 
@@ -127,3 +127,13 @@ def test_nobody_leaves_a_barrier_early(make, name):
         comm.barrier()
         left = time.monotonic()
         assert left >= comm.allreduce(entered, "max")
+
+
+@pytest.mark.ranks(4)
+@pytest.mark.parametrize("length", [5, 1000, 20_000])
+def test_steps_that_go_by_lanes_within_a_host_fold_several_messages(monkeypatch, length):
+    monkeypatch.setattr("pycoll._runtime.planner.MAX_SLICE_NBYTES", 0)
+    with pycoll.Communicator(algorithms="allreduce=flat", timeout=30) as comm:
+        inputs = everyone(comm, length)
+        for _ in range(3):
+            same(comm.allreduce(inputs[comm.rank]), oracle("allreduce", inputs, comm.rank))

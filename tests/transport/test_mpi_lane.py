@@ -1,6 +1,7 @@
 """The lanes over an MPI that delays and reorders all that it may."""
 
 import contextlib
+import pickle
 
 import numpy as np
 import pytest
@@ -78,7 +79,7 @@ ONE_WAY = {
 def test_data_that_was_taken_back_is_no_result_however_late_the_news(network, name, length):
     give, take = ONE_WAY[name]
     with connect(timeout=0.2) as comm:
-        x = np.ones(length)
+        x = pickle.loads(pickle.dumps(np.ones(length), 4))  # writable, though `bytes` holds it
         if comm.rank == 0:
             network.holds = lambda request: request.tag % 3 == 1 or request.tag == CONTROL_TAG
             with pytest.raises(pycoll.CollectiveTimeoutError):
@@ -116,6 +117,35 @@ def test_nothing_is_written_into_out_after_its_call_has_failed(network, name, le
         network.settle()
         assert (x == (-1 if comm.rank else 1)).all()
         same(comm.bcast(values(comm.rank, length)), values(0, length))
+
+
+@pytest.mark.ranks(2)
+def test_long_sends_work_again_after_one_was_voided_in_a_guard(network):
+    with connect() as comm:
+        x = values(comm.rank, LONG)
+
+        def fail():
+            network.holds = lambda request: request.tag % 3 == 1
+            try:
+                comm.send(x, 1) if comm.rank == 0 else {}["input"]
+            finally:
+                network.holds = lambda request: False
+
+        with pytest.raises((KeyError, pycoll.PeerError)), comm.guard():
+            fail()
+        same(comm.sendrecv(x, 1 - comm.rank, 1 - comm.rank), values(1 - comm.rank, LONG))
+
+
+@pytest.mark.ranks(2)
+def test_a_long_request_reaches_its_peer_while_the_root_is_in_an_mpi_call(network):
+    with connect(timeout=5) as comm:
+        request = comm.ibcast(values(comm.rank, 20_000))
+        try:
+            if comm.rank == 1:
+                request.wait()
+        finally:
+            network.barrier()
+        same(request.wait(), values(0, 20_000))
 
 
 @pytest.mark.ranks(2)

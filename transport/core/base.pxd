@@ -10,7 +10,7 @@ from pycoll.transport.relay cimport Relay
 cdef class BaseProgram:
     cdef readonly object plan, tiling
     cdef readonly Folder folder
-    cdef readonly bint is_header, by_lanes, shares_work, one_hop, is_self_contained
+    cdef readonly bint is_header, by_lanes, shares_work, is_self_contained
     cdef readonly int blocks, opening_writes
     cdef list transfers, sources
 

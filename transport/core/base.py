@@ -36,13 +36,12 @@ class BaseProgram:
         is_header: bool = False,
         by_lanes: bool = False,
         shares_work: bool = False,
-        one_hop: bool = False,
     ) -> None:
         self.plan, self.tiling, self.folder = plan, tiling, folder
         self.is_header, self.by_lanes, self.shares_work = is_header, by_lanes, shares_work
-        self.one_hop = one_hop  # the root writes straight to every rank
         self.blocks, self.opening_writes = plan.blocks, plan.opening_writes
         self.transfers = plan.transfers
+        # The peers that it reads from, in the order of its first reads.
         self.sources = list({each.peer: None for step in plan.steps for each in step.remotes()})
         self.is_self_contained = False  # within a host, running it calls nothing in Python
 
@@ -67,6 +66,7 @@ class BaseExecutor:
     def label_relay(self) -> None:
         if self.relay is None or self.relay.number != self.number:
             self.relay = self._open_relay()
+            self.relay.attended = self.patient
 
     def begin_hooks(self) -> None:
         self._delayed_step, self.step_began_ns = -1, system.now_ns()

@@ -47,7 +47,7 @@ cdef class MpiLane(Lane):
 
     cdef _Peer _peer(self, int rank)
     cdef Payloads _payloads(self, _Peer peer)
-    @cython.locals(first=int64_t, is_constant=bint, lent=bint)
+    @cython.locals(first=int64_t)
     cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended)
     @cython.locals(paces=bint, send=_Persistent)
     cdef Sending _send_message(self, _Peer peer, int64_t first, int64_t *head, int64_t count, payload)

@@ -113,12 +113,10 @@ class MpiLane(Lane):
             sending = self._send_message(other, first, head, count, payload)
         else:
             # A trailer would keep the receiver waiting for a sender that has gone on to other work.
-            is_constant = type(payload.base) is bytes
-            lent = attended and not is_constant
-            payload = payload if lent or is_constant else payload.copy()
-            sending = self._send_message(other, first | _LENT * lent, head, count, None)
+            payload = payload if attended else payload.copy()
+            sending = self._send_message(other, first | _LENT * attended, head, count, None)
             sending = self._watch(None) if sending is None else sending
-            self._payloads(other).send(sending, payload, lent)
+            self._payloads(other).send(sending, payload, attended)
         if self._index == _MESSAGES and len(self._posted) < _POSTED_AHEAD:
             self._post(other)  # for the answer
             self._list(other)

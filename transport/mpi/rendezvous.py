@@ -23,7 +23,7 @@ from pycoll.transport.mpi.library import MPI
 
 # A short fragment is still in the cache when it is copied from its stage. But MPI may send the
 # start of each before it is asked for, so a very long payload has longer ones.
-_SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES = 512 << 10, 4 << 20, 32 << 20
+_SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES = 1 << 20, 4 << 20, 32 << 20
 _STAGES = 3  # for each payload
 _AT_ONCE = 2  # payloads from one peer
 _GOOD, _VOID = b"\x01", b"\x00"

@@ -5,12 +5,14 @@ a rendezvous payload the sender makes an offer. The receiver then reads it from 
 or asks for it to be streamed: where that is denied, or where the sender has nothing else to do.
 
 Programs count on short sends being buffered, even while their receiver is in an MPI call of its
-own. So if one finds its pipe full for long, the pair moves to an overflow pipe until that is empty.
+own. So if one finds its pipe full for long, the pair moves to an overflow pipe until it is next
+found empty.
 """
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
+from posix.mman cimport MADV_REMOVE, madvise
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
@@ -41,6 +43,7 @@ cdef struct Terms:
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
+    GIVE_BACK_NBYTES = 1 << 20
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 cdef double OVERFLOW_SECONDS = 0.1
@@ -82,6 +85,7 @@ cdef class Pair:
     cdef pc_pipe outgoing, incoming
     cdef pc_pipe usual_outgoing, usual_incoming  # while those are overflow pipes
     cdef object overflow_out, overflow_in  # their memory
+    cdef size_t given_back  # of the incoming one
     cdef pc_stores stores
     cdef object backlog  # of Moving, in the order in which they must be written
     cdef dict offers  # of Moving, by ticket
@@ -93,6 +97,14 @@ cdef class Pair:
     def __init__(self, int peer):
         self.peer, self.offers = peer, {}
         self.backlog, self.streams, self.held = deque(), deque(), deque()
+
+    cdef void give_pages_back(self) noexcept:
+        while self.given_back + GIVE_BACK_NBYTES <= self.incoming.at:
+            madvise(self.incoming.ring + self.given_back, GIVE_BACK_NBYTES, MADV_REMOVE)
+            self.given_back += GIVE_BACK_NBYTES
+
+    cdef bint overflow_is_empty(self) noexcept:
+        return 0 < pc_taken_from(&self.outgoing) == self.outgoing.at
 
     cdef bint expects_answers(self) except -1:
         if self.overflow_out is not None and not pc_taken_from(&self.outgoing):
@@ -154,7 +166,7 @@ cdef class PipeLane(Lane):
         cdef Pair pair = self.pair_of(peer)
         cdef size_t nbytes = nd.nbytes(payload)
         self.sent[peer] += 1
-        if pair.overflow_out is not None and pc_taken_from(&pair.outgoing) == pair.outgoing.at:
+        if pair.overflow_out is not None and pair.overflow_is_empty():
             self.end_overflow(pair)
         cdef bint eager = nbytes <= self.eager_nbytes
         if eager and not pair.has_backlog:
@@ -179,6 +191,8 @@ cdef class PipeLane(Lane):
     cdef inline bint has_room(self, Pair pair, size_t nbytes, size_t longest) noexcept:
         if not pair.outgoing.ring:
             pc_open_to(&pair.outgoing, &self.link.c, self.index, pair.peer)
+        if pair.overflow_out is not None:  # it never wraps, so its reader may give pages back
+            return pair.outgoing.at + nbytes + longest + 4 * PC_LINE <= pair.outgoing.capacity
         return pc_has_room(&pair.outgoing, nbytes, longest)
 
     cdef inline void write(
@@ -258,11 +272,17 @@ cdef class PipeLane(Lane):
         return 0
 
     cdef int consider_overflow(self, Pair pair) except -1:
-        cdef Moving item = pair.backlog[0]
-        if not (item.kind == EAGER and item.attended and item.nbytes <= COPIED_NBYTES):
+        if pair.overflow_out is not None:
+            if pair.overflow_is_empty():
+                self.end_overflow(pair)
+            return 0
+        cdef Moving item = pair.backlog[-1]
+        if not item.attended:
+            item = pair.backlog[0]
+        if item.kind != EAGER or item.nbytes > COPIED_NBYTES:
             return 0
         item.blocked_at = item.blocked_at or system.now()
-        if system.now() < item.blocked_at + OVERFLOW_SECONDS or pair.overflow_out is not None:
+        if system.now() < item.blocked_at + OVERFLOW_SECONDS:
             return 0
         item.blocked_at = 0
         if not self.has_room(pair, 4 * PC_LINE, 4 * PC_LINE):
@@ -296,7 +316,7 @@ cdef class PipeLane(Lane):
         else:
             pair.usual_incoming = pair.incoming
             pair.incoming = pc_overflow(&pair.incoming, nd.address(memory), OVERFLOW_NBYTES)
-        pair.overflow_in = memory
+        pair.overflow_in, pair.given_back = memory, 0
         return 0
 
     cdef Frame next(self, int source):
@@ -355,6 +375,8 @@ cdef class PipeLane(Lane):
 
     cdef inline void release(self, Pair pair, pc_record *record) noexcept:
         pc_release(&pair.incoming, record)
+        if pair.overflow_in is not None:
+            pair.give_pages_back()
         self.link.c.taken += 1
         self.link.c.records += 1
         self.moved += 1
@@ -442,7 +464,7 @@ cdef class PipeLane(Lane):
         for each in (pair.backlog, pair.offers, pair.streams):
             each.clear()
         pair.has_backlog, pair.filling = False, None
-        if pair.overflow_out is not None and self.has_room(pair, PC_LINE, PC_LINE):
+        if pair.overflow_out is not None:
             self.end_overflow(pair)
         return 0
 

@@ -95,6 +95,14 @@ class Cartcomm(Intracomm, MPI.Cartcomm):
         return self._bear(Cartcomm, MPI.Cartcomm.Sub, remain_dims)
 
 
+class Graphcomm(Intracomm, MPI.Graphcomm):
+    __module__ = "mpi4py.MPI"
+
+
+class Distgraphcomm(Intracomm, MPI.Distgraphcomm):
+    __module__ = "mpi4py.MPI"
+
+
 def _born(child: Child, parent: State) -> Child:
     if child:
         vars(child)["_state"] = state = State(child, parent.heritage())
@@ -118,7 +126,8 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
         ctypes.memmove(MPI._addressof(early), MPI._addressof(comm), MPI._sizeof(comm))
         return early
     if not isinstance(comm, Intracomm):
-        comm = Cartcomm(comm) if isinstance(comm, MPI.Cartcomm) else Intracomm(comm)
+        kinds = (Cartcomm, Graphcomm, Distgraphcomm)
+        comm = next((k for k in kinds if isinstance(comm, k.__bases__[1])), Intracomm)(comm)
     if not MPI.Is_finalized():
         comm._state.come_of_age()
     return comm

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from typing import Any
 
+import numpy as np
 from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import encoding
@@ -17,11 +18,12 @@ from pycoll._runtime import header, router
 from pycoll._runtime.engine import Engine
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
+from pycoll.errors import PeerError
 
 DECLINED = object()
 # A reduction opens with a record from each rank: a scalar, or one of these with two words.
 _ARRAY, _ENCODED = -1, -2  # a type number and the shape's hash; a length
-# Every rank that gets a result decodes all the objects, so past these MPI's tree is quicker.
+# A rank that folds decodes all the objects, so past these MPI's tree is quicker.
 _MOST_RANKS, _MOST_NBYTES = 16, 64 << 10
 # The ops that mean the same on arrays here as in Python, and for which kinds of dtype.
 _ON_ARRAYS = {
@@ -31,7 +33,7 @@ _ON_ARRAYS = {
     MPI.BOR.handle: ("or", "biu"),
     MPI.BXOR.handle: ("xor", "biu"),
 }
-_Op = MPI.Op
+_Op, _Builtin, _Ufunc = MPI.Op, type(max), np.ufunc
 
 
 def bcast(state: State, obj: Any, root: Any) -> Any:
@@ -85,7 +87,7 @@ def fold(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
     rank = state.root_of(root)
     if rank < 0 or state.is_young():
         return DECLINED
-    on_arrays, is_scalar, data = _op_on(obj, op), _is_scalar(obj), None
+    on_arrays, is_scalar, data = _op_on(obj, op), _is_scalar(obj) and _is_pure(op), None
     if on_arrays is None and not is_scalar and state.size <= _MOST_RANKS:
         data = encoding.encode(obj)
     if not state.takes(0):
@@ -110,11 +112,32 @@ def fold(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
         return DECLINED
     else:
         data = encoding.encode(obj) if data is None else data
+        if name == "allreduce":
+            return _fold_once(engine, op, data)
         values = _gather(engine, "gather" if name == "reduce" else "allgather", data, rank, count)
     if not count:
         return None
     is_prefix = name in ("scan", "exscan")
     return _prefix(op, values, state.rank) if is_prefix else _tree(op, values, 0, count)
+
+
+def _fold_once(engine: Engine, op: Any, data: bytes) -> Any:
+    """The user's code may draw random numbers, say, and all ranks must get one result."""
+    values, result = _gather(engine, "gather", data, 0, engine.size), None
+    if not engine.rank:
+        try:
+            result = nd.from_bytes(encoding.encode(_tree(op, values, 0, engine.size)))
+        except Exception:
+            spread.spread(engine, False, nd.from_bytes(b""), 0, None, 0, None, True)
+            raise
+    result = spread.spread(engine, False, result, 0, None, 0, None, True)
+    if not nd.nbytes(result):
+        raise PeerError("the op of an allreduce raised an exception on rank 0", 0)
+    return encoding.decode(result)
+
+
+def _is_pure(op: Any) -> bool:
+    return type(op) is _Op or type(op) is _Builtin or type(op) is _Ufunc
 
 
 def _are_scalars(engine: Engine) -> bool:

@@ -58,9 +58,8 @@ class State:
             self._heritage = Heritage(True, None)
 
     def prepare_for_children(self) -> None:
-        """Collective. They will borrow its shared memory, so it has to have some."""
-        starts_young, ancestry = self._heritage
-        if starts_young and ancestry is None:
+        """Collective. They may borrow its shared memory, and ranks must have compared settings."""
+        if self._heritage.ancestry is None:
             self._set_up()
 
     def root_of(self, root: Any) -> int:

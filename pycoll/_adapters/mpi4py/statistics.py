@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import inspect
 import sys
@@ -36,6 +37,20 @@ def install() -> None:
             if hasattr(kind, name):
                 setattr(kind, name, _counted(name, getattr(kind, name)))
     exits.last_actions.append(_report)
+    if MPI.Is_initialized():
+        _watch_for_finalize()
+    for name in ("Init", "Init_thread"):
+        setattr(MPI, name, _then_watch(getattr(MPI, name)))
+
+
+def _then_watch(start: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(start)
+    def started(*arguments: Any, **keywords: Any) -> Any:
+        result = start(*arguments, **keywords)
+        _watch_for_finalize()
+        return result
+
+    return started
 
 
 def _counted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -43,14 +58,16 @@ def _counted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
     @functools.wraps(method)
     def counted(comm: Intracomm, *arguments: Any, **keywords: Any) -> Any:
-        _watch_for_finalize()
         before, began = comm._state.accelerated, time.perf_counter()
         result = method(comm, *arguments, **keywords)
         seconds = time.perf_counter() - began
         runner = "pycoll" if comm._state.accelerated > before else "MPI"
         totals = _totals.setdefault((name, runner), [0, 0, 0.0])
         given = signature.bind(comm, *arguments, **keywords).arguments
-        for position, amount in enumerate((1, _nbytes(comm, name, given, result), seconds)):
+        nbytes = 0
+        with contextlib.suppress(Exception):  # an iterator that the call has used up, say
+            nbytes = _nbytes(comm, name, given, result)
+        for position, amount in enumerate((1, nbytes, seconds)):
             totals[position] += amount
         return result
 
@@ -78,7 +95,9 @@ def _nbytes(comm: Intracomm, name: str, given: Mapping[str, Any], result: Any) -
     blocks = comm.size if is_whole or "alltoall" in call or call.endswith("block") else 1
     if call.startswith("neighbor_alltoall"):
         blocks = len(MPI.Topocomm(comm).outedges)
-    lengths = messages.lengths_of(spec, blocks, blocks > 1 and call.endswith("v"))
+    lengths = messages.lengths_of(
+        spec, blocks, (is_whole or "alltoall" in call) and call[-1] == "v"
+    )
     return lengths[comm.rank] if is_whole else sum(lengths)
 
 

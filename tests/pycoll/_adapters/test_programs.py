@@ -107,6 +107,13 @@ FACTS = {
     "it has weak references": "weakref.ref(world)() is world",
     "it cannot be freed": "raised(world.Free) is MPI.Exception and world.allreduce(1) == 2",
     "free passes over it": "world.free() is None and world.allreduce(1) == 2",
+    "an op runs once for all ranks": (
+        "len(set(world.allgather(world.allreduce(1, lambda a, b: os.urandom(8))))) == 1"
+    ),
+    "a graph keeps its methods": (
+        "pycoll.accelerate(world.Create_dist_graph_adjacent(*[[1 - world.rank]] * 2))"
+        ".neighbor_allgather(world.rank) == [1 - world.rank]"
+    ),
     "pkl5 wraps it": "pkl5.Intracomm(world).bcast(world.rank, 1) == 1",
 }
 
@@ -145,6 +152,48 @@ def facts(tmp_path_factory):
 @pytest.mark.parametrize("name", FACTS)
 def test_the_world_is_still_mpi4pys(facts, name):
     assert [line for line in facts if line.startswith(f"{name}:")] == [f"{name}: True"] * 2
+
+
+@pytest.mark.parametrize("end", ["pass", "sys.exit()"])
+def test_a_program_may_look_for_mpi_and_pickle_its_own_classes_at_exit(tmp_path, end):
+    text = f"""
+        import atexit, importlib.util
+        assert importlib.util.find_spec("mpi4py.MPI")
+        from mpi4py import MPI
+        class Result:
+            pass
+        say(MPI.COMM_WORLD.stats()["accelerated"])
+        atexit.register(lambda: say(len(MPI.COMM_WORLD.allgather(Result()))))
+        {end}
+    """
+    assert said(tmp_path, text) == ["0", "0", "2", "2"]
+
+
+def test_a_setting_on_one_rank_alone_is_an_error_and_no_hang(tmp_path):
+    text = """
+        if pycoll.transport.platform.launched_rank() == 0:
+            os.environ["PYCOLL_ORDERED"] = "1"
+        from mpi4py import MPI
+        try:
+            MPI.COMM_WORLD.Dup()
+        except pycoll.MismatchError as error:
+            say("ordered" in str(error))
+    """
+    assert said(tmp_path, text) == ["True"] * 2
+
+
+def test_stats_bears_odd_calls_and_a_rank_that_makes_none(tmp_path):
+    text = """
+        from mpi4py import MPI
+        alone, x = MPI.COMM_WORLD.Split(MPI.COMM_WORLD.rank), np.ones(2)
+        if MPI.COMM_WORLD.rank == 0:
+            alone.Alltoallv([x, [2], [0], MPI.DOUBLE], [x.copy(), [2], [0], MPI.DOUBLE])
+            alone.alltoall(n for n in [1])
+        MPI.Finalize()
+    """
+    job = launch(2, "-m", "pycoll", "run", "--stats", script(tmp_path, text), limit=30)
+    rows = {tuple(line.split()[:5]) for line in job.err.splitlines()[1:-1]}
+    assert rows == {("Alltoallv", "MPI", "1", "16", "B"), ("alltoall", "MPI", "1", "0", "B")}
 
 
 def test_the_serializer_may_be_set_before_the_first_call(tmp_path):

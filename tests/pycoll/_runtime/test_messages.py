@@ -12,9 +12,9 @@ from pycoll.transport.channel import COPIED_NBYTES
 from pycoll.transport.shm.sizes import pipe_nbytes
 from tests.support import DENY, NO_SINGLE_COPY, ROOT, laid_out, launch, same, script
 
-HEAD_WORDS, FRAGMENT_NBYTES = 512, 512 << 10  # compiled code does not export these
+HEAD_WORDS, FRAGMENT_NBYTES = 512, 1 << 20  # compiled code does not export these
 LONG = 1_500_000  # bytes: more than a pipe holds
-_NOISE = np.random.default_rng(0).integers(0, 256, 16 * FRAGMENT_NBYTES + 2**16, np.uint8)
+_NOISE = np.random.default_rng(0).integers(0, 256, 8 * FRAGMENT_NBYTES + 2**16, np.uint8)
 
 
 def payload(source, number, nbytes):
@@ -96,7 +96,7 @@ def check_matching(comm, rounds):
 
 def check_edges(comm):
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    fragments = [FRAGMENT_NBYTES, FRAGMENT_NBYTES + 1, 16 * FRAGMENT_NBYTES + 1]
+    fragments = [FRAGMENT_NBYTES, FRAGMENT_NBYTES + 1, 8 * FRAGMENT_NBYTES + 1]
     for nbytes in edges(comm.size) + fragments:
         receive = comm.irecv(before)
         x = payload(comm.rank, nbytes, nbytes)
@@ -251,6 +251,19 @@ def test_short_sends_are_buffered_while_their_receiver_is_in_an_mpi_call(mpi_com
                     same(comm.recv(source), payload(source, number, nbytes))
             mpi_comm.Barrier()
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+@pytest.mark.ranks(2)
+def test_a_short_send_is_buffered_behind_isends(mpi_comm):
+    with pycoll.Communicator(timeout=5) as comm:
+        numbers = range(1500 * (1 - comm.rank))
+        sends = [comm.isend(payload(0, number, 800), 1) for number in numbers]
+        if sends:
+            comm.send(payload(0, 1500, 800), 1)
+        mpi_comm.Barrier()
+        for number in range(1501 * comm.rank):
+            same(comm.recv(0), payload(0, number, 800))
+        pycoll.waitall(sends)
 
 
 def poll_for(comm, source):

@@ -222,8 +222,9 @@ bool pc_copies_strings(void) {
 
 void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
     char *first = pass->targets[0].at, *second = pass->targets[1].at;
-    bool strings = nbytes >= STRING_FROM && !pass->repeats && !(first && pass->targets[0].streams) &&
-                   !(second && pass->targets[1].streams) && pc_copies_strings();
+    bool strings = nbytes >= STRING_FROM && !pass->repeats &&
+                   !(first && pass->targets[0].streams) && !(second && pass->targets[1].streams) &&
+                   pc_copies_strings();
     if (strings && pass->count == 1) {
         if (second && second != pass->sources[0]) copy_string(second, pass->sources[0], nbytes);
         if (first && first != pass->sources[0]) copy_string(first, pass->sources[0], nbytes);
