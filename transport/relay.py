@@ -201,7 +201,7 @@ class Relay:
     # The plan's progress.
 
     def attend(self, sources: list[int] | None, signature: int) -> None:
-        """While the plan is blocked. If its messages may be long, these peers send them."""
+        """While the plan is blocked. The next messages of `sources` are received ahead."""
         self.has_sent(self._started)
         if sources is not None:
             for peer in sources:

@@ -58,6 +58,14 @@ def test_long_collectives_are_right_and_probe_nothing(network):
         assert probes == [0, 0] and network.calls["Isend", STEP_TAGS[1]]
 
 
+@pytest.mark.ranks(2, 3)
+def test_data_behind_its_length_may_wait_for_its_receiver(network):
+    with connect(timeout=5) as comm:
+        for length in range(500, 512):
+            inputs = everyone(comm, length)
+            same(comm.allgather(inputs[comm.rank]), np.concatenate(inputs))
+
+
 @pytest.mark.ranks(2)
 def test_repeated_short_calls_reuse_their_requests(network):
     with connect() as comm:
@@ -139,6 +147,7 @@ def test_long_sends_work_again_after_one_was_voided_in_a_guard(network):
 @pytest.mark.ranks(2)
 def test_a_long_request_reaches_its_peer_while_the_root_is_in_an_mpi_call(network):
     with connect(timeout=5) as comm:
+        comm.bcast(np.ones(20_000))  # so that no header has to go first
         request = comm.ibcast(values(comm.rank, 20_000))
         try:
             if comm.rank == 1:

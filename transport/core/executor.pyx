@@ -102,8 +102,9 @@ cdef class Executor(BaseExecutor):
         if self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
             status = pc_run(&self.c, 0)
             if status == PC_BLOCKED:
-                long = self.c.nbytes > KEEP_GIL_NBYTES
-                self.relay.attend(self.running.sources if long else None, self.c.signature)
+                # Data that was sent ahead of its header's plan may wait for a peer to do the same.
+                looks = self.c.nbytes > KEEP_GIL_NBYTES or self.relay._finished < self.relay._started
+                self.relay.attend(self.running.sources if looks else None, self.c.signature)
         elif self.c.nbytes <= KEEP_GIL_NBYTES:
             status = pc_run(&self.c, KEEP_GIL_NS if self.patient else 0)
         else:
