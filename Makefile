@@ -83,7 +83,12 @@ fuzz: $(VENV)/.built $(VENV)/.testing
 
 # Needs smpirun: apt-get install libsimgrid-dev
 simgrid: $(VENV)/.built
-	$(RUN) tools/against_simgrid.py
+	$(RUN) -m tools.rehearsals.against_simgrid $(ARGS)
+
+.PHONY: rehearsals
+rehearsals: $(VENV)/.built
+	$(RUN) -m tools.rehearsals.against_closed_forms
+	$(RUN) -m tools.rehearsals.against_a_link
 
 mpi4py-suite: $(VENV)/.built
 	tools/mpi4py-suite.sh

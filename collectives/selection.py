@@ -35,10 +35,16 @@ class Topology:
     single_copy: bool = False
     # With an injected link: the size whose bytes take as long as an empty message does.
     injected_link: int | None = None
+    modelled: Hosts | None = None  # where an injected timing places the ranks
 
     @property
     def size(self) -> int:
         return self.hosts.size
+
+    @property
+    def layout(self) -> Hosts:
+        """The hosts that schedules are written for."""
+        return self.modelled or self.hosts
 
     @cached_property
     def one_memory(self) -> bool:
@@ -85,19 +91,19 @@ class Choice(NamedTuple):
     def tiling(self, topology: Topology, itemsize: int, whole: bool = False) -> Tiling:
         if whole:
             return Tiling(NEVER)
-        blocks = self.algorithm.blocks(topology.hosts)
+        blocks = self.algorithm.blocks(topology.layout)
         return Tiling.fit(self.slice_nbytes, blocks, itemsize, self.window, self.direct_from)
 
 
 def objection(algorithm: Algorithm, case: Case, topology: Topology) -> str | None:
     """Why the algorithm cannot run this case, if it cannot."""
-    if not algorithm.runs_on(topology.hosts):
+    if not algorithm.runs_on(topology.layout):
         return "it needs each host to hold consecutive ranks"
-    if case.collective in REDUCTIONS and algorithm.order_on(topology.hosts) < case.order:
+    if case.collective in REDUCTIONS and algorithm.order_on(topology.layout) < case.order:
         if case.order is Order.LEFT:
             return "it regroups operands, but ordered=True or this op needs a left fold"
         return "it swaps operands, but this op is not known to be commutative"
-    if case.whole and algorithm.blocks(topology.hosts) > 1:
+    if case.whole and algorithm.blocks(topology.layout) > 1:
         return "it cuts arrays into blocks, but this op is not elementwise"
     return None
 
@@ -138,7 +144,11 @@ def choose(
 def _rank(case: Case, topology: Topology) -> tuple[str, str]:
     """Algorithms from best to worst, and why the first is best."""
     if topology.injected_link is not None:
-        return _over_network(case, topology.size, topology.injected_link)
+        flat, reason = _over_network(case, topology.size, topology.injected_link)
+        hosts = len(topology.modelled.members) if topology.modelled else topology.size
+        if 1 < hosts < topology.size and (by_host := _by_host(case, topology)):
+            return f"{by_host} {flat}", "the ranks of a host share its link, so few should use it"
+        return flat, reason
     if topology.one_memory:
         return _within_host(case, topology)
     flat, reason = _over_network(case, topology.size, 64 * KIB)
@@ -148,11 +158,11 @@ def _rank(case: Case, topology: Topology) -> tuple[str, str]:
 
 
 def _by_host(case: Case, topology: Topology) -> str | None:
-    hosts, short = len(topology.hosts.members), case.nbytes <= 64 * KIB
+    hosts, short = len(topology.layout.members), case.nbytes <= 64 * KIB
     match case.collective:
         case "allreduce" if not short:
             return "hierarchical_partitioned hierarchical"
-        case "scan" | "exscan" if topology.hosts.consecutive and (hosts <= 3 or not short):
+        case "scan" | "exscan" if topology.layout.consecutive and (hosts <= 3 or not short):
             return "chain"  # which crosses to each host once
         case "scatter" if not short:
             return None  # each block crosses once anyway
@@ -253,7 +263,7 @@ def _network_piece(break_even: int) -> int:
 
 def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> Choice:
     """The algorithm with the built-in slice size and window."""
-    blocks = algorithm.blocks(topology.hosts)
+    blocks = algorithm.blocks(topology.layout)
     direct_from = NEVER
     if topology.injected_link is not None:  # the same on both transports, and in the simulator
         piece = _network_piece(topology.injected_link)
@@ -272,7 +282,7 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
 def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> int:
     if not topology.one_memory or topology.crowded:
         return MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
-    blocks = algorithm.blocks(topology.hosts)
+    blocks = algorithm.blocks(topology.layout)
     piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
     if algorithm.collective == "scatter":
         piece //= 2  # enough pieces for an idle reader to fetch some for itself

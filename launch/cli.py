@@ -15,6 +15,7 @@ _COMMANDS = {
     "tune": "measure this machine's best choices and keep them in a file (under a launcher)",
     "calibrate": "fit a timing file to a real link (under a launcher)",
     "simulate": "predict a collective's time on any number of ranks",
+    "rehearse": "predict a whole program's time on more ranks, or on another network",
     "explain": "show the algorithm, tiling and schedule of a call",
     "report": "summarise a trace",
     "doctor": "check the versions, the MPI, the launcher, the compiled core and shared memory",

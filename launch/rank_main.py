@@ -14,6 +14,9 @@ from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
+from pycoll._util import exits
+from pycoll._util.warnings import warn
+from pycoll.transport import platform
 from pycoll.transport.mpi import abort
 
 _GRACE_SECONDS = 1.0  # for ranks that are on their way to the same exit
@@ -46,13 +49,35 @@ class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         from pycoll._adapters.mpi4py import communicators, statistics
 
         communicators.replace_world(module)
-        if self._stats:
+        if _is_observed():
+            from pycoll._adapters.mpi4py.timed import communicators as timed
+            from pycoll._adapters.mpi4py.timed import stand_ins
+            from pycoll.launch import accounts
+
+            if self._stats:
+                statistics.install(timed.Intracomm, timed.Cartcomm)
+            accounts.report_at_exit()
+            stand_ins.cover_world()
+        elif self._stats:
             statistics.install()
+
+
+def _is_observed() -> bool:
+    return any(os.environ.get(name, "").strip() for name in ("PYCOLL_TIMING", "PYCOLL_TRACE"))
+
+
+def _say_if_unused() -> None:
+    if "mpi4py.MPI" not in sys.modules and not platform.launched_rank():
+        warn("nothing was timed or traced, because the program used neither mpi4py nor pycoll")
 
 
 def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
     abort.install()
-    if accelerate or stats:
+    # pycoll's own commands and its pytest plugin time what they mean to, and keep MPI beside it.
+    is_ours = program[0] == "-m" and program[1].partition(".")[0] in ("pycoll", "pytest")
+    if observes := _is_observed() and not is_ours:
+        exits.last_actions.append(_say_if_unused)
+    if accelerate or stats or observes:
         sys.meta_path.insert(0, _AccelerateOnImport(stats))
     pid = os.getpid()
     try:

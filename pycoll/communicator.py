@@ -17,7 +17,9 @@ from pycoll._runtime.profiling import Task, profiler_of
 from pycoll._session import guard, tracing
 from pycoll._session.session import Session, begin
 from pycoll._trace.recording import DEFAULT_RECORDS
+from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
+from pycoll.transport.timeline import own_work
 from pycoll.window import Window
 
 if TYPE_CHECKING:
@@ -68,7 +70,8 @@ class Communicator(Methods):
             "tuning": tuning,
             "wait": wait,
         }
-        self._attach(begin(mpi_comm, keywords))
+        with own_work():
+            self._attach(begin(mpi_comm, keywords))
 
     def _attach(self, session: Session) -> Self:
         self._session = session
@@ -79,6 +82,8 @@ class Communicator(Methods):
     def mpi(self) -> MPI.Intracomm:
         """An mpi4py communicator of the same ranks, for your own calls. It is freed by `close`."""
         handle: MPI.Intracomm = self._session.handle()
+        if self._engine.timeline is not None and not self.rank:
+            warn_once("calls on comm.mpi are MPI's own, and are neither timed nor traced")
         return handle
 
     def __repr__(self) -> str:
@@ -91,19 +96,22 @@ class Communicator(Methods):
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
         """A communicator for each color, ordered by key and then by rank; `None` for no color."""
-        session = self._session.split(color, key)
+        with own_work():
+            session = self._session.split(color, key)
         return Methods.__new__(Communicator)._attach(session) if session else None
 
     def dup(self) -> Communicator:
         """The same ranks and settings, with an order of calls of its own."""
-        return Methods.__new__(Communicator)._attach(self._session.dup())
+        with own_work():
+            return Methods.__new__(Communicator)._attach(self._session.dup())
 
     def close(self) -> None:
         """Finish open requests, check that all ranks made the same calls, and free everything.
 
         All ranks call it. It is done for you at exit.
         """
-        self._session.close()
+        with own_work():
+            self._session.close()
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +122,8 @@ class Communicator(Methods):
         error: BaseException | None,
         trace: TracebackType | None,
     ) -> None:
-        self._session.close(error)
+        with own_work():
+            self._session.close(error)
 
     def guard(self) -> contextlib.AbstractContextManager[None]:
         """A block that an exception on any rank ends on every rank, leaving this usable.
@@ -124,15 +133,16 @@ class Communicator(Methods):
         return guard.guard(self._engine)
 
     def wtime(self) -> float:
-        """Seconds on a clock that never goes back. Ranks of one host share it."""
+        """Seconds on a clock that never goes back. A host's ranks share it, if it is real."""
         clock = self._engine.clock
-        return clock.wtime() if clock else time.monotonic()
+        return clock.station.wtime() if clock else time.monotonic()
 
     # Windows and profiling.
 
     def window(self, n: int, dtype: DTypeLike = float) -> Window:
         """`n` zeroed elements on each rank, which the others may access. All ranks call this."""
-        return Window(self._engine, self._session.expose(n, dtype))
+        with own_work():
+            return Window(self._engine, self._session.expose(n, dtype))
 
     def on_task(self, callback: Callable[[Task], object]) -> Callable[[], None]:
         """Call `callback` for each UB operation of this rank. Returns its remover."""

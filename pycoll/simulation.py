@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import operator
 import os
 import statistics
@@ -16,9 +17,10 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
+from pycoll.transport.clock import Message
 from pycoll.transport.plan import Plan
 from pycoll.transport.platform import Caches
-from pycoll.transport.simulated import simgrid, virtual
+from pycoll.transport.simulated import journal, simgrid, virtual
 from pycoll.transport.tiling import part_lengths
 
 __all__ = ["Simulation", "simulate"]
@@ -84,7 +86,7 @@ def case_of(collective: str, ranks: int, nbytes: int) -> Case:
 
 
 class Rehearsal:
-    """A call on ranks that each have a host of their own."""
+    """A call on ranks that each have a host of their own, unless `ranks-per-host` is set."""
 
     def __init__(
         self,
@@ -102,8 +104,10 @@ class Rehearsal:
         self._collective, self._nbytes, self._timing = collective, nbytes, timing
         self._ranks, self._root = ranks, root if collective in ROOTED else 0
         self._model = timing._model
-        link = self._model.break_even_nbytes
-        topology = Topology(Hosts(tuple(range(ranks))), False, Caches(0, 0), injected_link=link)
+        apart = tuple(range(ranks))
+        hosts = Hosts(self._model.hosts_of(apart, apart) or apart)
+        link = self._model.break_even_on(hosts.of)
+        topology = Topology(hosts, False, Caches(0, 0), injected_link=link, modelled=hosts)
         forced = {collective: algorithm} if algorithm else {}
         self.choice = choose(case_of(collective, ranks, nbytes), topology, forced)
         self._hosts = topology.hosts
@@ -145,12 +149,12 @@ class Rehearsal:
                 "use fewer ranks or bytes, or give `pycoll simulate` a larger --budget"
             )
 
-    def _messages(self) -> Callable[[int], Iterator[virtual.Message]]:
+    def _messages(self) -> Callable[[int], Iterator[Message]]:
         messages = virtual.Messages(self._lengths, self._tiling, self._slices)
         return lambda rank: messages.of(self._plan(rank))
 
     def run(self) -> Simulation:
-        outcome = virtual.run(self._ranks, self._messages(), self._model)
+        outcome = virtual.run(self._hosts.of, self._messages(), self._model)
         name = self.choice.algorithm.name
         return Simulation(
             max(outcome.seconds), name, outcome.transfers, outcome.nbytes, outcome.seconds
@@ -158,4 +162,9 @@ class Rehearsal:
 
     def export(self, folder: Path) -> list[str]:
         """Write SimGrid's time-independent trace and a platform. Returns the replay command."""
-        return simgrid.export(folder, self._model, self._ranks, self._messages())
+        messages_of, ranks = self._messages(), range(self._ranks)
+
+        def actions_of(rank: int) -> Iterator[journal.Action]:
+            return itertools.chain(*journal.of_schedule(list(messages_of(rank)), ranks, None))
+
+        return simgrid.export(folder, self._model, self._hosts.of, actions_of)

@@ -176,25 +176,29 @@ class Window:
         hopes = [peer for peer in peers if peer != self._engine.rank]
         self._engine.call(Scripted(None, work, f"window.{text}", hopes, waits))
 
+    def _now_ns(self) -> int:
+        clock = self._engine.clock
+        return time.monotonic_ns() if clock is None else int(clock.now_ns())
+
     def _notify(self, kind: str, peer: Any, index: Any) -> None:
         exposure, engine = self._exposure, self._engine
         peer, index = rank_in(engine.size, peer, "peer"), integer(index, "index")
         if not 0 <= index < POST_INDICES:
             raise ValueError(f"index {index} is out of range: it is 0 to {POST_INDICES - 1}")
-        began = time.monotonic_ns()
+        began = self._now_ns()
         work = exposure.post(peer, index) if kind == "post" else exposure.wait(peer, index)
         self._run(f"{kind}(peer={peer}, index={index})", [peer], work, kind == "wait")
         if engine.profiler:
-            transfer = Transfer(kind, peer, 0, began, time.monotonic_ns())
+            transfer = Transfer(kind, peer, 0, began, self._now_ns())
             engine.profiler.from_window(transfer, exposure.is_shared(peer), [])
 
     def _access(self, peer: Any, accesses: list[Access], batched: bool = False) -> None:
         exposure, engine = self._exposure, self._engine
         peer = rank_in(engine.size, peer, "peer")
-        kind, began = "batch" if batched else accesses[0].kind, time.monotonic_ns()
+        kind, began = "batch" if batched else accesses[0].kind, self._now_ns()
         self._run(f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
         if engine.profiler:
-            ended, itemsize = time.monotonic_ns(), self._array.itemsize
+            ended, itemsize = self._now_ns(), self._array.itemsize
             parts = [
                 (
                     Transfer(

@@ -119,6 +119,12 @@ class Plan:
         return positions
 
     @cached_property
+    def senders(self) -> list[list[int]]:
+        """For each step, the peers that its `arrivals` come from."""
+        remotes = [[remote.peer for remote in step.remotes()] for step in self.steps]
+        return [r[len(r) - len(at) :] for r, at in zip(remotes, self.arrivals, strict=True)]
+
+    @cached_property
     def transfers(self) -> list[list[tuple[str, int]]]:
         """For each step, its UB operations with their peers."""
         return [

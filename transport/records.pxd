@@ -10,7 +10,7 @@ cdef int64_t _WORDS
 @cython.final
 cdef class Log:
     cdef readonly object words
-    cdef int64_t _capacity
+    cdef int64_t _capacity, _spare
     cdef int64_t *_at
 
     cpdef int note(

@@ -11,11 +11,18 @@ from pycoll._util import ndarrays as nd
 # the index of the call's name.
 KINDS = (
     *("read", "write", "read_reduce", "write_reduce", "batch", "post", "wait"),
-    *("call", "injected"),
+    *("call", "injected", "computing"),
 )
-ONE_SIDED = -1  # as a record's call: a window's access. Point to point has 0.
+ONE_SIDED = -1  # as a record's call: a window's access. Point to point has `of_tag`, or once had 0.
+_LARGEST_TAG = 1 << 62
+_BRIEF_NS = 20_000
 _CODES = {kind: code for code, kind in enumerate(KINDS)}
 _WORDS = 6  # tag and kind, peer, nbytes, begin_ns, end_ns, call
+
+
+def of_tag(tag: int) -> int:
+    """As a record's call: a point-to-point message with this tag."""
+    return ONE_SIDED - 1 - min(tag, _LARGEST_TAG)
 
 
 def log_nbytes(capacity: int) -> int:
@@ -23,10 +30,13 @@ def log_nbytes(capacity: int) -> int:
 
 
 class Log:
-    """A count, then records. Those that do not fit are counted and dropped."""
+    """A count, then records. Those that do not fit are counted and dropped.
 
-    def __init__(self, words: NDArray[np.int64]) -> None:
-        self.words, self._capacity = words, (len(words) - 1) // _WORDS
+    Room for `spare` of them is kept for computing, which so displaces no record of a call.
+    """
+
+    def __init__(self, words: NDArray[np.int64], spare: int = 0) -> None:
+        self.words, self._capacity, self._spare = words, (len(words) - 1) // _WORDS - spare, spare
         self._at = nd.words(words, 0)
 
     def note(
@@ -41,9 +51,23 @@ class Log:
             words[at], words[at + 1], words[at + 2] = tag << 8 | _CODES[kind], peer, nbytes
             words[at + 3], words[at + 4], words[at + 5] = begin_ns, end_ns, call
 
+    def note_computing(self, tag: int, begin_ns: int, end_ns: int) -> None:
+        """A brief call that left no record, such as a poll, does not cut computing in two."""
+        words, count = self._at, self._at[0]
+        if count >= self._capacity or end_ns <= begin_ns:
+            return
+        last = 1 + _WORDS * (count - 1)
+        if count and words[last] & 255 == _CODES["computing"]:
+            if begin_ns - words[last + 4] < _BRIEF_NS:
+                words[last + 4] = end_ns
+                return
+        if self._spare:
+            self._spare, self._capacity = self._spare - 1, self._capacity + 1
+        self.note(tag, "computing", 0, 0, begin_ns, end_ns, 0)
+
     @property
     def dropped(self) -> int:
         return int(max(0, self._at[0] - self._capacity))
 
     def records(self) -> NDArray[np.int64]:
-        return self.words[1:].reshape(-1, _WORDS)[: self._at[0]].copy()
+        return self.words[1:].reshape(-1, _WORDS)[: min(self._at[0], self._capacity)].copy()

@@ -38,6 +38,8 @@ def _explain(options: argparse.Namespace) -> int:
         if not 0 <= rank < size:
             raise ConfigError(f"rank {rank} is out of range: the ranks are 0 to {size - 1}")
     fullest = max(map(len, hosts.members))
+    model = settings.timing._model if settings.timing else None
+    modelled = model.hosts_of(range(size), hosts.of) if model else None
     topology = Topology(
         hosts,
         shared=settings.transport != "mpi" and (fullest > 1 or size == 1),
@@ -45,8 +47,10 @@ def _explain(options: argparse.Namespace) -> int:
         crowded=fullest
         > (options.cores or min(len(platform.allowed_cores()), platform.core_budget())),
         single_copy=True,
-        injected_link=settings.timing._model.break_even_nbytes if settings.timing else None,
+        injected_link=model.break_even_on(modelled) if model else None,
+        modelled=Hosts(modelled) if modelled else None,
     )
+    hosts = topology.layout
     table = Table.load(settings.tuning) if settings.tuning else None
     if table and (doubt := table.doubt(topology)):
         print(f"The tuning file {doubt}.")

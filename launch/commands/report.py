@@ -37,15 +37,14 @@ def _report(options: argparse.Namespace) -> int:
         *found.caveats,
         end="\n\n",
     )
-    shares = sorted(found.collectives.items(), key=lambda item: -item[1].waiting - item[1].moving)
     console.print_table(
-        ["collective", "calls", "waiting for a late rank", "moving bytes"],
+        ["call", "count", "waiting for a late rank", "moving bytes"],
         (
             [name, f"{s.calls:,}", format_seconds(s.waiting), format_seconds(s.moving)]
-            for name, s in shares
+            for name, s in found.shares
         ),
     )
-    print(f"\nTimes are added up over the ranks. {found.verdict}\n")
+    print(f"\nTimes are added up over the ranks.{found.computing_note} {found.verdict}\n")
     if len(found.ranks) <= _MAP_SIDE:
         rows = [
             [str(a), *(round_nbytes(n) if (n := found.traffic[a, b]) else "" for b in found.ranks)]

@@ -41,8 +41,11 @@ def _simulate(options: argparse.Namespace) -> int:
         command = rehearsal.export(options.simgrid)
         print(f"Replay it with: cd {shlex.quote(str(options.simgrid))} && {shlex.join(command)}\n")
 
-    flat = [name for name, algorithm in ALGORITHMS[collective].items() if not algorithm.by_host]
-    names = [options.algorithm] if options.algorithm else flat
+    per_host = timing._model.ranks_per_host or 1
+    known = [
+        name for name, one in ALGORITHMS[collective].items() if per_host > 1 or not one.by_host
+    ]
+    names = [options.algorithm] if options.algorithm else known
     times: Times = {}
     rows, skipped = [], []
     for ranks, nbytes in cases:
@@ -58,7 +61,10 @@ def _simulate(options: argparse.Namespace) -> int:
                 skipped.append(f"{name} on {ranks} ranks with {format_nbytes(nbytes)}")
         cells = [format_seconds(row[name]) if name in row else "skipped" for name in names]
         rows.append([str(ranks), format_nbytes(nbytes), *cells, chosen])
-    print(f"{collective}, predicted, with each rank on a host of its own and no contention\n")
+    where = "each rank on a host of its own and no contention"
+    if per_host > 1:
+        where = f"{per_host} ranks on each host, and contention only for its outgoing link"
+    print(f"{collective}, predicted, with {where}\n")
     console.print_table(["ranks", "size", *names, "pycoll's choice"], rows, left=(len(names) + 2,))
     if skipped:
         print(

@@ -17,8 +17,11 @@ cdef int64_t _EVER
 
 cdef int64_t _tag_of(value) except -1
 cdef int _peer_of(Engine engine, value, name) except -1
-cdef int _note(Engine engine, str kind, int peer, int64_t nbytes, int64_t began_ns) except -1
-cdef bint _has_passed(Engine engine, delay) except -1
+cdef int64_t _now_ns(Engine engine) except -1
+@cython.locals(ended_ns=int64_t)
+cdef int _note(
+    Engine engine, Call call, str kind, int peer, int64_t tag, int64_t nbytes, int64_t began_ns
+) except -1
 
 
 cdef class Send(Call):
@@ -26,7 +29,7 @@ cdef class Send(Call):
     cdef int dest
     cdef int64_t tag, nbytes, began_ns
     cdef bint blocked, attended, started, is_object
-    cdef object given, payload, delay
+    cdef object given, payload, receipt
     cdef Transfer transfer
 
     cdef int bind(self, Engine engine, int dest, int64_t tag, bint blocked, bint attended) except -1
@@ -49,7 +52,7 @@ cdef class Listening(Posted):
 
 
 cdef class Receive(Listening):
-    cdef object out, target, delay, data, like
+    cdef object out, target, data, like
     cdef bint with_status, started, lent, patient
     cdef int form
     cdef int64_t began_ns

@@ -18,7 +18,8 @@ from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll.handles import Status
 from pycoll.transport.channel import Frame, Transfer
-from pycoll.transport.signals import UnreadablePeerError, Work
+from pycoll.transport.records import of_tag
+from pycoll.transport.signals import UnreadablePeerError
 
 _BYTE = np.dtype(np.uint8)
 _NOBODY = -2  # as a peer
@@ -43,17 +44,20 @@ def _peer_of(engine: Engine, value: Any, name: str) -> int:
     return buffers.rank_in(engine.size, value, name)
 
 
-def _note(engine: Engine, kind: str, peer: int, nbytes: int, began_ns: int) -> None:
+def _now_ns(engine: Engine) -> int:
+    """For a record, or 0 if there is no trace."""
+    if engine.executor.log is None:
+        return 0
+    return system.now_ns() if engine.clock is None else int(engine.clock.now_ns())
+
+
+def _note(
+    engine: Engine, call: Call, kind: str, peer: int, tag: int, nbytes: int, began_ns: int
+) -> None:
     executor = engine.executor
     if executor.log is not None and began_ns:
-        executor.log.note(executor.log_tag, kind, peer, nbytes, began_ns, system.now_ns(), 0)
-
-
-def _has_passed(engine: Engine, delay: Work[None]) -> bool:
-    for until in delay:
-        engine.delay(until or 0.0)
-        return False
-    return True
+        ended_ns = system.now_ns() if engine.clock is None else engine.clock.end_ns(call, began_ns)
+        executor.log.note(executor.log_tag, kind, peer, nbytes, began_ns, ended_ns, of_tag(tag))
 
 
 class Send(Call):
@@ -64,7 +68,7 @@ class Send(Call):
         self.is_object = self.started = False
         self.nbytes = self.began_ns = 0
         self.transfer: Transfer | None = None
-        self.delay: Work[None] | None = None
+        self.receipt: tuple[int, int] | None = None  # the one that it waits for
 
     def bind(self, engine: Engine, dest: int, tag: int, blocked: bool, attended: bool) -> None:
         self.engine, self.dest, self.tag = engine, dest, tag
@@ -89,15 +93,17 @@ class Send(Call):
             self._start()
         if self.transfer is not None and not self.transfer.test():
             return False
-        if self.delay is not None and not _has_passed(self.engine, self.delay):
-            return False
-        _note(self.engine, "write", self.dest, self.nbytes, self.began_ns)
+        if self.receipt is not None:
+            if self.receipt not in self.engine.matcher().receipts:
+                return False
+            self.engine.clock.sent(self, self.engine.matcher().receipts.pop(self.receipt))
+        _note(self.engine, self, "write", self.dest, self.tag, self.nbytes, self.began_ns)
         return True
 
     def _start(self) -> None:
         engine, clock, stamp = self.engine, self.engine.clock, 0.0
         messages = engine.matcher()
-        self.started, self.began_ns = True, 0 if engine.executor.log is None else system.now_ns()
+        self.started, self.began_ns = True, _now_ns(engine)
         self._write_header(messages.header)
         if not messages.fits():
             messages.header.announce_pickle(np.asarray(self.given).nbytes)
@@ -107,15 +113,12 @@ class Send(Call):
         if self.began_ns or clock is not None:
             self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
         if clock is not None:
-            clock.begin_call()
-            stamp = clock.send(self.nbytes, "send" if self.attended else "isend")
-            if not clock.is_detached(self.nbytes):
-                self.delay = self._await_receipt(messages.lane.sent[self.dest])
+            stamp = clock.send(self, self.dest, self.tag, self.nbytes, self.attended)
+            if stamp < 0:
+                self.receipt = (self.dest, messages.lane.sent[self.dest])
         self.transfer = messages.send(
             self.dest, self.tag, self.payload, engine.log.last(), self.blocked, self.attended, stamp
         )
-        if clock is not None:
-            clock.pause()
 
     def _write_header(self, written: Header) -> None:
         if self.is_object:
@@ -125,11 +128,8 @@ class Send(Call):
         else:
             written.describe(self.given, 0, None)
 
-    def _await_receipt(self, number: int) -> Work[None]:
-        receipts = self.engine.matcher().receipts
-        while (self.dest, number) not in receipts:
-            yield None
-        yield from self.engine.clock.until(receipts.pop((self.dest, number)))
+    def destinations(self) -> Collection[int]:
+        return () if self.dest == _NOBODY else (self.dest,)
 
     def release(self) -> None:
         self.given = self.payload = self.transfer = self.script = None
@@ -204,7 +204,6 @@ class Receive(Listening):
         self.data: Any = None  # the array, its pickle, or a lone value
         self.started = self.patient = False
         self.transfer: Transfer | None = None
-        self.delay: Work[None] | None = None
 
     def bind(self, engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> None:
         self.listen(engine, source, tag)
@@ -240,24 +239,27 @@ class Receive(Listening):
             if engine.matcher().lane.gave_up(self.source, _EVER):
                 raise UnreadablePeerError(self.source)
             self.lent = False
-        if self.delay is not None and not _has_passed(engine, self.delay):
-            return False
-        _note(engine, "read", self.source, self.nbytes, self.began_ns)
+        if engine.clock is not None:
+            engine.clock.received(self, self.source, self.tag, self.nbytes, self.arrival)
+        _note(engine, self, "read", self.source, self.tag, self.nbytes, self.began_ns)
         result = self._deliver()
         self.value = (result, self.status_now()) if self.with_status else result
         return True
 
     def _start(self) -> None:
         engine = self.engine
-        self.started, self.began_ns = True, 0 if engine.executor.log is None else system.now_ns()
+        self.started, self.began_ns = True, _now_ns(engine)
         if engine.clock is not None:
-            engine.clock.begin_call()
-            self.posted_at, self.delay = engine.clock.time, self._await_arrival()
+            self.posted_at = engine.clock.post(self)
         engine.matcher().post(self, engine.spins() if self.patient else 0)
 
-    def _await_arrival(self) -> Work[None]:
-        yield from self.engine.clock.deliver(self.nbytes, self.arrival)
-        yield from self.engine.clock.until()
+    def withdraw(self) -> bool:
+        """Unless it has matched, it ends as a receive from nobody does."""
+        if self.matched or self.done:
+            return False
+        self.engine.matcher().withdraw(self)
+        self.source = _NOBODY
+        return True
 
     def _deliver(self) -> Any:
         if self.form == header.ARRAY:
@@ -301,7 +303,7 @@ class SendReceive(Receive):
     def advance(self) -> bool:
         """An `out` that does not fit is reported only once the send is done."""
         if self.sending is not None and self.sending.advance():
-            self.sending = None
+            self.ending, self.sending = self.sending.ending, None
         if not (self.started or self.source == _NOBODY):
             self.patient = self.sending is None
             self._start()
@@ -316,6 +318,9 @@ class SendReceive(Receive):
             if self.sending is None or self.is_receive()
             else self.sending.hopes()
         )
+
+    def destinations(self) -> Collection[int]:
+        return () if self.sending is None else self.sending.destinations()
 
     def is_send(self) -> bool:
         return self.sending is not None
@@ -350,11 +355,9 @@ class Probe(Listening):
                 if not self.blocking:
                     self.engine.polled_in_vain()
                 return not self.blocking
-            if clock is not None:  # its head must have had time to come
-                known_at = messages.stamp_of(frame) + clock.model.latency_seconds(0)
-                if not clock.has_passed(known_at):
-                    self.engine.delay(clock.local(known_at) if self.blocking else 0.0)
-                    return not self.blocking
+            if clock is not None:
+                if not clock.has_heard(self, frame.source, messages.stamp_of(frame), self.blocking):
+                    return True
             self.source, self.tag = frame.source, messages.tag_of(frame)
             self.nbytes = messages.header.reported_nbytes(frame.nbytes)
         self.value = self.status_now()
@@ -367,11 +370,4 @@ class Probe(Listening):
 def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Any:
     call = system.new(Probe)
     call.bind(engine, source, tag, blocking)
-    if blocking:
-        return engine.call(call)
-    if engine.clock is not None:
-        engine.clock.before_poll("iprobe")
-    status = engine.call(call)
-    if engine.clock is not None:
-        engine.clock.after_poll("iprobe", status is not None)
-    return status
+    return engine.call(call) if blocking or engine.clock is None else engine.clock.iprobe(call)

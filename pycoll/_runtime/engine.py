@@ -12,6 +12,7 @@ from pycoll._faults.faults import Faults
 from pycoll._runtime import progress, router
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Matcher, Posted
+from pycoll._runtime.pacing import Pacer
 from pycoll._runtime.progress import Call, LateError, Worker
 from pycoll._runtime.router import Route, Router
 from pycoll._setup.connection import Connection
@@ -72,7 +73,8 @@ class Engine(Worker):
         self.one_memory = self.topology.one_memory
         self.log = CallLog(None if self.link is None else self.link.log_of(self.rank))
         self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
-        self.clock = self.executor.clock = connection.clock
+        if self.settings.timing is not None:
+            self.clock = Pacer(self, self.executor, connection)
         if self.settings.wait == "poll":
             self.poll = connection.group.poller()
         self._strict = self.settings.check == "strict"
@@ -119,11 +121,15 @@ class Engine(Worker):
                 "this callback; give each thread its own with comm.dup()"
             )
         self.busy, self.thread = True, thread
+        if self.timeline is not None:
+            self.timeline.enter()
 
     def leave(self) -> None:
         self.busy = False
         if not self.listed and self.shut is None and self.has_work():
             progress.enlist(self)
+        if self.timeline is not None:
+            self.timeline.leave()
 
     def has_work(self) -> bool:
         return self._first is not None or self.serving or self._kept > 0
@@ -141,7 +147,7 @@ class Engine(Worker):
         if call.done:
             call.release()
         call.worker = self
-        return call
+        return call if self.clock is None else self.clock.request(call)
 
     def make(self, call: Any, blocking: bool) -> Any:
         """`call` or `start`. What is no call is the result of one that has run inline."""
@@ -173,6 +179,8 @@ class Engine(Worker):
         try:
             if self._failed:
                 self.faults.require_health()
+            if self.clock is not None:
+                self.clock.begin(call)
             self._calls += 1
             chores = self._troubled or self.executor.is_rung() or not self._calls & CHORES_MASK
             if call.signature is None:
@@ -190,6 +198,8 @@ class Engine(Worker):
                 if blocking and not call.done:
                     progress.await_any([self], [call], None, True)
                     self._drop_finished()
+            if self.clock is not None:
+                self.clock.end(call, blocking)
         except BaseException as error:
             self.abandon(error)
             raise
@@ -213,8 +223,10 @@ class Engine(Worker):
         else:
             self._last.next = call
         self._last = call
-        if self._strict or self.clock is not None:
-            call.script = self._with_hooks(call, call.script or self.steps_of(call))
+        if self._strict:
+            call.script = self._after_meeting(call.script or self.steps_of(call))
+        if self.clock is not None:
+            call.script = self.clock.around(call, call.script or self.steps_of(call))
 
     def _do_chores(self, call: Call) -> None:
         """Heed control messages, and advance the work that this call will not wait for."""
@@ -248,17 +260,9 @@ class Engine(Worker):
 
     # Hooks.
 
-    def _with_hooks(self, call: Call, script: Work[Any]) -> Work[Any]:
-        if self.clock is not None:
-            self.clock.begin_call()
-            yield from self.clock.until()
-        if self._strict:
-            yield from self.meet()
-        result = yield from script
-        if self.clock is not None:
-            self.clock.end_call()
-            yield from self.clock.until()
-        return result
+    def _after_meeting(self, script: Work[Any]) -> Work[Any]:
+        yield from self.meet()
+        return (yield from script)
 
     def steps_of(self, call: Call) -> Work[Any]:
         """A call as part of a script."""
@@ -316,7 +320,7 @@ class Engine(Worker):
             if call.number != self._started:
                 self._started = executor.number = call.number
                 executor.signature = call.digest
-                self._began_ns = 0 if executor.log is None else system.now_ns()
+                self._began_ns = 0 if executor.log is None or self.clock else system.now_ns()
             if not self.drive(call) or self._failed:
                 break
             if executor.log is not None and self._began_ns and call.signature is not None:

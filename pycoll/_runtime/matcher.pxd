@@ -57,6 +57,7 @@ cdef class Matcher:
     cdef void post(self, Posted receive, int spins) except *
     @cython.locals(early=Early, frame=Frame)
     cdef Frame probe(self, int source, int64_t tag)
+    cdef void withdraw(self, Posted receive) except *
     cdef Frame _next(self, int source)
     cdef int advance(self) except -1
     cpdef int take_in(self) except -1

@@ -157,6 +157,18 @@ class Matcher:
         _push(self._posted[receive.source], receive.tag, receive)
         self._wildcards += receive.source == ANY or receive.tag == ANY
 
+    def withdraw(self, receive: Posted) -> None:
+        """Take back a receive that has not matched."""
+        self._waiting -= 1
+        if self._only is receive:
+            self._only = None
+            return
+        found = self._posted[receive.source].pop(receive.tag)
+        self._wildcards -= receive.source == ANY or receive.tag == ANY
+        for other in found if type(found) is deque else ():
+            if other is not receive:
+                _push(self._posted[receive.source], receive.tag, other)
+
     def probe(self, source: int, tag: int) -> Frame | None:
         """The first message that a receive posted now would match. Its header is loaded."""
         while True:
@@ -202,9 +214,11 @@ class Matcher:
             for early in messages if source in (ANY, peer) else ():
                 if only_blocked and not early.frame.words[_CONTEXT] & 1:
                     continue
-                if self._clock is not None and not early.arrival:
+                if self._clock is not None and not early.arrival and self.stamp_of(early.frame) < 0:
+                    if only_blocked and not self._clock.is_stuck():
+                        continue
                     self.header.load(early.frame.words, self._header_at)
-                    early.arrival = self._time(early.frame, self._clock.catch_up())
+                    early.arrival = self._time(early.frame, self._clock.now_ns() * 1e-9)
                 if early.frame.waiting:
                     early.frame = channel.store(early.frame)
 
@@ -291,8 +305,8 @@ class Matcher:
     def _time(self, frame: Frame, posted_at: float) -> float:
         """When the transfer of the message whose header is loaded ends. Its sender may be told."""
         nbytes = self.header.reported_nbytes(frame.nbytes)
-        arrival: float = self._clock.arrival(nbytes, self.stamp_of(frame), posted_at)
-        if self.answers and not self._clock.is_detached(nbytes):
+        arrival: float = self._clock.arrival(frame.source, nbytes, self.stamp_of(frame), posted_at)
+        if self.answers and self.stamp_of(frame) < 0:
             head = nd.words(self._head, 0)
             head[_TAG], head[_NUMBER] = _RECEIPT, frame.words[_NUMBER]
             head[_STAMP] = nd.bits_of(arrival)

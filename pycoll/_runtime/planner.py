@@ -21,6 +21,7 @@ from pycoll.transport.core.folder import Folder
 from pycoll.transport.plan import Plan
 from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
 from pycoll.transport.tiling import NEVER, Tiling, part_lengths
+from pycoll.transport.timeline import own_work
 
 ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
 # A forced algorithm is for the user's own arrays, not for pycoll's exchanges of scalars or headers.
@@ -61,6 +62,9 @@ class Planner:
         self._rank, self._topology, self._settings, self._tuning = rank, topology, settings, tuning
         self._move = functools.lru_cache(maxsize=512)(self._plan_move)
         self._ignores_size = functools.cache(self._judge_sizes)
+        if settings.timing is not None:  # a first call must not seem to compute
+            for name in ("route", "choice", "follow"):
+                setattr(self, name, own_work()(getattr(self, name)))
 
     def route(
         self, name: str, dtype: DType | None, operation: Operation | None, root: int, detail: Any
@@ -136,6 +140,7 @@ class Planner:
         programs = functools.partial(self._move, collective, root, "arrays")
         sends_ahead = (
             collective != "gather"
+            and self._settings.timing is None  # whose headers take no time
             and bool(header.opening_writes and programs(0).opening_writes)
             and self._ignores_size(collective)
         )
@@ -193,7 +198,7 @@ class Planner:
             raise ValueError(f"dims {list(dims)} do not make a grid of {topology.size} ranks")
 
         def program(axis: int) -> Program:
-            plan = halo.plan(self._rank, topology.hosts, dims, axis, periodic[axis])
+            plan = halo.plan(self._rank, topology.layout, dims, axis, periodic[axis])
             return Program(plan, Tiling.fit(MAX_SLICE_NBYTES, plan.blocks, 1, 2), None)
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
@@ -229,7 +234,7 @@ class Planner:
             reduction: Reduction = folder.reduction
             itemsize, widens = max(*reduction.itemsizes, 1), reduction.widens or has_initial
             fills = reduction.identity is not None and not has_initial
-        plan = _plan(algorithm, self._rank, topology.hosts, root, fills, widens)
+        plan = _plan(algorithm, self._rank, topology.layout, root, fills, widens)
         tiling = choice.tiling(topology, itemsize, case.whole)
         if (
             topology.one_memory
@@ -257,7 +262,7 @@ class Planner:
         topology = self._topology
         if topology.size != 2 or not (topology.single_copy and topology.one_memory):
             return False
-        theirs = _plan(algorithm, 1 - self._rank, topology.hosts, root, True, False).steps
+        theirs = _plan(algorithm, 1 - self._rank, topology.layout, root, True, False).steps
         only_reads = all(
             s.operation == "read" and not s.to and len(s.into or ()) == 1 for s in theirs
         )

@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 from pycoll._runtime.engine import Engine
 from pycoll._util.warnings import warn
 from pycoll.ops import DType, Reduction
+from pycoll.transport import timeline
 from pycoll.transport.core.executor import Program
 from pycoll.transport.records import ONE_SIDED, Log
 
@@ -65,8 +66,6 @@ class Profiler:
         self._callbacks: dict[object, Callable[[Task], object]] = {}
         self._complained: set[object] = set()
         self._ids = itertools.count(1)
-        if engine.clock:
-            engine.clock.on_delay = self._note_delay
 
     @property
     def log(self) -> Log | None:
@@ -90,6 +89,11 @@ class Profiler:
         """`tag` tells this communicator's records from others'. Returns the former pair."""
         executor = self._executor
         before, executor.log, executor.log_tag = (executor.log, executor.log_tag), log, tag
+        engine = self._engine
+        line = timeline.real() if engine.clock is None else engine.clock.timeline
+        line.record_in(log, tag)
+        if engine.clock is None:
+            engine.timeline = None if log is None else line
         return before
 
     def _note(
@@ -97,9 +101,6 @@ class Profiler:
     ) -> None:
         if self.log:
             self.log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call)
-
-    def _note_delay(self, begin_ns: int, end_ns: int) -> None:
-        self._note("injected", 0, 0, begin_ns, end_ns)
 
     def _from_schedule(
         self, program: Program, kind: str, peer: int, nbytes: int, began: int, now: int, first: int

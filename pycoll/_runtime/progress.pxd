@@ -22,7 +22,7 @@ cdef class Call:
     cdef readonly bint done
     cdef bint reported, polls
     cdef readonly object value, error
-    cdef public object refusal, script
+    cdef public object refusal, script, ending, entry
     cdef readonly Worker worker
     cdef Call next
     cdef double tested_at
@@ -37,7 +37,8 @@ cdef class Worker:
     cdef bint listed
     cdef unsigned long thread
     cdef double wake_at, looked_at
-    cdef readonly object clock, poll
+    cdef readonly object clock, poll, watch
+    cdef public object timeline
 
     cpdef int enter(self) except -1
     cpdef int leave(self) except -1
@@ -46,6 +47,7 @@ cdef class Worker:
     cdef bint has_work(self) except -1
 
 
+cdef int reopen(Call call) except -1
 cdef int enlist(Worker worker) except -1
 cpdef int forget(Worker worker) except -1
 cdef bint any_has_work() noexcept
@@ -61,7 +63,7 @@ cdef bint _advance(list held, list calls, bint patient, bint looks) except -1
 cdef bint _any_done(list calls) except -1
 
 @cython.locals(worker=Worker, crowded=bint, looks=bint, moved=bint, spins=int, alarm=double, poll=object)
-@cython.locals(began=double, idle_from=double, burst_until=double, idle=double)
+@cython.locals(watch=object, began=double, idle_from=double, burst_until=double, idle=double)
 cdef void await_any(list held, list calls, until, bint sleeps) except *
 
 @cython.locals(worker=Worker, call=Call, wakes=bint)
@@ -70,8 +72,8 @@ cdef bint _sleep(list held, list calls, double idle, bint sleeps) except -1
 @cython.locals(worker=Worker)
 cdef double _next_alarm(list held) except -1
 
-@cython.locals(worker=Worker, call=Call, held=list)
+@cython.locals(worker=Worker, call=Call, held=list, clock=object)
 cdef int attend(list calls, bint blocking) except -1
 
 @cython.locals(worker=Worker, call=Call, now=double, looks=bint)
-cdef int _test(list held, list calls) except -1
+cdef int test_once(list held, list calls) except -1

@@ -10,6 +10,7 @@ from pycoll._faults.calllog import Signature
 from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport.signals import Work
+from pycoll.transport.timeline import own_work
 
 # MPI moves long messages only while it is polled: sleeping 1 ms between polls made a 16 MiB
 # message 180 times slower. So where no peer can wake a sleeper, poll for longer before sleeping.
@@ -43,6 +44,8 @@ class Call:
         self.worker: Worker | None = None
         self.next: Call | None = None  # in the queue
         self.tested_at = 0.0  # first, in vain
+        self.ending: Any = None  # by injected timing
+        self.entry: Any = None  # in a rehearsal's journal
 
     def advance(self) -> bool:
         """Do what can be done now. Returns true once `value` is set."""
@@ -98,6 +101,14 @@ class Call:
     def is_receive(self) -> bool:
         return False
 
+    def destinations(self) -> Collection[int]:
+        """The peers that starting it sends a point-to-point message to."""
+        return ()
+
+
+def reopen(call: Call) -> None:
+    call.done = False
+
 
 class Worker:
     """A communicator's engine, as far as waiting goes."""
@@ -108,7 +119,9 @@ class Worker:
         self.thread = system.thread()  # the last to enter it
         self.wake_at = 0.0  # until when its work is delayed on purpose
         self.looked_at = 0.0
-        self.clock: Any = None
+        self.clock: Any = None  # a `Pacer`, with injected timing
+        self.timeline: Any = None  # with that or a trace
+        self.watch: Any = None  # if set, a wait tells this whether anything moved, at every turn
         self.poll: Any = None  # if set, a wait calls this at every turn, and never sleeps
 
     def enter(self) -> None:
@@ -229,8 +242,9 @@ def await_any(
 
     The caller has entered the workers in `held`.
     """
-    crowded, poll = not held, None
+    crowded, poll, watch = not held, None, None
     for worker in held:
+        watch = watch if worker.watch is None else worker.watch
         crowded |= worker.crowded
         if worker.poll is not None:
             poll, sleeps = worker.poll, False
@@ -244,6 +258,8 @@ def await_any(
             idle_from = 0.0
         elif poll is not None and (began or spins < _SPINS // 2):
             poll()
+        if watch is not None and watch(moved):
+            idle_from = 0.0
         if spins:
             spins, looks = spins - 1, False
             system.relax()
@@ -306,23 +322,28 @@ def _sleep_towards(seconds: float) -> None:
 
 def wait_until(done: Callable[[], bool], sleeps: bool) -> None:
     """Wait outside any call."""
-    await_any([], [], done, sleeps)
+    with own_work():
+        await_any([], [], done, sleeps)
 
 
 def attend(calls: list[Call], blocking: bool) -> None:
     """Enter the communicators of some open calls. Wait for one of the calls, or test them all."""
     held: list[Worker] = []
+    clock = None
     try:
         for call in calls:
             worker = call.worker
             if worker is not None and worker not in held:
                 worker.enter()
                 held.append(worker)
+                clock = clock if worker.clock is None else worker.clock
         try:
-            if blocking:
+            if clock is not None:
+                clock.attend(held, calls, blocking)
+            elif blocking:
                 await_any(held, calls, None, True)
             else:
-                _test(held, calls)
+                test_once(held, calls)
         except BaseException as error:  # Ctrl-C, which may have cut a step short
             for worker in held:
                 worker.abandon(error)
@@ -332,12 +353,7 @@ def attend(calls: list[Call], blocking: bool) -> None:
             worker.leave()
 
 
-def _test(held: list[Worker], calls: list[Call]) -> None:
-    clock = None
-    for worker in held:
-        clock = worker.clock or clock
-    if clock is not None:
-        clock.before_poll("test")
+def test_once(held: list[Worker], calls: list[Call]) -> None:
     _advance(held, calls, False, False)
     # Testing a receive in a loop is how a rank listens, so only collectives count as awaited.
     now, collectives, looks = 0.0, [], False
@@ -350,5 +366,3 @@ def _test(held: list[Worker], calls: list[Call]) -> None:
                 collectives.append(call)
     if looks:
         _advance(held, collectives, False, True)
-    if clock is not None:
-        clock.after_poll("test", _any_done(calls))

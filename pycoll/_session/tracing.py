@@ -18,6 +18,7 @@ from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll._util.files import require_writable
 from pycoll.errors import ConfigError
 from pycoll.transport.mpi import abort
+from pycoll.transport.timeline import own_work
 
 _whole_job: Recording | None = None
 _collector: Engine | None = None
@@ -27,8 +28,8 @@ def _share(engine: Engine, name: str, value: Any = None) -> Any:
     return engine.call(pickles.gather(engine, name, value, 0, False))
 
 
-def _begin(engine: Engine, path: Any, capacity: int) -> tuple[Path, int, float]:
-    """Rank 0's path, a number for this trace, and what to add to this rank's clock."""
+def _begin(engine: Engine, path: Any, capacity: int, clock: Any) -> tuple[Path, int, float]:
+    """Rank 0's path, a number for this trace, and what to add to the times of this rank's calls."""
     try:
         if integer(capacity, "max_records") < 1:
             raise ValueError(f"max_records must be positive, not {capacity}")
@@ -46,15 +47,18 @@ def _begin(engine: Engine, path: Any, capacity: int) -> tuple[Path, int, float]:
     ]
     if problem:
         raise ConfigError(problem)
+    if clock is not None and clock.is_virtual:
+        return where, job, 0.0
     return where, job, clock_offset(engine.connection.group, engine.topology.hosts)
 
 
 @contextlib.contextmanager
 def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
-    where, job, offset = _begin(engine, path, capacity)
-    recording = Recording(where, job, engine.rank, capacity)
-    recording.align(job, offset)
-    tag = recording.add_communicator(engine.name, engine.connection.token, range(engine.size))
+    with own_work():
+        where, job, offset = _begin(engine, path, capacity, engine.clock)
+        recording = Recording(where, job, engine.rank, capacity)
+        recording.align(job, offset)
+        tag = recording.add_communicator(engine.name, engine.connection.token, range(engine.size))
     _share(engine, "trace")  # or making the files would look like lateness
     before = profiler_of(engine).set_log(recording.log, tag)
     try:
@@ -64,13 +68,15 @@ def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
             if not engine.shut:
                 profiler_of(engine).set_log(*before)
         parts = engine.call(pickles.gather(engine, "end of trace", recording.part(), 0, True))
-        recording.finish(parts)
+        with own_work():
+            recording.finish(parts)
         _share(engine, "end of trace")  # now every rank may open it
     except BaseException:
         recording.salvage()
         raise
 
 
+@own_work()
 def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -> None:
     """Record this communicator too, in the trace that PYCOLL_TRACE asks for.
 
@@ -88,7 +94,7 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
         lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == group.world_size:
         _collector = duplicate()
-        _, job, offset = _begin(_collector, path, DEFAULT_RECORDS)
+        _, job, offset = _begin(_collector, path, DEFAULT_RECORDS, engine.clock)
         _whole_job.align(job, offset)
     ranks = [member.world_rank for member in engine.connection.members]
     profiler_of(engine).set_log(

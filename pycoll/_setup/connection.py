@@ -9,7 +9,6 @@ import numpy as np
 
 from pycoll._setup.family import Family, Member
 from pycoll.transport.channel import GaveUp, Lane, Mixed
-from pycoll.transport.clock import Clock
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Group
 
@@ -50,10 +49,6 @@ class Connection:
         self.link: Any = self._open_link(rows) if COMPILED else None
         # The user may send on `group`, so lanes get one of their own.
         self._far = None if topology.one_memory else group.dup()
-        timing = self.settings.timing
-        self.clock = (
-            Clock(timing._model, family.timed_rank, family.clock_offset) if timing else None
-        )
 
     def _open_link(self, rows: Sequence[int]) -> Link:
         arena = self._arena

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pycoll._setup.settings import Settings
+from pycoll._setup.station import Station
 from pycoll._tuning.table import Table
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
@@ -46,22 +47,29 @@ class Family:
     arena: Arena | None = None
     single_copy: bool = False
     table: Table | None = None
-    timed_rank: int = 0  # this rank, as the timing's stragglers and seeds count
+    station: Station | None = None  # if there is a timing
     clock_offset: float = 0.0
-    _placements: dict[tuple[int, tuple[int, ...]], Placement] = field(default_factory=dict)
+    _placements: dict[Hashable, Placement] = field(default_factory=dict)
 
     def placement(self, rank: int, members: Sequence[Member]) -> Placement:
         numbers: dict[int, int] = {}
         hosts = tuple([numbers.setdefault(member.host, len(numbers)) for member in members])
-        if (found := self._placements.get((rank, hosts))) is None:
+        modelled = self.modelled_hosts(members)
+        if (found := self._placements.get((rank, hosts, modelled))) is None:
             if len(self._placements) >= _CACHED_PLACEMENTS:
                 self._placements.clear()
-            topology = self.topology(hosts)
+            topology = self.topology(hosts, modelled)
             tuning = self.table.choices_for(topology) if self.table else {}
-            found = self._placements[rank, hosts] = Placement(topology, tuning)
+            found = self._placements[rank, hosts, modelled] = Placement(topology, tuning)
         return found
 
-    def topology(self, hosts: tuple[int, ...]) -> Topology:
+    def modelled_hosts(self, members: Sequence[Member]) -> tuple[int, ...] | None:
+        if self.settings.timing is None:
+            return None
+        ranks, hosts = [m.world_rank for m in members], [m.host for m in members]
+        return self.settings.timing._model.hosts_of(ranks, hosts)
+
+    def topology(self, hosts: tuple[int, ...], modelled: tuple[int, ...] | None) -> Topology:
         shared = self.arena is not None and can_share(hosts)
         timing = self.settings.timing
         return Topology(
@@ -70,7 +78,8 @@ class Family:
             caches=self.caches,
             crowded=self.crowded,
             single_copy=shared and self.single_copy,
-            injected_link=timing._model.break_even_nbytes if timing else None,
+            injected_link=timing._model.break_even_on(modelled) if timing else None,
+            modelled=Hosts(modelled) if modelled else None,
         )
 
 

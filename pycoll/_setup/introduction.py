@@ -7,6 +7,7 @@ import os
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from pycoll._setup import station
 from pycoll._setup.connection import Connection
 from pycoll._setup.family import Family, Member, can_share
 from pycoll._setup.settings import Settings, setting, trace_path
@@ -83,21 +84,30 @@ def connect(parent: Group, wishes: Wishes, log_nbytes: int) -> Connection:
         _compare(everyone)
         family = _found_family(group, settings, everyone)
         _share_memory(group, family, everyone, log_nbytes)
-        topology = family.topology(tuple(member.host for member in family.members))
+        modelled = family.modelled_hosts(family.members)
+        topology = family.topology(tuple(member.host for member in family.members), modelled)
         family.table = _read_tuning(group, settings.tuning, topology)
         if settings.timing is not None:
-            # PYCOLL_TIMING describes the job, and a keyword the communicator that it is given to.
-            own = any(one.own_timing for one in everyone)
-            family.timed_rank = group.rank if own else group.world_rank
-            _check_timing(settings.timing._model, group, group.size if own else group.world_size)
-            family.clock_offset = clock_offset(group, topology.hosts)
+            _start_timing(group, family, settings.timing._model, topology, everyone)
     except (ConfigError, MismatchError):
         group.free()
         raise
-    connection = Connection(family, group, family.members, [0] * group.size, everyone[0].token)
-    if connection.clock:
-        connection.clock.pause(connection.clock.model.init)
-    return connection
+    return Connection(family, group, family.members, [0] * group.size, everyone[0].token)
+
+
+def _start_timing(
+    group: Group, family: Family, model: Model, topology: Topology, everyone: list[_Introduction]
+) -> None:
+    own = any(one.own_timing for one in everyone)
+    _check_timing(model, group, group.size if own else group.world_size)
+    if not model.is_virtual:
+        family.clock_offset = clock_offset(group, topology.hosts)
+    family.station = found = station.find(model, group, own)
+    is_world = [one.world_rank for one in everyone] == list(range(group.world_size))
+    if not found.hosts and (own or is_world):
+        hosts = topology.modelled.of if topology.modelled else range(group.size)
+        may_share = len({one.kernel for one in everyone}) == 1
+        found.meet(group, hosts, may_share and all(one.compiled for one in everyone))
 
 
 def _to_compare(settings: Settings, group: Group) -> dict[str, str]:

@@ -66,6 +66,11 @@ def trace_path() -> str | None:
     return path
 
 
+def is_observed() -> bool:
+    """Whether the environment asks for timing or tracing."""
+    return bool(setting("timing", str) or trace_path())
+
+
 def are_all_defaults() -> bool:
     """Whether the environment asks for nothing that only pycoll's own calls could do."""
     names = {*_PARSERS, "trace", "pretend_hosts"} - {"wait", "tuning"}

@@ -28,7 +28,7 @@ Event = dict[str, Any]
 
 _MOMENT_NS = 4  # room for an arrow's end, however a reader rounds microseconds
 _NESTING_TRACKS = 8  # of a communicator. Further ones hold one slice at a time, and need no search
-_Channel = tuple[int, int, int]  # a communicator's token, a writer and a reader
+_Channel = tuple[int, int, int, int]  # a communicator's token, a writer, a reader and any tag
 
 
 class Part(NamedTuple):
@@ -45,15 +45,20 @@ class _Slice(NamedTuple):
     peer: int
     nbytes: int
     call: int
+    posted: int | None = None  # of a receive that is drawn from a later moment
+
+    @property
+    def is_paired(self) -> bool:
+        return self.call > 0 or self.call < ONE_SIDED
 
     @property
     def sends(self) -> bool:
         """Whether an arrow starts here."""
-        return self.call > 0 and self.kind in ("write", "post")
+        return self.is_paired and self.kind in ("write", "post")
 
     @property
     def takes(self) -> bool:
-        return self.call > 0 and self.kind not in ("write", "post", "call", "injected")
+        return self.is_paired and self.kind not in ("write", "post", "call", "injected")
 
 
 class _Step(NamedTuple):
@@ -151,17 +156,22 @@ def _events(parts: list[Part]) -> Iterator[Event]:
         yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
         for each in sorted(_apart(part, origin, written), key=lambda s: (s.begin, -s.end)):
             name, token, ranks = part.about["communicators"][each.tag]
-            tid = _tid(rank, tracks.place(name + " (injected)" * (each.kind == "injected"), each))
+            group = name + " (injected)" * (each.kind == "injected")
+            tid = _tid(rank, tracks.place("computing" if each.kind == "computing" else group, each))
             event = {"ph": "X", "pid": rank, "tid": tid}
             event |= {"ts": each.begin / 1e3, "dur": (each.end - each.begin) / 1e3}
-            if each.kind == "injected":
-                yield event | {"cat": "injected", "name": "injected"}
+            if each.kind in ("injected", "computing"):
+                yield event | {"cat": each.kind, "name": each.kind}
             elif each.kind == "call":
                 arguments = {"call": each.call, "communicator": f"{name} {token:x}"}
                 yield event | {"cat": "collective", "name": NAMES[each.peer], "args": arguments}
             else:
                 arguments = {"peer": ranks[each.peer], "nbytes": each.nbytes}
-                if call := each.call:
+                if (call := each.call) < ONE_SIDED:
+                    arguments["tag"] = ONE_SIDED - 1 - call
+                    if each.posted is not None:
+                        arguments["posted"] = each.posted / 1e3
+                elif call:
                     arguments |= {"one_sided": True} if call == ONE_SIDED else {"call": call}
                 yield event | {"cat": "transfer", "name": each.kind, "args": arguments}
                 if (sends := each.sends) or each.takes:
@@ -182,7 +192,7 @@ def _events(parts: list[Part]) -> Iterator[Event]:
 def _arrows(starts: dict[_Channel, _Queue], finishes: dict[_Channel, _Queue]) -> Iterator[Event]:
     numbers, half = itertools.count(), _MOMENT_NS // 2
     for channel in starts:
-        _, writer, reader = channel
+        _, writer, reader, _ = channel
         for call, tid, begin, end in finishes.get(channel, ()):
             start = starts[channel].take(call)
             if start and start[1] < begin:  # else the hosts' clocks are further apart than it took
@@ -194,7 +204,7 @@ def _arrows(starts: dict[_Channel, _Queue], finishes: dict[_Channel, _Queue]) ->
 
 def _recorded(part: Part, origin: int) -> Iterator[_Slice]:
     records, shift = part.records, part.about["offset_ns"] - origin
-    in_order = records[np.lexsort((-records[:, 4], records[:, 3]))].tolist()
+    in_order = records[np.argsort(records[:, 3], kind="stable")].tolist()
     for code, peer, nbytes, begin, end, call in in_order:
         end = max(end, begin + 1)
         yield _Slice(begin + shift, end + shift, KINDS[code & 255], code >> 8, peer, nbytes, call)
@@ -203,18 +213,26 @@ def _recorded(part: Part, origin: int) -> Iterator[_Slice]:
 def _channel(part: Part, transfer: _Slice) -> _Channel:
     _, token, ranks = part.about["communicators"][transfer.tag]
     here, there = part.about["rank"], ranks[transfer.peer]
-    return (token, here, there) if transfer.sends else (token, there, here)
+    ends = (here, there) if transfer.sends else (there, here)
+    return (token, *ends, min(transfer.call, 0))
 
 
 def _steps(part: Part, origin: int) -> Iterator[_Step]:
-    """A step's transfers are all recorded with its whole interval. Its writes are made to nest."""
+    """A step's transfers are all recorded with its whole interval. Its writes are made to nest.
+
+    On the virtual clock steps may take no time, so each is moved clear of the one before.
+    """
+    ends: dict[int, int] = {}  # of each communicator's last step
     for (begin, end), group in itertools.groupby(_recorded(part, origin), lambda each: each[:2]):
         sends: list[_Slice] = []
         reads: list[_Slice] = []
         others: list[_Slice] = []
         for each in group:
             (sends if each.sends else reads if each.takes else others).append(each)
+        tags = {each.tag for each in sends + reads if each.call > 0}
+        begin = max([begin + 1, *(ends.get(tag, 0) for tag in tags)])
         end = max(end, begin + _MOMENT_NS * (len(sends) + len(reads)))
+        ends |= dict.fromkeys(tags, end)
         writes = [_Slice(begin + _MOMENT_NS * at, end, *each[2:]) for at, each in enumerate(sends)]
         yield _Step(begin + _MOMENT_NS * len(writes), end, writes, reads, others)
 
@@ -227,6 +245,10 @@ def _apart(part: Part, origin: int, queues: defaultdict[_Channel, _Queue]) -> It
         unmatched = (0, free - _MOMENT_NS, end)
         pairs = [(queues[_channel(part, r)].take(r.call) or unmatched, r) for r in reads]
         pairs.sort(key=lambda pair: pair[0][2])
+        for (_, offered, _), read in [pair for pair in pairs if pair[1].call < ONE_SIDED]:
+            begin = min(max(free, offered + _MOMENT_NS), end - _MOMENT_NS)
+            yield read._replace(begin=begin, end=end, posted=read.begin)
+        pairs = [pair for pair in pairs if pair[1].call > 0]
         for position, ((_, offered, written), read) in enumerate(pairs, 1):
             latest = end - (len(reads) - position) * _MOMENT_NS
             begin = min(max(free, offered + _MOMENT_NS), latest - _MOMENT_NS)

@@ -25,6 +25,7 @@ th, td { padding: .15em .6em; text-align: right; white-space: nowrap }
 .bar { display: flex; height: 1em }
 .waiting { background: #e08a1e }
 .moving { background: #2b6cb0 }
+.computing { background: #2f855a }
 .key { display: inline-block; width: .8em; height: .8em }
 .scroll { overflow-x: auto }
 .map td { border: 1px solid #dde2ea; font-size: .85em; min-width: 1em }
@@ -39,18 +40,24 @@ def _bar(longest: float, **seconds: float) -> str:
     return f'<td><div class="bar">{"".join(parts) if longest else ""}</div></td>'
 
 
-def _collectives(summary: Summary) -> str:
-    shares = sorted(summary.collectives.items(), key=lambda item: -item[1].waiting - item[1].moving)
-    longest = max((share.waiting + share.moving for _, share in shares), default=0)
+def _calls(summary: Summary) -> str:
+    shares = summary.shares
+    longest = max([summary.computing, *(share.waiting + share.moving for _, share in shares)])
     rows = "".join(
         f"<tr><th>{escape(name)}</th><td>{share.calls:,}</td>"
         f"<td>{format_seconds(share.waiting)}</td><td>{format_seconds(share.moving)}</td>"
         f"{_bar(longest, waiting=share.waiting, moving=share.moving)}</tr>"
         for name, share in shares
     )
-    heads = '<th>calls</th><th><span class="key waiting"></span> waiting</th>'
+    if summary.computing:
+        rows += (
+            '<tr><th><span class="key computing"></span> computing</th><td></td>'
+            f'<td colspan="2">{format_seconds(summary.computing)}</td>'
+            f"{_bar(longest, computing=summary.computing)}</tr>"
+        )
+    heads = '<th>count</th><th><span class="key waiting"></span> waiting</th>'
     heads += '<th><span class="key moving"></span> moving</th>'
-    return f'<table class="bars"><tr><th>collective</th>{heads}<td></td></tr>{rows}</table>'
+    return f'<table class="bars"><tr><th>call</th>{heads}<td></td></tr>{rows}</table>'
 
 
 def _lateness(summary: Summary) -> str:
@@ -96,9 +103,10 @@ def render(summary: Summary, title: str) -> str:
 <h1>{escape(title)}</h1>
 <p class="note">{" ".join(notes)} For the timeline, open the trace in Perfetto.</p>
 <p class="verdict">{summary.verdict}</p>
-<h2>Time by collective</h2>
-<p class="note">Added up over the ranks. Waiting lasts until the last rank has entered the call.</p>
-{_collectives(summary)}
+<h2>Where the time went</h2>
+<p class="note">Added up over the ranks. Waiting lasts until the last rank has entered a
+collective, or until a message has been sent.</p>
+{_calls(summary)}
 <h2>Waiting that each rank caused</h2>{_lateness(summary)}
 <h2>Bytes from rank to rank</h2>{_traffic(summary)}
 </html>

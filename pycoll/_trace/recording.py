@@ -41,10 +41,11 @@ class Recording:
         self._about: dict[str, Any] = {"version": chrome.VERSION, "job": job, "rank": rank}
         self._about |= {"offset_ns": 0, "communicators": []}
         self._file: Path | None = parts_folder(path) / f"{rank}.log"
+        nbytes = log_nbytes(2 * capacity)
         try:
-            self.log = Log(self._map(self._file, log_nbytes(capacity)))
+            self.log = Log(self._map(self._file, nbytes), capacity)
         except OSError:  # this host has no such folder, or no room in it
-            self.log, self._file = Log(np.zeros(log_nbytes(capacity) // 8, np.int64)), None
+            self.log, self._file = Log(np.zeros(nbytes // 8, np.int64), capacity), None
 
     @staticmethod
     def _map(file: Path, nbytes: int) -> Any:

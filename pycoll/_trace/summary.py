@@ -1,4 +1,4 @@
-"""Where a traced job's time went: by collective, by late rank, and between which ranks."""
+"""Where a traced job's time went: by kind of call, by late rank, and between which ranks."""
 
 from __future__ import annotations
 
@@ -15,6 +15,8 @@ import numpy as np
 
 from pycoll._trace import stream
 from pycoll._trace.chrome import VERSION
+from pycoll._trace.messages import Messages
+from pycoll._util.text import format_seconds
 from pycoll.errors import ConfigError
 
 MAX_NAMES = 1000  # of collectives
@@ -38,9 +40,24 @@ class Summary:
     dropped: int
     seconds: float = 0.0
     injected: float = 0.0
+    computing: float = 0.0
+    messages: Share = field(default_factory=Share)  # point to point
     collectives: defaultdict[str, Share] = field(default_factory=lambda: defaultdict(Share))
     caused: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     traffic: Counter[tuple[int, int]] = field(default_factory=Counter)
+
+    @property
+    def shares(self) -> list[tuple[str, Share]]:
+        """Each kind of call, the longest first."""
+        shares = [
+            *self.collectives.items(),
+            *[("point to point", self.messages)] * self.has_messages,
+        ]
+        return sorted(shares, key=lambda item: -item[1].waiting - item[1].moving)
+
+    @property
+    def has_messages(self) -> bool:
+        return self.messages.calls > 0
 
     @property
     def waiting(self) -> float:
@@ -49,14 +66,21 @@ class Summary:
     @property
     def verdict(self) -> str:
         """A rank is late if it causes most of the waiting, and waiting matters."""
-        total = self.waiting + sum(share.moving for share in self.collectives.values())
+        total = self.waiting + sum(share.moving for _, share in self.shares)
         if self.waiting <= 0.1 * total:
-            return "No rank is late: little of the time in collectives is spent waiting."
+            return "No rank is late: little of the time in calls is spent waiting."
         rank = max(self.caused, key=self.caused.__getitem__)
         share = self.caused[rank] / self.waiting
         if share < (max(0.5, 1.75 / len(self.ranks))):
             return "No one rank is late: the ranks take turns."
         return f"Rank {rank} is late: it causes {share:.0%} of the waiting."
+
+    @property
+    def computing_note(self) -> str:
+        if not self.computing or not self.seconds:
+            return ""
+        share = self.computing / self.seconds / len(self.ranks)
+        return f" They spend {format_seconds(self.computing)} computing, {share:.0%} of their time."
 
     @property
     def caveats(self) -> list[str]:
@@ -100,7 +124,7 @@ def _microseconds(value: Any, what: str) -> float:
 
 
 class _Tally:
-    """Adds events up as they come. Of a collective's it keeps 48 bytes, until all have come."""
+    """Adds events up as they come. It keeps up to 48 bytes of each, until all have come."""
 
     def __init__(self) -> None:
         self._summary = Summary([], True, 0)
@@ -109,6 +133,7 @@ class _Tally:
         self._communicators: dict[str, int] = {}
         self._keys = array("q")  # for each span: its communicator, call, name and rank
         self._times = array("d")  # and its start and length
+        self._messages = Messages()
 
     def add(self, event: dict[str, Any]) -> None:
         if event["ph"] != "X":
@@ -122,7 +147,11 @@ class _Tally:
         details = event.get("args", {})
         if category == "injected":
             summary.injected += length / 1e6
+        elif category == "computing":
+            summary.computing += length / 1e6
+            self._messages.exclude(rank, begin, begin + length)
         elif category == "collective":
+            self._messages.exclude(rank, begin, begin + length)
             named = self._names.setdefault(name, len(self._names))
             if named >= MAX_NAMES:
                 raise ConfigError(f"it has more than the limit of {MAX_NAMES:,} kinds of call")
@@ -134,6 +163,12 @@ class _Tally:
         ):
             peer, nbytes = _count(details["peer"], "a peer"), _count(details["nbytes"], "an nbytes")
             summary.traffic[(rank, peer) if writes else (peer, rank)] += nbytes
+        if category == "transfer" and not ("call" in details or "one_sided" in details):
+            posted = min(_microseconds(details.get("posted", begin), "a posted"), begin)
+            summary.messages.calls += name == "write"
+            self._messages.add(
+                rank, _count(details["peer"], "a peer"), posted, begin, begin + length
+            )
 
     def finish(self, about: dict[str, Any]) -> Summary:
         summary, dropped = self._summary, about["dropped"]
@@ -145,6 +180,10 @@ class _Tally:
         if strangers := self._ranks.difference(summary.ranks):
             raise ValueError(f"it has events of rank {min(strangers)}, which it does not list")
         self._share_out()
+        summary.messages.moving, caused = self._messages.share_out()
+        for peer, seconds in caused.items():
+            summary.messages.waiting += seconds
+            summary.caused[peer] += seconds
         return summary
 
     def _share_out(self) -> None:

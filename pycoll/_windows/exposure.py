@@ -29,8 +29,9 @@ if TYPE_CHECKING or COMPILED:
 
 POST_INDICES = 16
 # In words, at the head of each rank's part: its lock, then for each rank of the host the counts of
-# that rank's posts and, for injected timing, when the latest of each arrives.
-_LOCK, _POSTS_AT, _POST_WORDS = 0, 16, 2 * POST_INDICES
+# that rank's posts and, for injected timing, when the latest few of each arrive.
+_STAMPS = 7
+_LOCK, _POSTS_AT, _POST_WORDS = 0, 16, (1 + _STAMPS) * POST_INDICES
 _STAMP = struct.Struct("d")
 
 
@@ -72,7 +73,7 @@ class Exposure:
         self._places = {rank: place for place, rank in enumerate(self._words)}
         self._posted: Counter[tuple[int, int]] = Counter()  # to neighbours, by peer and index
         self._arrived: Counter[tuple[int, int]] = Counter()  # from the others
-        self._stamps: dict[tuple[int, int], float] = {}
+        self._stamps: dict[tuple[int, int, int], float] = {}
         self._taken: Counter[tuple[int, int]] = Counter()
         self._landed: dict[int, float] = {}  # by peer, when injected timing has our writes there
         server.on_restart[self.number] = self._restart
@@ -146,7 +147,8 @@ class Exposure:
     def _carry_out(self, origin: int, instruction: Instruction) -> bytes | None:
         if instruction.kind == "post":
             self._arrived[origin, instruction.at] += 1
-            (self._stamps[origin, instruction.at],) = _STAMP.unpack(instruction.data)
+            slot = self._arrived[origin, instruction.at] % _STAMPS
+            (self._stamps[origin, instruction.at, slot],) = _STAMP.unpack(instruction.data)
             return b""
         target = self.array[instruction.at : instruction.at + instruction.length]
         if instruction.kind == "read":
@@ -176,8 +178,9 @@ class Exposure:
         stamp = self._landed.get(peer, 0.0)
         if self.is_shared(peer):
             words, at = self._words[peer], self._counter(rank, index)
-            words.view(np.float64)[at + POST_INDICES] = stamp
             self._posted[peer, index] += 1
+            slot = self._posted[peer, index] % _STAMPS
+            words.view(np.float64)[at + (1 + slot) * POST_INDICES] = stamp
             link.exchange(words, at, self._posted[peer, index])
         elif peer == rank:
             self._arrived[rank, index] += 1
@@ -191,27 +194,23 @@ class Exposure:
         while (count := self._count(peer, index)) <= self._taken[key]:
             yield None
         self._taken[key] += 1
-        # Only the latest post's stamp is kept. One that it has overtaken is not delayed.
-        if engine.clock and peer != engine.rank and count == self._taken[key]:
-            stamp = self._stamps.get(key, 0.0)
+        # A post that many have overtaken has lost its stamp, and is not delayed.
+        if engine.clock and peer != engine.rank and count - self._taken[key] < _STAMPS:
+            slot = self._taken[key] % _STAMPS
+            stamp = self._stamps.get((peer, index, slot), 0.0)
             if self.is_shared(peer):
-                stamp = self._words[engine.rank].view(np.float64)[
-                    self._counter(peer, index) + POST_INDICES
-                ]
-            engine.clock.catch_up()
-            yield from engine.clock.deliver(0, stamp)
-            yield from engine.clock.until()
+                at = self._counter(peer, index) + (1 + slot) * POST_INDICES
+                stamp = float(self._words[engine.rank].view(np.float64)[at])
+            engine.clock.take_in(peer, 0, stamp, False)
 
     def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
         """Injected time for one message to the peer, and for its answer if there is one."""
         clock = self._engine.clock
         if clock is None or peer == self._engine.rank:
             return
-        clock.catch_up()
-        stamp = clock.send(sent_nbytes, "access")
-        landed = max(clock.arrival(sent_nbytes, stamp, stamp), self._landed.get(peer, 0.0))
+        landed = max((yield from clock.access(peer, sent_nbytes)), self._landed.get(peer, 0.0))
         self._landed[peer] = landed
         self.server.landed = max(self.server.landed, landed)
         if answer_nbytes is not None:
-            yield from clock.deliver(answer_nbytes, clock.arrival(answer_nbytes, landed, landed))
-        yield from clock.until()
+            arrival = clock.arrival(peer, answer_nbytes, landed, 0.0)
+            clock.take_in(peer, answer_nbytes, arrival, True)

@@ -7,8 +7,8 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
+from pycoll._runtime.pacing import Pacer
 from pycoll.transport.channel import Lane, Mailbox
-from pycoll.transport.clock import Clock
 from pycoll.transport.signals import T, Work
 
 _BACKLOG = 32  # messages that may be on their way out before a write waits
@@ -31,7 +31,7 @@ Target = Callable[[int, Instruction], bytes | None]
 class Server:
     """A rank's instructions are carried out in the order it sent them."""
 
-    def __init__(self, lane: Lane, clock: Clock | None) -> None:
+    def __init__(self, lane: Lane, clock: Pacer | None) -> None:
         self._clock = clock
         self.landed = 0.0  # when injected timing has all this rank's writes in place
         self.lane, self._mailbox = lane, Mailbox(lane)
@@ -74,18 +74,17 @@ class Server:
     def unflushed(self) -> list[int]:
         return list(self._unflushed)
 
-    def flush(self) -> Work[None]:
+    def flush(self, in_collective: bool = False) -> Work[None]:
         for ticket in [self._ticket(peer, -1, []) for peer in self.unflushed]:
             yield from self._await(ticket)
         if self._clock:
-            yield from self._clock.until(self.landed)
-            self._clock.time = max(self._clock.time, self.landed)
+            self._clock.await_landing(self.landed, in_collective)
 
     def must_flush(self) -> bool:
         return bool(self._unflushed or self._clock)
 
     def after_flush(self, work: Work[T]) -> Work[T]:
-        yield from self.flush()
+        yield from self.flush(True)
         return (yield from work)
 
     def serve(self) -> None:

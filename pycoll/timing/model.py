@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import functools
-from collections.abc import Callable, Iterable, Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from pycoll._util.text import truth_of
@@ -16,6 +16,7 @@ from pycoll.timing.values import Factors, quote
 VERSION = 1
 ENVELOPE_NBYTES = 16
 MAX_KEYS = 1000  # different ones; each that is unknown is compared with all that are known
+_CACHED_COSTS = 4096
 Entries = list[tuple[str, str]]
 
 
@@ -24,6 +25,18 @@ class Reading(NamedTuple):
 
     entries: Entries
     remarks: list[str]
+
+
+class Cost(NamedTuple):
+    """What one message is charged, in seconds. An overhead that does not apply is zero."""
+
+    latency: float
+    wire: float
+    send: float
+    isend: float
+    write: float  # a schedule's or a window's
+    receive: float
+    is_detached: bool  # its sender does not wait for its receiver
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,11 @@ class Model:
     jitter: float = 0.0
     seed: int = 0
     stragglers: tuple[tuple[int, float], ...] = ()
+    ranks_per_host: int | None = None
+    local_latency: float | None = None
+    local_bandwidth: float | None = None
+    is_virtual: bool = False
+    cpu_factor: float = 1.0
     remarks: tuple[str, ...] = field(default=(), compare=False)  # on what it was read from
 
     def latency_seconds(self, nbytes: int) -> float:
@@ -59,6 +77,54 @@ class Model:
             return 0.0
         nbytes += ENVELOPE_NBYTES
         return nbytes / self.bandwidth / values.multiplier(self.bandwidth_factor, nbytes)
+
+    @functools.cached_property
+    def local(self) -> Model:
+        """The same, for two ranks of one host."""
+        return replace(self, latency=self.local_latency, bandwidth=self.local_bandwidth)
+
+    @functools.cached_property
+    def _costs(self) -> dict[tuple[int, bool], Cost]:
+        return {}
+
+    def cost(self, nbytes: int, is_local: bool = False) -> Cost:
+        if (cost := self._costs.get((nbytes, is_local))) is None:
+            if len(self._costs) >= _CACHED_COSTS:
+                self._costs.clear()
+            link, is_detached = self.local if is_local else self, nbytes < self.detached_below
+            cost = self._costs[nbytes, is_local] = Cost(
+                link.latency_seconds(nbytes),
+                link.wire_seconds(nbytes),
+                values.overhead(self.send, nbytes) * is_detached,
+                values.overhead(self.isend, nbytes),
+                values.overhead(self.isend or self.send, nbytes),
+                values.overhead(self.receive, nbytes) * is_detached,
+                is_detached,
+            )
+        return cost
+
+    @property
+    def least_latency(self) -> float:
+        """Of any message between two hosts."""
+        factors = [chunk.coefficients[0] for chunk in self.latency_factor]
+        return (self.latency or 0.0) * max(min([1.0, *factors]), 0.0)
+
+    def hosts_of(self, ranks: Sequence[int], real: Sequence[int]) -> tuple[int, ...] | None:
+        """The hosts of these ranks of the world, numbered in order of appearance.
+
+        `real` are those that they run on, or pretend to. `None` means that each has its own.
+        """
+        if self.ranks_per_host:
+            real = [rank // self.ranks_per_host for rank in ranks]
+        elif self.local_latency is None and self.local_bandwidth is None:
+            return None
+        numbers: dict[int, int] = {}
+        return tuple([numbers.setdefault(host, len(numbers)) for host in real])
+
+    def break_even_on(self, hosts: Sequence[int] | None) -> int | None:
+        """That of the link which matters to ranks on these hosts."""
+        far, near = self.break_even_nbytes, self.local.break_even_nbytes
+        return (far or near) if hosts is None or any(hosts) else (near or far)
 
     @property
     def break_even_nbytes(self) -> int | None:
@@ -76,7 +142,12 @@ class Model:
         lacks_latency = self.latency_factor and self.latency is None
         is_idle = lacks_latency or (self.bandwidth_factor and self.bandwidth is None)
         idle = "the timing's network factors need `latency` and `bandwidth` to have any effect"
-        return "; ".join([*self.remarks, idle] if is_idle else self.remarks) or None
+        remarks = [*self.remarks, idle] if is_idle else list(self.remarks)
+        if (self.ranks_per_host or 1) > 1 and self.local.break_even_nbytes is None:
+            remarks.append(
+                "without `local-latency` or `local-bandwidth`, transfers within a host take no time"
+            )
+        return "; ".join(remarks) or None
 
     idle_factors = caveat  # as the set-up of a communicator calls it
 
@@ -142,6 +213,24 @@ def _stragglers(text: str) -> tuple[tuple[int, float], ...]:
     return tuple(found)
 
 
+def _ranks_per_host(text: str) -> int:
+    if not (count := values.whole(text)):
+        raise ConfigError("a host has at least 1 rank")
+    return count
+
+
+def _is_virtual(text: str) -> bool:
+    if text.lower() not in ("real", "virtual"):
+        raise ConfigError(f"{quote(text)} is neither real nor virtual")
+    return text.lower() == "virtual"
+
+
+def _factor(text: str) -> float:
+    if (factor := values.number(text)) < 0:
+        raise ConfigError(f"{quote(text)} is a negative factor")
+    return factor
+
+
 class Key(NamedTuple):
     field: str
     parse: Callable[[str], Any]
@@ -169,6 +258,11 @@ KEYS = {
     "straggler": Key(
         "stragglers", _stragglers, lambda pairs: ";".join(f"{r}:{s!r}" for r, s in pairs)
     ),
+    "ranks-per-host": Key("ranks_per_host", _ranks_per_host),
+    "local-latency": Key("local_latency", values.seconds, "{!r}s".format),
+    "local-bandwidth": Key("local_bandwidth", values.bandwidth, "{!r}Bps".format),
+    "clock": Key("is_virtual", _is_virtual, lambda virtual: "virtual" if virtual else "real"),
+    "cpu-factor": Key("cpu_factor", _factor),
 }
 _SPELLINGS = {name: name for name in (*KEYS, "version")} | {
     "network/latency-factor": "smpi/lat-factor",

@@ -14,6 +14,8 @@ from pycoll.timing.values import quote
 from pycoll.timing.zones import Network
 
 MAX_DEPTH = 32
+FLOPS = 10**9  # the speed of the hosts that pycoll writes
+_FREE_BANDWIDTH = 1e18  # SimGrid has no link that takes no time
 _HOST_TAGS = ("host", "cluster", "cabinet", "peer")
 _HOST_KEYS = ("smpi/os", "smpi/ois", "smpi/or")  # SimGrid lets a host have its own
 _ENTITIES_REFUSED = "XML entities are not read; write their values out"
@@ -135,7 +137,7 @@ def write(model: Model) -> str:
     return _platform(entries, [*zone, "</zone>"])
 
 
-def write_cluster(model: Model, hosts: int) -> str:
+def write_cluster(model: Model, hosts: int, cores: int = 1) -> str:
     """A plain cluster on which SimGrid charges a schedule's writes as the model does."""
     if model.bandwidth is None or model.latency is None:
         raise ConfigError("a SimGrid platform needs the timing to set `latency` and `bandwidth`")
@@ -146,9 +148,14 @@ def write_cluster(model: Model, hosts: int) -> str:
     cluster = (
         f'<cluster id="cluster" prefix="node-" suffix="" radical="0-{max(hosts, 2) - 1}" '
         f'speed="1Gf" bw="{model.bandwidth!r}Bps" lat="{model.latency / 2!r}s" '
-        'sharing_policy="SPLITDUPLEX">'
+        'sharing_policy="SPLITDUPLEX"'
     )
-    return _platform(entries, [cluster, *_own_props(entries), "</cluster>"])
+    if cores > 1:
+        cluster += (
+            f' core="{cores}" loopback_bw="{model.local_bandwidth or _FREE_BANDWIDTH!r}Bps"'
+            f' loopback_lat="{model.local_latency or 0.0!r}s"'
+        )
+    return _platform(entries, [f"{cluster}>", *_own_props(entries), "</cluster>"])
 
 
 def _own_props(entries: dict[str, str]) -> list[str]:

@@ -18,7 +18,8 @@ cdef class BaseProgram:
 cdef class BaseExecutor:
     cdef object _open_relay, _delay
     cdef readonly Relay relay
-    cdef int64_t number, signature, step_began_ns, _delayed_step
+    cdef int64_t number, signature, step_began_ns, _admitted_step
+    cdef list stamps
     cdef bint patient
     cdef double wake_at
     cdef BaseProgram running
@@ -27,7 +28,8 @@ cdef class BaseExecutor:
     cdef public int64_t log_tag
 
     cdef int label_relay(self) except -1
-    cdef void begin_hooks(self) noexcept
-    cdef bint admit(self, int64_t serial, list stamps, int64_t nbytes) except -1
+    cdef int begin_hooks(self) except -1
+    cdef int64_t now_ns(self) except -1
+    cdef bint admit(self, int64_t index, int step, list stamps, int64_t nbytes) except -1
     cdef int observe(self, int step, int64_t nbytes, int64_t first) except -1
     cpdef int close(self) except -1

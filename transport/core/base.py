@@ -61,27 +61,46 @@ class BaseExecutor:
         self.log_tag = self.step_began_ns = 0
         self.callback: Callable[..., None] | None = None  # is given each transfer
         self._delay: Work[None] | None = None
-        self._delayed_step = -1
+        self._admitted_step = -1
+        self.stamps: list[float] = []  # for the writes of the step that was last admitted
 
     def label_relay(self) -> None:
         if self.relay is None or self.relay.number != self.number:
             self.relay = self._open_relay()
 
     def begin_hooks(self) -> None:
-        self._delayed_step, self.step_began_ns = -1, system.now_ns()
+        self._admitted_step, self.step_began_ns = -1, self.now_ns()
 
-    def admit(self, serial: int, stamps: list[float], nbytes: int) -> bool:
-        """Whether injected timing lets a step go on whose messages have come with these stamps."""
-        assert self.clock is not None
-        if serial != self._delayed_step or self._delay is None:
-            self._delay, self._delayed_step = self.clock.take_in(nbytes, stamps), serial
-        self.wake_at = next(self._delay, None) or 0.0
-        return not self.wake_at
+    def now_ns(self) -> int:
+        return system.now_ns() if self.clock is None else self.clock.now_ns()
+
+    def admit(self, index: int, step: int, stamps: list[float], nbytes: int) -> bool:
+        """Charge a step of slice `index`, whose messages have come with these stamps.
+
+        Says whether it may go on. It is asked again whenever it is tried, and charged once.
+        """
+        assert self.clock is not None and self.running is not None
+        clock, plan = self.clock, self.running.plan
+        serial, peers = index * len(plan.steps) + step, plan.steps[step].to
+        if serial != self._admitted_step:
+            self._admitted_step, self._delay = serial, None
+            for peer, stamp in zip(plan.senders[step], stamps, strict=True):
+                clock.receive(peer, nbytes, stamp)
+            if clock.await_turn is not None and clock.queues_for(peers):
+                self._delay = clock.await_turn(clock.time)
+        elif self._delay is None:
+            return True
+        for until in self._delay or ():
+            self.wake_at = until or 0.0
+            return False
+        self._delay, self.wake_at = None, 0.0
+        self.stamps = [clock.send(peer, nbytes) for peer in peers]
+        return True
 
     def observe(self, step: int, nbytes: int, first: int) -> None:
         """A step is done. Its first piece starts at element `first` of its buffer."""
         assert self.running is not None
-        began, now = self.step_began_ns, system.now_ns()
+        began, now = self.step_began_ns, self.now_ns()
         self.step_began_ns = now
         for kind, peer in self.running.transfers[step]:
             if self.log is not None:
@@ -103,3 +122,4 @@ class BaseExecutor:
 
     def close(self) -> None:
         self._open_relay = self.relay = self.running = self.callback = self.log = None
+        self.clock = self._delay = None

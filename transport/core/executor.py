@@ -136,9 +136,7 @@ class Executor(BaseExecutor):
             self._kept = message if source.keep else None
         self._read = len(step.sources)
         clock = None if program.is_header else self.clock
-        while clock and not self.admit(
-            index * len(program.plan.steps) + self._step, stamps, nbytes
-        ):
+        while clock and not self.admit(index, self._step, stamps, nbytes):
             yield None
         offsets = self._layout.offsets
         row = min(extent.buffer, OUTPUT) * program.blocks
@@ -151,8 +149,8 @@ class Executor(BaseExecutor):
             at = 0
             for span in self._spans(step.into, pieces) if step.into else ():
                 span[:] = value[at : (at := at + len(span))]
-        for peer in step.to:
-            relay.write(peer, self.signature, value, clock.send(nbytes) if clock else 0.0)
+        for position, peer in enumerate(step.to):
+            relay.write(peer, self.signature, value, self.stamps[position] if clock else 0.0)
         if not program.is_header:
             self.observe(self._step, nbytes, firsts[0] if firsts else 0)
 

@@ -89,14 +89,14 @@ cdef pc_status admit(void *context, int step, size_t nbytes) except PC_RAISED wi
     cdef Executor executor = <Executor>context
     cdef pc_executor *e = &executor.c
     stamps = [e.cells[position].stamp for position in executor.running.plan.arrivals[step]]
-    return verdict(executor.admit(e.slice * e.program.plan.step_count + step, stamps, nbytes))
+    return verdict(executor.admit(e.slice, step, stamps, nbytes))
 
 
 cdef pc_status stamp(void *context, int step, size_t nbytes) except PC_RAISED with gil:
     cdef Executor executor = <Executor>context
     cdef int i
     for i in range(executor.c.program.plan.steps[step].peer_count):
-        executor.c.stamps[i] = executor.clock.send(nbytes)
+        executor.c.stamps[i] = executor.stamps[i]
     return PC_DONE
 
 

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
+import heapq
 import itertools
 from array import array
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
 from typing import NamedTuple
 
 from pycoll.timing.model import Model
-from pycoll.transport.clock import Clock
+from pycoll.transport.clock import Clock, Message
 from pycoll.transport.plan import Plan
 from pycoll.transport.steps import Region
 from pycoll.transport.tiling import Tiling
-
-Message = tuple[bool, int, int]  # whether it is a write, the peer, and the bytes
 
 
 class Messages:
@@ -79,25 +77,41 @@ class Outcome(NamedTuple):
     nbytes: int
 
 
-def run(ranks: int, messages_of: Callable[[int], Iterator[Message]], model: Model) -> Outcome:
-    """All ranks enter at time zero."""
+class _Uplink:
+    def __init__(self) -> None:
+        self._free_at = 0.0
+
+    def reserve(self, moment: float, seconds: float) -> float:
+        start = max(moment, self._free_at)
+        self._free_at = start + seconds
+        return start
+
+
+def run(
+    hosts: Sequence[int], messages_of: Callable[[int], Iterator[Message]], model: Model
+) -> Outcome:
+    """All ranks enter at time zero. `hosts` has each one's, and those of a host are consecutive."""
     transfers = total = 0
+    ranks = len(hosts)
     seconds = [0.0] * ranks
     # For each reader, by writer. Most pairs have one stamp, which a queue would dwarf.
     stamps: list[dict[int, float | deque[float]]] = [{} for _ in range(ranks)]
     waiting_for: dict[int, int] = {}
     ready = deque(range(ranks))
-    lags, punctual = dict(model.stragglers), replace(model, stragglers=())
+    queueing: list[tuple[float, int]] = []  # for a shared link, which goes to the earliest
+    lags = dict(model.stragglers)
 
-    def play(rank: int) -> Iterator[None]:
+    def play(rank: int, near: range, uplink: _Uplink | None) -> Iterator[None]:
         nonlocal transfers, total
-        own = replace(model, stragglers=((rank, lags[rank]),)) if rank in lags else punctual
-        clock, inbox = Clock(own, rank, now=lambda: 0.0), stamps[rank]
-        clock.begin_call()
+        clock, inbox = Clock(model, rank, near, uplink), stamps[rank]
+        clock.begin_call(lags.get(rank, 0.0))
         for writes, peer, nbytes in messages_of(rank):
             if writes:
+                if uplink is not None and peer not in near:
+                    heapq.heappush(queueing, (clock.time, rank))
+                    yield
                 transfers, total = transfers + 1, total + nbytes
-                _put(stamps[peer], rank, clock.send(nbytes))
+                _put(stamps[peer], rank, clock.send(peer, nbytes))
                 if waiting_for.get(peer) == rank:
                     del waiting_for[peer]
                     ready.append(peer)
@@ -105,13 +119,17 @@ def run(ranks: int, messages_of: Callable[[int], Iterator[Message]], model: Mode
             if peer not in inbox:
                 waiting_for[rank] = peer
                 yield
-            clock.receive(nbytes, clock.arrival(nbytes, _take(inbox, peer)))
+            clock.receive(peer, nbytes, _take(inbox, peer))
         clock.end_call()
         seconds[rank] = clock.time
 
-    players = [play(rank) for rank in range(ranks)]
-    while ready:
-        next(players[ready.popleft()], None)
+    players: list[Iterator[None]] = []
+    for _, group in itertools.groupby(hosts):
+        near = range(len(players), len(players) + len(list(group)))
+        uplink = _Uplink() if len(near) > 1 else None
+        players += [play(rank, near, uplink) for rank in near]
+    while ready or queueing:
+        next(players[ready.popleft() if ready else heapq.heappop(queueing)[1]], None)
     if waiting_for:
         raise RuntimeError(f"the schedule deadlocks: {waiting_for}")
     return Outcome(tuple(seconds), transfers, total)

@@ -22,6 +22,11 @@ def keyval() -> int:
     return MPI.Comm.Create_keyval()
 
 
+def replace_plain(name: str, function: Any) -> None:
+    """Have this make the calls that pycoll declines, in place of mpi4py's method."""
+    _PLAIN[name] = function
+
+
 def _plain(comm: Any, name: str) -> Any:
     state = comm._state
     state.note(name)

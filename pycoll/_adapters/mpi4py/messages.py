@@ -40,6 +40,9 @@ class TruncationError(MismatchError, MPI.Exception, ValueError):
     def __str__(self) -> str:
         return str(self.args[0])
 
+    def __int__(self) -> int:  # mpi4py reads the code from the arguments, which are now the text
+        return int(MPI.ERR_TRUNCATE)
+
 
 class Message:
     """Blocks of items in a buffer. Counts and starts are in items, and lengths in bytes."""

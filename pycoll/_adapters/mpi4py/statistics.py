@@ -29,10 +29,10 @@ _totals: dict[_Key, list[float]] = {}  # calls, bytes and seconds
 _reported = False
 
 
-def install() -> None:
+def install(intracomm: type = Intracomm, cartcomm: type = Cartcomm) -> None:
     for blocking in f"{_COLLECTIVES} {_MESSAGES}".split():
         for name in (blocking, f"I{blocking.lower()}", blocking.lower(), f"i{blocking.lower()}"):
-            kind = Intracomm if hasattr(Intracomm, name) else Cartcomm
+            kind = intracomm if hasattr(intracomm, name) else cartcomm
             if hasattr(kind, name):
                 setattr(kind, name, _counted(name, getattr(kind, name)))
     exits.last_actions.append(_report)
@@ -47,7 +47,8 @@ def _counted(name: str, method: Callable[..., Any]) -> Callable[..., Any]:
         before, began = comm._state.accelerated, time.perf_counter()
         result = method(comm, *arguments, **keywords)
         seconds = time.perf_counter() - began
-        runner = "pycoll" if comm._state.accelerated > before else "MPI"
+        is_ours = comm._state.accelerated > before or name in getattr(comm, "_carries", ())
+        runner = "pycoll" if is_ours else "MPI"
         totals = _totals.setdefault((name, runner), [0, 0, 0.0])
         given = signature.bind(comm, *arguments, **keywords).arguments
         for position, amount in enumerate((1, _nbytes(comm, name, given, result), seconds)):

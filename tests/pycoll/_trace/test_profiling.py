@@ -108,7 +108,7 @@ def check_format(trace):
         for begin, length, category in sorted(spans, key=lambda s: (s[0], -s[1])):
             open_ends = [end for end in open_ends if end > begin]
             assert not open_ends or begin + length <= open_ends[-1]
-            assert open_ends or category == "collective"
+            assert open_ends or category in ("collective", "computing")
             open_ends.append(begin + length)
     assert flows
     for start, finish in flows.values():
@@ -130,12 +130,13 @@ def check_arrows(trace):
     for write, read in ((flow["s"], flow["f"]) for flow in flows.values()):
         assert (write["name"], read["name"][:4]) in (("write", "read"), ("post", "wait"))
         assert (write["args"]["peer"], read["args"]["peer"]) == (read["pid"], write["pid"])
-        assert write["args"]["call"] == read["args"]["call"] and write["ts"] < read["ts"]
+        assert all(write["args"].get(key) == read["args"].get(key) for key in ("call", "tag"))
+        assert write["ts"] < read["ts"]
     in_calls = [
         id(each)
         for track in tracks.values()
         for each in track
-        if each["cat"] == "transfer" and "call" in each["args"]
+        if each["cat"] == "transfer" and each["args"].keys() & {"call", "tag"}
     ]
     assert sorted(in_calls) == sorted(id(each) for flow in flows.values() for each in flow.values())
 

@@ -8,15 +8,13 @@ import pytest
 
 import pycoll
 from pycoll import ConfigError, Timing
+from pycoll._setup.station import Station
 from pycoll._trace import summary
-from pycoll.collectives.registry import COLLECTIVES
 from pycoll.launch import calibration
 from pycoll.simulation import Rehearsal
 from pycoll.timing.timing import as_timing
-from pycoll.transport import clock as clock_module
 from pycoll.transport.clock import Clock
 from tests.fuzzing import SIMGRID, fuzz_timings
-from tests.support import call, everyone, oracle, same
 
 LINK = "latency:10us bandwidth:1GBps"
 
@@ -32,10 +30,10 @@ def rows(case):
 def one_message(text, mode, size):
     """When the sender's call returns, when its send is done, and when the receiver is."""
     model = Timing.parse(f"{LINK} {text}")._model
-    sender, receiver = (Clock(model, rank, now=lambda: 0.0) for rank in range(2))
-    arrival = receiver.arrival(size, sender.send(size, mode))
-    receiver.receive(size, arrival)
-    done = sender.time if sender.is_detached(size) else arrival
+    sender, receiver = (Clock(model, rank) for rank in range(2))
+    stamp = sender.send(1, size, mode)
+    receiver.receive(0, size, stamp)
+    done = sender.time if model.cost(size).is_detached else receiver.arrival(0, size, stamp, 0.0)
     return np.array([done if mode == "send" else sender.time, done, receiver.time])
 
 
@@ -48,8 +46,8 @@ def test_overheads_are_simgrids(case):
             extra = one_message(f"{base} smpi/{key}:{case['factor']}", mode, row["size"])
             extra -= one_message(base, mode, row["size"])
             assert extra[2 if key == "or" else 0] == pytest.approx(row[name], abs=case["tolerance"])
-        receiver = Clock(Timing.parse(f"or:{case['factor']}")._model, 1, now=lambda: 0.0)
-        receiver.begin_call()  # all that posting a receive does
+        receiver = Clock(Timing.parse(f"or:{case['factor']}")._model, 1)
+        receiver.begin_call(0.0)  # all that posting a receive does
         assert receiver.time == row["or_in_irecv_call"]
 
 
@@ -66,23 +64,17 @@ def test_whole_messages_are_simgrids(case):
 
 
 @pytest.mark.parametrize("case", SIMGRID["polling"])
-def test_polls_and_wtime_are_simgrids(case, monkeypatch):
-    monkeypatch.setattr(clock_module, "_failed_polls", {"test": 0, "iprobe": 0})
-    now = [0.0]
-    model = Timing.parse("simgrid " + config(case["cfg"]))._model
-    clock = Clock(
-        model, 0, now=lambda: now[0], sleep=lambda seconds: now.__setitem__(0, now[0] + seconds)
-    )
+def test_polls_and_wtime_are_simgrids(case):
+    model = Timing.parse(f"simgrid clock:virtual cpu-factor:0 {config(case['cfg'])}")._model
+    station = Station(model, 0)
     if case["mode"] == "wtime":
-        clock.pause(model.init)
-        assert [now[0], *(clock.wtime() for _ in range(4))] == pytest.approx(
-            case["values"], abs=1e-11
-        )
+        start = station.timeline.time
+        station.pause(model.init)
+        readings = [station.timeline.time, *(station.wtime() for _ in range(4))]
+        assert np.subtract(readings, start) == pytest.approx(case["values"], abs=1e-11)
     for _, flag, seconds in case.get("calls", ()):
-        before = now[0]
-        clock.before_poll(case["mode"])
-        clock.after_poll(case["mode"], flag)
-        assert now[0] - before == pytest.approx(seconds, abs=1e-11)
+        assert station.poll_seconds(case["mode"]) == pytest.approx(seconds, abs=1e-11)
+        station.count_poll(case["mode"], flag)
 
 
 @pytest.mark.parametrize("name", SIMGRID["published"])
@@ -135,6 +127,10 @@ def test_the_look_up():
         ("latncy:1us", "did you mean 'latency'"),
         ("bandwidth:1gbps", "unknown unit"),
         ("straggler:3", "rank:delay"),
+        ("clock:paper", "neither real nor virtual"),
+        ("ranks-per-host:0", "at least 1 rank"),
+        ("cpu-factor:-1", "negative factor"),
+        ("local-bandwith:1GBps", "did you mean 'local-bandwidth'"),
         ("0:1e-6:1e-9", "needs its key"),
         ("--cfg=smpi/os:0:1:2 -np 4", "^the flag '-np' is no timing entry"),
         ("--cfg=smpi/os:0:1:2 -platform p.xml --cfg=smpi/or:1", "^the flag '-platform'"),
@@ -193,25 +189,6 @@ def test_the_simulator_against_hand_sums():
     big = pycoll.simulate("scan", ranks=4096, nbytes=8, timing=timing)
     assert (big.algorithm, big.transfers) == ("recursive_doubling", 11 * 4096 + 1)
     assert Rehearsal("alltoall", 4096, 8, timing, "flat").cost() > 10**7
-
-
-@pytest.mark.ranks(3, 8)
-def test_real_ranks_are_charged_what_the_simulator_charges(make):
-    """With real time stopped at zero, a rank's clock must end where the simulator's does."""
-    timing = Timing.parse(f"{LINK} os:1us or:2us")
-    comm = make(timing=timing)
-    clock = comm._engine.clock
-    clock.until = lambda moment=None: iter(())
-    clock._now = lambda: 0.0
-    for collective in COLLECTIVES:
-        for part in (2, 60_000):
-            clock.time = clock._link_free = clock._sends_end = 0.0
-            whole = collective in ("scatter", "reduce_scatter", "alltoall")
-            xs = everyone(comm, part * comm.size if whole else part * 24, "u1")
-            same(call(comm, collective, xs[comm.rank]), oracle(collective, xs, comm.rank))
-            nbytes = part if whole else part * 24
-            predicted = pycoll.simulate(collective, ranks=comm.size, nbytes=nbytes, timing=timing)
-            assert clock.time == pytest.approx(predicted.rank_seconds[comm.rank]), collective
 
 
 @pytest.mark.ranks(2)

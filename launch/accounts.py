@@ -1,0 +1,49 @@
+"""What each rank of a rehearsal leaves behind for `pycoll rehearse`."""
+
+from __future__ import annotations
+
+import os
+import pickle
+from pathlib import Path
+from typing import NamedTuple
+
+from pycoll._setup import station
+from pycoll._util import exits
+
+FOLDER_VARIABLE = "_PYCOLL_REHEARSAL"
+JOURNALS = "journals"  # a file of this name in the folder asks for them
+
+
+class Account(NamedTuple):
+    """One rank's seconds."""
+
+    computing: float
+    communicating: float
+    waiting: float
+    overflow: float  # by which receivers' links would have lengthened its collectives
+    host: int
+
+    @property
+    def seconds(self) -> float:
+        return self.computing + self.communicating + self.waiting
+
+
+def report_at_exit() -> None:
+    """On each rank, before its first communicator is made."""
+    if not (folder := os.environ.pop(FOLDER_VARIABLE, None)):
+        return
+    station.keeps_journal, pid = Path(folder, JOURNALS).exists(), os.getpid()
+
+    def report() -> None:
+        if (job := station.of_job) is None or os.getpid() != pid:
+            return
+        line = job.timeline
+        account = Account(
+            line.computing, line.communicating, line.waiting, job.overflow, job.hosts[job.rank]
+        )
+        Path(folder, f"{job.rank}.account").write_bytes(pickle.dumps(account))
+        if job.journal is not None:
+            job.journal.add(line.computing, [])
+            Path(folder, f"{job.rank}.journal").write_bytes(pickle.dumps(list(job.journal)))
+
+    exits.last_actions.append(report)

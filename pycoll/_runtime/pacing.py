@@ -1,0 +1,442 @@
+"""Injected timing, as one communicator's calls meet it.
+
+A call runs as fast as it can, and works out on paper when it ends. The rank takes that time on only
+when it waits for the call: on the virtual clock by skipping there, and on the real one by waiting.
+So a request costs nothing while it is open, and pycoll's own work hides in the modelled time.
+"""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from typing import Any
+
+from pycoll._faults import calllog
+from pycoll._runtime import progress
+from pycoll._runtime.progress import Call, Worker
+from pycoll._setup.connection import Connection
+from pycoll._setup.station import Poll
+from pycoll._util import system
+from pycoll.transport.clock import Clock
+from pycoll.transport.signals import Work
+from pycoll.transport.simulated import journal
+
+_DEADLOCK_SECONDS = 1.0  # of real time, where ranks cannot see whether the others are blocked
+
+
+class Ending:
+    """When a call ends. So many seconds before that are transfer, and any earlier ones waiting."""
+
+    def __init__(self, at: float, transferring: float, overhead: float, actions: Any) -> None:
+        self.at, self.transferring = at, transferring
+        self.overhead = overhead  # which the rank pays once it has waited
+        self.actions = actions  # for the journal
+        self.free_at: list[float] | None = None  # the rank's links, after a collective
+        self.earlier: Ending | None = None  # that of a sendrecv's send
+
+
+class Request(Call):
+    """What an i-form returns. It is done only once the rank's time has reached its call's end."""
+
+    def __init__(self, call: Call) -> None:
+        Call.__init__(self)
+        self.call, self.worker = call, call.worker
+
+    @property
+    def status(self) -> Any:
+        return self.call.status if self.done else None
+
+    def text(self) -> str:
+        return self.call.text()
+
+    def cancel(self) -> bool:
+        """Whether a receive has been taken back before it matched."""
+        receive: Any = self.call
+        return bool(receive.withdraw())
+
+
+def _call_of(request: Call) -> Call:
+    if isinstance(request, Request):
+        deferred = request
+        return deferred.call
+    return request
+
+
+def _end_of(request: Call) -> float:
+    """Infinite until it is known."""
+    call = _call_of(request)
+    if not call.done:
+        return math.inf
+    ending, at = call.ending, 0.0
+    while ending is not None:
+        at, ending = max(at, ending.at), ending.earlier
+    return at
+
+
+def _open_calls(requests: list[Call]) -> list[Call]:
+    calls = []
+    for request in requests:
+        call = _call_of(request)
+        if not (call.done or (not call.number and call.worker and call.worker.drive(call))):
+            calls.append(call)
+    return calls
+
+
+class Pacer:
+    """An engine's `clock`."""
+
+    def __init__(self, worker: Worker, executor: Any, connection: Connection) -> None:
+        station, offset = connection.family.station, connection.family.clock_offset
+        assert station is not None
+        self._worker, self._executor, self.station = worker, executor, station
+        self.timeline: Any = station.timeline
+        self.model, self.is_virtual = station.model, station.model.is_virtual
+        self._board: Any = station.board if self.is_virtual else None
+        self._journal, self._lag = station.journal, station.lag
+        self._token, self._ranks = connection.token, [m.world_rank for m in connection.members]
+        rank, hosts = connection.group.rank, connection.topology.modelled
+        self._offset = offset
+        near = frozenset(hosts.members[hosts.of[rank]] if hosts else ())
+        uplink = station.board if station.shares_link else None
+        # Collectives run behind the rank's back, so they keep their own time until it waits.
+        self.queue = Clock(self.model, station.rank, near, uplink, offset)
+        self.queue.await_turn = self._await_turn
+        self._direct = Clock(self.model, station.rank, near, uplink, offset)
+        self._direct.free_at = station.free_at
+        if not self.is_virtual:
+            self.queue.real_ns = self._direct.real_ns = time.monotonic_ns
+        self._as_blocking = self._as_synchronous = False
+        self._began_at = 0.0
+        executor.clock, self._worker.timeline = self.queue, self.timeline
+        self._worker.watch = None if self._board is None else self._board.watch
+        if not station.has_begun:
+            station.has_begun = True
+            station.pause(self.model.init)
+
+    # Around each call. The engine has been entered.
+
+    def begin(self, call: Call) -> None:
+        self.timeline.begin_call()
+        self._began_at = system.now()
+        if call.signature is not None:
+            if self._lag and not call.signature.traits & calllog.CLOSES:
+                self._pace([self._worker], self.timeline.time + self._lag)
+                self.timeline.compute(self._lag)
+        elif self._direct.uplink is not None and self._direct.queues_for(call.destinations()):
+            self._take_turn([self._worker], self._now)
+
+    def _now(self) -> float:
+        return float(self.timeline.time)
+
+    def around(self, call: Call, script: Work[Any]) -> Work[Any]:
+        """A collective, as it joins the queue."""
+        opening: list[Any] = []
+        self._write_down(opening)
+        return self._run(call, script, self.timeline.time, list(self.station.free_at), opening)
+
+    def _run(
+        self, call: Call, script: Work[Any], start: float, free_at: list[float], opening: list[Any]
+    ) -> Work[Any]:
+        queue = self.queue
+        queue.begin_call(start)
+        queue.free_at = list(map(max, queue.free_at, free_at))
+        queue.messages = None if self._journal is None else []
+        start, began_ns = queue.time, 0 if self._executor.log is None else queue.now_ns()
+        try:
+            result = yield from script
+        except progress.LateError:
+            self._end_collective(call, start, began_ns, opening)
+            raise
+        finally:
+            if self._board is not None:
+                self._board.withdraw(queue)
+        self._end_collective(call, start, began_ns, opening)
+        return result
+
+    def _end_collective(self, call: Call, start: float, began_ns: int, opening: list[Any]) -> None:
+        queue, rest = self.queue, None
+        queue.end_call()
+        self.station.overflow += queue.overflow
+        if queue.messages:
+            opening[:], rest = journal.of_schedule(queue.messages, self._ranks, self._token)
+        call.ending = ending = Ending(queue.time, queue.time - start - queue.waited, 0.0, rest)
+        ending.free_at = list(queue.free_at)
+        if began_ns and call.signature is not None:
+            self._note("call", call.signature.name_index, 0, began_ns, queue.now_ns(), call.number)
+
+    def end(self, call: Call, blocking: bool) -> None:
+        if blocking:
+            self._settle([self._worker], call)
+        else:
+            self._pace([self._worker], self.timeline.time)
+            if self.is_virtual and not call.done:
+                self.timeline.start(call)
+
+    def request(self, call: Call) -> Call:
+        """Nobody waits for the last call of all, so that is no request."""
+        return call if call.traits() & calllog.CLOSES else Request(call)
+
+    def _settle(self, held: list[Worker], call: Call) -> None:
+        ending, timeline = call.ending, self.timeline
+        overhead = 0.0 if ending is None else ending.overhead
+        if call.error is None and not self.is_virtual:
+            moment = max(timeline.time, _end_of(call)) + overhead
+            self._pace(held, moment)
+            self.station.count_call(system.now() - moment)
+        while ending is not None:
+            timeline.reach(ending.at, ending.transferring)
+            if ending.free_at is not None:
+                self.station.free_at[:] = map(max, self.station.free_at, ending.free_at)
+            if ending.actions is not None:
+                self._write_down(ending.actions)
+            ending = ending.earlier
+        if overhead:
+            timeline.reach(timeline.time + overhead)
+        if not self.is_virtual:
+            timeline.begin_call()
+
+    # Waiting.
+
+    def _pace(self, held: list[Worker], moment: float) -> None:
+        """On the real clock, wait for `moment` while other work goes on."""
+        began = system.now()
+        if not self.is_virtual and began < moment:
+            self._take_turn(held, lambda: moment)
+            self._note("injected", 0, 0, round(began * 1e9), round(moment * 1e9), 0)
+
+    def _take_turn(self, held: list[Worker], moment_of: Callable[[], float]) -> None:
+        """Wait until nothing can happen any more before a moment. Zero ends the wait."""
+        engine: Any = self._worker
+
+        def has_come() -> bool:
+            moment = moment_of()
+            if not moment or self._has_turn(self, moment) or engine.has_failed:
+                return True
+            if not self.is_virtual and not 0 < self._worker.wake_at < moment:
+                self._worker.wake_at = moment
+            return False
+
+        try:
+            if not has_come():
+                progress.await_any(held, [], has_come, True)
+        finally:
+            self._worker.wake_at = 0.0
+            if self._board is not None:
+                self._board.withdraw(self)
+
+    def _has_turn(self, asker: object, moment: float) -> bool:
+        if not self.is_virtual:
+            return system.now() >= moment
+        return self._board is None or self._board.has_turn(
+            asker, moment, self.timeline.has_requests()
+        )
+
+    def _await_turn(self, moment: float) -> Work[None]:
+        while not self._has_turn(self.queue, moment):
+            yield None if self.is_virtual else moment
+
+    def attend(self, held: list[Worker], requests: list[Call], blocking: bool) -> None:
+        """Wait for the request that ends first, or test them all."""
+        self.timeline.begin_call()
+        self._began_at = system.now()
+        if not blocking:
+            self._test(held, requests)
+            return
+        calls = _open_calls(requests)
+        if len(calls) == len(requests):
+            progress.await_any(held, calls, None, True)
+        if len(requests) > 1:
+            self._take_turn(held, lambda: self._first_end(requests) if _open_calls(requests) else 0)
+            progress.test_once(held, _open_calls(requests))
+        self._finish(held, min(requests, key=_end_of))
+
+    def _first_end(self, requests: list[Call]) -> float:
+        return min(map(_end_of, requests))
+
+    def _test(self, held: list[Worker], requests: list[Call]) -> None:
+        self._before_poll(held, "test")
+        progress.test_once(held, _open_calls(requests))
+        if self._board is not None and _open_calls(requests):
+            self._take_turn(held, lambda: self.timeline.time if _open_calls(requests) else 0)
+            progress.test_once(held, _open_calls(requests))
+        success = False
+        for request in sorted(requests, key=_end_of):
+            if _end_of(request) <= self.timeline.time:
+                self._finish(held, request)
+                success = True
+        self.station.count_poll("test", success)
+
+    def _finish(self, held: list[Worker], request: Call) -> None:
+        call = _call_of(request)
+        if call is not request and not request.done and call.worker is not None:
+            pacer = call.worker.clock
+            pacer._settle(held, call)
+            request.value, request.error, request.done = call.value, call.error, True
+
+    def _before_poll(self, held: list[Worker], kind: Poll) -> None:
+        if not self.is_virtual:
+            self.timeline.read()  # a loop of polls is waiting, and has nothing to make up
+        self._idle(held, self.station.poll_seconds(kind))
+
+    def _idle(self, held: list[Worker], seconds: float) -> None:
+        if seconds:
+            self._pace(held, self.timeline.time + seconds)
+            self.station.skip(self.timeline.time + seconds, 0.0)
+
+    # Point to point.
+
+    def send_as(self, isend: Callable[[], Any], blocking: bool, synchronous: bool) -> Any:
+        """Start a send that is charged as a blocking one, or ends only once it is received."""
+        self._as_blocking, self._as_synchronous = blocking, synchronous
+        try:
+            return isend()
+        finally:
+            self._as_blocking = self._as_synchronous = False
+
+    def send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
+        """Returns the stamp, which is negative if the receiver is to answer with a receipt."""
+        clock, timeline, actions = self._direct, self.timeline, None
+        if self._lag:
+            timeline.compute(self._lag)
+        clock.time, blocking = timeline.time, blocking or self._as_blocking
+        stamp: float = clock.send(peer, nbytes, "send" if blocking else "isend")
+        if self._journal is not None:
+            verb = "send" if blocking else "isend"
+            transfer = journal.Transfer(verb, self._ranks[peer], (self._token, tag), nbytes)
+            self._write_down(transfer)
+            actions = journal.Wait(transfer)
+        timeline.reach(clock.time)
+        cost = self.model.cost(nbytes, peer in clock.near)
+        call.ending = Ending(clock.time, cost.latency + cost.wire, 0.0, actions)
+        return -stamp if self._as_synchronous or not cost.is_detached else stamp
+
+    def sent(self, call: Call, receipt: float) -> None:
+        call.ending.at = receipt - self._offset
+
+    def post(self, call: Call) -> float:
+        """Returns the moment."""
+        if self._lag:
+            self.timeline.compute(self._lag)
+        if self._journal is not None:
+            call.entry = journal.Transfer("irecv")
+            self._write_down(call.entry)
+        moment: float = self.timeline.time
+        return moment
+
+    def arrival(self, peer: int, nbytes: int, stamp: float, posted_at: float) -> float:
+        """As stamps count, since it may go back as a receipt."""
+        return self._direct.arrival(peer, nbytes, abs(stamp), posted_at) + self._offset
+
+    def received(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
+        cost, actions = self.model.cost(nbytes, peer in self._direct.near), None
+        if self._journal is not None:
+            transfer = call.entry
+            transfer.peer, transfer.nbytes = self._ranks[peer], nbytes
+            transfer.stream, actions = (self._token, tag), journal.Wait(transfer)
+        ending = Ending(arrival - self._offset, cost.latency + cost.wire, cost.receive, actions)
+        ending.earlier, call.ending = call.ending, ending
+
+    def end_ns(self, call: Call, began_ns: int) -> int:
+        """For the record of a send or a receive that has just run."""
+        ended_ns: int = round((call.ending.at + call.ending.overhead) * 1e9)
+        return max(ended_ns, began_ns if self.is_virtual else system.now_ns())
+
+    def has_heard(self, call: Call, peer: int, stamp: float, blocking: bool) -> bool:
+        """Whether a probe finds this message: its head must have had time to come."""
+        latency = self.model.cost(0, peer in self._direct.near).latency
+        known_at = abs(stamp) - self._offset + latency
+        if blocking and self._journal is not None:
+            self._journal.slept += max(known_at - self.timeline.time, 0.0)
+        if blocking:
+            call.ending = Ending(known_at, latency, 0.0, None)
+        return blocking or known_at <= self.timeline.time
+
+    def iprobe(self, call: Call) -> Any:
+        """On the virtual clock, finding nothing counts only once nothing earlier can come."""
+        engine: Any = self._worker
+        self.timeline.enter()
+        try:
+            self._within(lambda: self._before_poll([engine], "iprobe"))
+            status = engine.call(call)
+            if status is None and self._board is not None:
+                self._within(lambda: self._take_turn([engine], self._now))
+                progress.reopen(call)
+                status = engine.call(call)
+        finally:
+            self.timeline.leave()
+        self.station.count_poll("iprobe", status is not None)
+        return status
+
+    def _within(self, action: Callable[[], None]) -> None:
+        self._worker.enter()
+        try:
+            action()
+        finally:
+            self._worker.leave()
+
+    def await_outside(self, has_come: Callable[[], bool]) -> None:
+        """Wait for something that is none of pycoll's calls, and takes no modelled time."""
+        self._within(lambda: progress.await_any([self._worker], [], has_come, False))
+
+    def has_run(self, request: Call) -> bool:
+        """Whether waiting for it would take only modelled time."""
+        return not _open_calls([request])
+
+    def is_stuck(self) -> bool:
+        """Whether to take in a blocked sender's message unasked, which ends a deadlock.
+
+        On the virtual clock, a long real wait alone is no sign of one.
+        """
+        if self._board is not None:
+            return bool(self._board.is_deadlocked())
+        return not self.is_virtual or system.now() > self._began_at + _DEADLOCK_SECONDS
+
+    # Windows. Their calls all block, so they move the rank's time as they go.
+
+    def access(self, peer: int, nbytes: int) -> Work[float]:
+        """Send a message that needs no receive. Returns when it lands, as stamps count."""
+        clock = self._direct
+        if clock.queues_for((peer,)):
+            try:
+                while not self._has_turn(clock, self.timeline.time):
+                    yield None
+            finally:
+                if self._board is not None:
+                    self._board.withdraw(clock)
+        clock.time = self.timeline.time
+        stamp = clock.send(peer, nbytes, "access")
+        self.station.skip(clock.time, math.inf)
+        return self.arrival(peer, nbytes, stamp, 0.0)
+
+    def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
+        """A post, or the answer to an access."""
+        cost = self.model.cost(nbytes, peer in self._direct.near)
+        self.station.skip(
+            arrival - self._offset, math.inf if is_answer else cost.latency + cost.wire
+        )
+        self.station.skip(self.timeline.time + cost.receive, math.inf)
+
+    def await_landing(self, landed: float, in_collective: bool) -> None:
+        if in_collective:
+            self.queue.time = max(self.queue.time, landed - self._offset)
+        else:
+            self.station.skip(landed - self._offset, math.inf)
+
+    # Records.
+
+    def now_ns(self) -> int:
+        if self.is_virtual:
+            return round(float(self.timeline.read()) * 1e9)
+        return max(round(float(self.timeline.time) * 1e9), system.now_ns())
+
+    def _note(
+        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+    ) -> None:
+        log = self._executor.log
+        if log is not None:
+            log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call)
+
+    def _write_down(self, actions: Any) -> None:
+        if self._journal is not None:
+            self._journal.add(self.timeline.computing, actions)

@@ -1,0 +1,96 @@
+"""Under timing or tracing the adapter carries all communication. Plain mpi4py is the oracle."""
+
+import json
+import pickle
+import sys
+
+import pytest
+
+from pycoll._trace import summary
+from tests.pycoll._trace.test_profiling import check_arrows
+from tests.support import ROOT, run, script
+
+EVERY_CALL = ROOT / "tests/pycoll/_adapters/every_call.py"
+VIRTUAL = "clock:virtual cpu-factor:0"
+
+
+def pycoll(*words):
+    job = run([sys.executable, "-m", "pycoll", *words])
+    assert job.status == 0, job.err
+    return job
+
+
+def results_of(folder, *options):
+    pycoll("run", "-n", 3, *options, EVERY_CALL, folder / "results")
+    return [pickle.loads((folder / f"results.{rank}").read_bytes()) for rank in range(3)]
+
+
+@pytest.fixture(scope="module")
+def mpi4pys(tmp_path_factory):
+    return results_of(tmp_path_factory.mktemp("plain"))
+
+
+@pytest.mark.parametrize(
+    "timing", ["", f"ethernet-1g ranks-per-host:2 local-latency:1us {VIRTUAL}"]
+)
+def test_every_call_gives_what_mpi4py_gives(tmp_path, mpi4pys, timing):
+    ours = results_of(tmp_path, "--timing", timing, "--trace", tmp_path / "trace.json")
+    for found, expected in zip(ours, mpi4pys, strict=True):
+        for name in expected:
+            assert found[name] == expected[name], name
+    assert summary.load(tmp_path / "trace.json").traffic[0, 1] > 9 * 800_000
+
+
+CHARGES = """
+    import json
+    from mpi4py import MPI
+    comm, x, y, long = MPI.COMM_WORLD, np.ones(2), np.ones(2), np.ones(124_998)
+    ring, other, found = comm.Create_cart([2]), 1 - comm.rank, {}
+    both = [comm.Recv_init(y, other), comm.Send_init(x, other)]
+    def poll(test):
+        while not test():
+            pass
+    def measure(name, action):
+        comm.Barrier()
+        began = MPI.Wtime()
+        action()
+        found[name] = comm.allreduce(MPI.Wtime(), MPI.MAX) - comm.allreduce(began, MPI.MAX)
+    measure("send", lambda: comm.Recv(y) if comm.rank else comm.Send(x, 1))
+    measure("long", lambda: comm.Recv(long) if comm.rank else comm.Send(long, 1))
+    measure("objects", lambda: comm.sendrecv("word", other))
+    measure("persistent", lambda: (MPI.Prequest.Startall(both), MPI.Request.Waitall(both)))
+    measure("test", lambda: (comm.Isend(x, other).Wait(), poll(comm.Irecv(y).Test)))
+    measure("iprobe", lambda: (comm.Send(x, other), poll(comm.Iprobe)))
+    comm.Recv(y)
+    measure("left to MPI", lambda: comm.Allreduce(x.view("i8"), y.view("i8"), MPI.LXOR))
+    measure("neighbours", lambda: ring.Neighbor_allgather(x, np.ones(4)))
+    def overlap():
+        request = comm.Iallreduce(x, y)
+        comm.sendrecv(0, other)
+        request.Wait()
+    measure("overlap", overlap)
+    window = MPI.Win.Allocate(8, comm=comm)
+    assert isinstance(window, MPI.Win)
+    window.Free()
+    MPI.Win.Allocate(8, comm=comm).Free()
+    if comm.rank == 0:
+        say(json.dumps(found))
+"""
+
+
+def test_each_kind_of_call_is_charged_and_traced(tmp_path):
+    timing, trace = f"latency:1s bandwidth:1MBps {VIRTUAL}", tmp_path / "t.json"
+    options = ("--timing", timing, "--trace", trace, "--stats")
+    job = pycoll("run", "-n", 2, *options, script(tmp_path, CHARGES))
+    found = json.loads(job.out)
+    assert len(found) == 9
+    assert found == pytest.approx(dict.fromkeys(found, 1) | {"long": 2}, rel=1e-3)
+    assert job.err.count("neither timed nor traced, but left to MPI: MPI.Win") == 1
+    assert ["Send", "pycoll", "4"] in [line.split()[:3] for line in job.err.splitlines()]
+    check_arrows(json.loads(trace.read_text()))
+    report = pycoll("report", trace, "--html").out
+    assert "point to point" in report and "point to point" in (tmp_path / "t.html").read_text()
+
+
+def test_a_program_without_mpi_is_told_that_nothing_was_timed(tmp_path):
+    assert "nothing was timed" in pycoll("run", "--timing", "latency:1s", script(tmp_path, "")).err
