@@ -125,11 +125,21 @@ class VirtualTimeline(Timeline):
         self.board: Any = None
         self._open: deque[tuple[float, Request]] = deque()
         self._has_stopped = False
+        # Entering a call and reading this clock take a microsecond, which is not the program's.
+        self._overhead = 0.0
+        self._overhead = min(self._time_nothing() for _ in range(20))
+        self.time, self.computing = _FIRST_MOMENT, 0.0
+
+    def _time_nothing(self) -> float:
+        before = self.computing
+        self._start_computing()
+        self._stop_computing()
+        return self.computing - before
 
     def _stop_computing(self) -> None:
         if self._cpu_factor:
             began = self.time
-            self.compute((time.process_time() - self._used) * self._cpu_factor)
+            self.compute(max((time.process_time() - self._used) * self._cpu_factor - self._overhead, 0))
             self._record(began, self.time)
             self.begin_call()
 
