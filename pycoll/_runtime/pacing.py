@@ -22,6 +22,9 @@ from pycoll.transport.clock import Clock
 from pycoll.transport.signals import Work
 from pycoll.transport.simulated import journal
 
+# MPI's own calls follow these. A rank that went on to those early would seem to be computing, and
+# would keep a peer that it waits for from its turn.
+_SET_UP = ("split", "dup", "window", "trace")
 _DEADLOCK_SECONDS = 1.0  # of real time, where ranks cannot see whether the others are blocked
 
 
@@ -145,6 +148,9 @@ class Pacer:
         start, began_ns = queue.time, 0 if self._executor.log is None else queue.now_ns()
         try:
             result = yield from script
+            if self.is_virtual and call.signature is not None and call.signature.name in _SET_UP:
+                engine: Any = self._worker
+                yield from engine.meet()
         except progress.LateError:
             self._end_collective(call, start, began_ns, opening)
             raise

@@ -248,6 +248,9 @@ def await_any(
         crowded |= worker.crowded
         if worker.poll is not None:
             poll, sleeps = worker.poll, False
+    if not held:
+        for worker in list(_open):
+            watch = watch if worker.watch is None else worker.watch
     spins, looks, moved = 0 if crowded else _SPINS, False, True
     began = idle_from = burst_until = 0.0
     while True:

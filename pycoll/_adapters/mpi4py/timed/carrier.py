@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 from typing import Any, TypeVar, cast
 
+from pycoll._calls import pickles
 from pycoll._calls.methods import Methods
 from pycoll._runtime.pacing import Pacer
 from pycoll._session.session import Session
@@ -38,6 +39,11 @@ class Carrier:
     def close_neighbourhood(self) -> None:
         if self._neighbourhood is not None:
             self._neighbourhood.close()
+
+    def meet(self) -> None:
+        """Before a blocking call of MPI's, whose waits would hold up open requests."""
+        engine = self.session.engine
+        engine.call(pickles.gather(engine, "split", None, 0, False))
 
     def acquire(self) -> None:
         if not self._turn.acquire(False):

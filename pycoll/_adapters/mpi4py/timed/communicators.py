@@ -67,9 +67,8 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
         return self
 
     def _bear(self, kind: type[Any], make: Callable[..., Any], *args: Any, **named: Any) -> Any:
-        """MPI's own waits would hold up open requests, so the ranks first meet in a barrier."""
         with self._carrier, own_work():
-            self._carrier.calls.barrier()
+            self._carrier.meet()
             return super()._bear(_KINDS.get(kind, kind), make, *args, **named)._open()
 
     def Create_graph(self, *arguments: Any, **keywords: Any) -> Any:
@@ -104,16 +103,13 @@ class _Topology(Intracomm):
         return self
 
     def neighbor_allgather(self: Any, sendobj: Any) -> Any:
-        shadows.exchange_objects(self, [sendobj] * self.outdegree)
-        with self._carrier:
-            return MPI.Topocomm.neighbor_allgather(self, sendobj)
+        return shadows.exchange_objects(self, [sendobj] * self.outdegree)
 
     def neighbor_alltoall(self: Any, sendobj: Any) -> Any:
         values = [None] * self.outdegree if sendobj is None else list(sendobj)
-        if len(values) == self.outdegree:  # or else it is for mpi4py to refuse
-            shadows.exchange_objects(self, values)
-        with self._carrier:
-            return MPI.Topocomm.neighbor_alltoall(self, values)
+        if len(values) != self.outdegree:
+            raise ValueError(f"expecting {self.outdegree} items, got {len(values)}")
+        return shadows.exchange_objects(self, values)
 
 
 class Cartcomm(_Topology, accelerated.Cartcomm):  # type: ignore[misc]

@@ -17,7 +17,8 @@ from mpi4py import MPI
 from pycoll._adapters.mpi4py import collectives
 from pycoll._adapters.mpi4py.messages import is_in_place, lengths_of
 from pycoll._adapters.mpi4py.timed.carrier import carried
-from pycoll._adapters.mpi4py.timed.requests import Pending, Persistent
+from pycoll._adapters.mpi4py.timed.requests import Pending, Persistent, unpickled
+from pycoll._calls.collective import meeting
 from pycoll._calls.methods import Methods
 from pycoll._util.ndarrays import Array
 
@@ -86,17 +87,21 @@ def _fold(comm: Any, name: str, given: Given) -> list[Any]:
     return [_start_fold(comm._carrier.calls, collective, nbytes, given.get("root", 0))]
 
 
-def _exchange(comm: Any, lengths: Sequence[int]) -> list[Any]:
+def _exchange(comm: Any, payloads: Sequence[Array]) -> list[Any]:
+    """The sends, and then the receives. On a grid, what goes down an axis comes from above."""
     calls, (sources, dests) = comm._carrier.calls_to_neighbours, comm.inoutedges
-    parts = [calls.isend(_zeros(n), dest) for dest, n in zip(dests, lengths, strict=True)]
-    return parts + [calls.irecv(source) for source in sources]
+    by_way = isinstance(comm, MPI.Cartcomm)
+    parts = [calls.isend(payloads[way], dest, way * by_way) for way, dest in enumerate(dests)]
+    return parts + [calls.irecv(source, (way ^ 1) * by_way) for way, source in enumerate(sources)]
 
 
 def _neighbours(comm: Any, name: str, given: Given) -> list[Any]:
     count = comm.outdegree
     if "allgather" in name:
-        return _exchange(comm, lengths_of(given["sendbuf"], 1, False) * count)
-    return _exchange(comm, _lengths(name, given["sendbuf"], count) if count else [])
+        lengths = lengths_of(given["sendbuf"], 1, False) * count
+    else:
+        lengths = _lengths(name, given["sendbuf"], count) if count else []
+    return _exchange(comm, [_zeros(nbytes) for nbytes in lengths])
 
 
 _FOLDS = ("Reduce", "Allreduce", "Scan", "Exscan", "Reduce_scatter", "Reduce_scatter_block")
@@ -162,16 +167,20 @@ def methods(shadows: Mapping[str, Shadow]) -> Iterator[tuple[str, Callable[..., 
             yield name, _blocking(name, start)
 
 
-def exchange_objects(comm: Any, values: Sequence[Any]) -> None:
-    """Before a lower-case neighbourhood collective, in which MPI then finds all ranks ready."""
+def exchange_objects(comm: Any, values: Sequence[Any]) -> list[Any]:
+    """A lower-case neighbourhood collective. It needs no shadow, since its pickles are bytes."""
+    pickles = [np.frombuffer(MPI.pickle.dumps(value), np.uint8) for value in values]
     with comm._carrier:
-        Pending(comm._carrier, _exchange(comm, [len(MPI.pickle.dumps(v)) for v in values])).Wait()
+        results = [comm._carrier.wait(part) for part in _exchange(comm, pickles)]
+    return [unpickled(data) for data in results[len(values) :]]
 
 
 def _fold_objects(name: str) -> Callable[..., Any]:
     def fold(comm: Any, value: Any, op: Any, *root: int) -> Any:
-        """The ranks have just met, to find that there is too much for pycoll to gather."""
+        """The ranks have just found that there is too much for pycoll to gather."""
         with comm._carrier:
+            engine = comm._carrier.session.engine
+            engine.call(meeting(engine, "barrier"))  # so that none is in MPI while one is not done
             result = getattr(MPI.Intracomm, name)(comm, value, op, *root)
             nbytes = MPI.Intracomm.allreduce(comm, len(MPI.pickle.dumps(value)), MPI.MAX)
             _start_fold(comm._carrier.calls, name, nbytes, *(root or (0,))).wait()
