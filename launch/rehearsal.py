@@ -18,8 +18,11 @@ from pycoll.timing.model import Model
 from pycoll.transport.simulated import simgrid
 from pycoll.transport.simulated.journal import Action
 
-# Idle threads of these libraries spin, and would be counted as computing.
-_THREADS = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
+_DEFAULTS = {
+    # Idle threads of these libraries spin, and would be counted as computing.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",  # MPICH's waits then leave the core to another rank
+}
 
 
 class Run(NamedTuple):
@@ -63,8 +66,10 @@ def run(
     if keeps_journals:
         (folder / JOURNALS).touch()
     starter = launcher.find()
-    threads = {name: "1" for name in _THREADS if name not in os.environ}
-    environment = starter.environment(ranks, {**threads, **variables, FOLDER_VARIABLE: str(folder)})
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    environment = starter.environment(
+        ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
+    )
     packed = pack(program, True, False)
     command = starter.command(ranks, [sys.executable, "-m", "pycoll.launch.rank_main", packed])
     pipe = subprocess.PIPE if show else None

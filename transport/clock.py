@@ -21,7 +21,7 @@ class Uplink(Protocol):
     """A host's link, for which its ranks queue."""
 
     def reserve(self, moment: float, seconds: float) -> float:
-        """Take it for so long, at `moment` or once it is free. Returns when."""
+        """Take it for so long, from `moment` on. Returns when the transfer counts as starting."""
 
 
 class Clock:

@@ -139,7 +139,9 @@ class VirtualTimeline(Timeline):
     def _stop_computing(self) -> None:
         if self._cpu_factor:
             began = self.time
-            self.compute(max((time.process_time() - self._used) * self._cpu_factor - self._overhead, 0))
+            self.compute(
+                max((time.process_time() - self._used) * self._cpu_factor - self._overhead, 0)
+            )
             self._record(began, self.time)
             self.begin_call()
 

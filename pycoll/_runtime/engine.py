@@ -267,7 +267,7 @@ class Engine(Worker):
     def steps_of(self, call: Call) -> Work[Any]:
         """A call as part of a script."""
         while not call.advance():
-            yield self.executor.wake_at or None
+            yield None
         return call.result()
 
     def meet(self) -> Work[None]:

@@ -32,7 +32,7 @@ cdef class Pacer:
     cdef object _executor, _board, _journal, _token, _ranks, _direct
     cdef readonly object station, timeline, model, queue
     cdef readonly bint is_virtual
-    cdef bint _as_blocking, _as_synchronous
+    cdef bint _takes_turns, _as_blocking, _as_synchronous
     cdef double _lag, _offset, _began_at
 
     cpdef int begin(self, Call call) except -1

@@ -101,10 +101,12 @@ class Pacer:
         rank, hosts = connection.group.rank, connection.topology.modelled
         self._offset = offset
         near = frozenset(hosts.members[hosts.of[rank]] if hosts else ())
-        uplink = station.board if station.shares_link else None
+        uplink = station.board.uplink if station.board and station.shares_link else None
         # Collectives run behind the rank's back, so they keep their own time until it waits.
         self.queue = Clock(self.model, station.rank, near, uplink, offset)
-        self.queue.await_turn = self._await_turn
+        # Taking turns at a link is slow, and pays only where nothing else differs between runs.
+        self._takes_turns = uplink is not None and self.is_virtual and not self.model.cpu_factor
+        self.queue.await_turn = self._await_turn if self._takes_turns else None
         self._direct = Clock(self.model, station.rank, near, uplink, offset)
         self._direct.free_at = station.free_at
         if not self.is_virtual:
@@ -126,7 +128,7 @@ class Pacer:
             if self._lag and not call.signature.traits & calllog.CLOSES:
                 self._pace([self._worker], self.timeline.time + self._lag)
                 self.timeline.compute(self._lag)
-        elif self._direct.uplink is not None and self._direct.queues_for(call.destinations()):
+        elif self._takes_turns and self._direct.queues_for(call.destinations()):
             self._take_turn([self._worker], self._now)
 
     def _now(self) -> float:
@@ -240,7 +242,7 @@ class Pacer:
 
     def _await_turn(self, moment: float) -> Work[None]:
         while not self._has_turn(self.queue, moment):
-            yield None if self.is_virtual else moment
+            yield None
 
     def attend(self, held: list[Worker], requests: list[Call], blocking: bool) -> None:
         """Wait for the request that ends first, or test them all."""
@@ -403,7 +405,7 @@ class Pacer:
     def access(self, peer: int, nbytes: int) -> Work[float]:
         """Send a message that needs no receive. Returns when it lands, as stamps count."""
         clock = self._direct
-        if clock.queues_for((peer,)):
+        if self._takes_turns and clock.queues_for((peer,)):
             try:
                 while not self._has_turn(clock, self.timeline.time):
                     yield None

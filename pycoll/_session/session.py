@@ -57,7 +57,7 @@ def adopt(ancestry: Ancestry, mpi_comm: Any) -> Session:
     row = family.arena.take() if family.arena else 0
     members, rows, tokens = zip(*share(group, (ancestry.member, row, os.urandom(6))), strict=True)
     connection = Connection(family, group, members, rows, int.from_bytes(tokens[0]))
-    return Session(connection, parent.name, None).opened()
+    return Session(connection, parent.name, trace_path()).opened()
 
 
 def _meet(group: Group, settings: Settings) -> None:

@@ -21,7 +21,6 @@ cdef class BaseExecutor:
     cdef int64_t number, signature, step_began_ns, _admitted_step
     cdef list stamps
     cdef bint patient
-    cdef double wake_at
     cdef BaseProgram running
     cdef public object clock, callback
     cdef public Log log

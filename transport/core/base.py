@@ -54,7 +54,6 @@ class BaseExecutor:
         self.relay: Relay | None = None
         self.number = self.signature = 0  # of the current call. Its messages carry the signature
         self.patient = False  # it may spin for a moment before it says that it is blocked
-        self.wake_at = 0.0  # until when it is delayed on purpose
         self.running: BaseProgram | None = None
         self.clock: Clock | None = None
         self.log: Log | None = None
@@ -90,10 +89,9 @@ class BaseExecutor:
                 self._delay = clock.await_turn(clock.time)
         elif self._delay is None:
             return True
-        for until in self._delay or ():
-            self.wake_at = until or 0.0
+        for _ in self._delay or ():
             return False
-        self._delay, self.wake_at = None, 0.0
+        self._delay = None
         self.stamps = [clock.send(peer, nbytes) for peer in peers]
         return True
 

@@ -12,7 +12,6 @@ has looked for work in vain since that was reached. The note lapses as soon as a
 from __future__ import annotations
 
 import math
-import os
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -22,12 +21,16 @@ import numpy as np
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll.transport.core import link
-from pycoll.transport.shm.segment import PAGE, Share, open_segment
+from pycoll.transport.platform import core_budget
+from pycoll.transport.shm import uplink
+from pycoll.transport.shm.segment import Share, open_segment
 
-# A cache line for each rank. The last three are used in the line of a host's first rank.
-_COUNT, _IDLE_AT, _FLOOR, _ASK, _LINK_FREE, _LINK_LOCK, _WARNED = range(7)
+# A cache line for each rank. The last word is used in rank 0's alone.
+_COUNT, _IDLE_AT, _FLOOR, _ASK, _WARNED = range(5)
 _WORDS = 8
 _QUIET_PASSES = 2  # one poll of MPI need not find a message that has come
+# For each rank of a core. Linux gives a rank that only yields its full share of the processor.
+_NAP_SECONDS = 20e-6
 _AWAKE_SECONDS = 0.05  # after the last change, while any rank asks
 _PATIENCE_SECONDS, _LEAST_PATIENCE_SECONDS = 5.0, 0.02
 
@@ -37,13 +40,20 @@ class Board:
 
     def __init__(self, share: Share, rank: int, hosts: Sequence[int], lookahead: float) -> None:
         size = len(hosts)
-        memory, _ = open_segment(share, rank, range(size), [8 * _WORDS * size] + [0] * (size - 1))
-        self._locks = memory[PAGE:].view(np.uint64)
-        words: Any = memory[PAGE:].view(np.float64)[: _WORDS * size].data  # quicker than an array
+        parts = [uplink.NBYTES * (hosts.index(host) == at) for at, host in enumerate(hosts)]
+        parts[0] += 8 * _WORDS * size
+        memory, starts = open_segment(share, rank, range(size), parts)
+        self.uplink = uplink.SharedUplink(
+            memory[starts[hosts.index(hosts[rank])] :][: uplink.NBYTES]
+        )
+        lines = memory[starts[0] + uplink.NBYTES :][: 8 * _WORDS * size]
+        self._locks = lines.view(np.uint64)
+        words: Any = lines.view(np.float64).data  # quicker than an array
         self._words = words
         self._counts, self._asks = words[_COUNT::_WORDS], words[_ASK::_WORDS]
         self._rank, self._mine = rank, rank * _WORDS
-        self._host = hosts.index(hosts[rank]) * _WORDS
+        crowding = size / core_budget()
+        self._nap = _NAP_SECONDS * crowding if crowding > 1 else 0.0
         self._reach = [0.0 if host == hosts[rank] else lookahead for host in hosts]
         self._asking: dict[object, float] = {}
         self._epoch, self._quiet, self._changed_at = -1.0, 0, 0.0
@@ -66,6 +76,8 @@ class Board:
         self._quiet += 1
         if self._quiet >= _QUIET_PASSES:
             self._words[self._mine + _IDLE_AT] = epoch
+        if self._quiet > _QUIET_PASSES and self._nap:
+            time.sleep(self._nap)
         return min(self._asks) < math.inf and time.monotonic() < self._changed_at + _AWAKE_SECONDS
 
     def has_turn(self, asker: object, moment: float, has_requests: bool) -> bool:
@@ -128,15 +140,6 @@ class Board:
         if epoch == self._epoch and time.monotonic() > self._changed_at + self._patience:
             return True
         return min(self._asks) == math.inf and set(self._words[_IDLE_AT::_WORDS]) == {epoch}
-
-    def reserve(self, moment: float, seconds: float) -> float:
-        """As an `Uplink`."""
-        while link.exchange(self._locks, self._host + _LINK_LOCK, 1):
-            os.sched_yield()
-        start = max(moment, self._words[self._host + _LINK_FREE])
-        self._words[self._host + _LINK_FREE] = start + seconds
-        link.exchange(self._locks, self._host + _LINK_LOCK, 0)
-        return start
 
     def is_first_to_warn(self) -> bool:
         """So that a job says a thing once, and not once for each rank."""

@@ -101,12 +101,14 @@ class State:
             self.session = session.adopt(ancestry, self._owner)
         self.engine = self.session.engine
 
-    def set_up_now(self, timing: Any) -> None:
+    def set_up_now(self, timing: Any, ancestry: Ancestry | None) -> None:
         """Collective. For point to point, which cannot wait for the first collective."""
-        if self.session is None:
+        if self.session is None and ancestry is not None:
+            self.session = session.adopt(ancestry, self._owner)
+        elif self.session is None:
             wait = None if settings.setting("wait", str) else "poll"
             self.session = session.begin(self._owner, {"wait": wait, "timing": timing})
-            self.engine = self.session.engine
+        self.engine = self.session.engine
 
     def note(self, name: str) -> None:
         """MPI runs this call."""

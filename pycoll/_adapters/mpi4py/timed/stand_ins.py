@@ -36,7 +36,8 @@ def cover(comm: accelerated.Intracomm) -> accelerated.Intracomm:
 def cover_world() -> None:
     """As `mpi4py.MPI` is imported. If the program starts MPI itself, the set-up follows that."""
     _install()
-    world = _module.COMM_WORLD = communicators.Intracomm(MPI.COMM_WORLD)
+    world = _module.COMM_WORLD
+    world.__class__ = communicators.Intracomm  # a copy cannot be made before MPI has started
 
     def then_open(start: Callable[..., Any]) -> Callable[..., Any]:
         @functools.wraps(start)
