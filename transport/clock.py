@@ -7,14 +7,16 @@ stamps. Whether anyone then waits for those times is up to the rank's timeline.
 from __future__ import annotations
 
 import random
-from collections.abc import Callable, Container, Iterable
+from collections.abc import Callable, Collection, Iterable
 from typing import Literal, Protocol
 
-from pycoll.timing.model import Model
+from pycoll.timing.model import Cost, Model
 from pycoll.transport.signals import Work
 
 SendKind = Literal["send", "isend", "write", "access"]  # the last two: in a schedule, to a window
 Message = tuple[bool, int, int]  # whether it is a write, the peer, and the bytes
+
+_NEGLIGIBLE = 0.05  # of the latency
 
 
 class Uplink(Protocol):
@@ -34,7 +36,7 @@ class Clock:
         self,
         model: Model,
         rank: int,
-        near: Container[int] = (),
+        near: Collection[int] = (),
         uplink: Uplink | None = None,
         offset: float = 0.0,
     ) -> None:
@@ -70,11 +72,10 @@ class Clock:
         near = peer in self.near
         cost = self.model.cost(nbytes, near)
         self.time += cost.isend if kind == "isend" else cost.send if kind == "send" else cost.write
-        if near or self.uplink is None:
-            start = max(self.time, self.free_at[near])
-            self.free_at[near] = start + cost.wire
-        else:
-            start = self.uplink.reserve(self.time, cost.wire)
+        start = max(self.time, self.free_at[near])
+        if not (near or self.uplink is None or self._is_brief(cost)):
+            start = self.uplink.reserve(start, cost.wire)
+        self.free_at[near] = start + cost.wire
         if self._random:
             start += self._random.uniform(0, self.model.jitter)
         if kind == "write":
@@ -103,6 +104,12 @@ class Clock:
         if self.messages is not None:
             self.messages.append((False, peer, nbytes))
 
-    def queues_for(self, peers: Iterable[int]) -> bool:
-        """Whether writing to these takes a link that other ranks use too."""
-        return self.uplink is not None and any(peer not in self.near for peer in peers)
+    def _is_brief(self, cost: Cost) -> bool:
+        """A lone short message does not queue for its host's link, which would hardly delay it."""
+        is_short = cost.wire * len(self.near) <= _NEGLIGIBLE * cost.latency
+        return is_short and self.free_at[False] <= self.time
+
+    def queues_for(self, peers: Iterable[int], nbytes: int) -> bool:
+        """Whether writing so much to each of these takes a link that other ranks use too."""
+        far = sum(peer not in self.near for peer in peers) if self.uplink is not None else 0
+        return far > 1 or (far == 1 and not self._is_brief(self.model.cost(nbytes)))

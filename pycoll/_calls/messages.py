@@ -128,8 +128,9 @@ class Send(Call):
         else:
             written.describe(self.given, 0, None)
 
-    def destinations(self) -> Collection[int]:
-        return () if self.dest == _NOBODY else (self.dest,)
+    def outgoing(self) -> tuple[int, int] | None:
+        data = self.given if self.payload is None else self.payload
+        return None if self.dest == _NOBODY else (self.dest, np.asarray(data).nbytes)
 
     def release(self) -> None:
         self.given = self.payload = self.transfer = self.script = None
@@ -319,8 +320,8 @@ class SendReceive(Receive):
             else self.sending.hopes()
         )
 
-    def destinations(self) -> Collection[int]:
-        return () if self.sending is None else self.sending.destinations()
+    def outgoing(self) -> tuple[int, int] | None:
+        return None if self.sending is None else self.sending.outgoing()
 
     def is_send(self) -> bool:
         return self.sending is not None

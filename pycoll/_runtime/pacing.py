@@ -128,8 +128,10 @@ class Pacer:
             if self._lag and not call.signature.traits & calllog.CLOSES:
                 self._pace([self._worker], self.timeline.time + self._lag)
                 self.timeline.compute(self._lag)
-        elif self._takes_turns and self._direct.queues_for(call.destinations()):
-            self._take_turn([self._worker], self._now)
+        elif self._takes_turns and (message := call.outgoing()):
+            self._direct.time = self.timeline.time
+            if self._direct.queues_for(message[:1], message[1]):
+                self._take_turn([self._worker], self._now)
 
     def _now(self) -> float:
         return float(self.timeline.time)
@@ -405,14 +407,14 @@ class Pacer:
     def access(self, peer: int, nbytes: int) -> Work[float]:
         """Send a message that needs no receive. Returns when it lands, as stamps count."""
         clock = self._direct
-        if self._takes_turns and clock.queues_for((peer,)):
+        clock.time = self.timeline.time
+        if self._takes_turns and clock.queues_for((peer,), nbytes):
             try:
                 while not self._has_turn(clock, self.timeline.time):
                     yield None
             finally:
                 if self._board is not None:
                     self._board.withdraw(clock)
-        clock.time = self.timeline.time
         stamp = clock.send(peer, nbytes, "access")
         self.station.skip(clock.time, math.inf)
         return self.arrival(peer, nbytes, stamp, 0.0)

@@ -101,9 +101,9 @@ class Call:
     def is_receive(self) -> bool:
         return False
 
-    def destinations(self) -> Collection[int]:
-        """The peers that starting it sends a point-to-point message to."""
-        return ()
+    def outgoing(self) -> tuple[int, int] | None:
+        """If starting it sends a point-to-point message: to which peer, and at most how much."""
+        return None
 
 
 def reopen(call: Call) -> None:

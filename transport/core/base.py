@@ -85,7 +85,7 @@ class BaseExecutor:
             self._admitted_step, self._delay = serial, None
             for peer, stamp in zip(plan.senders[step], stamps, strict=True):
                 clock.receive(peer, nbytes, stamp)
-            if clock.await_turn is not None and clock.queues_for(peers):
+            if clock.await_turn is not None and clock.queues_for(peers, nbytes):
                 self._delay = clock.await_turn(clock.time)
         elif self._delay is None:
             return True

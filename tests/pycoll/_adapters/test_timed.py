@@ -94,3 +94,19 @@ def test_each_kind_of_call_is_charged_and_traced(tmp_path):
 
 def test_a_program_without_mpi_is_told_that_nothing_was_timed(tmp_path):
     assert "nothing was timed" in pycoll("run", "--timing", "latency:1s", script(tmp_path, "")).err
+
+
+def test_a_program_may_start_and_end_mpi_itself(tmp_path):
+    text = """
+        import mpi4py
+        mpi4py.rc.initialize = False
+        from mpi4py import MPI
+        from mpi4py.util import pkl5
+        world = MPI.COMM_WORLD
+        MPI.Init()
+        say(world.sendrecv(world.rank, 1 - world.rank), round(MPI.Wtime(), 6))
+        MPI.Finalize()
+    """
+    job = pycoll("run", "-n", 2, "--timing", f"latency:1s {VIRTUAL}", script(tmp_path, text))
+    assert sorted(job.out.splitlines()) == ["0 1.0", "1 1.0"]
+    assert job.err.count("left to MPI: any calls through mpi4py.util.pkl5.Intracomm") == 1

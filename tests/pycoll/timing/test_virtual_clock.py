@@ -10,6 +10,7 @@ from pycoll import Timing
 from pycoll._setup.station import Station
 from pycoll._trace import summary
 from pycoll.collectives.registry import COLLECTIVES
+from pycoll.transport.shm.uplink import NBYTES, SharedUplink
 from tests.support import call, everyone, oracle, same
 
 VIRTUAL = "clock:virtual cpu-factor:0"
@@ -42,7 +43,7 @@ def test_the_simulator_places_ranks_on_hosts():
     assert simulate("scan", "chain").seconds == pytest.approx(6e-3 + 1 + 24e-6)
     assert simulate("allreduce").algorithm == "hierarchical"
     # Each host's four ranks send four blocks each over its one link.
-    assert simulate("alltoall", "flat", 9984).seconds == pytest.approx(1 + 16 * 0.01)
+    assert simulate("alltoall", "flat", 19_984).seconds == pytest.approx(1 + 16 * 0.02)
 
 
 @pytest.mark.ranks(5)
@@ -156,6 +157,17 @@ def test_processor_time_counts_and_sleep_does_not(make, tmp_path):
     found = summary.load(path)
     assert found.computing > 2 and 1 < found.messages.waiting < found.computing
     assert found.messages.calls == 2 and "Rank 1 is late" in found.verdict
+
+
+def test_a_shared_link_gives_each_transfer_its_free_time():
+    rng, busy = np.random.default_rng(0), np.zeros(3000, bool)
+    uplink = SharedUplink(np.zeros(NBYTES, "u1"))
+    for moment, seconds in rng.integers((0, 1), (1500, 9), (300, 2)).tolist():
+        taken = moment + np.flatnonzero(~busy[moment:])[:seconds]
+        busy[taken] = True
+        assert uplink.reserve(float(moment), float(seconds)) + seconds == taken[-1] + 1
+    late = [uplink.reserve(4000.0 + 3 * (turn // 2), 1.0) for turn in range(4000)]  # past its room
+    assert late == [4000.0 + 3 * (turn // 2) + turn % 2 for turn in range(4000)]
 
 
 def test_a_machine_that_keeps_falling_behind_says_so_once(capsys):
