@@ -41,7 +41,7 @@ class SharedUplink:
         edges, count = self._edges, int(self._words[_COUNT])
         first = bisect.bisect_left(edges, moment, 0, count) // 2 * 2
         last, begin, free, left = first, moment, moment, seconds
-        while last < count and edges[last] <= free + left:  # it runs into this stretch
+        while last < count and edges[last] < free + left:  # it runs into this stretch
             left -= max(edges[last] - free, 0.0)
             begin, free, last = min(begin, edges[last]), edges[last + 1], last + 2
         total = count + 2 - (last - first)
