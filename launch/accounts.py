@@ -15,12 +15,13 @@ JOURNALS = "journals"  # a file of this name in the folder asks for them
 
 
 class Account(NamedTuple):
-    """One rank's seconds."""
+    """Where one rank's seconds went."""
 
     computing: float
     communicating: float
     waiting: float
     overflow: float  # by which receivers' links would have lengthened its collectives
+    stretches: int  # of computing
     host: int
 
     @property
@@ -39,7 +40,12 @@ def report_at_exit() -> None:
             return
         line = job.timeline
         account = Account(
-            line.computing, line.communicating, line.waiting, job.overflow, job.hosts[job.rank]
+            line.computing,
+            line.communicating,
+            line.waiting,
+            job.overflow,
+            line.stretches,
+            job.hosts[job.rank],
         )
         Path(folder, f"{job.rank}.account").write_bytes(pickle.dumps(account))
         if job.journal is not None:

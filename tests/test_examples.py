@@ -48,6 +48,10 @@ def test_sample_sort():
     assert output_of("sample_sort.py", 5).endswith("equal to np.sort: True\n")
 
 
+def test_jacobi_keeps_its_sum():
+    assert re.fullmatch(r"\d+\.\d+ s\n", output_of("jacobi_mpi4py.py", 3, "--size", 30))
+
+
 def test_kmeans():
     assert output_of("kmeans.py", 3) == "centres: [[0.0, 0.0], [8.0, 1.0], [3.0, 9.0]]\n"
 

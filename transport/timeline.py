@@ -31,6 +31,7 @@ class Timeline:
     def __init__(self, moment: float) -> None:
         self.time = moment
         self.computing = self.communicating = self.waiting = 0.0
+        self.stretches = 0  # of computing, on the virtual clock
         self._log: Log | None = None
         self._log_tag = self._depth = 0
         _in_use.add(self)
@@ -128,7 +129,7 @@ class VirtualTimeline(Timeline):
         # Entering a call and reading this clock take a microsecond, which is not the program's.
         self._overhead = 0.0
         self._overhead = min(self._time_nothing() for _ in range(20))
-        self.time, self.computing = _FIRST_MOMENT, 0.0
+        self.time, self.computing, self.stretches = _FIRST_MOMENT, 0.0, 0
 
     def _time_nothing(self) -> float:
         before = self.computing
@@ -143,6 +144,7 @@ class VirtualTimeline(Timeline):
                 max((time.process_time() - self._used) * self._cpu_factor - self._overhead, 0)
             )
             self._record(began, self.time)
+            self.stretches += 1
             self.begin_call()
 
     def _start_computing(self) -> None:

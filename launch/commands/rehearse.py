@@ -33,7 +33,8 @@ Row = dict[str, Any]
 
 _SHARES = {"computing": "#2f855a", "communicating": "#2b6cb0", "waiting": "#e08a1e"}
 _RANK_NBYTES = 30 << 20  # that Python, NumPy and MPI take before the program does anything
-_NOTABLE_OVERFLOW = 0.1
+_NOTABLE = 0.1  # as a share of the time
+_SHORT_STRETCH_SECONDS = 200e-6  # taking over a core slows a rank by tens of microseconds
 
 
 def _program(options: argparse.Namespace) -> list[str]:
@@ -136,6 +137,23 @@ def _row(run: Run, first: Run) -> Row:
     }
 
 
+def _doubts(run: Run, cpu_factor: float) -> Iterator[str]:
+    """Where what is left out is likely to matter."""
+    if (more := max(account.overflow for account in run.accounts)) > _NOTABLE * run.seconds:
+        yield (
+            "collectives send a rank more at once than its link could take in: "
+            f"expect up to {format_seconds(more)} more"
+        )
+    if run.ranks > platform.core_budget() and run.shares["computing"] > _NOTABLE:
+        stretches = sum(account.stretches for account in run.accounts)
+        computing = sum(account.computing for account in run.accounts)
+        if 0 < computing < _SHORT_STRETCH_SECONDS * stretches * cpu_factor:
+            yield (
+                f"computing is overstated: it comes in stretches of "
+                f"{format_seconds(computing / stretches)}, each begun with cold caches"
+            )
+
+
 def _report(
     options: argparse.Namespace, program: list[str], timing: Timing, runs: list[Run]
 ) -> None:
@@ -162,11 +180,8 @@ def _report(
         "I/O, and the order of wildcard receives."
     )
     for run in runs:
-        if (more := max(a.overflow for a in run.accounts)) > _NOTABLE_OVERFLOW * run.seconds:
-            print(
-                f"On {run.ranks} ranks, collectives send a rank more at once than its link could "
-                f"take in: expect up to {format_seconds(more)} more."
-            )
+        for doubt in _doubts(run, timing._model.cpu_factor):
+            print(f"On {run.ranks} ranks, {doubt}.")
     if options.json:
         about = {"format": "pycoll-rehearsal", "version": VERSION, "program": program}
         with replacing(options.json) as file:

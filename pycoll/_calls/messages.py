@@ -279,9 +279,7 @@ class Receive(Listening):
         return f"recv({self.wanted()})"
 
     def hopes(self) -> Collection[int]:
-        if self.matched and not (
-            self.lent and self.engine.matcher().lane.gave_up(self.source)
-        ):
+        if self.matched and not (self.lent and self.engine.matcher().lane.gave_up(self.source)):
             return ()  # the rest is on its way
         return Listening.hopes(self)
 

@@ -63,10 +63,15 @@ cdef bint _advance(list held, list calls, bint patient, bint looks) except -1
 cdef bint _any_done(list calls) except -1
 
 @cython.locals(worker=Worker, crowded=bint, looks=bint, moved=bint, spins=int, alarm=double, poll=object)
-@cython.locals(watch=object, began=double, idle_from=double, burst_until=double, idle=double)
+@cython.locals(watch=object, dozes=bint, rest=double, began=double, idle_from=double, burst_until=double, idle=double)
 cdef void await_any(list held, list calls, until, bint sleeps) except *
 
+@cython.locals(worker=Worker)
+cdef int _make_room(double idle) except -1
+
 @cython.locals(worker=Worker, call=Call, wakes=bint)
+cdef bint _can_be_woken(list held, list calls) except -1
+
 cdef bint _sleep(list held, list calls, double idle, bint sleeps) except -1
 
 @cython.locals(worker=Worker)

@@ -121,7 +121,7 @@ class Worker:
         self.looked_at = 0.0
         self.clock: Any = None  # a `Pacer`, with injected timing
         self.timeline: Any = None  # with that or a trace
-        self.watch: Any = None  # if set, a wait tells this whether anything moved, at every turn
+        self.watch: Any = None  # if set, a wait asks this at every turn how long it may sleep
         self.poll: Any = None  # if set, a wait calls this at every turn, and never sleeps
 
     def enter(self) -> None:
@@ -242,7 +242,7 @@ def await_any(
 
     The caller has entered the workers in `held`.
     """
-    crowded, poll, watch = not held, None, None
+    crowded, poll, watch, dozes = not held, None, None, sleeps
     for worker in held:
         watch = watch if worker.watch is None else worker.watch
         crowded |= worker.crowded
@@ -261,8 +261,7 @@ def await_any(
             idle_from = 0.0
         elif poll is not None and (began or spins < _SPINS // 2):
             poll()
-        if watch is not None and watch(moved):
-            idle_from = 0.0
+        rest = 0.0 if watch is None else watch(moved)
         if spins:
             spins, looks = spins - 1, False
             system.relax()
@@ -276,27 +275,37 @@ def await_any(
             idle_from = 0.0
         elif idle < _SPIN_SECONDS and not crowded:
             spins = _SPINS
-        elif idle < _YIELD_SECONDS or now < burst_until:
+        elif rest and (crowded or idle > _YIELD_SECONDS):
+            _make_room(idle)
+            if not (dozes and _can_be_woken(held, calls) and held[0].doze(rest)):
+                time.sleep(min(rest, _YIELD_SECONDS / 2))
+        elif idle < _YIELD_SECONDS or now < burst_until or watch is not None:
             system.yield_core()
         elif _sleep(held, calls, idle, sleeps):
             burst_until = system.now() + _BURST_SECONDS
 
 
-def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> bool:
-    """Says whether it slept deafly, after which MPI needs a burst of polls."""
+def _make_room(idle: float) -> None:
     if idle > _POLL_SECONDS:
         for worker in list(_open):
             if _is_free(worker) and not worker.listed:
                 worker.make_room()
-    wakes = sleeps and len(held) == 1
+
+
+def _can_be_woken(held: list[Worker], calls: list[Call]) -> bool:
+    wakes = len(held) == 1
     for worker in _listed:
         wakes &= not _is_free(worker)
     for call in calls:
         wakes &= not call.polls
-    if wakes:
-        worker = held[0]
-        if worker.doze(_SLEEP_SECONDS):
-            return False
+    return wakes
+
+
+def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> bool:
+    """Says whether it slept deafly, after which MPI needs a burst of polls."""
+    _make_room(idle)
+    if sleeps and _can_be_woken(held, calls) and held[0].doze(_SLEEP_SECONDS):
+        return False
     if idle < _POLL_SECONDS or not sleeps:
         system.yield_core()
         return False

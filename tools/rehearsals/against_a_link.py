@@ -10,11 +10,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from tests.rig import two_hosts
-from tools.rehearsals.running import HERE, compare, output_of, pycoll
+from tools.rehearsals.running import HERE, JACOBI, compare, output_of, pycoll
 
 RUNS = 3
 PROGRAMS = {
-    "halo exchange": (HERE / "halo.py", 256, 1000),
+    "halo exchange": (JACOBI, "--size", 256, "--sweeps", 1000),
     "sample sort": (HERE / "sample_sort.py", 1 << 18, 40),
 }
 

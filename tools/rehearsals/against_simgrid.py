@@ -13,7 +13,7 @@ from pathlib import Path
 
 from pycoll import Timing
 from pycoll.simulation import Rehearsal
-from tools.rehearsals.running import CG, HERE, compare, output_of, pycoll
+from tools.rehearsals.running import CG, HERE, JACOBI, compare, output_of, pycoll
 
 TIMINGS = (
     "latency:10us bandwidth:1GBps",
@@ -35,8 +35,8 @@ CASES = [
 ]
 
 PROGRAMS = {
-    "CG": (CG, "--size", 64, "--repeats", 1),
-    "halo exchange": (HERE / "halo.py", 1024, 50),
+    "CG": (CG, "--size", 32, "--repeats", 1),
+    "halo exchange": (JACOBI, "--size", 1024),
     "sample sort": (HERE / "sample_sort.py", 1 << 20, 3),
 }
 # With no computing, nothing dilutes a difference between the two networks.

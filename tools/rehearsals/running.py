@@ -7,6 +7,7 @@ from pathlib import Path
 
 HERE = Path(__file__).parent
 CG = HERE.parent.parent / "examples/poisson_cg_mpi4py.py"
+JACOBI = CG.with_name("jacobi_mpi4py.py")
 
 
 def output_of(command: Sequence[object], folder: Path | None = None) -> str:

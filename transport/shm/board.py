@@ -31,7 +31,8 @@ _WORDS = 8
 _QUIET_PASSES = 2  # one poll of MPI need not find a message that has come
 # For each rank of a core. Linux gives a rank that only yields its full share of the processor.
 _NAP_SECONDS = 20e-6
-_AWAKE_SECONDS = 0.05  # after the last change, while any rank asks
+_SLEEP_SECONDS = 0.01
+_AWAKE_SECONDS = 0.1  # it only naps for so long after any rank has asked, while counts grow
 _PATIENCE_SECONDS, _LEAST_PATIENCE_SECONDS = 5.0, 0.02
 
 
@@ -52,11 +53,10 @@ class Board:
         self._words = words
         self._counts, self._asks = words[_COUNT::_WORDS], words[_ASK::_WORDS]
         self._rank, self._mine = rank, rank * _WORDS
-        crowding = size / core_budget()
-        self._nap = _NAP_SECONDS * crowding if crowding > 1 else 0.0
+        self._nap = _NAP_SECONDS * size / core_budget()
         self._reach = [0.0 if host == hosts[rank] else lookahead for host in hosts]
         self._asking: dict[object, float] = {}
-        self._epoch, self._quiet, self._changed_at = -1.0, 0, 0.0
+        self._epoch, self._quiet, self._changed_at, self._asked_at = -1.0, 0, 0.0, 0.0
         self._patience, self._excused = _PATIENCE_SECONDS, [-1.0] * size
         words[self._mine + _ASK], words[self._mine + _IDLE_AT] = math.inf, -1.0
 
@@ -65,20 +65,22 @@ class Board:
         self._words[self._mine + _COUNT] += 1
         self._words[self._mine + _FLOOR] = floor
 
-    def watch(self, moved: bool) -> bool:
-        """After each pass of a wait. Says whether to stay awake, for a rank that asks."""
+    def watch(self, moved: bool) -> float:
+        """After each pass of a wait. Returns how long it may sleep, unless a message comes."""
         if moved:
             self._words[self._mine + _COUNT] += 1
-        epoch = sum(self._counts)
+        epoch, now = sum(self._counts), time.monotonic()
         if epoch != self._epoch:
-            self._epoch, self._quiet, self._changed_at = epoch, 0, time.monotonic()
-            return False
-        self._quiet += 1
+            self._epoch, self._quiet, self._changed_at = epoch, 0, now
+        else:
+            self._quiet += 1
         if self._quiet >= _QUIET_PASSES:
             self._words[self._mine + _IDLE_AT] = epoch
-        if self._quiet > _QUIET_PASSES and self._nap:
-            time.sleep(self._nap)
-        return min(self._asks) < math.inf and time.monotonic() < self._changed_at + _AWAKE_SECONDS
+        if min(self._asks) < math.inf:
+            self._asked_at = now
+        if now > min(self._asked_at, self._changed_at) + _AWAKE_SECONDS:
+            return 0.0 if moved else _SLEEP_SECONDS
+        return self._nap if self._quiet > _QUIET_PASSES else 0.0
 
     def has_turn(self, asker: object, moment: float, has_requests: bool) -> bool:
         """Ask until this holds, or `withdraw`. Open requests of this rank may be earlier too."""
