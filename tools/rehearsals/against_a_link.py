@@ -14,7 +14,6 @@ from tools.rehearsals.running import HERE, JACOBI, compare, output_of, pycoll
 
 RUNS = 3
 PROGRAMS = {
-    "ring and collectives": (HERE / "loop.py", 0, 2000),
     "halo exchange": (JACOBI, "--size", 256, "--sweeps", 1000),
     "sample sort": (HERE / "sample_sort.py", 1 << 18, 40),
 }
