@@ -14,7 +14,9 @@ parser.add_argument("--size", type=int, default=4096, help="points along each si
 parser.add_argument("--sweeps", type=int, default=20)
 options = parser.parse_args()
 grid = MPI.COMM_WORLD.Create_cart(MPI.Compute_dims(MPI.COMM_WORLD.size, 2), [True, True])
-u = np.random.default_rng(grid.rank).random([max(options.size // count, 1) + 2 for count in grid.dims])
+u = np.random.default_rng(grid.rank).random(
+    [max(options.size // count, 1) + 2 for count in grid.dims]
+)
 before = grid.allreduce(u[1:-1, 1:-1].sum())
 began = MPI.Wtime()
 for _ in range(options.sweeps):
