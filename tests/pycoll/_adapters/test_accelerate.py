@@ -204,7 +204,7 @@ def test_threads_make_their_first_calls_in_any_order():
 @pytest.mark.parametrize("straggler", [1, 3])
 def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
     monkeypatch.setenv("PYCOLL_TIMING", f"straggler:{straggler}:5ms")
-    world = pycoll.accelerate(MPI.COMM_WORLD)
+    world = pycoll.accelerate(MPI.COMM_WORLD.Dup())  # which keeps the timing until freed
     half = world.Split(world.rank // 2)
     half.Barrier()
     assert half._state.session.engine.clock.station.lag == 0.005 * (world.rank == straggler)
@@ -214,3 +214,4 @@ def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
     with pytest.raises(pycoll.ConfigError, match="the ranks are 0 to 3"):
         pycoll.Communicator(half)
     half.Free()
+    world.Free()
