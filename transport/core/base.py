@@ -54,14 +54,14 @@ class BaseExecutor:
         self.relay: Relay | None = None
         self.number = self.signature = 0  # of the current call. Its messages carry the signature
         self.patient = False  # it may spin for a moment before it says that it is blocked
-        self.wake_at = 0.0  # until when it is delayed on purpose
         self.running: BaseProgram | None = None
         self.clock: Clock | None = None
         self.log: Log | None = None
         self.log_tag = self.step_began_ns = 0
         self.callback: Callable[..., None] | None = None  # is given each transfer
         self._delay: Work[None] | None = None
-        self._delayed_step = -1
+        self._admitted_step = -1
+        self.stamps: list[float] = []  # for the writes of the step that was last admitted
 
     def label_relay(self) -> None:
         if self.relay is None or self.relay.number != self.number:
@@ -69,20 +69,37 @@ class BaseExecutor:
             self.relay.attended = self.patient
 
     def begin_hooks(self) -> None:
-        self._delayed_step, self.step_began_ns = -1, system.now_ns()
+        self._admitted_step, self.step_began_ns = -1, self.now_ns()
 
-    def admit(self, serial: int, stamps: list[float], nbytes: int) -> bool:
-        """Whether injected timing lets a step go on whose messages have come with these stamps."""
-        assert self.clock is not None
-        if serial != self._delayed_step or self._delay is None:
-            self._delay, self._delayed_step = self.clock.take_in(nbytes, stamps), serial
-        self.wake_at = next(self._delay, None) or 0.0
-        return not self.wake_at
+    def now_ns(self) -> int:
+        return system.now_ns() if self.clock is None else self.clock.now_ns()
+
+    def admit(self, index: int, step: int, stamps: list[float], nbytes: int) -> bool:
+        """Charge a step of slice `index`, whose messages have come with these stamps.
+
+        Says whether it may go on. It is asked again whenever it is tried, and charged once.
+        """
+        assert self.clock is not None and self.running is not None
+        clock, plan = self.clock, self.running.plan
+        serial, peers = index * len(plan.steps) + step, plan.steps[step].to
+        if serial != self._admitted_step:
+            self._admitted_step, self._delay = serial, None
+            for peer, stamp in zip(plan.senders[step], stamps, strict=True):
+                clock.receive(peer, nbytes, stamp)
+            if clock.await_turn is not None and clock.queues_for(peers, nbytes):
+                self._delay = clock.await_turn(clock.time)
+        elif self._delay is None:
+            return True
+        for _ in self._delay or ():
+            return False
+        self._delay = None
+        self.stamps = [clock.send(peer, nbytes) for peer in peers]
+        return True
 
     def observe(self, step: int, nbytes: int, first: int) -> None:
         """A step is done. Its first piece starts at element `first` of its buffer."""
         assert self.running is not None
-        began, now = self.step_began_ns, system.now_ns()
+        began, now = self.step_began_ns, self.now_ns()
         self.step_began_ns = now
         for kind, peer in self.running.transfers[step]:
             if self.log is not None:
@@ -104,3 +121,4 @@ class BaseExecutor:
 
     def close(self) -> None:
         self._open_relay = self.relay = self.running = self.callback = self.log = None
+        self.clock = self._delay = None
