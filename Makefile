@@ -103,6 +103,7 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 
 $(VENV)/.testing: $(VENV)/.made
 	$(PIP) pytest pytest-mpi hypothesis matplotlib
+	$(PIP) astropy pint unyt pandas xarray
 	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
 	$(PEER)/mpi-pytest mpi-pytest
 	touch $@

@@ -181,6 +181,14 @@ class _Traversal:
                 self.fail(rank, "names itself, or one peer twice")
         if any(len(region) != width for region in step.regions()):
             self.fail(rank, "mixes regions of different numbers of blocks")
+        if step.operation == "fill" and step.to:
+            self.fail(rank, "sends the op's identity; fill first, and then write")
+        for index, source in enumerate(step.sources):
+            if isinstance(source, Remote) and source.keep:
+                later = self.plans[rank].steps[self.position[rank] + 1 :]
+                again = later[0].sources[0] if later and later[0].sources else None
+                if index or not (isinstance(again, Remote) and again.peer == source.peer):
+                    self.fail(rank, "peeks at what is not the first source of it and the next step")
         if len(step.sources) > 1 and self.collective not in REDUCTIONS:
             self.fail(rank, "folds, in a collective that has no op")
         if self.algorithm.direct:

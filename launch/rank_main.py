@@ -8,7 +8,6 @@ import json
 import os
 import runpy
 import sys
-import time
 import traceback
 from collections.abc import Sequence
 from importlib.machinery import ModuleSpec
@@ -16,8 +15,6 @@ from types import ModuleType
 from typing import Any
 
 from pycoll.transport.mpi import abort
-
-_GRACE_SECONDS = 1.0  # for ranks that are on their way to the same exit
 
 
 def pack(program: Sequence[str], accelerate: bool, stats: bool) -> str:
@@ -83,8 +80,6 @@ def _end_job(stop: SystemExit) -> None:
     """Finalizing MPI would wait for ranks that may be waiting for this one."""
     if not isinstance(stop.code, int):
         print(stop.code, file=sys.stderr)
-    sys.stdout.flush()
-    time.sleep(_GRACE_SECONDS)
     abort.end_job(stop, lambda: None, stop.code if isinstance(stop.code, int) else 1)
 
 

@@ -133,7 +133,8 @@ class Window:
         if error is None:
             self.close()
         elif self._open:  # the peers may never come to close it
-            self._open.orphaned, self._open = True, None
+            self._open.orphan()
+            self._open = None
 
     @property
     def _exposure(self) -> Exposure:

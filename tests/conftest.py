@@ -1,4 +1,5 @@
 import contextlib
+import os
 import shutil
 from pathlib import Path
 
@@ -8,6 +9,8 @@ from hypothesis import settings
 import pycoll
 
 pytest.register_assert_rewrite("tests.support")
+
+from tests.support import WAYS  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -29,6 +32,15 @@ def make(transport):
             return stack.enter_context(pycoll.Communicator(**settings))
 
         yield make
+
+
+@pytest.fixture(params=["real"] if os.environ.get("REAL_HOSTS") else WAYS, ids="over_{}".format)
+def anyway(request, monkeypatch):
+    """As `make`, and on two hosts too: pretended ones, or real when test_two_hosts.py runs it."""
+    for name, value in WAYS.get(request.param, {}).items():
+        monkeypatch.setenv(name, value)
+    with contextlib.ExitStack() as stack:
+        yield lambda **given: stack.enter_context(pycoll.Communicator(**{"timeout": 60} | given))
 
 
 @pytest.fixture

@@ -14,6 +14,11 @@ import pytest
 from pycoll.launch import launcher
 
 ROOT = Path(__file__).resolve().parent.parent
+WAYS = {
+    "shm": {"PYCOLL_TRANSPORT": "shm"},
+    "mpi": {"PYCOLL_TRANSPORT": "mpi"},
+    "hosts": {"PYCOLL_PRETEND_HOSTS": "0,1,1"},
+}
 
 
 def values(rank, shape, dtype="f8", seed=0):

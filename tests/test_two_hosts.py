@@ -6,6 +6,7 @@ import sys
 import pytest
 
 from tests import rig
+from tests.pycoll._session.test_signals import JOBS, SAVING, ended_well
 from tests.support import ROOT, run, script
 
 
@@ -39,6 +40,20 @@ def test_the_collective_tests_pass(hosts, layout):
     ]
     job = run(hosts.command(layout, program), limit=400, cwd=ROOT)
     assert (job.status, job.out.count("14 passed")) == (0, 4), job.out + job.err
+
+
+def test_the_edge_cases_pass(hosts):
+    program = ["env", "REAL_HOSTS=1", sys.executable, "-m", "pytest", "--with-mpi", "-q", "-x"]
+    program += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+    program += ["tests/pycoll/_session/test_lifetimes.py", "tests/pycoll/_calls/test_answers.py"]
+    job = run(hosts.command("a:1,b:2", program), limit=200, cwd=ROOT)
+    assert (job.status, job.out.count(" passed in ")) == (0, 3), job.out + job.err
+
+
+@pytest.mark.parametrize("name", ["all catch Ctrl-C", "a handler exits"])
+def test_no_checkpoint_is_lost(hosts, tmp_path, name):
+    path = script(tmp_path, SAVING + JOBS[name][0])
+    ended_well(run(hosts.command("a:1,b:2", [sys.executable, path])), name)
 
 
 @pytest.mark.parametrize("layout", ["a:1,b:3", "a:3,b:3"])

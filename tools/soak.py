@@ -1,11 +1,13 @@
-"""`make soak`: a million mixed calls, thousands of communicators, and ranks killed at random."""
+"""`make soak`: a million mixed calls, thousands of communicators, and jobs killed or signalled."""
 
 import argparse
 import os
 import random
+import shutil
 import signal
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 from pathlib import Path
@@ -15,6 +17,7 @@ import numpy as np
 import pycoll
 from pycoll.launch import launcher
 from pycoll.transport.mpi.library import MPI
+from tools.signalled import is_running, signal_jobs
 
 
 def holdings():
@@ -80,6 +83,23 @@ def churn(comm, rounds):
     require_flat(comm, f"{rounds:,} rounds of dup, use and close", before)
 
 
+def open_requests(comm, count):
+    """Ten times the requests may take about ten times as long, and not a hundred."""
+
+    def seconds(n):
+        comm.barrier()
+        began, peer = time.process_time(), 1 - comm.rank
+        requests = [comm.irecv(peer, tag) for tag in range(n)]
+        requests += [comm.isend(np.full(4, tag), peer, tag) for tag in reversed(range(n))]
+        assert [found[0] for found in pycoll.waitall(requests)[:n]] == list(range(n))
+        return comm.allreduce(time.process_time() - began, "max")
+
+    few, many = (min(seconds(n) for _ in range(5)) for n in (count, 10 * count))
+    if comm.rank == 0:
+        print(f"{count:,} open irecvs and isends: {few:.3f} s; ten times as many: {many:.3f} s")
+    assert many < 30 * few
+
+
 def doomed(seed):
     rng, rank = random.Random(seed), MPI.COMM_WORLD.rank
     victim, delay = rng.randrange(MPI.COMM_WORLD.size), rng.random() * 0.1
@@ -102,11 +122,20 @@ def launch(ranks, *arguments, limit, **options):
             launcher.stop(job)
 
 
-def is_running(pid):
-    try:
-        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
-    except OSError:
-        return False
+def interrupt_each_line():
+    """On each transport, and as plain Python."""
+    script = Path(__file__).parent.parent / "tests/pycoll/_session/at_each_line.py"
+    starter, skipped = launcher.find(), shutil.ignore_patterns("*.so", "__pycache__")
+    with tempfile.TemporaryDirectory() as plain:
+        shutil.copytree(Path(pycoll.__file__).parent, Path(plain, "pycoll"), ignore=skipped)
+        for way in (
+            {"PYCOLL_TRANSPORT": "shm"},
+            {"PYCOLL_TRANSPORT": "mpi"},
+            {"PYTHONPATH": plain},
+        ):
+            print("lines interrupted:", end=" ", flush=True)
+            command = starter.command(2, [sys.executable, str(script), "1"])
+            subprocess.run(command, env=starter.environment(2, way), timeout=900, check=True)
 
 
 def kill_jobs(jobs):
@@ -140,11 +169,14 @@ if __name__ == "__main__":
     if options.role and options.role[0] == "doomed":
         doomed(int(options.role[1]))
     elif options.role:
-        {"calls": mixed_calls, "rounds": churn}[options.role[0]](
+        {"calls": mixed_calls, "rounds": churn, "requests": open_requests}[options.role[0]](
             pycoll.world(), int(options.role[1])
         )
     else:
-        for role, ranks, amount in (("calls", 8, options.calls), ("rounds", 3, options.rounds)):
+        roles = ("calls", 8, options.calls), ("rounds", 3, options.rounds), ("requests", 2, 4000)
+        for role, ranks, amount in roles:
             if amount and launch(ranks, "--as", role, amount, limit=3600)[1]:
                 sys.exit(f"the {role} failed")
         kill_jobs(options.jobs)
+        signal_jobs(options.jobs)
+        interrupt_each_line()

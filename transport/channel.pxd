@@ -47,6 +47,13 @@ cdef class _Copying(Transfer):
 cdef Stored store(Frame frame)
 
 
+cdef class _Dropped(Frame):
+    cdef Transfer read(self, into)
+
+
+cdef Frame drop(Frame frame)
+
+
 cdef class Lane:
     cdef object _tally
     cdef int size

@@ -53,9 +53,10 @@ class Frame:
             self.words[index] = frame.words[index]
 
     def read(self, into: Array | None) -> Transfer | None:
-        """Move the payload into a packed array of its length. `None` means that it is there.
+        """Move the payload into a packed array of its length, or with `None` drop it.
 
-        Once the lane has been abandoned, nothing more is written into the array.
+        A result of `None` means that it is there. Once the lane has been abandoned, nothing more is
+        written into the array.
         """
         raise NotImplementedError
 
@@ -119,6 +120,20 @@ def store(frame: Frame) -> Stored:
     stored = Stored()
     stored.take(frame)
     return stored
+
+
+class _Dropped(Frame):
+    def read(self, into: Array | None) -> Transfer | None:
+        raise MemoryError(f"there was no memory to keep a message of {self.nbytes} bytes")
+
+
+def drop(frame: Frame) -> Frame:
+    """Release the sender, and keep the head alone."""
+    dropped = _Dropped()
+    dropped.copy_head(frame)
+    dropped.waiting = False
+    frame.read(None)
+    return dropped
 
 
 class Lane:

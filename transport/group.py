@@ -4,13 +4,16 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Sequence
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeAlias
 
 from pycoll.transport.channel import Lane
 
+# Returns once a test holds, or raises: on a timeout, an interrupt or a peer's failure.
+Wait: TypeAlias = Callable[[Callable[[], bool]], None]
+
 
 class Group(Protocol):
-    """Some ranks. `allgather`, `split`, `dup` and `free` are collective, and may block."""
+    """Some ranks. `barrier`, `allgather`, `split`, `dup` and `free` are collective."""
 
     rank: int
     size: int
@@ -23,8 +26,10 @@ class Group(Protocol):
     @property
     def world_size(self) -> int: ...
 
-    def start_barrier(self) -> Callable[[], bool]:
-        """Returns a test of whether all ranks have come."""
+    def wait_by(self, wait: Wait, has_timeout: bool) -> None:
+        """How its collectives wait from now on, and those of the groups that it then makes."""
+
+    def barrier(self) -> None: ...
 
     def allgather(self, data: bytes) -> list[bytes]: ...
 
@@ -48,6 +53,9 @@ class Group(Protocol):
 
     def poller(self) -> Callable[[], object]:
         """A function that lets the group's own library move its users' data."""
+
+    def catch_up(self) -> None:
+        """In a long wait: finish collectives that this rank gave up on, but its peers are in."""
 
     def admit_thread(self) -> None:
         """Raise unless the calling thread may communicate."""

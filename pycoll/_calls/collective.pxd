@@ -1,4 +1,5 @@
 cimport cython
+from libc.stdint cimport int64_t
 
 from pycoll._runtime cimport buffers, repeats, router
 from pycoll._runtime.engine cimport Engine
@@ -18,6 +19,9 @@ cdef class Collective(Call):
     cdef int open(self, Engine engine, Route route, out) except -1
     cdef object deliver(self, output)
     cdef int release(self) except -1
+
+
+cdef int heed_labels(Call call, x, out, int64_t cut) except -1
 
 
 cdef class Barrier(Collective):

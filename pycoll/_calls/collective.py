@@ -9,11 +9,12 @@ from __future__ import annotations
 
 from typing import Any
 
+from pycoll._faults import calllog
 from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
-from pycoll._util import system
+from pycoll._util import labels, system
 from pycoll._util.ndarrays import Array, DType
 
 START, HEADER, MORE_HEADER, DATA = 0, 1, 2, 3
@@ -39,6 +40,15 @@ class Collective(Call):
 
     def release(self) -> None:
         self.signed = self.script = self.out = self.target = self.source = self.output = None
+
+
+def heed_labels(call: Call, x: Any, out: Any, cut: int) -> None:
+    """Ranks must agree on the unit and labels of `x` too. `cut` marks axes where `out` may not."""
+    found = buffers.labels_of(x)
+    if found and (found := labels.without_axes(found, call.omitted)):
+        labels.require_like(labels.without_axes(found, cut), out, "out")
+        assert call.signature is not None
+        call.signature = calllog.qualified(call.signature, labels.text_of(found))
 
 
 class Barrier(Collective):

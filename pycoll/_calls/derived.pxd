@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport reductions, scalars
+from pycoll._calls cimport collective, reductions, scalars
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.reductions cimport Fold
 from pycoll._runtime cimport buffers, router

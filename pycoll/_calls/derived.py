@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import reductions, scalars
+from pycoll._calls import collective, reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
 from pycoll._runtime import buffers, router
@@ -78,6 +78,7 @@ def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
     try:
         call = system.new(ArgExtreme)
         call.bind(engine, name, buffers.plain(buffers.as_array(x, "x")))
+        collective.heed_labels(call, x, None, 0)
     except Exception as error:
         engine.refuse(name, error)
         raise
@@ -168,6 +169,7 @@ def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
             array, axis = array.reshape(-1), axis or 0
         call = system.new(Cumsum)
         call.bind(engine, array, buffers.axis_of(array, axis, "axis"))
+        collective.heed_labels(call, x, None, 0)
     except Exception as error:
         engine.refuse("cumsum", error)
         raise

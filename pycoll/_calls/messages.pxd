@@ -58,6 +58,7 @@ cdef class Receive(Listening):
     cdef int accept(self, Frame frame, Header known) except -1
     cpdef bint advance(self) except -1
     cdef int _start(self) except -1
+    cdef object _place(self, Frame frame, Header known)
     cdef object _deliver(self)
     cdef int release(self) except -1
 

@@ -12,7 +12,7 @@ from pycoll._runtime import buffers, header, matcher, repeats
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Posted
-from pycoll._runtime.progress import Call
+from pycoll._runtime.progress import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll.handles import Status
@@ -21,6 +21,7 @@ from pycoll.transport.signals import UnreadablePeerError, Work
 
 _BYTE = np.dtype(np.uint8)
 _NOBODY = -2  # as a peer
+_NO_MEMORY = -1  # as a form
 _new_tuple = tuple.__new__
 
 
@@ -211,6 +212,14 @@ class Receive(Listening):
             self.out, self.target = out, buffers.target_of(out, "out")
 
     def accept(self, frame: Frame, known: Header) -> None:
+        try:
+            into = self._place(frame, known)
+        except MemoryError as error:  # the frame must still be read, or its sender would wait
+            into, self.form, self.data = None, _NO_MEMORY, error
+        self.transfer = frame.read(into) if into is self.target else frame.fill(into)
+        self.matched = True
+
+    def _place(self, frame: Frame, known: Header) -> Any:
         self.form, self.lent, into = known.form, frame.lent, None
         if known.is_array():
             dtype = buffers.native(known.dtype)
@@ -223,8 +232,7 @@ class Receive(Listening):
             self.nbytes = known.words[1]
         else:
             self.data, self.nbytes = known.value(), known.reported_nbytes(0)
-        self.transfer = frame.read(into) if into is self.target else frame.fill(into)
-        self.matched = True
+        return into
 
     def advance(self) -> bool:
         engine = self.engine
@@ -261,6 +269,8 @@ class Receive(Listening):
     def _deliver(self) -> Any:
         if self.form == header.ARRAY:
             return buffers.deliver(self.data, self.target, self.out, self.like)
+        if self.form == _NO_MEMORY:
+            raise LateError(self.data)
         value = pickles.unpickled(self.data) if self.form == header.PICKLED_DATA else self.data
         return buffers.deliver_scalar(value, self.target, self.out)
 

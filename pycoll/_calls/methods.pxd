@@ -1,5 +1,5 @@
 from pycoll._calls cimport (
-    collective, derived, ghosts, messages, pickles, ragged, reductions, scalars, spread
+    collective, derived, forms, ghosts, messages, pickles, ragged, reductions, scalars, spread
 )
 from pycoll._runtime cimport buffers
 from pycoll._runtime.engine cimport Engine

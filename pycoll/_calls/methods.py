@@ -6,11 +6,13 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+import numpy as np
 from numpy.typing import ArrayLike
 
 from pycoll._calls import (
     collective,
     derived,
+    forms,
     ghosts,
     messages,
     pickles,
@@ -40,9 +42,14 @@ def _gather(
         rank = buffers.rank_in(engine.size, root, "root")
         if buffers.is_number(x):
             call = scalars.gather(engine, name, x, rank, axis, out, counted, blocking)
+        elif type(x) is str:  # as a scalar, it may be of any length
+            call = scalars.gather(engine, name, np.str_(x), rank, axis, out, counted, blocking)
         else:
-            call = ragged.gather(engine, name, buffers.as_array(x, "x"), rank, axis, out, counted)
-    except Exception as error:
+            is_empty = (type(x) is list or type(x) is tuple) and not x
+            array = forms.NOTHING if is_empty else buffers.as_array(x, "x")
+            call = ragged.gather(engine, name, array, rank, axis, out, counted)
+            collective.heed_labels(call, x, out, 0)
+    except BaseException as error:  # the call may have begun
         engine.refuse(name, error)
         raise
     return engine.make(call, blocking)

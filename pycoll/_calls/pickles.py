@@ -54,9 +54,6 @@ class SpreadObjects(Spread):
     def remember(self, program: Program, row: int) -> None:
         pass  # its arguments are no arrays
 
-    def is_like(self, own: Exception, refusal: Any) -> bool:
-        return True  # the same mistake need not read the same, since it may quote an address
-
 
 def spread(engine: Engine, name: str, value: Any, root: Any) -> Call:
     try:

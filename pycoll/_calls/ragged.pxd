@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport collective
+from pycoll._calls cimport collective, forms
 from pycoll._calls.collective cimport Collective
 from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine

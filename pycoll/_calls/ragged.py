@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import collective
+from pycoll._calls import collective, forms
 from pycoll._calls.collective import Collective
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
@@ -126,17 +126,25 @@ class Gather(Ragged):
 
     def announce(self) -> None:
         engine, rows = self.engine, nd.dims(self.source)[self.axis]
-        nd.words(engine.sent, 0)[0] = rows
+        sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
+        sent[0] = rows
+        if self.stride > 1:
+            sent[1] = 0 if self.source is forms.NOTHING else self.route.dtype_word
+            sent[2] = forms.shape_word(self.source)
         if not self.receives:  # it may hear no lengths at all, and then needs none
             for peer in range(engine.size):
-                nd.words(engine.received, 0)[peer] = rows if peer == engine.rank else 0
-        engine.header_layout.even(engine.size, engine.size, 8, False, True)
+                for word in range(self.stride):
+                    received[peer * self.stride + word] = sent[word]
+                received[peer * self.stride] = rows if peer == engine.rank else 0
+        engine.header_layout.even(engine.size, engine.size, 8 * self.stride, False, True)
 
     def lay_out_own(self) -> None:
         engine = self.engine
         engine.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
 
     def lay_out(self) -> int:
+        if self.stride > 1:
+            self.source = forms.agree(self.engine, self.source)
         engine, source = self.engine, self.source
         row = buffers.row_length(source, self.axis) * nd.itemsize(nd.dtype(source))
         engine.layout.open(engine.size)
@@ -159,6 +167,8 @@ def gather(
     call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
     call.receives = name == "allgather" or engine.rank == root
+    if route.loose is not None and forms.shape_word(source) >= 0:
+        call.signature, call.stride = route.loose, 3
     if source is not array:
         call.like = buffers.swapped(array)
     return call
@@ -254,6 +264,7 @@ def alltoall(
         call.bind(engine, route, array, join, out, counted)
         call.like = buffers.swapped(given)
         call.cut(array, cut, listed)
+        collective.heed_labels(call, x, out, 1 << cut)
     except Exception as error:
         engine.refuse("alltoall", error)
         raise

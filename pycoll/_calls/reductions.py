@@ -12,8 +12,9 @@ from pycoll._runtime import buffers, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
+from pycoll._util import labels, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import layout
 from pycoll.transport.core.folder import Folder
@@ -98,12 +99,18 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocki
 
 
 def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
+    call = None
     try:
         rank, array = buffers.rank_in(engine.size, root, "root"), buffers.as_array(x, "x")
         array = buffers.plain(array) if buffers.swapped(array) is None else array
+        if buffers.labels_of(x):  # a bound plan knows only dtypes and shapes
+            call = fold_array(engine, name, array, op, rank, out, None)
+            collective.heed_labels(call, x, out, 0)
     except Exception as error:
         engine.refuse(name, error)
         raise
+    if call is not None:
+        return engine.make(call, blocking)
     if array is not x:
         result = repeats.run(engine, name, op, rank, array, out, blocking)
         if result is not repeats.MISSED:
@@ -147,6 +154,9 @@ def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any, blocking: bo
             call = _exscan_scalar(engine, x, op, initial, out)
         else:
             call = _exscan_array(engine, buffers.as_array(x, "x"), op, initial, out)
+            collective.heed_labels(call, x, out, 0)
+            if found := buffers.labels_of(x):
+                labels.require_like(found, initial, "initial")
     except Exception as error:
         engine.refuse("exscan", error)
         raise
@@ -167,6 +177,8 @@ def _exscan_array(engine: Engine, array: Array, op: Any, initial: Any, out: Any)
     try:
         values = _broadcast(initial, route, array.shape, "initial")
     except Exception as doubt:
+        if is_interrupt(doubt):
+            raise
         call = fold_array(engine, "exscan", array, op, 0, out, None)
         return veto.doubtful(engine, call, doubt, _withhold(call))
     call = fold_array(engine, "exscan", array, op, 0, out, None if engine.rank else "initial")
@@ -260,6 +272,7 @@ def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Ca
         call = system.new(FoldAndScatter)
         call.bind(engine, route, op, array, source, out)
         call.cut(listed)
+        collective.heed_labels(call, x, out, 1)
     except Exception as error:
         engine.refuse("reduce_scatter", error)
         raise

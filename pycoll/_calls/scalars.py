@@ -234,7 +234,7 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocki
         if phase != collective.DATA:
             call = prepare_fold(engine, name, x, op, rank, out)
             call.phase = phase
-    except Exception as error:
+    except BaseException as error:  # the call may have begun
         engine.refuse(name, error)
         raise
     if phase == collective.DATA:

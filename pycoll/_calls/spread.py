@@ -21,6 +21,7 @@ from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport import layout
@@ -40,6 +41,7 @@ class Refusal(NamedTuple):
 
     kind: str
     text: str
+    lacks_input: bool
     counts: list[int] | None
     rows: int | None  # if the counts do not add up to them
 
@@ -61,11 +63,14 @@ class Spread(Collective):
         try:
             self.examine()
         except Exception as error:  # pickling runs the objects' own code
+            if is_interrupt(error):
+                raise
             rows = None
             if self.described is not None and self.counts is not None:
                 rows = self.described.shape[self.axis]
             self.refusal, self.described = error, None
-            self.held = Refusal(type(error).__name__, str(error), self.counts, rows)
+            kind, lacks_input = type(error).__name__, self.given is None
+            self.held = Refusal(kind, str(error), lacks_input, self.counts, rows)
 
     def examine(self) -> None:
         x = self.given
@@ -274,14 +279,13 @@ class Spread(Collective):
                 buffers.require_total(self.counts, refusal.rows)
             self.examine()
         except Exception as own:
-            if type(own).__name__ == refusal.kind and self.is_like(own, refusal):
+            # Off the root, the TypeError for an `x` of `None` is usually no mistake at all.
+            is_like = type(own) is not TypeError or (self.given is None) == refusal.lacks_input
+            if (is_like and type(own).__name__ == refusal.kind) or is_interrupt(own):
                 return own
         assert self.signature is not None
         text = f"rank {self.root} refused {self.signature.name}: {refusal.kind}: {refusal.text}"
         return PeerError(text, self.root)
-
-    def is_like(self, own: Exception, refusal: Refusal) -> bool:
-        return str(own) == refusal.text
 
     def release(self) -> None:
         Collective.release(self)
@@ -319,7 +323,7 @@ def _spread(
         call.axis = buffers.integer(axis, "axis")
         if counts is not None:
             call.counts = buffers.counts_for(engine.size, counts)
-    except Exception as error:
+    except BaseException as error:  # the call may have begun
         engine.refuse(name, error)
         raise
     if engine.rank == rank:

@@ -26,7 +26,7 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> 
 
     def veto() -> Work[None]:
         faults, reason = engine.faults, f"{type(doubt).__name__}: {doubt}"
-        faults.tell("stalled", doing=engine.text_of(call.number), veto=reason)
+        faults.tell("stalled", doing=engine.text_of(call.number), in_collective=True, veto=reason)
         for peer in faults.control.peers:
             while (
                 heard := faults.control.vetoes.get(peer)

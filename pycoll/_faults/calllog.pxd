@@ -15,9 +15,10 @@ cdef int64_t mix(int64_t digest, int64_t word) noexcept
 cdef class Signature:
     cdef readonly str name
     cdef readonly int64_t traits, name_index
-    cdef int64_t kind
+    cdef readonly int64_t kind
+    cdef public int64_t seed
     cdef bint has_shape
-    cdef bytes template
+    cdef readonly bytes template
 
 
 cdef void describe(Signature signature, array, uint64_t omitted, int64_t *entry) noexcept

@@ -66,6 +66,7 @@ class Signature:
         self.has_shape = _GAP in template
         hashed = hashlib.blake2b(identity.encode(errors="replace"), digest_size=8).digest()
         self.kind = int.from_bytes(hashed) >> 1
+        self.seed = -1  # if set, the digest covers this in place of the kind and the shape
         text = template.encode(errors="replace")[: 8 * _TEXT_WORDS - 9]
         self.template = text + bytes(8 - len(text) % 8)
 
@@ -79,6 +80,21 @@ def sign(name: str, dtype: object = None, details: str = "", ragged: bool = Fals
     if name.removesuffix("_object") not in (*_MAY_LEAVE_EARLY, "guard"):
         traits |= NEEDS_EVERYONE
     return Signature(name, template, template, traits)
+
+
+def loosened(signature: Signature, seed: Signature) -> Signature:
+    """It is shown like `signature`, but matches any call with the same `seed`."""
+    template = signature.template.rstrip(b"\0").decode(errors="replace")
+    loose = Signature(signature.name, template, template, signature.traits)
+    loose.seed = seed.kind
+    return loose
+
+
+def qualified(signature: Signature, words: str) -> Signature:
+    """The same call, with more that ranks must agree on."""
+    template = signature.template.rstrip(b"\0").decode(errors="replace")
+    identity = f"{signature.kind} {words}"
+    return Signature(signature.name, identity, f"{template} with {words}", signature.traits)
 
 
 def refusal(name: str, error: BaseException) -> Signature:
@@ -97,7 +113,8 @@ def describe(signature: Signature, array: Array | None, omitted: int, entry: Wor
                 if ndim < _MAX_NDIM:
                     entry[_DIMS_AT + ndim] = dims[axis]
                 ndim += 1
-    entry[0], entry[1], entry[2] = hashed ^ ndim, signature.kind, signature.traits << 8 | ndim
+    entry[0] = hashed ^ ndim if signature.seed < 0 else signature.seed
+    entry[1], entry[2] = signature.kind, signature.traits << 8 | ndim
 
 
 class CallLog:

@@ -23,11 +23,17 @@ DEAD = 0  # the `since` of a rank's death, which nothing recovers from
 class Failure(NamedTuple):
     """Why a communicator failed. Every rank that learns of it passes on the same first cause."""
 
-    kind: Literal["mismatch", "timeout", "peer"]
+    # For the last three, `rank` is to blame: it raised, a signal or an exit stopped it, or it left.
+    kind: Literal["mismatch", "timeout", "peer", "interrupted", "left"]
     text: str
     since: int  # the first call that it affects
     rank: int = -1  # the rank to blame, or the one that timed out
     missing: tuple[int, ...] = ()
+
+    @property
+    def is_ending(self) -> bool:
+        """Whether it may only be the first sign that all ranks are being told to stop."""
+        return self.kind in ("interrupted", "left")
 
     def error(self, rank: int) -> Error:
         """The exception for `rank` to raise."""
@@ -47,10 +53,12 @@ class ControlMessage(NamedTuple):
     current: int  # the first call that the rank has not finished
     entries: list[Entry]
     doing: str = ""
+    in_collective: bool = False  # what it is doing is call `current`
     closing: bool = False  # what it is doing is closing the communicator
     needs: frozenset[int] = frozenset()  # peers that it has yet to hear from in this call
     veto: str = ""  # why it refuses its current call; see pycoll/_calls/veto.py
     failure: Failure | None = None
+    torn: bool = False  # its lanes may never drain
     guards: tuple[int, ...] = ()  # those that it is inside
     counts: tuple[int, ...] = ()  # on each other lane, the frames it has sent to the reader
 
@@ -62,6 +70,7 @@ class Control:
         self.mailbox, self._link = mailbox, link
         self.peers = [peer for peer in range(size) if peer != rank]
         self.epoch = 0
+        self._polling = self._torn = False
         self.left: dict[int, ControlMessage] = {}
         self._early: list[tuple[int, ControlMessage]] = []
         self.latest: dict[int, ControlMessage] = {}
@@ -85,10 +94,17 @@ class Control:
                     self._link.ring(peer)
 
     def poll(self, tries: int = 2) -> None:
+        self._torn, self._polling = self.may_have_missed, True
         if self._link:
             self._link.answer_doorbell()
         for peer, data in self.mailbox.poll(tries):
             self._hear(peer, pickle.loads(data.data))
+        self._polling = False
+
+    @property
+    def may_have_missed(self) -> bool:
+        """Whether an interrupt has cut a poll short, which can lose a message."""
+        return self._torn or self._polling
 
     def is_gone(self, peer: int) -> bool:
         """Whether a rank of this host has closed the communicator and needs nothing more."""

@@ -3,21 +3,27 @@
 from __future__ import annotations
 
 import copy
+import os
 import time
 import traceback
 from typing import Any
 
 from pycoll._faults import calllog
-from pycoll._faults.control import PERSISTENT, Control, ControlMessage, Failure
+from pycoll._faults.control import DEAD, PERSISTENT, Control, ControlMessage, Failure
 from pycoll._faults.monitor import Monitor
 from pycoll._faults.view import Awaited, View
+from pycoll._util.interrupts import follows_interrupt, is_interrupt
 from pycoll.errors import CollectiveTimeoutError, Error, MismatchError
 from pycoll.transport import channel
 from pycoll.transport.signals import ForeignMessageError, Work
 
 _LOSS_SECONDS = 1.0
+# A launcher signals its ranks one by one. If the first to stop failed the others at once, they
+# would get a PeerError in place of the signal that their handlers wait for.
+_SIGNAL_SKEW_SECONDS = 0.5
 _TRACEBACK_LENGTH = 3000
 _RECENT_CALLS = 4
+_LANES = os.path.dirname(channel.__file__)
 
 
 class Faults:
@@ -31,6 +37,8 @@ class Faults:
         self.cause: BaseException | None = None  # the failure as this rank raises it
         self.cause_reported = False
         self._loss: Failure | None = None
+        self._torn = False
+        self._held_until: float | None = None
 
     def close(self) -> None:
         """The cause outlives the communicator, but its memory must not."""
@@ -47,12 +55,32 @@ class Faults:
         summary = "".join(traceback.format_exception_only(self.cause)).strip()
         raise Error(f'communicator "{self._view.name}" has failed: {summary}') from self.cause
 
+    @property
+    def is_ending(self) -> bool:
+        return self.failure is not None and self.failure.is_ending
+
+    @property
+    def is_fatal(self) -> bool:
+        """Whether some rank is dead or frozen, and so not to be waited for."""
+        failure = self.failure
+        return failure is not None and (failure.kind == "timeout" or failure.since == DEAD)
+
+    @property
+    def is_torn(self) -> bool:
+        """Whether an interrupt came in the midst of a lane's work, so that it may never drain."""
+        return self._torn or self.control.may_have_missed
+
+    def note_interrupt(self, error: BaseException) -> None:
+        """No signal's handler runs in a compiled lane, so this concerns plain Python."""
+        files = [frame.f_code.co_filename for frame, _ in traceback.walk_tb(error.__traceback__)]
+        self._torn |= is_interrupt(error) and any(file.startswith(_LANES) for file in files)
+
     def reported(self, error: BaseException) -> None:
         self.cause_reported |= error is self.cause
 
     def news(self, last_call: int) -> BaseException | None:
         """The failure, if this rank has not seen it and it concerns calls that this rank made."""
-        if self.failure is None or self.cause_reported:
+        if self.failure is None or self.cause_reported or self.failure.kind == "interrupted":
             return None
         waited_in_vain = isinstance(self.cause, CollectiveTimeoutError)
         return self.cause if self.failure.since <= last_call or waited_in_vain else None
@@ -78,7 +106,7 @@ class Faults:
         """At the start of a call: take in messages, so that none piles up or goes unheeded."""
         self.control.poll(PERSISTENT)
         if self._view.has_calls() and self.control.troubled and (failure := self.monitor.verdict()):
-            self.fail(failure)
+            self._conclude(failure)
 
     def look(self, request: Awaited | None, moves: int, awaited: bool, delayed: bool) -> None:
         """While calls are open. `moves` grows whenever the one that matters gets further."""
@@ -90,7 +118,14 @@ class Faults:
                 self.monitor.waited = 0.0
             failure = self.monitor.watch(request, moves, awaited)
         if failure := failure or self._loss:
-            self.fail(failure)
+            self._conclude(failure)
+
+    def _conclude(self, failure: Failure) -> None:
+        if failure.is_ending and not self._view.is_closing():
+            self._held_until = self._held_until or time.monotonic() + _SIGNAL_SKEW_SECONDS
+            if time.monotonic() < self._held_until:
+                return
+        self.fail(failure)
 
     def suspect(self, foreign: ForeignMessageError) -> None:
         entry = calllog.entry_of(foreign.label)
@@ -112,27 +147,33 @@ class Faults:
 
     def fail(self, failure: Failure, cause: BaseException | None = None) -> None:
         """Fail every open call, and tell the other ranks. The first cause stays."""
-        if self.failure:
-            return
-        self.failure, self.cause = failure, cause or failure.error(self._view.rank)
-        self.cause_reported, self._loss = False, None
-        try:
-            self.tell("failed", failure=failure)  # while the queue still shows the current call
-        finally:
+        if not self.failure:
+            self.cause_reported, self._loss = False, None
+            self.failure, self.cause = failure, cause or failure.error(self._view.rank)
+        assert self.cause is not None
+        if not self._view.has_failed:  # even if an interrupt cut an earlier try short
+            self.tell("failed", failure=self.failure)  # while the queue shows the current call
             self._view.drop_calls(self.cause)
 
     def abandon(self, error: BaseException) -> None:
         """Fail because of an exception on this rank."""
         view = self._view
-        if isinstance(error, MismatchError) and view.has_calls():
-            self.fail(Failure("mismatch", str(error), view.current), error)
-        elif not self.failure:
+        try:
+            self.note_interrupt(error)
+            if isinstance(error, MismatchError) and view.has_calls():
+                self.fail(Failure("mismatch", str(error), view.current), error)
+                return
             story = "".join(traceback.format_exception(error)).rstrip()[-_TRACEBACK_LENGTH:]
             text = f'rank {view.rank} failed while using communicator "{view.name}":\n{story}'
-            self.fail(Failure("peer", text, view.current, view.rank), error)
+            stopped = isinstance(error, SystemExit) or follows_interrupt(error)
+            kind: Any = "interrupted" if stopped else "peer"
+            self.fail(Failure(kind, text, view.current, view.rank), error)
+        finally:
+            if self.cause is not None and not view.has_failed:  # the peers could not be told
+                view.drop_calls(self.cause)
 
     def recover(self) -> None:
         """All ranks have drained their lanes and met."""
         self.control.next_epoch()
         self.monitor.reset()
-        self.failure = self.cause = None
+        self.failure = self.cause = self._held_until = None

@@ -10,6 +10,7 @@ from pycoll._faults.calllog import Entry
 from pycoll._faults.control import DEAD, Control, Failure
 from pycoll._faults.view import Awaited, Tell, View
 from pycoll._util import procfs, warnings
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.text import disagreement, name_call, name_ranks, who_said_what
 
 SPEAK_SECONDS = 0.5  # a rank that has waited this long tells the others what it is in
@@ -87,7 +88,13 @@ class Monitor:
         if not self._spoke and (speak or self._others_wait(request)):
             self._spoke = True
             closing = bool(request.traits() & calllog.CLOSES)
-            self._tell("stalled", doing=request.text(), closing=closing, needs=self._needs(request))
+            self._tell(
+                "stalled",
+                doing=request.text(),
+                in_collective=bool(request.number),
+                closing=closing,
+                needs=self._needs(request),
+            )
         if not awaited:
             return None
         if self.waited > timeout:
@@ -116,7 +123,7 @@ class Monitor:
             text = f"rank 0 refused {name_call(message.current, view.name)}: {message.veto}"
             return Failure("peer", text, message.current, 0)
         self.seconded = message.current
-        self._tell("stalled", doing=message.doing, veto=message.veto)
+        self._tell("stalled", doing=message.doing, in_collective=True, veto=message.veto)
         return None
 
     def _differs(self, made: int) -> bool:
@@ -164,9 +171,10 @@ class Monitor:
         everyone |= {rank: entry.text for rank, entry in said.items()}
         for rank, entry in said.items():
             if entry.is_absence:
-                what = "left before" if entry.traits & calllog.CLOSES else "refused"
+                left = entry.traits & calllog.CLOSES
+                what = "left before" if left else "refused"
                 story = f"rank {rank} {what} {where}\n{who_said_what(everyone)}"
-                return Failure("peer", story, number, rank)
+                return Failure("left" if left else "peer", story, number, rank)
         if _read_alike(said):
             where += ", the lengths in it, or an earlier call"
         return Failure("mismatch", disagreement(where, everyone), number)
@@ -190,7 +198,7 @@ class Monitor:
             if message and message.failure:
                 return message.failure._replace(since=view.current)
         text = f"{name_ranks(hopes)} left while rank {view.rank} was in {self._name(request)}"
-        return Failure("peer", text, view.current, min(hopes))
+        return Failure("left", text, view.current, min(hopes))
 
     def is_hopeless(self, request: Awaited) -> bool:
         hopes = () if request.number else request.hopes()
@@ -213,9 +221,8 @@ class Monitor:
         return f'{call}{request.text()}{"," if call else ""} on communicator "{self._view.name}"'
 
     def _others_wait(self, request: Awaited) -> list[int]:
-        number = request.number or None
         latest = self._control.latest.items()
-        return [p for p, n in latest if n.current == number and n.doing == request.text()]
+        return [p for p, n in latest if n.in_collective and n.current == request.number]
 
     def _needs(self, request: Awaited) -> frozenset[int]:
         return frozenset(self._view.unheard() if request.number else request.hopes())
@@ -270,5 +277,7 @@ def _is_alive(pid: int) -> bool:
         return not procfs.stat(pid).ended
     except (FileNotFoundError, ProcessLookupError):
         return False
-    except OSError:  # out of descriptors, say
+    except OSError as error:  # out of descriptors, say
+        if is_interrupt(error):
+            raise
         return True

@@ -44,6 +44,12 @@ class View(Protocol):
     def current(self) -> int:
         """The first collective that this rank has not finished."""
 
+    @property
+    def has_failed(self) -> bool: ...
+
+    def is_closing(self) -> bool:
+        """Whether its last collective is the one that closes it."""
+
     def has_calls(self) -> bool:
         """Whether a collective is open."""
 

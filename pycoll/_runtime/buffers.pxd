@@ -4,12 +4,21 @@ from libc.stdint cimport int64_t
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
+cdef int _NUMBER, _WIDE, _TEXT, _MAX_NDIM
+cdef int64_t _EXACT
 cdef dict _natives
 cdef object _index, _asarray, _ndarray
 
 cpdef bint is_number(x) noexcept
 cpdef object as_array(x, name)
 cdef object _convert(x, name)
+@cython.locals(found=int, foreign=list)
+cdef object _from_list(x, name)
+@cython.locals(found=int)
+cdef int _survey(items, list foreign, int depth) except -1
+cdef int _kind_of(item) except -1
+@cython.locals(foreign=list)
+cdef object labels_of(x)
 cpdef object native(dtype)
 cpdef object plain(array)
 cpdef object integer(value, name)

@@ -4,19 +4,21 @@
 from __future__ import annotations
 
 import operator
-import sys
 from typing import Any
 
 import numpy as np
 
 from pycoll._runtime.progress import LateError
+from pycoll._util import dlpack, labels, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
+from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
 
 PYTHON_NUMBERS = (bool, int, float, complex)
 _DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _CACHED_DTYPES = 256
+_NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
+_EXACT, _MAX_NDIM = 1 << 53, 64  # a float64 holds every integer below the first
 _natives: dict[DType, DType | None] = {}  # `None` for a dtype that is native as it is
 _index, _asarray, _ndarray = operator.index, np.asarray, np.ndarray
 
@@ -37,32 +39,87 @@ def as_array(x: Any, name: str) -> Array:
     array = x if nd.is_array(x) else _convert(x, name)
     if nd.holds_objects(nd.dtype(array)):
         found = f"dtype {array.dtype}" if isinstance(x, _ndarray) else f"type {type(x).__name__}"
-        raise TypeError(
-            f"{name} of {found} holds Python objects, not fixed-size values; convert it to a "
-            "numeric or fixed-width dtype, or use the _object calls, such as bcast_object"
-        )
+        advice = "convert it to a numeric or fixed-width dtype"
+        if name == "x":
+            advice += (
+                ", or use the call's form for objects, such as allreduce_object, bcast_object, "
+                "allgather_object or send_object"
+            )
+        raise TypeError(f"{name} of {found} holds Python objects, not fixed-size values; {advice}")
     return array
 
 
 def _convert(x: Any, name: str) -> Array:
-    if isinstance(x, (list, tuple)) or is_number(x):
+    if isinstance(x, (list, tuple)):
+        return _from_list(x, name)
+    if is_number(x):
         return _asarray(x)
-    masked = sys.modules.get("numpy.ma")
-    if masked and isinstance(x, masked.MaskedArray):
-        raise TypeError(
-            f"{name} is a masked array, whose mask would be lost; pass {name}.filled(value), or "
-            "its data and its mask in two calls"
-        )
+    labels.require_no_mask(x, name)
     if isinstance(x, (_ndarray, memoryview)):
         return _asarray(x)
     if on_device(x):
         raise TypeError(f"{name} is in a device's memory; copy it to the host first")
     if hasattr(x, "__dlpack__"):
-        return np.from_dlpack(x)
+        return dlpack.view(x)
     try:
         return _asarray(memoryview(x))
     except (TypeError, ValueError, BufferError):
-        return _asarray(x)
+        array = _asarray(x)
+    if hasattr(x, "dtypes"):  # a table
+        labels.require_exact(x, array, name)
+    return array
+
+
+def _from_list(x: Any, name: str) -> Array:
+    foreign: list[Any] = []
+    found = _survey(x, foreign, _MAX_NDIM)
+    for item in foreign:
+        labels.require_no_mask(item, f"an item of {name}")
+    if foreign:
+        labels.of_items(foreign + [None] * (found != 0), name)
+    array = _asarray(x)
+    if foreign or found & _WIDE or (found & _TEXT and found != _TEXT):
+        labels.require_exact(x, array, name)
+    return array
+
+
+def _survey(items: Any, foreign: list[Any], depth: int) -> int:
+    """Which kinds of bare values a nested list has. Any other items are added to `foreign`."""
+    found = 0
+    for item in items:
+        if type(item) is float:
+            found |= _NUMBER
+        elif type(item) is int:
+            found |= _NUMBER if 0 <= system.whole_number(item) < _EXACT else _kind_of(item)
+        elif isinstance(item, (list, tuple)):
+            found |= _survey(item, foreign, depth - 1) if depth else 0
+        elif nd.is_array(item) or is_number(item) or isinstance(item, (str, bytes)):
+            found |= _kind_of(item)
+        else:
+            foreign.append(item)
+    return found
+
+
+def _kind_of(item: Any) -> int:
+    if isinstance(item, int):
+        return _NUMBER if -_EXACT < item < _EXACT else _WIDE
+    if isinstance(item, str):
+        return _TEXT
+    if isinstance(item, bytes):
+        return _WIDE
+    kind = item.dtype.kind if nd.is_array(item) or nd.is_scalar(item) else "f"
+    return _TEXT if kind == "U" else _WIDE if kind in "iuS" else _NUMBER
+
+
+def labels_of(x: Any) -> Labels | None:
+    """Of an input that `as_array` has taken."""
+    if nd.is_array(x):
+        return None
+    if not isinstance(x, (list, tuple)):
+        return labels.of(x)
+    foreign: list[Any] = []
+    _survey(x, foreign, _MAX_NDIM)
+    return labels.of_items(foreign, "x") if foreign else None
 
 
 def native(dtype: DType) -> DType:

@@ -1,18 +1,16 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._faults.calllog cimport CallLog, Signature
+from pycoll._faults.calllog cimport Signature
 from pycoll._runtime cimport progress, router
-from pycoll._runtime.matcher cimport Matcher, Posted
-from pycoll._runtime.progress cimport Call, Worker
+from pycoll._runtime.endpoint cimport Endpoint
+from pycoll._runtime.matcher cimport Posted
+from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route, Router
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
-from pycoll.transport cimport channel, relay
-from pycoll.transport.channel cimport Lane
-from pycoll.transport.core.executor cimport Executor
+from pycoll.transport cimport channel
 from pycoll.transport.layout cimport Layout
-from pycoll.transport.relay cimport Relay
 
 cdef int64_t CHORES_MASK, _SPINS
 cdef double _GLANCE_SECONDS
@@ -23,31 +21,16 @@ cdef class Scripted(Call):
     cdef bint _is_receive
 
 
-cdef class Engine(Worker):
-    cdef readonly object connection, name, settings, topology, link
+cdef class Engine(Endpoint):
     cdef readonly Router router
-    cdef readonly int rank, size, no_rank
-    cdef readonly double timeout
-    cdef readonly bint one_memory
-    cdef readonly CallLog log
-    cdef readonly Executor executor
     cdef Layout layout, header_layout, records
     cdef object sent, received, dims
     cdef list headers, bound
-    cdef dict _lanes
-    cdef Call _first, _last
-    cdef object _others, _faults
-    cdef Py_ssize_t _kept, _sweep_at
-    cdef Matcher _matcher
-    cdef public object server, profiler, shut
-    cdef public bint serving
-    cdef bint _strict, _failed, _suspicious, _troubled, begun, allows_inline
-    cdef int64_t _calls, _moves, _began_ns, _started, _watched, headers_seen
+    cdef Py_ssize_t _sweep_at
+    cdef bint _strict, allows_inline
+    cdef int64_t _calls, _moves, _began_ns, _watched, headers_seen
     cdef double _glanced_at
 
-    cpdef int enter(self) except -1
-    cpdef int leave(self) except -1
-    cdef bint has_work(self) except -1
     cdef bint advance(self, bint patient) except -1
     cdef bint drive(self, Call call) except -1
     cpdef object call(self, Call call)
@@ -70,10 +53,7 @@ cdef class Engine(Worker):
     cdef bint _resume(self, Call call) except -1
     cdef void delay(self, double until) noexcept
     cdef int spins(self) except -1
-    cdef Matcher matcher(self)
+    @cython.locals(call=Call)
+    cdef int _fail(self, list calls) except -1
     @cython.locals(receive=Posted)
     cdef int _relieve(self, watched) except -1
-    @cython.locals(call=Call)
-    cpdef int drop_calls(self, error) except -1
-    @cython.locals(call=Call)
-    cpdef int dismantle(self) except -1

@@ -7,25 +7,20 @@ from collections.abc import Collection
 from typing import Any
 
 from pycoll._faults import calllog
-from pycoll._faults.calllog import CallLog, Signature
-from pycoll._faults.faults import Faults
+from pycoll._faults.calllog import Signature
 from pycoll._runtime import progress, router
+from pycoll._runtime.endpoint import Endpoint
 from pycoll._runtime.header import Header
-from pycoll._runtime.matcher import Matcher, Posted
-from pycoll._runtime.progress import Call, LateError, Worker
+from pycoll._runtime.matcher import Posted
+from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route, Router
 from pycoll._setup.connection import Connection
+from pycoll._util import interrupts, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
-from pycoll.errors import Error
-from pycoll.transport import channel, relay
-from pycoll.transport.channel import Lane
-from pycoll.transport.core.executor import Executor
+from pycoll.transport import channel
 from pycoll.transport.layout import Layout
-from pycoll.transport.relay import Relay
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
-DATA_LANES = (channel.STEPS, channel.MESSAGES, channel.WINDOWS)
 CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
 _GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
@@ -59,20 +54,10 @@ class Scripted(Call):
         return self._is_receive
 
 
-class Engine(Worker):
-    """What is needed only for point to point, windows or trouble is made on first use."""
-
+class Engine(Endpoint):
     def __init__(self, connection: Connection, name: str, routes: Router) -> None:
-        Worker.__init__(self, connection.topology.crowded)
-        self.connection, self.name, self.router = connection, name, routes
-        self.settings, self.topology = connection.settings, connection.topology
-        self.rank, self.size = connection.group.rank, connection.group.size
-        self.no_rank, self.timeout = connection.group.no_rank, self.settings.timeout
-        self.link: Any = connection.link if self.topology.shared else None
-        self.one_memory = self.topology.one_memory
-        self.log = CallLog(None if self.link is None else self.link.log_of(self.rank))
-        self.executor = Executor(self._open_relay, connection.link, connection.stream_from)
-        self.clock = self.executor.clock = connection.clock
+        Endpoint.__init__(self, connection, name)
+        self.router = routes
         if self.settings.wait == "poll":
             self.poll = connection.group.poller()
         self._strict = self.settings.check == "strict"
@@ -87,46 +72,18 @@ class Engine(Worker):
         self.dims = nd.zero_words(64)
         self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
 
-        self._first: Call | None = None
-        self._last: Call | None = None
-        self._started = 0  # the number of the last that has come to the front
-        self._others: deque[Call] = deque()  # not collectives. Some may be done
-        self._kept, self._sweep_at = 0, _SWEEP_FROM  # how many those are
-        self._lanes: dict[int, Lane] = {}
-        self._matcher: Matcher | None = None
-        self._faults: Faults | None = None
-        self.server: Any = None  # of windows
-        self.profiler: Any = None
-        self.serving = False  # it has windows that peers cannot reach directly
-        self.shut: str | None = None  # why no call may be made any more
-        self._failed = self._suspicious = self._troubled = False
-        self.begun = False  # a collective has a number, and is not in the queue
+        self._sweep_at = _SWEEP_FROM
         self._calls = self._moves = self._began_ns = self._watched = 0
         self._glanced_at = 0.0
         progress.register(self)
 
-    # Entering and leaving.
-
-    def enter(self) -> None:
-        if self.shut is not None:
-            raise Error(f'communicator "{self.name}" {self.shut}')
-        thread = system.thread()
-        if thread != self.thread:
-            self.connection.group.admit_thread()
-        if self.busy:
-            raise Error(
-                f'communicator "{self.name}" is already in a call, in another thread or around '
-                "this callback; give each thread its own with comm.dup()"
-            )
-        self.busy, self.thread = True, thread
-
-    def leave(self) -> None:
-        self.busy = False
-        if not self.listed and self.shut is None and self.has_work():
-            progress.enlist(self)
-
-    def has_work(self) -> bool:
-        return self._first is not None or self.serving or self._kept > 0
+    def seize(self) -> bool:
+        """At exit: take it over, or return false while another thread is still inside."""
+        self.allows_inline = False  # so that such a thread comes to its chores
+        if self.busy and self.thread != system.thread():
+            return False
+        self.busy, self.thread = False, system.thread()
+        return True
 
     # Making calls.
 
@@ -153,24 +110,29 @@ class Engine(Worker):
         request.value, request.done = call, True
         return request
 
-    def refuse(self, name: str, error: Exception) -> None:
+    def refuse(self, name: str, error: BaseException) -> None:
         """Even a refused collective takes a number, or our next would pair with our peers' last."""
-        if self.begun:
-            self.abandon(error)
+        if self.begun or interrupts.is_interrupt(error):
+            if not self.busy:
+                self.quit(error)
             return
-        self.enter()
+        self.admit()
         try:
+            self.busy = True
             self.faults.require_health()
             self.log.append(calllog.refusal(name, error), None, 0)
             self.faults.glance()
             self.faults.tell("stalled")
             self._heed_faults()
-        finally:
             self.leave()
+        except BaseException as other:
+            self.quit(other)
+            raise
 
     def _submit(self, call: Call, blocking: bool) -> None:
-        self.enter()
+        self.admit()
         try:
+            self.busy = True
             if self._failed:
                 self.faults.require_health()
             self._calls += 1
@@ -190,11 +152,10 @@ class Engine(Worker):
                 if blocking and not call.done:
                     progress.await_any([self], [call], None, True)
                     self._drop_finished()
-        except BaseException as error:
-            self.abandon(error)
-            raise
-        finally:
             self.leave()
+        except BaseException as error:
+            self.quit(error)
+            raise
         if call.refusal is not None:
             if call.error is not None:  # a failure shows at the next call
                 self.note_reported(call.error)
@@ -203,21 +164,22 @@ class Engine(Worker):
     def _enqueue(self, call: Call) -> None:
         assert call.signature is not None
         if self.begun:
-            self.begun = False
             self._started = self.executor.number = self.log.last()
         else:
+            self.begun = True
             call.digest = self.log.append(call.signature, call.signed, call.omitted)
         call.number = self.log.last()
         if self._last is None:
             self._first = call
         else:
             self._last.next = call
-        self._last = call
+        self._last, self.begun = call, False
         if self._strict or self.clock is not None:
             call.script = self._with_hooks(call, call.script or self.steps_of(call))
 
     def _do_chores(self, call: Call) -> None:
         """Heed control messages, and advance the work that this call will not wait for."""
+        progress.heed_eviction()
         due = self.executor.is_rung() or (self._troubled and call.signature is not None)
         if not (due or self.one_memory):
             due = system.now() > self._glanced_at + _GLANCE_SECONDS
@@ -336,6 +298,9 @@ class Engine(Worker):
                 return False
         except LateError as late:
             call.error = late.args[0]
+            if interrupts.is_interrupt(late.args[0]):
+                self.abandon(late.args[0])
+                raise late.args[0] from None
         except ForeignMessageError as foreign:
             self.faults.suspect(foreign)
             self._heed_faults()
@@ -346,7 +311,7 @@ class Engine(Worker):
         except BaseException as error:  # from the user's op, say. It is this call's to raise
             self.abandon(error)
             call.error = call.error or error
-            if not isinstance(error, Exception):
+            if not isinstance(error, Exception) or interrupts.is_interrupt(error):
                 raise
         call.done = True
         if call.worker is not None:  # otherwise nobody will keep it
@@ -372,78 +337,26 @@ class Engine(Worker):
         self.link.doze(seconds)
         return True
 
-    # Lanes, and their users.
-
-    def lane(self, index: int) -> Lane:
-        if index not in self._lanes:
-            self._lanes[index] = self.connection.open_lane(index)
-        return self._lanes[index]
-
-    def matcher(self) -> Matcher:
-        if self._matcher is None:
-            self._matcher = Matcher(self.lane(channel.MESSAGES), self.clock)
-        return self._matcher
-
-    def _open_relay(self) -> Relay:
-        opened = self.executor.relay
-        if opened is None:
-            opened = Relay(self.lane(channel.STEPS))
-        opened.number = self.executor.number
-        opened.label_words = self.log.label(opened.number, opened.head, relay.LABEL_AT)
-        return opened
+    def spins(self) -> int:
+        """How often a blocking call may look for a message before it joins the other work."""
+        return _SPINS if self.allows_inline and not (self.crowded or self.has_work()) else 0
 
     def make_room(self) -> None:
         if self.link is not None and not self._failed and self.link.is_written_to(channel.MESSAGES):
-            self.enter()
-            try:
-                self.matcher().take_in()
-                self.matcher().advance()  # answers may be waiting for room too
-            finally:
-                self.leave()
-
-    def is_quiet(self) -> bool:
-        """Whether this rank needs nothing more of its peers, nor they of it."""
-        self._advance_others()
-        lanes = self._lanes.values()
-        return self.one_memory and not self.has_work() and all(lane.is_idle() for lane in lanes)
-
-    def take_in_everything(self) -> None:
-        """When no more is to be sent: read every frame whole, so that the lanes can drain."""
-        matcher = self.matcher()
-        matcher.answers = False
-        matcher.take_in()
-        matcher.relieve(channel.ANY, False)
-        self.executor.label_relay()
-        assert self.executor.relay is not None
-        self.executor.relay.discard()
-        if self.server is not None:
-            self.server.drain()
-
-    # Trouble. With its attributes, this is the engine as a `View`.
-
-    @property
-    def faults(self) -> Faults:
-        if self._faults is None:
-            self._faults = Faults(self)
-        return self._faults
-
-    @property
-    def has_failed(self) -> bool:
-        return self._failed
-
-    def _heed_faults(self) -> None:
-        self._suspicious = self.faults.monitor.suspects
-        self._troubled = self.faults.control.troubled
+            self.matcher().take_in()
+            self.matcher().advance()  # answers may be waiting for room too
 
     def look(self, awaited: list[Call]) -> None:
         self.looked_at = system.now()
         if self._failed:
+            self._fail(awaited)
             return
         self.connection.group.poller()()  # for the user's own requests
+        self.connection.group.catch_up()
         self.matcher().take_in()
         mine = [call for call in awaited if call.worker is self and not call.done]
-        mine = [call for call in mine if call.number or not self.drive(call)]  # by what just came
-        if self._failed:
+        ended = [call for call in mine if not call.number and self.drive(call)]  # by what just came
+        if ended or self._failed:
             return
         watched = self._first
         if mine and not any(call.number for call in mine):
@@ -458,6 +371,12 @@ class Engine(Worker):
         if mine and not self._failed and self.faults.monitor.waited > _RELIEVE_SECONDS:
             self._relieve(watched)
 
+    def _fail(self, calls: list[Call]) -> None:
+        """In case an interrupt kept `drop_calls` from them."""
+        for call in calls:
+            if call.worker is self and not call.done:
+                call.error, call.done = self.faults.cause, True
+
     def _relieve(self, watched: Any) -> None:
         """A receive waits for one sender, and need not make room for the long messages of all."""
         source = channel.ANY
@@ -466,109 +385,18 @@ class Engine(Worker):
             source = receive.source
         self.matcher().relieve(source, not watched.traits() & calllog.CLOSES)
 
-    def abandon(self, error: BaseException) -> None:
-        if not self._failed and self.shut is None:
-            self.faults.abandon(error)
+    # Ending, and beginning again.
 
-    def note_reported(self, error: BaseException) -> None:
-        if self._faults is not None:
-            self._faults.reported(error)
-
-    def text_of(self, number: int) -> str | None:
-        entry = self.log.entry(number)
-        return entry.text if entry else None
-
-    @property
-    def current(self) -> int:
-        return self.log.last() + 1 - self.begun if self._first is None else self._first.number
-
-    @property
-    def running(self) -> Call | None:
-        return self._first
-
-    def spins(self) -> int:
-        """How often a blocking call may look for a message before it joins the other work."""
-        return _SPINS if self.allows_inline and not (self.crowded or self.has_work()) else 0
-
-    def has_calls(self) -> bool:
-        return self._first is not None
-
-    def neighbours(self) -> dict[int, int]:
-        return self.connection.neighbours
-
-    def log_of(self, neighbour: int) -> CallLog:
-        assert self.link is not None
-        return CallLog(self.link.log_of(neighbour))
-
-    def counts_for(self, peer: int) -> tuple[int, ...]:
-        lanes = self._lanes
-        return tuple([lanes[index].sent_to(peer) if index in lanes else 0 for index in DATA_LANES])
-
-    def has_all_from(self, peer: int, counts: tuple[int, ...]) -> bool:
-        pairs = zip(DATA_LANES[1:], counts[1:], strict=True)
-        return all(self.lane(index).received_from(peer) >= count for index, count in pairs)
-
-    def unheard(self) -> Collection[int]:
-        needs, opened = self.executor.still_needs(), self.executor.relay
-        if self._first is not None and self._first.hopes():
-            needs = set(self._first.hopes())
-        return [peer for peer in needs if opened is None or not opened.has_message(peer)]
-
-    def drop_calls(self, error: BaseException) -> None:
-        self._failed = True
-        if self.link is not None:
-            self.link.abandon()
-        for lane in self._lanes.values():
-            lane.abandon()
-        if self._matcher is not None:
-            self._matcher.forget_receives()
-        self.executor.stop()
-        calls = list(self._others)
-        while (call := self._first) is not None:
-            calls.append(call)
-            self._first, call.next = call.next, None
-        self._last, self._started, self.begun, self._kept, self.wake_at = None, 0, False, 0, 0.0
-        self._others.clear()
-        for call in calls:
-            if not call.done:
-                call.error, call.done, call.worker = error, True, self
-                call.release()
+    def is_quiet(self) -> bool:
+        """Whether this rank needs nothing more of its peers, nor they of it."""
+        self._advance_others()
+        return self.one_memory and not self.has_work() and self.are_lanes_idle()
 
     def restart(self, first_void_call: int, count: int) -> None:
-        """Begin afresh, once all ranks have drained their lanes."""
-        if self.link is not None:
-            self.link.reset()
-        self.lane(channel.STEPS).restart()
-        self.matcher().restart(first_void_call)
-        self.matcher().answers = True
-        if self.server is not None:
-            self.server.restart()
+        Endpoint.restart(self, first_void_call, count)
         self.headers = [None] * (self.size + 1)
         self.headers_seen += 1
-        self.log.restart(count)
-
-    def recover(self) -> None:
-        self.faults.recover()
-        self._failed = False
-        self._heed_faults()
 
     def dismantle(self) -> None:
-        """Memory goes back now, not at some later garbage collection."""
-        progress.forget(self)
-        for call in list(self._others):
-            if not self.drive(call):
-                closed = Error(f'communicator "{self.name}" was closed during {call.text()}')
-                call.error, call.done = closed, True
-                call.release()
-        self._others.clear()
-        self._kept = 0
-        for lane in self._lanes.values():
-            lane.close()
-        self._lanes.clear()
-        self.executor.close()
-        if self._faults is not None:
-            self._faults.close()
-        self._matcher = self.server = self.profiler = self.link = None
         self.bound = None
-        self.log, self.serving = CallLog(nd.zero_words(calllog.HEAD_NBYTES // 8)), False
-        self.connection.close()
+        Endpoint.dismantle(self)

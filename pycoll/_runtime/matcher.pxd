@@ -64,6 +64,7 @@ cdef class Matcher:
     cpdef int relieve(self, int source, bint only_blocked) except -1
     @cython.locals(early=Early)
     cpdef int restart(self, int64_t first_void_call) except -1
+    cdef int _fetch(self, Early early) except -1
     cdef int _index(self, Posted receive) except -1
     cdef int _match(self, Frame frame) except -1
     @cython.locals(receive=Posted)

@@ -205,7 +205,14 @@ class Matcher:
                     self.header.load(early.frame.words, self._header_at)
                     early.arrival = self._time(early.frame, self._clock.catch_up())
                 if early.frame.waiting:
-                    early.frame = channel.store(early.frame)
+                    self._fetch(early)
+
+    def _fetch(self, early: Early) -> None:
+        try:
+            early.frame = channel.store(early.frame)
+        except MemoryError:  # it can stay with its sender, unless the lanes have to drain
+            if not self.answers:
+                early.frame = channel.drop(early.frame)
 
     def restart(self, first_void_call: int) -> None:
         """What was sent inside the failed guard is dropped; what was sent before it still waits."""

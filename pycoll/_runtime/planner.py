@@ -7,8 +7,10 @@ import math
 from collections.abc import Mapping
 from typing import Any, Literal
 
+import numpy as np
+
 from pycoll import ops
-from pycoll._faults.calllog import sign
+from pycoll._faults.calllog import loosened, sign
 from pycoll._runtime.router import Route
 from pycoll._setup.settings import Settings
 from pycoll.collectives import halo
@@ -54,6 +56,13 @@ def _plan(
 
 def _details(**known: object) -> str:
     return ", ".join(f"{name}={value}" for name, value in known.items() if value is not None)
+
+
+def _dtype_word(dtype: DType | None) -> int:
+    """Its name, if that says all and fits a word; otherwise 0."""
+    if dtype is None or len(dtype.str) > 8 or dtype.kind == "V" or np.dtype(dtype.str) != dtype:
+        return 0
+    return int.from_bytes(dtype.str.encode())
 
 
 class Planner:
@@ -130,12 +139,14 @@ class Planner:
             filter(None, (details, _details(axis=axis or None, join_axis=join_axis)))
         )
         size = self._topology.size
-        nbytes = size * (RECORD_NBYTES if collective == "alltoall" else 8)
+        word = _dtype_word(dtype) if collective != "alltoall" and not axis else 0
+        nbytes = size * (RECORD_NBYTES if collective == "alltoall" or word else 8)
         # Only the root of a gather learns the lengths, unless ranks pass on each other's blocks.
         lengths = collective
         contents: tuple[Content, ...] = ("arrays", "header")
-        if collective == "gather" and any(
-            self.choice(Case("gather"), content).algorithm.relays for content in contents
+        if collective == "gather" and (
+            (word and self._settings.check == "strict")  # so that all see what differs
+            or any(self.choice(Case("gather"), content).algorithm.relays for content in contents)
         ):
             lengths = "allgather"
         header = self._move(lengths, root * (lengths == "gather"), "header", size_class(nbytes))
@@ -146,7 +157,7 @@ class Planner:
             and self._ignores_size(collective)
         )
         signature = sign(name, dtype, details, ragged=True)
-        return Route(
+        route = Route(
             signature,
             programs,
             header=header,
@@ -154,6 +165,9 @@ class Planner:
             operation=operation,
             folded=self._folded(name, root),
         )
+        if word:
+            route.loose, route.dtype_word = loosened(signature, sign(name, "any", details)), word
+        return route
 
     def _reduction(
         self, name: str, dtype: DType, operation: Operation, root: int, details: str, detail: Any

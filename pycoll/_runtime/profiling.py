@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from pycoll._runtime.engine import Engine
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import warn
 from pycoll.ops import DType, Reduction
 from pycoll.transport.core.executor import Program
@@ -52,7 +53,7 @@ class Transfer(NamedTuple):
 
 def profiler_of(engine: Engine) -> Profiler:
     if engine.shut:
-        engine.enter()  # raises
+        engine.admit()  # raises
     if engine.profiler is None:
         engine.profiler = Profiler(engine)
     profiler: Profiler = engine.profiler
@@ -154,7 +155,9 @@ class Profiler:
         for key, callback in list(self._callbacks.items()):
             try:
                 callback(task)
-            except Exception:  # raising here would leave the other ranks in the middle of a call
+            except Exception as error:  # raising would leave the other ranks in mid-call
+                if is_interrupt(error):
+                    raise
                 if key not in self._complained:
                     self._complained.add(key)
                     warn(

@@ -8,6 +8,7 @@ cdef double _SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS, _LOOK_SECONDS
 cdef double _SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS
 cdef int _SPINS
 cdef dict _open, _listed
+cdef unsigned long _last_thread
 
 cdef class Worker
 
@@ -33,19 +34,21 @@ cdef class Call:
 
 
 cdef class Worker:
-    cdef readonly bint crowded, busy
+    cdef readonly bint crowded
+    cdef public bint busy
     cdef bint listed
     cdef unsigned long thread
     cdef double wake_at, looked_at
     cdef readonly object clock, poll
 
-    cpdef int enter(self) except -1
+    cpdef int admit(self) except -1
     cpdef int leave(self) except -1
     cdef bint advance(self, bint patient) except -1
     cdef bint drive(self, Call call) except -1
     cdef bint has_work(self) except -1
 
 
+cdef int heed_eviction() except -1
 cdef int enlist(Worker worker) except -1
 cpdef int forget(Worker worker) except -1
 cdef bint any_has_work() noexcept

@@ -111,11 +111,23 @@ class Worker:
         self.clock: Any = None
         self.poll: Any = None  # if set, a wait calls this at every turn, and never sleeps
 
-    def enter(self) -> None:
+    # An interrupt may come between any two lines, even those of a `finally`. So a caller checks
+    # with `admit`, then in one `try` sets `busy`, works and leaves, and on any exception quits.
+
+    def admit(self) -> None:
+        """Raise unless this thread may enter."""
         raise NotImplementedError
 
     def leave(self) -> None:
         raise NotImplementedError
+
+    def quit(self, error: BaseException) -> None:
+        """Leave with an exception, which may have cut a step short, on its way to the caller."""
+        try:
+            self.abandon(error)
+            self.note_reported(error)
+        finally:
+            self.leave()
 
     def advance(self, patient: bool) -> bool:
         """Do what can be done, and say whether anything moved. If `patient`, it may spin."""
@@ -151,6 +163,19 @@ class Worker:
 
 _open: dict[Worker, None] = {}
 _listed: dict[Worker, None] = {}  # those that had work when they were last left
+EVICTION = SystemExit()  # ends a thread in silence, and fails no communicator
+_last_thread = 0
+
+
+def evict_other_threads() -> None:
+    """The process is ending, and this thread is about to close what daemon threads may be in."""
+    global _last_thread
+    _last_thread = system.thread()
+
+
+def heed_eviction() -> None:
+    if _last_thread and _last_thread != system.thread():
+        raise EVICTION
 
 
 def register(worker: Worker) -> None:
@@ -188,13 +213,15 @@ def advance_others(held_and_listed: int, looks: bool) -> bool:
                 worker.listed = False
                 del _listed[worker]
                 continue
-            worker.enter()
             try:
+                worker.busy = True
                 moved |= worker.advance(False)
                 if looks and system.now() > worker.looked_at + _LOOK_SECONDS:
                     worker.look([])
-            finally:
                 worker.leave()
+            except BaseException as error:
+                worker.quit(error)
+                raise
     return moved
 
 
@@ -249,6 +276,7 @@ def await_any(
             system.relax()
             continue
         system.answer_signals()
+        heed_eviction()
         now = system.now()
         began, idle_from = began or now, idle_from or now
         looks, idle = now > began + _LOOK_SECONDS, now - idle_from
@@ -268,7 +296,13 @@ def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> 
     if idle > _POLL_SECONDS:
         for worker in list(_open):
             if _is_free(worker) and not worker.listed:
-                worker.make_room()
+                try:
+                    worker.busy = True
+                    worker.make_room()
+                    worker.leave()
+                except BaseException as error:
+                    worker.quit(error)
+                    raise
     wakes = sleeps and len(held) == 1
     for worker in _listed:
         wakes &= not _is_free(worker)
@@ -312,24 +346,25 @@ def wait_until(done: Callable[[], bool], sleeps: bool) -> None:
 def attend(calls: list[Call], blocking: bool) -> None:
     """Enter the communicators of some open calls. Wait for one of the calls, or test them all."""
     held: list[Worker] = []
+    heed_eviction()
+    for call in calls:
+        worker = call.worker
+        if worker is not None and worker not in held:
+            worker.admit()
+            held.append(worker)
     try:
-        for call in calls:
-            worker = call.worker
-            if worker is not None and worker not in held:
-                worker.enter()
-                held.append(worker)
-        try:
-            if blocking:
-                await_any(held, calls, None, True)
-            else:
-                _test(held, calls)
-        except BaseException as error:  # Ctrl-C, which may have cut a step short
-            for worker in held:
-                worker.abandon(error)
-            raise
-    finally:
+        for worker in held:
+            worker.busy = True
+        if blocking:
+            await_any(held, calls, None, True)
+        else:
+            _test(held, calls)
         for worker in held:
             worker.leave()
+    except BaseException as error:
+        for worker in held:
+            worker.quit(error)
+        raise
 
 
 def _test(held: list[Worker], calls: list[Call]) -> None:

@@ -20,8 +20,7 @@ def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
 def _finish(calls: list[Call]) -> list[Any]:
     for call in calls:  # another thread may have started it
         if not call.done and call.worker is not None and call.worker.thread != system.thread():
-            call.worker.enter()
-            call.worker.leave()
+            call.worker.admit()
     for call in calls:
         if not call.done:
             progress.attend([call], True)

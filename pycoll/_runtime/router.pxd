@@ -14,6 +14,8 @@ cdef object _ufunc, NO_OP
 @cython.final
 cdef class Route:
     cdef readonly Signature signature
+    cdef public Signature loose
+    cdef public int64_t dtype_word
     cdef readonly Program header
     cdef readonly bint sends_ahead, own, has_identity, is_mean
     cdef readonly int folded

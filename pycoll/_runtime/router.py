@@ -39,6 +39,8 @@ class Route:
         folded: int = 0,
     ) -> None:
         self.signature = signature
+        self.loose: Signature | None = None  # for a gather whose ranks compare `dtype_word` instead
+        self.dtype_word = 0
         self.header: Any = header  # moves the shapes, lengths or scalars
         self.sends_ahead = sends_ahead  # size changes no message, so data may follow its length
         self.operation: Any = operation

@@ -1,38 +1,36 @@
-"""How communicators end: by closing, or with the process."""
+"""Closing a communicator, and freeing it once its peers need nothing more of this rank."""
 
 from __future__ import annotations
 
-import math
-import os
+import contextlib
+import sys
 import threading
 import time
-import traceback
 from collections.abc import Callable, Mapping
-from functools import partial
 
 from pycoll._calls.collective import meeting
 from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
-from pycoll._runtime.engine import DATA_LANES, Engine
-from pycoll._runtime.progress import Call
-from pycoll._util import exits
+from pycoll._runtime.endpoint import DATA_LANES
+from pycoll._runtime.engine import Engine
+from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll.errors import Error
-from pycoll.transport.mpi import abort, process
 
 CLOSED = "is closed"
-_open: dict[Engine, None] = {}
-_departing: list[Engine] = []  # closed here, but some peer may still send to it
+_STALL_SECONDS = 2.0
+engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank has left
+departing: dict[Engine, None] = {}  # closed here, but some peer may still send to it
+disclaimed: list[Engine] = []  # they cannot drain, so MPI may have any of their buffers
 _lock = threading.RLock()
 # Each starts some last call, and returns what to do once all ranks have come to their ends.
 at_exit: list[Callable[[], Callable[[], None]]] = []
-_installed = False
 
 
 def register(engine: Engine) -> None:
-    _open[engine] = None
-    if _departing:
+    engines[engine] = None
+    if departing:
         _reap()
 
 
@@ -64,132 +62,134 @@ def wait_for_ranks(
     progress.wait_until(done, engine.poll is None)
 
 
-# Closing.
+class Stall:
+    """Lanes drain by their counts, and never do if an interrupt has torn one, on any rank."""
+
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._moves, self._since = engine, -1, 0.0
+
+    def has_lasted(self) -> bool:
+        moves, now = self._engine.lane_moves(), time.monotonic()
+        if moves != self._moves:
+            self._moves, self._since = moves, now
+        return now > self._since + _STALL_SECONDS
 
 
 def close(engine: Engine, error: BaseException | None = None) -> None:
     """With an `error` on its way up, or after a failure, this does not wait for the other ranks."""
     if engine.shut:
+        if engine in engines:  # an interrupt came between
+            depart(engine)
         return
     if engine.busy:
-        engine.enter()  # raises
+        engine.admit()  # raises
     if error is not None:
         engine.abandon(error)
         engine.faults.cause_reported = True
+    if engine.has_failed and _is_ending(error or sys.exception()):
+        # To say that it has left would tell peers which are about to abort that they need not wait.
+        engine.shut = CLOSED
+        progress.forget(engine)
+        return
     last_call = engine.log.count
     try:
-        if not engine.has_failed:
-            try:
-                engine.call(meeting(engine, "close"))
-            except Error:
-                engine.faults.cause_reported = False
-    finally:
-        freed = _depart(engine)
+        _meet_to_close(engine)
+        freed = depart(engine)
+    except BaseException as interrupt:
+        engine.quit(interrupt)
+        if engine in engines:
+            depart(engine)
+        raise
     if engine.has_failed:
-        if news := engine.faults.news(last_call):
+        news = engine.faults.news(last_call)
+        if news and not (engine.faults.is_ending and follows_interrupt(sys.exception())):
             raise news
     elif not freed:
-        _await_departures(engine)
+        await_departures(engine, time.monotonic() + engine.timeout)
 
 
-def _depart(engine: Engine) -> bool:
+def _is_ending(error: BaseException | None) -> bool:
+    """Whether the process is likely to be on its way out, with work still to save."""
+    return isinstance(error, SystemExit) or follows_interrupt(error)
+
+
+def _meet_to_close(engine: Engine) -> None:
+    try:
+        if not engine.has_failed:
+            engine.call(meeting(engine, "close"))
+    except Error:
+        engine.faults.cause_reported = False
+
+
+def depart(engine: Engine) -> bool:
     """Says whether that was all: within a host, a rank that needs nothing more may just go."""
-    del _open[engine]
     quiet = not engine.has_failed and engine.is_quiet()
     engine.shut = CLOSED
     if quiet:
+        engine.link.leave()
+        del engines[engine]
         engine.dismantle()
         return True
-    engine.faults.tell("left")
     progress.forget(engine)
+    if engine not in departing:
+        engine.faults.tell("left", torn=engine.faults.is_torn)
     with _lock:
-        _departing.append(engine)
+        departing[engine] = None
+        del engines[engine]
     return False
 
 
-def _await_departures(engine: Engine, deadline: float = math.inf) -> None:
+def disclaim(engine: Engine, error: BaseException) -> None:
+    """Leave a communicator that some ranks may not have, so that it can never drain."""
+    engines[engine] = None
+    engine.quit(error)
+    depart(engine)
+    with _lock:
+        disclaimed.append(engine)
+        del departing[engine]
+
+
+def await_departures(engine: Engine, deadline: float) -> None:
+    stall = Stall(engine)
+
     def absent() -> list[int]:
         with _lock:  # another thread may reap it
-            return engine.faults.control.staying() or [engine.rank] if engine in _departing else []
+            return engine.faults.control.staying() or [engine.rank] if engine in departing else []
 
-    wait_for_ranks(engine, "to leave", absent, lambda: _reap(engine) or time.monotonic() > deadline)
+    def stop() -> bool:
+        engine.connection.group.catch_up()
+        with _lock:
+            if _reap(engine) or time.monotonic() > deadline:
+                return True
+            control = engine.faults.control
+            return (control.may_have_missed or not control.staying()) and stall.has_lasted()
+
+    wait_for_ranks(engine, "to leave", absent, stop)
 
 
 def _reap(wanted: Engine | None = None) -> bool:
     """Free the communicators that every rank has left. Says whether `wanted` is free."""
     with _lock:
-        for engine in list(_departing):
-            control = engine.faults.control
-            staying = control.staying()  # first, so that the poll finds all that the others sent
-            control.poll()
-            if not staying and drained(engine, control.left) and control.mailbox.is_idle():
-                _departing.remove(engine)
-                engine.dismantle()
-        return wanted not in _departing
+        for engine in list(departing):
+            try:
+                _try_to_free(engine)
+            except BaseException as error:
+                engine.faults.note_interrupt(error)
+                raise
+        return wanted not in departing
 
 
-# The end of the process.
-
-
-def install() -> None:
-    global _installed
-    if _installed:
+def _try_to_free(engine: Engine) -> None:
+    control = engine.faults.control
+    staying = control.staying()  # first, so that the poll finds all that the others sent
+    with suppress(Exception) if engine.faults.is_torn else contextlib.nullcontext():
+        control.poll()
+    if staying:
         return
-    _installed = True
-    # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
-    process.before_finalize(_close_all)
-    exits.actions.append(_close_all)
-    os.register_at_fork(after_in_child=_disown)
-    abort.install()
-
-
-def _disown() -> None:
-    """A forked child shares its parent's memory and MPI connections, and must touch neither."""
-    for engine in _open:
-        engine.shut = "belongs to the parent of this forked process"
-        progress.forget(engine)
-    for inherited in (_open, _departing, abort.before_abort, at_exit):
-        _orphans.append(inherited.copy())
-        inherited.clear()
-
-
-_orphans: list[object] = []  # kept, so that the child never frees an MPI object
-
-
-def _close_all() -> None:
-    deadline = time.monotonic() + (2 if process.aborts_at_exit() else math.inf)
-    finishers = [at_exit.pop()() for _ in list(at_exit)]
-    engines = [engine for engine in _open if not engine.busy]  # a daemon thread may be in one
-    last_calls = [engine.log.count for engine in engines]
-    closes = {
-        engine: engine.start(meeting(engine, "close"))
-        for engine in engines
-        if not engine.has_failed
-    }
-    _await_closes(closes, deadline)
-    for engine, last_call in zip(engines, last_calls, strict=True):
-        if engine.has_failed and (news := engine.faults.news(last_call)):
-            abort.end_job(news, partial(traceback.print_exception, news))
-        _depart(engine)
-    for finish in finishers:
-        finish()
-    for engine in list(_departing):
-        _await_departures(engine, deadline)
-
-
-def _await_closes(closes: dict[Engine, Call], deadline: float) -> None:
-    """No timeout: a rank that has made its share of the calls may leave long before the others."""
-
-    def complain() -> None:
-        engine = next(engine for engine, call in closes.items() if not call.done)
-        engine.faults.monitor.complain(engine.running or closes[engine], "at exit, in")
-
-    reminder = Reminder(complain)
-
-    def done() -> bool:
-        if all(call.done for call in closes.values()) or time.monotonic() > deadline:
-            return True
-        reminder.check()
-        return False
-
-    progress.wait_until(done, True)
+    if engine.faults.is_torn or any(message.torn for message in control.left.values()):
+        disclaimed.append(engine)
+        del departing[engine]
+    elif drained(engine, control.left) and control.mailbox.is_idle():
+        engines.pop(engine, None)
+        del departing[engine]
+        engine.dismantle()

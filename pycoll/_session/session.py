@@ -6,7 +6,7 @@ import functools
 import math
 import os
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any, NamedTuple
@@ -15,28 +15,32 @@ from pycoll._calls import pickles
 from pycoll._faults import calllog
 from pycoll._runtime import progress
 from pycoll._runtime.buffers import integer
-from pycoll._runtime.engine import Engine
+from pycoll._runtime.engine import Engine, Scripted
 from pycoll._runtime.planner import Planner
 from pycoll._runtime.router import Router
-from pycoll._session import lifetime, tracing
+from pycoll._session import ending, lifetime, tracing
 from pycoll._setup.connection import Connection
-from pycoll._setup.family import Family, Member
+from pycoll._setup.family import NO_OFFER, Family, Member, Offer
 from pycoll._setup.introduction import connect, read_wishes
 from pycoll._setup.settings import Settings, trace_path
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
-from pycoll._windows.exposure import Exposure
-from pycoll.errors import CollectiveTimeoutError
+from pycoll._windows.exposure import Exposure, agree_on_shape
+from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport import platform
 from pycoll.transport.group import Group, share
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_of
+from pycoll.transport.signals import Work
+
+_SET_UP_SECONDS = 2.0  # MPI may be making its first connections, which no short timeout allows for
 
 
 def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
     if bystander := process.bystander():
         return _of_bystander(*bystander)
     parent = group_of(mpi_comm)
-    lifetime.install()
+    ending.install()
     wishes = read_wishes(keywords, parent.world_rank)
     _meet(parent, wishes.settings)
     return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
@@ -54,20 +58,28 @@ def adopt(ancestry: Ancestry, mpi_comm: Any) -> Session:
     parent, family = group_of(mpi_comm), ancestry.family
     _meet(parent, family.settings)
     group = parent.dup()
-    row = family.arena.take() if family.arena else 0
-    members, rows, tokens = zip(*share(group, (ancestry.member, row, os.urandom(6))), strict=True)
+    mine = (ancestry.member, family.offer(), os.urandom(6))
+    members, offers, tokens = zip(*share(group, mine), strict=True)
+    family = family.for_child(offers, group.rank, functools.partial(share, group))
+    rows = [row for row, _ in offers]
     connection = Connection(family, group, members, rows, int.from_bytes(tokens[0]))
     return Session(connection, parent.name, None).opened()
 
 
 def _meet(group: Group, settings: Settings) -> None:
-    """Wait for all ranks as pycoll waits: asleep, and not for ever in silence."""
-    timeout = settings.timeout
-    all_have_come, deadline = group.start_barrier(), time.monotonic() + timeout
-    reminder = Reminder(lambda: warn_of_wait(group.rank, "for all to make a communicator"))
+    timeout, wait = settings.timeout, functools.partial(_wait_alone, group.rank, settings)
+    group.wait_by(functools.partial(wait, timeout), timeout < math.inf)
+    group.barrier()
+    group.wait_by(functools.partial(wait, max(timeout, _SET_UP_SECONDS)), timeout < math.inf)
+
+
+def _wait_alone(rank: int, settings: Settings, timeout: float, done: Callable[[], bool]) -> None:
+    """Before there is an engine, wait as one does: asleep, and not for ever in silence."""
+    deadline = time.monotonic() + timeout
+    reminder = Reminder(lambda: warn_of_wait(rank, "for all to make a communicator"))
 
     def met() -> bool:
-        if all_have_come():
+        if done():
             return True
         if time.monotonic() > deadline:
             message = f"not every rank came to make this communicator within {timeout:g} s"
@@ -77,6 +89,17 @@ def _meet(group: Group, settings: Settings) -> None:
         return False
 
     progress.wait_until(met, settings.wait == "sleep")
+
+
+def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
+    """As one of the engine's calls, which hears of a peer's failure."""
+
+    def script() -> Work[None]:
+        while not done():
+            yield None
+
+    if not done():
+        engine.call(Scripted(None, script(), "making a communicator"))
 
 
 def _of_bystander(rank: int, size: int) -> Session:
@@ -104,7 +127,15 @@ class Session:
         self._connection, self._trace, self._children = connection, trace, 0
 
     def opened(self) -> Session:
-        lifetime.register(self.engine)
+        """Once all ranks have it. Otherwise one could wait at exit for a rank that never had."""
+        engine, group = self.engine, self._connection.group
+        try:
+            lifetime.register(engine)
+            group.barrier()
+        except BaseException as error:
+            lifetime.disclaim(engine, error)
+            raise
+        group.wait_by(functools.partial(_wait_in, engine), engine.timeout < math.inf)
         if self._trace is not None:
             tracing.join_whole_job(self.engine, self._trace, self._untimed_twin)
         return self
@@ -125,7 +156,7 @@ class Session:
 
     def _require_open(self) -> None:
         if self.engine.shut:
-            self.engine.enter()  # raises
+            self.engine.admit()  # raises
 
     def handle(self) -> Any:
         self._require_open()
@@ -136,30 +167,48 @@ class Session:
         return shared
 
     def expose(self, n: Any, dtype: Any) -> Exposure:
-        return Exposure(self.engine, functools.partial(self._share, "window"), n, dtype)
+        length, kind = agree_on_shape(self.engine, n, dtype)
+        try:
+            return Exposure(self.engine, functools.partial(self._share, "window"), length, kind)
+        except BaseException as error:
+            if not isinstance(error, MemoryError):  # which all ranks raise together
+                self._fail_if_cut_short(error)
+            raise
 
-    def _take_row(self) -> int:
-        """If the call that offers it to the peers fails, it is never used again."""
+    def _offer(self) -> Offer:
+        """If the call that tells the peers fails, its row is never used again."""
         self._require_open()
-        arena = self._connection.family.arena
-        return arena.take() if arena else 0
+        return self._connection.family.offer()
 
-    def _child(self, group: Group, ranks: list[int], rows: list[int], suffix: str) -> Session:
+    def _family_for(self, name: str, offers: list[Offer]) -> Family:
+        self._children += 1
+        share = functools.partial(self._share, name)
+        return self._connection.family.for_child(offers, self.engine.rank, share)
+
+    def _child(
+        self, family: Family, group: Group, ranks: list[int], offers: list[Offer], suffix: str
+    ) -> Session:
         ours = self._connection
         token = hash((ours.token, self._children, ranks[0])) & (1 << 48) - 1
         members = [ours.members[rank] for rank in ranks]
-        try:
-            connection = Connection(ours.family, group, members, rows, token)
-        except OSError as error:  # its shared memory could not be mapped, maybe here alone
-            self.engine.abandon(error)
-            raise
+        connection = Connection(family, group, members, [offers[rank][0] for rank in ranks], token)
         return Session(connection, f"{self.engine.name}.{suffix}", self._trace).opened()
 
+    def _fail_if_cut_short(self, error: BaseException) -> None:
+        """A call of several rounds that stops between two leaves the peers in the next."""
+        if is_interrupt(error) or not isinstance(error, Error):
+            self.engine.abandon(error)
+            self.engine.note_reported(error)
+
     def dup(self) -> Session:
-        rows = self._share("dup", self._take_row())
-        self._children += 1
-        group = self._connection.group.dup()
-        return self._child(group, list(range(len(rows))), rows, f"dup{self._children}")
+        try:
+            offers = self._share("dup", self._offer())
+            family, group = self._family_for("dup", offers), self._connection.group.dup()
+            ranks = list(range(len(offers)))
+            return self._child(family, group, ranks, offers, f"dup{self._children}")
+        except BaseException as error:
+            self._fail_if_cut_short(error)
+            raise
 
     def split(self, color: Any, key: Any) -> Session | None:
         """The color and the key may be integers that the group could not take."""
@@ -168,17 +217,24 @@ class Session:
         except TypeError as error:
             self.engine.refuse("split", error)
             raise
-        wishes = self._share("split", (color, key, 0 if color is None else self._take_row()))
-        self._children += 1
-        chosen = sorted([(k, rank, row) for rank, (c, k, row) in enumerate(wishes) if c == color])
-        ranks = [rank for _, rank, _ in chosen]
+        try:
+            return self._split(color, key)
+        except BaseException as error:
+            self._fail_if_cut_short(error)
+            raise
+
+    def _split(self, color: int | None, key: int) -> Session | None:
+        wishes = self._share("split", (color, key, NO_OFFER if color is None else self._offer()))
+        offers = [offer for _, _, offer in wishes]
+        family = self._family_for("split", offers)
+        chosen = sorted([(k, rank) for rank, (c, k, _) in enumerate(wishes) if c == color])
+        ranks = [rank for _, rank in chosen]
         group = self._connection.group.split(
             None if color is None else ranks[0], ranks.index(self.engine.rank)
         )
         if group is None:
             return None
-        rows = [row for _, _, row in chosen]
-        return self._child(group, ranks, rows, f"split{self._children}[{color}]")
+        return self._child(family, group, ranks, offers, f"split{self._children}[{color}]")
 
     def close(self, error: BaseException | None = None) -> None:
         lifetime.close(self.engine, error)

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any, NamedTuple
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeAlias
 
 from pycoll._setup.settings import Settings
 from pycoll._tuning.table import Table
+from pycoll._util.interrupts import is_interrupt
+from pycoll._util.warnings import warn_once
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
+from pycoll.errors import ConfigError
 from pycoll.transport.platform import Caches
 
 if TYPE_CHECKING:
     from pycoll.transport.shm.arena import Arena
 
 _CACHED_PLACEMENTS = 256
+
+# For a new communicator: the row of the arena that a rank has taken, and how many it has mapped.
+Offer: TypeAlias = tuple[int, int]
+NO_OFFER: Offer = (0, sys.maxsize)
 
 
 class Member(NamedTuple):
@@ -49,6 +57,46 @@ class Family:
     timed_rank: int = 0  # this rank, as the timing's stragglers and seeds count
     clock_offset: float = 0.0
     _placements: dict[tuple[int, tuple[int, ...]], Placement] = field(default_factory=dict)
+
+    def offer(self) -> Offer:
+        if self.arena is None:
+            return NO_OFFER
+        row = self.arena.take()
+        self._map(row)
+        return row, self.arena.mapped
+
+    def _map(self, row: int) -> str | None:
+        """Says why it could not."""
+        assert self.arena is not None
+        try:
+            self.arena.map_up_to(row)
+        except OSError as error:
+            if is_interrupt(error):
+                raise
+            return str(error)
+        return None
+
+    def for_child(
+        self, offers: Sequence[Offer], rank: int, share: Callable[[Any], list[Any]]
+    ) -> Family:
+        """Itself, or if some rank cannot map what the child needs, one without shared memory.
+
+        Collective, though the ranks seldom need to `share` anything.
+        """
+        rows, mapped = zip(*offers, strict=True)
+        if max(rows) < min(mapped):
+            return self
+        problems = {peer: why for peer, why in enumerate(share(self._map(max(rows)))) if why}
+        if not problems:
+            return self
+        if self.arena is not None and offers[rank] != NO_OFFER:
+            self.arena.give_back(rows[rank])
+        obstacle = "rank {} cannot map shared memory ({})".format(*min(problems.items()))
+        if self.settings.transport == "shm":
+            raise ConfigError(f'transport "shm" cannot be used: {obstacle}')
+        if rank == 0:
+            warn_once(f"using the slower mpi transport, because {obstacle}")
+        return replace(self, arena=None, _placements={})
 
     def placement(self, rank: int, members: Sequence[Member]) -> Placement:
         numbers: dict[int, int] = {}

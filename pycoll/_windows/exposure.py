@@ -15,10 +15,11 @@ from pycoll._faults.calllog import sign
 from pycoll._runtime.buffers import integer, native
 from pycoll._runtime.engine import Engine, Scripted
 from pycoll._util.ndarrays import Array
+from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll._windows.server import Instruction, Server
 from pycoll.ops import DType
-from pycoll.transport import channel
+from pycoll.transport import channel, platform
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.signals import Work
@@ -31,6 +32,7 @@ POST_INDICES = 16
 # In words, at the head of each rank's part: its lock, then for each rank of the host the counts of
 # that rank's posts and, for injected timing, when the latest of each arrives.
 _LOCK, _POSTS_AT, _POST_WORDS = 0, 16, 2 * POST_INDICES
+_CHECKED_FROM_NBYTES = 1 << 20  # asking how much memory there is takes as long as the rest
 _STAMP = struct.Struct("d")
 
 
@@ -43,31 +45,74 @@ def _shape_of(n: Any, dtype: Any) -> tuple[int, DType]:
     return length, kind
 
 
+def agree_on_shape(engine: Engine, n: Any, dtype: Any) -> tuple[int, DType]:
+    """Collective. Accesses to orphaned windows land first, so that those can then be freed."""
+    try:
+        length, kind = _shape_of(n, dtype)
+    except Exception as error:
+        engine.refuse("window", error)
+        raise
+    script = engine.meet()
+    if engine.server is not None and engine.server.orphans:
+        script = engine.server.after_flush(script)
+    engine.call(Scripted(sign("window", None, f"{kind}[{length}]"), script))
+    return length, kind
+
+
+def _shortage(engine: Engine, nbytes: int) -> str | None:
+    """Shared pages are not refused when memory runs out: the kernel kills some process instead."""
+    if nbytes < _CHECKED_FROM_NBYTES:
+        return None
+    hosts = engine.topology.hosts
+    ranks, free = len(hosts.members[hosts.of[engine.rank]]), platform.available_memory()
+    if ranks * nbytes <= free:
+        return None
+    return (
+        f"a window of {nbytes:,} bytes for each of {ranks} ranks does not fit the {free:,} bytes "
+        f"of memory that are available on the host of rank {engine.rank}"
+    )
+
+
+def _private_part(share: Callable[[Any], list[Any]], length: int, dtype: DType) -> Array:
+    try:
+        part = np.zeros(length, dtype)
+    except MemoryError:
+        part = None
+    lacking = [rank for rank, lacks in enumerate(share(part is None)) if lacks]
+    if lacking or part is None:
+        raise MemoryError(f"{name_ranks(lacking)} cannot allocate a window of {dtype}[{length}]")
+    return part
+
+
 class Exposure:
     def __init__(
-        self, engine: Engine, share: Callable[[Any], list[Any]], n: Any, dtype: Any
+        self, engine: Engine, share: Callable[[Any], list[Any]], length: int, kind: DType
     ) -> None:
         """Collective. `share` gives every rank's value to every rank."""
-        try:
-            length, kind = _shape_of(n, dtype)
-        except Exception as error:
-            engine.refuse("window", error)
-            raise
-        engine.call(Scripted(sign("window", None, f"{kind}[{length}]"), engine.meet()))
         if engine.server is None:
             engine.server = Server(engine.lane(channel.WINDOWS), engine.clock)
         self._engine = engine
         self.server: Server = engine.server
         server = self.server
-        self.orphaned = False  # left by an exception, so freed only once all ranks have met again
-        in_use = set().union(*share(set(server.on_restart)))
+        mine = (
+            set(server.on_restart),
+            set(server.orphans),
+            _shortage(engine, length * kind.itemsize),
+        )
+        numbers, orphans, shortages = zip(*share(mine), strict=True)
+        freed = set.intersection(*orphans)
+        for number in freed:
+            server.orphans[number]()
+        if shortage := next(filter(None, shortages), None):
+            raise MemoryError(shortage)
+        in_use = set().union(*numbers) - freed
         self.number = next(number for number in itertools.count() if number not in in_use)
         self.parts: dict[int, Array] = {}  # those that this rank reaches directly
         self._words: dict[int, Array] = {}
         if engine.topology.shared:
             self._map(share, length, kind)
         if not self.parts:
-            self.parts[engine.rank] = np.zeros(length, kind)
+            self.parts[engine.rank] = _private_part(share, length, kind)
         self.array = self.parts[engine.rank]
         self._places = {rank: place for place, rank in enumerate(self._words)}
         self._posted: Counter[tuple[int, int]] = Counter()  # to neighbours, by peer and index
@@ -103,21 +148,24 @@ class Exposure:
 
     def _update_engine(self) -> None:
         self._engine.serving = self.server.active
-        self._engine.enter()
         self._engine.leave()  # which lists it as having work
 
     def is_shared(self, peer: int) -> bool:
         return peer in self._words
 
+    def orphan(self) -> None:
+        """The peers may still be using it, so it is freed only once all ranks have met again."""
+        self.server.orphans[self.number] = self._release
+
     def close(self) -> None:
-        self.orphaned = True
+        self.orphan()
         engine, signature = self._engine, sign("end of window", details=str(self.number))
         if not engine.has_failed:
             engine.call(Scripted(signature, self.server.after_flush(engine.meet())))
             self._release()
 
     def _release(self) -> None:
-        del self.server.on_restart[self.number]
+        del self.server.orphans[self.number], self.server.on_restart[self.number]
         self.server.targets.pop(self.number, None)
         self._engine.serving = self.server.active
         if self._words and self.number < link.WINDOWS:
@@ -128,7 +176,7 @@ class Exposure:
         for key in itertools.product(range(self._engine.size), range(POST_INDICES)):
             if count := self._count(*key):
                 self._taken[key] = count
-        if self.orphaned:
+        if self.number in self.server.orphans:
             self._release()
 
     def fold_into(self, peer: int, remote: Array, values: Array, folder: Folder) -> bool:

@@ -41,6 +41,7 @@ class Server:
         self._tickets = 0
         self._draining = False
         self.on_restart: dict[int, Callable[[], None]] = {}  # by window
+        self.orphans: dict[int, Callable[[], None]] = {}  # what frees each that this rank has left
         self._unflushed: set[int] = set()  # peers that have not answered since our last write
 
     @property
@@ -98,7 +99,10 @@ class Server:
         while self._inbox:
             peer, window, ticket, instructions, answers = self._inbox[0]
             while instructions:
-                if (answer := self.targets[window](peer, instructions[0])) is None:
+                target = self.targets.get(window)  # this rank may still be making that window
+                if target is None and self._draining:
+                    break
+                if target is None or (answer := target(peer, instructions[0])) is None:
                     return
                 answers.append(answer)
                 instructions.popleft()

@@ -9,6 +9,7 @@ from pycoll.collectives.checker import ScheduleError, check, check_plans
 from pycoll.collectives.registry import ALGORITHMS, ROOTED, Algorithm, Order, find, one_block
 from pycoll.collectives.schedule import Hosts
 from pycoll.transport.plan import Plan
+from tests.support import everyone, same
 
 EVERY = [algorithm for named in ALGORITHMS.values() for algorithm in named.values()]
 
@@ -112,6 +113,22 @@ def floods(s):
         s.wait(peer)
 
 
+def sends_its_fill(s):
+    s.fold([], into=s.output, to=s.others)
+
+
+def peeks_second(s):
+    s.write(s.others, s.input)
+    s.fold([s.input, s.peek(s.ahead(1))], into=s.output)
+    s.fold([s.ahead(1), s.ahead(2)], into=s.output)
+
+
+def takes_its_peek_second(s):
+    s.write(s.others, s.input)
+    s.fold([s.peek(s.ahead(1)), s.input], into=s.output)
+    s.fold([s.ahead(2), s.ahead(1)], into=s.output)
+
+
 @pytest.mark.parametrize(
     ("collective", "write", "complaint"),
     [
@@ -121,8 +138,28 @@ def floods(s):
         ("allreduce", own_order, "another order than rank 0"),
         ("allreduce", uninitialised, "nothing has written"),
         ("allreduce", clobbers_in_place, "in place"),
+        ("exscan", sends_its_fill, "sends the op's identity"),
+        ("allreduce", peeks_second, "not the first source"),
+        ("allreduce", takes_its_peek_second, "not the first source"),
     ],
 )
 def test_wrong_schedules_are_rejected(collective, write, complaint):
     with pytest.raises(ScheduleError, match=complaint):
         check(Algorithm(collective, "wrong", write, one_block, Order.ANY), Hosts.one(3))
+
+
+def block_by_block(s):
+    for block in range(len(s.input)):
+        s.write(s.others, s.input[block])
+        s.fold_ranks(range(s.size), s.input[block], into=s.output[block])
+
+
+@pytest.mark.ranks(3)
+def test_a_plan_with_many_more_blocks_than_ranks_runs(anyway, monkeypatch):
+    many = Algorithm("allreduce", "many", block_by_block, lambda hosts: 5 * hosts.size, Order.LEFT)
+    check(many, Hosts.one(3))
+    monkeypatch.setitem(ALGORITHMS["allreduce"], "many", many)
+    comm = anyway(algorithms="allreduce=many")
+    for count in (7, 300_001):
+        xs = everyone(comm, count)
+        same(comm.allreduce(xs[comm.rank]), sum(xs))

@@ -16,7 +16,10 @@ from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
 
 ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], Any]
 
+_EXIT_SKEW_SECONDS = 1.0  # for ranks that cannot be asked, and are on their way to the same exit
 before_abort: list[Callable[[], None]] = []
+# Each may wait for peers that are ending too, and says whether it did.
+sparing: list[Callable[[BaseException], bool]] = []
 _hook: ExceptHook | None = None
 _ending = False
 
@@ -45,13 +48,20 @@ def has_peers() -> bool:
     return bool(mpi and running and mpi.COMM_WORLD.size > 1)
 
 
-def end_job(error: BaseException, report: Callable[[], object], status: int = 1) -> None:
-    """Report the error, and abort every rank."""
+def end_job(
+    error: BaseException, report: Callable[[], object], status: int = 1, spares: bool = True
+) -> None:
+    """Report the error, and abort every rank. If it `spares` them, peers may first end properly."""
     global _ending
     _ending = True
     mpi = sys.modules["mpi4py.MPI"]
     rank = mpi.COMM_WORLD.rank
     try:
+        with contextlib.suppress(BaseException):  # a further Ctrl-C ends this wait
+            sys.stdout.flush()
+            spared = not spares or any(spare(error) for spare in sparing)
+            if not spared and isinstance(error, SystemExit):
+                time.sleep(_EXIT_SKEW_SECONDS)
         if isinstance(error, MismatchError | CollectiveTimeoutError | PeerError):
             # Many ranks have this error. They take turns, so that the first one's abort spares the
             # user the rest, and a rank that has the original traceback goes before them all.

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import itertools
 import math
+import os
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -13,7 +14,8 @@ import numpy as np
 
 from pycoll.errors import Error
 from pycoll.transport.channel import Lane
-from pycoll.transport.mpi import process
+from pycoll.transport.group import Wait
+from pycoll.transport.mpi import blocking, process
 from pycoll.transport.mpi.lane import MpiLane
 from pycoll.transport.mpi.library import MPI
 
@@ -38,11 +40,18 @@ def _poller() -> Callable[[], object]:
     return functools.partial(world.Iprobe, world.rank, _UNUSED_TAG)
 
 
+def _spin(done: Callable[[], bool]) -> None:
+    while not done():
+        os.sched_yield()
+
+
 class MpiGroup:
     def __init__(self, comm: MPI.Intracomm, name: str = "") -> None:
         self._comm, self.name = comm, name
         self.rank, self.size = comm.rank, comm.size
         self.no_rank = MPI.PROC_NULL
+        self._wait: Wait = _spin
+        self._has_timeout = False
 
     @property
     def world_rank(self) -> int:
@@ -57,37 +66,52 @@ class MpiGroup:
             raise Error("comm.mpi has been freed; leave that to comm.close()")
         return self._comm
 
-    def start_barrier(self) -> Callable[[], bool]:
-        return self._comm.Ibarrier().Test
+    def wait_by(self, wait: Wait, has_timeout: bool) -> None:
+        self._wait, self._has_timeout = wait, has_timeout
+
+    def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
+        action = functools.partial(method, *arguments)
+        return blocking.call(self._comm, action, self._wait, self._has_timeout)
+
+    def _child(self, comm: MPI.Intracomm) -> MpiGroup:
+        child = MpiGroup(comm)
+        child.wait_by(self._wait, self._has_timeout)
+        return child
+
+    def barrier(self) -> None:
+        blocking.finish(self._comm.Ibarrier, self._wait)
 
     def allgather(self, data: bytes) -> list[bytes]:
+        comm, length = self._comm, np.array([len(data)], np.int64)
         lengths = np.empty(self.size, np.int64)
-        self._comm.Allgather(np.array([len(data)], np.int64), lengths)
+        blocking.finish(functools.partial(comm.Iallgather, length, lengths), self._wait)
         counts, joined = lengths.tolist(), bytearray(int(lengths.sum()))
-        self._comm.Allgatherv(data, [joined, counts, MPI.BYTE])
+        start = functools.partial(comm.Iallgatherv, data, [joined, counts, MPI.BYTE])
+        blocking.finish(start, self._wait)
         ends = itertools.accumulate(counts)
         return [bytes(joined[end - n : end]) for n, end in zip(counts, ends, strict=True)]
 
     def split(self, color: int | None, key: int) -> MpiGroup | None:
-        part: Any = self.handle().Split(MPI.UNDEFINED if color is None else color, key)
-        return None if color is None else MpiGroup(part)
+        part = self._call(self.handle().Split, MPI.UNDEFINED if color is None else color, key)
+        return None if color is None else self._child(part)
 
     def dup(self) -> MpiGroup:
-        comm = self.handle().Dup()
+        comm = self._call(self.handle().Dup)
         comm.Set_errhandler(MPI.ERRORS_RETURN)
-        return MpiGroup(comm)
+        return self._child(comm)
 
     def free(self) -> None:
+        self._wait = _spin
         self._comm.free()
 
     def first_of_host(self) -> int:
         # Being able to open a peer's memory proves nothing: containers may share process ids.
-        local = self._comm.Split_type(MPI.COMM_TYPE_SHARED, key=self.rank)
+        local = self._call(self._comm.Split_type, MPI.COMM_TYPE_SHARED, self.rank)
         theirs, ours = local.Get_group(), self._comm.Get_group()
         (lowest,) = theirs.Translate_ranks([0], ours)
         for handle in (theirs, ours, local):
             handle.Free()
-        return lowest
+        return int(lowest)
 
     def clock_offset(self, leaders: Sequence[int]) -> float:
         """Each leader asks rank 0 the time, and trusts the quickest of its round trips."""
@@ -110,6 +134,9 @@ class MpiGroup:
 
     def poller(self) -> Callable[[], object]:
         return _poller()
+
+    def catch_up(self) -> None:
+        blocking.pay()
 
     def admit_thread(self) -> None:
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():

@@ -13,6 +13,7 @@ from pycoll.transport.mpi.library import MPI
 
 _MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
 _started_in: int | None = None
+_abort_status = 0
 
 
 class Bystander(NamedTuple):
@@ -55,9 +56,22 @@ def before_finalize(action: Callable[[], None]) -> None:
     MPI.COMM_SELF.Set_attr(keyval, True)
 
 
+def watch_abort_status() -> None:
+    """`python -m mpi4py` aborts the job after a non-zero exit. It has a setter for that, only."""
+    setter = getattr(MPI, "_set_abort_status", None)
+
+    def note(status: int) -> None:
+        global _abort_status
+        _abort_status = status
+        if setter:
+            setter(status)
+
+    if setter:
+        vars(sys.modules["mpi4py.MPI"])["_set_abort_status"] = note
+
+
 def aborts_at_exit() -> bool:
-    """`python -m mpi4py` aborts the job after a non-zero exit."""
-    return "mpi4py.run" in sys.modules
+    return bool(_abort_status)
 
 
 def foreign_launcher() -> str | None:

@@ -39,21 +39,31 @@ class Arena:
         self._part_nbytes = segment.whole_pages(self.sizes.part_nbytes)
         self._descriptor = os.dup(descriptor)
         weakref.finalize(self, os.close, self._descriptor).atexit = False
-        self._rows: dict[int, list[Bytes]] = {}
+        self._rows: list[list[Bytes]] = []
         self._free: list[int] = []  # the warm ones last
         self._warm, self._next_row = 0, 1
         self._retired: list[tuple[int, Link]] = []
         self._lock = threading.RLock()
+        self.map_up_to(0)
         start = PAGE + place * self._part_nbytes
         segment.reserve(descriptor, start, self.part(0, place)[: self.sizes.pipes_at])
 
+    @property
+    def mapped(self) -> int:
+        """How many rows are."""
+        return len(self._rows)
+
+    def map_up_to(self, row: int) -> None:
+        nbytes = self._places * self._part_nbytes
+        while len(self._rows) <= row:
+            with self._lock:
+                start = PAGE + len(self._rows) * nbytes
+                # Unlike truncating, this can only grow the file, whichever rank comes first.
+                os.posix_fallocate(self._descriptor, start + nbytes - 1, 1)
+                memory = link.map_file(self._descriptor, start, nbytes)
+                self._rows.append(list(memory.reshape(self._places, -1)))
+
     def part(self, row: int, place: int) -> Bytes:
-        if row not in self._rows:
-            nbytes = self._places * self._part_nbytes
-            # Unlike truncating, this can only grow the file, whichever rank comes first.
-            os.posix_fallocate(self._descriptor, PAGE + (row + 1) * nbytes - 1, 1)
-            memory = link.map_file(self._descriptor, PAGE + row * nbytes, nbytes)
-            self._rows.setdefault(row, list(memory.reshape(self._places, -1)))
         return self._rows[row][place]
 
     def take(self) -> int:

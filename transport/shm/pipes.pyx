@@ -404,7 +404,7 @@ cdef class PipeLane(Lane):
 
     cdef Transfer read_eager(self, Pair pair, pc_record *record, into):
         cdef size_t nbytes = record.nbytes, span = min(nbytes, self.chunk_nbytes)
-        if span:
+        if span and into is not None:
             executor.move(nd.address(into), pc_body(record, span), span, False)
         self.release(pair, record)
         if span == nbytes:
@@ -429,7 +429,7 @@ cdef class PipeLane(Lane):
         if pulled:
             with nogil:
                 pulled = pc_pull(pid, data, terms.address, nbytes)
-        if pulled:
+        if pulled or into is None:
             self.enqueue(pair, moving(TAKEN, None, 0, terms.ticket))
             return None
         cdef Moving item = moving(STREAMED, into, nbytes, 0)

@@ -14,6 +14,7 @@ import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Bytes
 from pycoll.transport.core import link
 
@@ -75,12 +76,16 @@ def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -
             if rank == maker:
                 offer = _create(cleanup)
         except OSError as error:
+            if is_interrupt(error):
+                raise
             problem = f"rank {rank} cannot create shared memory ({error})"
         offer = share(offer)[maker]
         try:
             if offer is not None:
                 attached.append(attach(_open(offer[0], offer[1], cleanup)))
         except OSError as error:
+            if is_interrupt(error):
+                raise
             problem = f"rank {rank} cannot map shared memory ({error})"
         problem = next(filter(None, share(problem)), None)
     if problem:

@@ -72,7 +72,7 @@ void pc_link_reset(pc_link *link) {
 }
 
 void pc_link_leave(pc_link *link) {
-    if (link->members) atomic_store(&link->peers[link->rank].header->gone, 1);
+    if (link->members && atomic_exchange(&link->peers[link->rank].header->gone, 1)) return;
     for (int r = 0; r < link->size; r++)
         if (link->peers[r].header) atomic_fetch_add(&link->peers[r].header->departed, 1);
 }

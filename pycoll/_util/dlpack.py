@@ -1,0 +1,86 @@
+"""Viewing a DLPack tensor where NumPy alone falls short.
+
+NumPy has no bfloat16, and it makes the view read-only if it is version 2.0, or if the exporter is
+from before DLPack 1.0.
+"""
+
+from __future__ import annotations
+
+import ctypes
+from types import SimpleNamespace
+from typing import Any
+
+import numpy as np
+
+from pycoll._util.ndarrays import Array
+
+# In dlpack.h: where a DLTensor has its dtype, and the versioned wrapper its flags and its DLTensor.
+_DTYPE_AT, _FLAGS_AT, _TENSOR_AT = 20, 24, {b"dltensor": 0, b"dltensor_versioned": 32}
+_READ_ONLY_OR_COPIED = 3
+_UINT, _BFLOAT = 1, 4
+_name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
+    ("PyCapsule_GetName", ctypes.pythonapi)
+)
+_pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
+    ("PyCapsule_GetPointer", ctypes.pythonapi)
+)
+
+
+class DataType(ctypes.Structure):
+    _fields_ = (("code", ctypes.c_uint8), ("bits", ctypes.c_uint8), ("lanes", ctypes.c_uint16))
+
+
+def dtype_in(capsule: Any) -> DataType:
+    """Where it lies, so it is valid only while the capsule is."""
+    name = _name_of(capsule)
+    return DataType.from_address(_pointer_of(capsule, name) + _TENSOR_AT[name] + _DTYPE_AT)
+
+
+def _is_writable(capsule: Any) -> bool:
+    name = _name_of(capsule)
+    if not _TENSOR_AT[name]:  # such a capsule cannot say otherwise, so only writable data is in one
+        return True
+    flags = ctypes.c_uint64.from_address(_pointer_of(capsule, name) + _FLAGS_AT)
+    return not flags.value & _READ_ONLY_OR_COPIED
+
+
+class _Exporter:
+    """Passes a tensor on to NumPy, with bfloat16 as uint16."""
+
+    def __init__(self, tensor: Any) -> None:
+        self._tensor = tensor
+        self.is_bfloat16 = self.is_writable = False
+
+    def __dlpack_device__(self) -> Any:
+        return self._tensor.__dlpack_device__()
+
+    def __dlpack__(self, **options: Any) -> Any:
+        capsule = self._tensor.__dlpack__(**options)
+        dtype, self.is_writable = dtype_in(capsule), _is_writable(capsule)
+        if (dtype.code, dtype.bits) == (_BFLOAT, 16):
+            dtype.code, self.is_bfloat16 = _UINT, True
+        return capsule
+
+
+def view(tensor: Any) -> Array:
+    try:
+        array: Array = np.from_dlpack(tensor)
+    except (RuntimeError, BufferError):  # its dtype, or something that is raised again below
+        pass
+    else:
+        if array.flags.writeable:
+            return array
+    exporter = _Exporter(tensor)
+    array = np.from_dlpack(exporter)
+    if exporter.is_writable and not array.flags.writeable:
+        interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
+        array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
+    return array.view(_bfloat16()) if exporter.is_bfloat16 else array
+
+
+def _bfloat16() -> Any:
+    try:
+        import ml_dtypes
+    except ImportError:
+        raise TypeError("a bfloat16 tensor needs ml_dtypes: pip install ml_dtypes") from None
+    return ml_dtypes.bfloat16

@@ -1,0 +1,53 @@
+"""Telling an exception that a signal caused from one that the running code raised.
+
+A handler may raise anything, between any two lines of Python. Code that keeps an error for later,
+or passes over it, must let such an exception through.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import traceback
+from collections.abc import Iterator
+from types import FrameType
+
+_CO_VARARGS = 4  # as in `inspect`, which is slow to import
+
+
+def is_interrupt(error: BaseException) -> bool:
+    if isinstance(error, KeyboardInterrupt):
+        return True
+    return any(_is_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+
+
+def follows_interrupt(error: BaseException | None) -> bool:
+    """Whether it is one, or was raised while one was being handled."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        if is_interrupt(error):
+            return True
+        seen.add(id(error))
+        error = error.__context__
+    return False
+
+
+@contextlib.contextmanager
+def suppress(*kinds: type[BaseException]) -> Iterator[None]:
+    """A handler's `TimeoutError`, for one, is an `OSError`."""
+    try:
+        yield
+    except kinds as error:
+        if is_interrupt(error):
+            raise
+
+
+def _is_handler(frame: FrameType) -> bool:
+    """It is known by its arguments, a number and a frame, since it may have uninstalled itself."""
+    code, known = frame.f_code, frame.f_locals
+    given: list[object] = [known.get(name) for name in code.co_varnames[: code.co_argcount]]
+    if code.co_flags & _CO_VARARGS:
+        rest = known.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
+        given += rest if type(rest) is tuple else ()
+    pairs = itertools.pairwise(given)
+    return any(type(number) is int and type(place) is FrameType for number, place in pairs)

@@ -1,0 +1,156 @@
+"""What an array says of its values beyond their dtype and shape: units, labels and masks.
+
+pycoll moves bare values by position. It imports no library that has such arrays, and reads instead
+the attributes that those libraries have in common.
+"""
+
+from __future__ import annotations
+
+import functools
+import hashlib
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pycoll._util.ndarrays import Array
+
+# By axis for the labels along one, and otherwise by name.
+Labels = dict[int | str, str]
+
+_NAMES = frozenset(
+    ("unit", "units", "attrs", "dims", "indexes", "axes", "column_names", "columns", "mask")
+)
+_SHOWN = 3
+
+
+@functools.lru_cache(maxsize=256)
+def _names_of(kind: type) -> frozenset[str]:
+    return frozenset(name for name in _NAMES if hasattr(kind, name))
+
+
+def _attributes(x: Any) -> dict[str, Any]:
+    """Not by `getattr` alone, which on a data frame also finds a column that is named "unit"."""
+    kind: Any = type(x)
+    names = _names_of(kind) | _NAMES.intersection(getattr(x, "__dict__", ()))
+    found = {name: getattr(x, name, None) for name in names}
+    return {name: value for name, value in found.items() if not (value is None or callable(value))}
+
+
+def require_no_mask(x: Any, name: str) -> None:
+    kind: Any = type(x)
+    if "mask" in _names_of(kind) and "mask" in _attributes(x):
+        raise TypeError(
+            f"{name} is a masked array, whose mask would be lost; pass its .filled(value), or its "
+            "data and its mask in two calls"
+        )
+
+
+def of(x: Any) -> Labels:
+    found = _attributes(x)
+    if not found:
+        return {}
+    dims = found.get("dims")
+    names = tuple(dims) if isinstance(dims, tuple | list) else ()
+    labels: Labels = {"unit": _unit(x, found), "dims": ", ".join(map(str, names))}
+    labels |= {axis: _spell(along) for axis, along in _axes(found, names).items()}
+    return {key: text for key, text in labels.items() if text}
+
+
+def _unit(x: Any, found: dict[str, Any]) -> str:
+    attrs, columns = found.get("attrs"), found.get("columns")
+    unit = found.get("unit", found.get("units"))
+    if unit is None and isinstance(attrs, Mapping):
+        unit = attrs.get("units")
+    if unit is None and "dims" in found:  # labels may wrap an array that has units
+        unit = _attributes(getattr(x, "data", None)).get("units")
+    if unit is None and isinstance(columns, Mapping):  # a table has one for each column
+        units = [of(column).get("unit", "") for column in columns.values()]
+        unit = units if any(units) else None
+    return "" if unit is None else str(unit)
+
+
+def _axes(found: dict[str, Any], dims: tuple[Any, ...]) -> dict[int, Any]:
+    if isinstance(indexes := found.get("indexes"), Mapping):
+        return {axis: indexes[dim] for axis, dim in enumerate(dims) if dim in indexes}
+    if isinstance(axes := found.get("axes"), list):
+        return dict(enumerate(axes))
+    columns = found.get("column_names", found.get("columns"))
+    return {1: list(columns)} if isinstance(columns, Iterable) else {}
+
+
+def _spell(along: Any) -> str:
+    """The first few, and a hash of all. Labels that are just the positions say nothing."""
+    values = np.asarray(along)
+    if values.dtype.kind in "iu" and np.array_equal(values, np.arange(values.size)):
+        return ""
+    if values.dtype.kind in "iuf":
+        data = values.astype(float if values.dtype.kind == "f" else np.int64).tobytes()
+    elif values.dtype.kind in "mM":
+        data = str(values.dtype).encode() + values.tobytes()
+    else:
+        data = repr(values.tolist()).encode()
+    shown = [*(str(value)[:16] for value in values[:_SHOWN]), *["..."] * (values.size > _SHOWN)]
+    return f"[{', '.join(shown)}] #{hashlib.blake2b(data, digest_size=8).hexdigest()}"
+
+
+def of_items(items: Iterable[Any], name: str) -> Labels:
+    """Those that the arrays in a list have in common. `None` stands for its bare items."""
+    first, *others = [of(item) for item in items]
+    for other in others:
+        if other != first:
+            raise TypeError(
+                f"{name} mixes items with {text_of(first)} and with {text_of(other)}; convert or "
+                "reorder them so that they agree"
+            )
+    return {key + 1 if isinstance(key, int) else key: text for key, text in first.items()}
+
+
+def without_axes(labels: Labels, omitted: int) -> Labels:
+    """`omitted` has a bit for each axis along which ranks hold different parts."""
+    return {k: text for k, text in labels.items() if isinstance(k, str) or not omitted >> k & 1}
+
+
+def text_of(labels: Labels) -> str:
+    parts = [
+        f"labels {text} on axis {key}" if isinstance(key, int) else f"{key} {text}"
+        for key, text in labels.items()
+    ]
+    return "; ".join(parts) or "no unit or labels"
+
+
+def require_like(labels: Labels, other: Any, name: str) -> None:
+    """Where an argument has a unit or labels of its own, they must be those of `x`."""
+    theirs = of(other)
+    if differing := [key for key in labels if theirs.get(key, labels[key]) != labels[key]]:
+        ours, theirs = ({key: each[key] for key in differing} for each in (labels, theirs))
+        raise ValueError(
+            f"{name} has {text_of(theirs)}, but x has {text_of(ours)}; convert or reorder one so "
+            "that they agree"
+        )
+
+
+def require_exact(x: Any, array: Array, name: str) -> None:
+    """`x` has parts of several types, which NumPy has brought to the one dtype of `array`."""
+    if array.dtype.kind in "SU":
+        kind = str if array.dtype.kind == "U" else bytes
+        changed = [value for value in _as_objects(x).flat if not isinstance(value, kind)]
+    elif array.dtype.kind in "fc":
+        large = np.abs(array.real) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)
+        pairs = zip(_as_objects(x)[large], array.real[large], strict=True) if large.any() else ()
+        changed = [was for was, now in pairs if _is_integer(was) and int(was) != int(now)]
+    else:
+        return
+    if changed:
+        raise TypeError(
+            f"{name} mixes types, so that {changed[0]!r} would be changed to fit {array.dtype}; "
+            "give it one dtype, pass each type in a call of its own, or use an _object call"
+        )
+
+
+def _as_objects(x: Any) -> Array:
+    return np.asarray(x.astype(object) if hasattr(x, "astype") else x, object)
+
+
+def _is_integer(value: object) -> bool:
+    return isinstance(value, int | np.integer)
