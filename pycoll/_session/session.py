@@ -33,6 +33,7 @@ from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_of
 from pycoll.transport.signals import Work
 
+_TESTS = 64  # of a collective that is about to end, before it is worth making a call to wait in
 _SET_UP_SECONDS = 2.0  # MPI may be making its first connections, which no short timeout allows for
 
 
@@ -98,8 +99,10 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
         while not done():
             yield None
 
-    if not done():
-        engine.call(Scripted(None, script(), "making a communicator"))
+    for _ in range(1 if engine.crowded else _TESTS):
+        if done():
+            return
+    engine.call(Scripted(None, script(), "making a communicator"))
 
 
 def _of_bystander(rank: int, size: int) -> Session:

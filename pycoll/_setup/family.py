@@ -62,7 +62,8 @@ class Family:
         if self.arena is None:
             return NO_OFFER
         row = self.arena.take()
-        self._map(row)
+        if row >= self.arena.mapped:
+            self._map(row)
         return row, self.arena.mapped
 
     def _map(self, row: int) -> str | None:
