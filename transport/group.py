@@ -29,6 +29,9 @@ class Group(Protocol):
     def wait_by(self, wait: Wait, has_timeout: bool) -> None:
         """How its collectives wait from now on, and those of the groups that it then makes."""
 
+    def wait(self, done: Callable[[], bool]) -> None:
+        """Wait in that way for anything."""
+
     def barrier(self) -> None: ...
 
     def allgather(self, data: bytes) -> list[bytes]: ...

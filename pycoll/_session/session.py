@@ -134,7 +134,7 @@ class Session:
         engine, group = self.engine, self._connection.group
         try:
             lifetime.register(engine)
-            group.barrier()
+            self._meet_peers()
         except BaseException as error:
             lifetime.disclaim(engine, error)
             raise
@@ -142,6 +142,16 @@ class Session:
         if self._trace is not None:
             tracing.join_whole_job(self.engine, self._trace, self._untimed_twin)
         return self
+
+    def _meet_peers(self) -> None:
+        """Within a host, by a mark in each rank's call log, which is quicker than MPI's barrier."""
+        engine, group = self.engine, self._connection.group
+        if not engine.one_memory or engine.link is None:
+            group.barrier()
+            return
+        engine.link.log_of(engine.rank)[calllog.OPENED_AT] = 1
+        for peer in self._connection.neighbours:
+            group.wait(functools.partial(engine.link.log_of(peer).item, calllog.OPENED_AT))
 
     def _untimed_twin(self) -> Engine:
         ours = self._connection

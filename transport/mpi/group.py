@@ -69,6 +69,9 @@ class MpiGroup:
     def wait_by(self, wait: Wait, has_timeout: bool) -> None:
         self._wait, self._has_timeout = wait, has_timeout
 
+    def wait(self, done: Callable[[], bool]) -> None:
+        self._wait(done)
+
     def _call(self, method: Callable[..., Any], *arguments: Any) -> Any:
         action = functools.partial(method, *arguments)
         return blocking.call(self._comm, action, self._wait, self._has_timeout)
