@@ -16,7 +16,7 @@ CORE += $(filter-out tests/%,$(C_SOURCES))
 PEER := $(PIP) --no-deps --upgrade --target $(VENV)/peers
 
 .PHONY: bench test lint clean compare dist newest floors sanitize soak scale communicators big fuzz
-.PHONY: simgrid mpi4py-suite
+.PHONY: choices simgrid mpi4py-suite
 
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
@@ -75,6 +75,9 @@ scale: $(VENV)/.built
 communicators: $(VENV)/.built
 	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done
 
+choices: $(VENV)/.built
+	$(RUN) tools/choices.py $(ARGS)
+
 big: $(VENV)/.built with-openmpi
 	for venv in $(VENV) .venv-openmpi; do timeout 1800 $$venv/bin/pycoll run -n 2 tools/big.py || exit; done
 
@@ -108,6 +111,7 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 
 $(VENV)/.testing: $(VENV)/.made
 	$(PIP) pytest pytest-mpi hypothesis matplotlib
+	$(PIP) astropy pint unyt pandas xarray
 	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
 	$(PEER)/mpi-pytest mpi-pytest
 	touch $@

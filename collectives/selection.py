@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from pycoll.collectives import hierarchical
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Algorithm, Order, find
 from pycoll.collectives.schedule import Hosts
 from pycoll.transport.platform import Caches
@@ -161,6 +162,8 @@ def _by_host(case: Case, topology: Topology) -> str | None:
     hosts, short = len(topology.layout.members), case.nbytes <= 64 * KIB
     match case.collective:
         case "allreduce" if not short:
+            if not topology.crowded and (hosts > 8 or hierarchical.stripes(topology.layout) > 1):
+                return "hierarchical_striped hierarchical"
             return "hierarchical_partitioned hierarchical"
         case "scan" | "exscan" if topology.layout.consecutive and (hosts <= 3 or not short):
             return "chain"  # which crosses to each host once

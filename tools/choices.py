@@ -1,4 +1,4 @@
-"""`make choices`: the simulated time of each default algorithm over the best one's, on many hosts."""
+"""`make choices`: each default algorithm's simulated time over the best one's, on many hosts."""
 
 import argparse
 import itertools
@@ -8,7 +8,7 @@ import pycoll
 from pycoll._util.text import format_nbytes
 from pycoll.collectives.registry import ALGORITHMS, PER_RANK
 
-# The overheads are about what a message costs through mpi4py. With none, a flat schedule always wins.
+# The overheads are about what a message costs through mpi4py. With none, flat always wins.
 NETWORK = "infiniband-100g os:0.5us ois:0.5us or:0.5us local-latency:0.3us local-bandwidth:20GBps"
 LAYOUTS = [(2, 1), (2, 4), (3, 4), (8, 1), (8, 4), (64, 1), (64, 2)]  # hosts, and ranks on each
 SIZES = (8, 16 << 10, 4 << 20)

@@ -23,6 +23,7 @@ _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
 _TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * ENTRY_WORDS, 256, 32
 HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
+OPENED_AT = HEAD_NBYTES - 1  # a byte that a rank sets once it has the communicator
 _GAP = "\x01"
 _MULTIPLIER, _MASK = 0x9E3779B97F4A7C15, (1 << 63) - 1
 
@@ -66,6 +67,7 @@ class Signature:
         self.has_shape = _GAP in template
         hashed = hashlib.blake2b(identity.encode(errors="replace"), digest_size=8).digest()
         self.kind = int.from_bytes(hashed) >> 1
+        self.seed = -1  # if set, the digest covers this in place of the kind and the shape
         text = template.encode(errors="replace")[: 8 * _TEXT_WORDS - 9]
         self.template = text + bytes(8 - len(text) % 8)
 
@@ -79,6 +81,21 @@ def sign(name: str, dtype: object = None, details: str = "", ragged: bool = Fals
     if name.removesuffix("_object") not in (*_MAY_LEAVE_EARLY, "guard"):
         traits |= NEEDS_EVERYONE
     return Signature(name, template, template, traits)
+
+
+def loosened(signature: Signature, seed: Signature) -> Signature:
+    """It is shown like `signature`, but matches any call with the same `seed`."""
+    template = signature.template.rstrip(b"\0").decode(errors="replace")
+    loose = Signature(signature.name, template, template, signature.traits)
+    loose.seed = seed.kind
+    return loose
+
+
+def qualified(signature: Signature, words: str) -> Signature:
+    """The same call, with more that ranks must agree on."""
+    template = signature.template.rstrip(b"\0").decode(errors="replace")
+    identity = f"{signature.kind} {words}"
+    return Signature(signature.name, identity, f"{template} with {words}", signature.traits)
 
 
 def refusal(name: str, error: BaseException) -> Signature:
@@ -97,7 +114,8 @@ def describe(signature: Signature, array: Array | None, omitted: int, entry: Wor
                 if ndim < _MAX_NDIM:
                     entry[_DIMS_AT + ndim] = dims[axis]
                 ndim += 1
-    entry[0], entry[1], entry[2] = hashed ^ ndim, signature.kind, signature.traits << 8 | ndim
+    entry[0] = hashed ^ ndim if signature.seed < 0 else signature.seed
+    entry[1], entry[2] = signature.kind, signature.traits << 8 | ndim
 
 
 class CallLog:

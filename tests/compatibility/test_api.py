@@ -89,7 +89,9 @@ def test_the_keys_of_stats():
     comm = pycoll.accelerate(MPI.COMM_WORLD.Dup())
     assert isinstance(comm, MPI.Intracomm)
     comm.Allreduce(MPI.IN_PLACE, np.ones(2))
-    comm.Allreduce(MPI.IN_PLACE, [np.ones(2, np.intc), 1, MPI.INT_INT], MPI.MINLOC)
+    own = MPI.Op.Create(lambda left, right, datatype: None)
+    comm.Allreduce(MPI.IN_PLACE, np.ones(2), own)
+    own.Free()
     stats = comm.stats()
     comm.Free()
     assert stats["accelerated"] + stats["delegated"] == 2

@@ -9,7 +9,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from tests.rig import two_hosts
+from tests.rig import hosts
 from tools.rehearsals.running import HERE, JACOBI, compare, output_of, pycoll
 
 RUNS = 3
@@ -20,7 +20,7 @@ PROGRAMS = {
 
 
 def checks(link: Path) -> Iterator[bool]:
-    with two_hosts() as rig:
+    with hosts() as rig:
 
         def across(*words: object) -> str:
             return output_of(rig.command("a:1,b:1", [sys.executable, *words]))

@@ -4,7 +4,7 @@ from libc.stdint cimport int64_t
 from pycoll._util cimport ndarrays as nd
 
 cdef int64_t _MARK, _HEAD_WORDS, _SCALAR, _MAX_NDIM
-cdef list _COMES_BACK
+cdef dict _COMES_BACK
 cdef object _SERIALIZER, _PICKLE, _UNPICKLE, _held_by, _dumps, _loads, _asarray
 
 @cython.locals(is_plain=bint)

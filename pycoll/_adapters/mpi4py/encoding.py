@@ -21,8 +21,9 @@ _MARK = int.from_bytes(b"\x7fpycoll\x7f")  # no format of pickle starts like thi
 _HEAD_WORDS, _SCALAR, _MAX_NDIM = 3, -1, 64
 _SERIALIZER, _PICKLE, _UNPICKLE, _held_by = MPI.pickle, pickle.dumps, pickle.loads, gc.get_referents
 _dumps, _loads, _asarray = MPI.pickle.dumps, MPI.pickle.loads, np.asarray
+_NUMBERS = "?bBhHiIlLqQefdgFDG"
 # A pickle names a dtype by its kind and size, so `longlong` comes back as `int64`.
-_COMES_BACK = [np.dtype(nd.dtype_of(code).str).num == code for code in range(np.dtype("e").num + 1)]
+_COMES_BACK = {kind.num: np.dtype(kind.str).num == kind.num for kind in map(np.dtype, _NUMBERS)}
 
 
 def is_bare_array(value: Any) -> bool:

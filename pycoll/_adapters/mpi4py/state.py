@@ -114,5 +114,6 @@ class State:
         self.delegated[name] = self.delegated.get(name, 0) + 1
 
     def release(self) -> None:
+        """MPIs do not wait here, so programs free communicators in any order."""
         if self.session is not None:
-            self.session.close()
+            lifetime.close_later(self.session.engine)

@@ -117,7 +117,7 @@ def test_objects():
 @pytest.mark.ranks(4)
 def test_offspring_stay_accelerated_and_free_releases():
     world = pycoll.accelerate(MPI.COMM_WORLD)
-    cart = world.Create_cart([2, 2])
+    cart, sessions = world.Create_cart([2, 2]), []
     assert (
         isinstance(cart, MPI.Cartcomm)
         and isinstance(world, MPI.Intracomm)
@@ -136,7 +136,13 @@ def test_offspring_stay_accelerated_and_free_releases():
         session = comm._state.session
         assert session.ancestry().family is world._state.heritage().ancestry.family
         comm.Free()
-        assert not comm and session.closed
+        assert not comm
+        sessions.append(session)
+    world.Barrier()
+    last = pycoll.accelerate(world.Dup())
+    last.Barrier()
+    last.Free()
+    assert all(session.closed for session in sessions)
 
 
 @pytest.mark.ranks(3)

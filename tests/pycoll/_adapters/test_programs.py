@@ -169,6 +169,32 @@ def test_a_program_may_look_for_mpi_and_pickle_its_own_classes_at_exit(tmp_path,
     assert said(tmp_path, text) == ["0", "0", "2", "2"]
 
 
+def test_ranks_may_free_in_any_order_or_not_at_all(tmp_path):
+    text = """
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        comms = [pycoll.accelerate(world.Dup()) for _ in range(3)]
+        total = sum(comm.allreduce(1) for comm in comms)
+        for comm in comms[::-1] if world.rank else comms[:2]:
+            comm.Free()
+        say(total, world.allreduce(1))
+    """
+    assert said(tmp_path, text) == ["6 2"] * 2
+
+
+def test_the_adapter_works_without_the_compiled_core(tmp_path, plain_path):
+    text = """
+        from mpi4py import MPI
+        world, x = MPI.COMM_WORLD, np.ones(3)
+        world.Allreduce(MPI.IN_PLACE, x)
+        world.Allgatherv(x[: world.rank + 1], [out := np.zeros(3), [1, 2]])
+        say(out.sum(), world.allreduce(0.5), world.bcast(x)[0], world.stats()["accelerated"])
+    """
+    command = ["-P", "-m", "pycoll", "run", "--accelerate", script(tmp_path, text)]
+    job = launch(2, *command, PYTHONPATH=plain_path)
+    assert job.out.splitlines() == ["6.0 1.0 2.0 4"] * 2, job.err
+
+
 def test_a_setting_on_one_rank_alone_is_an_error_and_no_hang(tmp_path):
     text = """
         if pycoll.transport.platform.launched_rank() == 0:

@@ -11,7 +11,7 @@ from pycoll.transport.mpi.library import MPI
 
 WARM_UP, REPEATS = 3, 4
 # A rank that has waited for a millisecond looks for trouble: it polls MPI, then asks the monitor.
-POLL, MONITOR = "pycoll.transport.mpi.group.MpiGroup.poll", "pycoll._faults."
+POLL, MONITOR = "pycoll.transport.mpi.group.MpiGroup.poller", "pycoll._faults."
 
 
 def frames_in(code, variables):
