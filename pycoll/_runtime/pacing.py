@@ -379,11 +379,14 @@ class Pacer:
         return status
 
     def _within(self, action: Callable[[], None]) -> None:
-        self._worker.enter()
+        self._worker.admit()
         try:
+            self._worker.occupy()
             action()
-        finally:
             self._worker.leave()
+        except BaseException as error:
+            self._worker.quit(error)
+            raise
 
     def await_outside(self, has_come: Callable[[], bool]) -> None:
         """Wait for something that is none of pycoll's calls, and takes no modelled time."""

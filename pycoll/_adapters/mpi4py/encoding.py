@@ -23,7 +23,9 @@ _SERIALIZER, _PICKLE, _UNPICKLE, _held_by = MPI.pickle, pickle.dumps, pickle.loa
 _dumps, _loads, _asarray = MPI.pickle.dumps, MPI.pickle.loads, np.asarray
 _NUMBERS = "?bBhHiIlLqQefdgFDG"
 # A pickle names a dtype by its kind and size, so `longlong` comes back as `int64`.
-_COMES_BACK = {kind.num: np.dtype(kind.str).num == kind.num for kind in map(np.dtype, _NUMBERS)}
+_COMES_BACK: dict[int, bool] = {
+    kind.num: np.dtype(kind.str).num == kind.num for kind in map(np.dtype, _NUMBERS)
+}
 
 
 def is_bare_array(value: Any) -> bool:
