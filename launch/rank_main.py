@@ -67,18 +67,21 @@ def _is_observed() -> bool:
     return any(os.environ.get(name, "").strip() for name in ("PYCOLL_TIMING", "PYCOLL_TRACE"))
 
 
-def _say_if_unused() -> None:
-    if "mpi4py.MPI" not in sys.modules and not platform.launched_rank():
-        warn("nothing was timed or traced, because the program used neither mpi4py nor pycoll")
+def _say_if_unused(accelerates: bool) -> None:
+    lifetime = sys.modules.get("pycoll._session.lifetime")
+    if platform.launched_rank() or (lifetime and lifetime.has_registered):
+        return
+    advice = "" if accelerates else "; add --accelerate to cover its mpi4py calls"
+    warn(f"nothing was timed or traced, because the program made no pycoll communicator{advice}")
 
 
 def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
     abort.install()
     # pycoll's own commands and its pytest plugin time what they mean to, and keep MPI beside it.
     is_ours = program[0] == "-m" and program[1].partition(".")[0] in ("pycoll", "pytest")
-    if observes := _is_observed() and not is_ours:
-        exits.last_actions.append(_say_if_unused)
-    if accelerate or stats or observes:
+    if _is_observed() and not is_ours:
+        exits.last_actions.append(lambda: _say_if_unused(accelerate or stats))
+    if accelerate or stats:
         sys.meta_path.insert(0, _AccelerateOnImport(stats))
     pid = os.getpid()
     # runpy puts this back when the program returns, and pickle then looks in it for its classes.

@@ -29,7 +29,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add("--hosts", help="a:2,b:2 or a host file, in the launcher's own format")
     add("--accelerate", action="store_true", help="run mpi4py's COMM_WORLD collectives on pycoll")
     add("--stats", action="store_true", help="--accelerate, and a table of the calls at exit")
-    add("--timing", metavar="CONFIG", help="slow all communication down to this network")
+    add("--timing", metavar="CONFIG", help="slow pycoll's calls down to this network")
     add("--trace", metavar="FILE", help="write a trace of the whole job")
     add("--timeout", metavar="SECONDS", help="how long one pycoll call may wait")
     add("--tuning", metavar="FILE", help="use this tuning file")

@@ -25,13 +25,15 @@ engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank 
 closing: dict[Engine, Call] = {}  # by `close_later`, and still waiting for some peer to close
 departing: dict[Engine, None] = {}  # closed here, but some peer may still send to it
 disclaimed: list[Engine] = []  # they cannot drain, so MPI may have any of their buffers
+has_registered = False  # whether this process has ever had a communicator
 _lock = threading.RLock()
 # Each starts some last call, and returns what to do once all ranks have come to their ends.
 at_exit: list[Callable[[], Callable[[], None]]] = []
 
 
 def register(engine: Engine) -> None:
-    engines[engine] = None
+    global has_registered
+    engines[engine], has_registered = None, True
     if closing:
         _finish_closing()
     if departing:
@@ -114,7 +116,7 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
 
 def close_later(engine: Engine) -> None:
     """Without waiting for the other ranks. A later close or set-up, or the exit, finishes it."""
-    if engine.shut or engine.has_failed or engine.clock is not None:
+    if engine.shut or engine.has_failed:
         close(engine)
         return
     closing[engine] = engine.start(meeting(engine, "close"))
@@ -128,7 +130,7 @@ def _finish_closing() -> None:
         for engine, call in list(closing.items()):
             if engine.busy:  # another thread's wait is advancing it
                 continue
-            if not call.done:
+            if not call.done and engine.clock is None:  # a timed test would take the rank's time
                 progress.attend([call], False)
             if call.done and not engine.has_failed:  # a failure is reported at the exit
                 del closing[engine]

@@ -14,7 +14,8 @@ CASES = [  # ranks, latency, further keys, turns
 
 def check(ranks: int, latency: float, keys: str, turns: int) -> bool:
     timing = f"latency:{latency} {keys}"
-    said = pycoll("run", "-n", ranks, "--timing", timing, HERE / "loop.py", latency, turns)
+    options = ("--accelerate", "--timing", timing)
+    said = pycoll("run", "-n", ranks, *options, HERE / "loop.py", latency, turns)
     measured, expected = map(float, said.split()[:2])
     return compare(f"{ranks} ranks, {timing}", measured, "closed form", expected, 0.05)
 

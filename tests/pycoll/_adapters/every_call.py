@@ -3,6 +3,7 @@
 import pickle
 import sys
 import threading
+import time
 
 import numpy as np
 from mpi4py import MPI
@@ -227,6 +228,106 @@ def a_listening_thread():
     world.send(rank, right, 6)
     listener.join()
     yield heard
+
+
+@case
+def a_thread_serves_during_a_blocking_collective():
+    def serve():
+        time.sleep(0.02)
+        world.send(world.recv(source=1) + 1, 1)
+
+    for collective in (world.Barrier, lambda: world.allreduce(rank), lambda: world.Dup().Free()):
+        server = threading.Thread(target=serve if rank == 0 else None)
+        server.start()
+        yield world.sendrecv(5, 0, source=0) if rank == 1 else None, collective()
+        server.join()
+
+
+@case
+def persistent_collectives_start_in_any_order():
+    totals = np.zeros((2, 5))
+    requests = [world.Allreduce_init(mine() * 7**n, totals[n]) for n in range(2)]
+    for request in requests[:: -1 if rank else 1]:
+        request.Start()
+    Request.Waitall(requests)
+    yield totals.tolist(), [request.Free() for request in requests]
+
+
+@case
+def a_freed_receive_fills_its_buffer():
+    into, other = np.zeros((2, 5)), world.Dup()
+    world.Irecv(into[0], left, 1).Free()
+    request = other.Recv_init(into[1], left)
+    request.Start()
+    request.Free()
+    world.Ssend(mine(), right, 1)
+    other.Ssend(mine() + 1, right)
+    other.Free()
+    world.sendrecv(0, right, 2, source=left, recvtag=2)
+    yield into.tolist()
+
+
+@case
+def freeing_waits_for_nobody_and_spares_requests():
+    for comm in (world.Dup(), world.Create_cart([size])):
+        if rank:
+            world.recv(source=rank - 1)
+        comm.Free()
+        if right:
+            world.send(None, right)
+    comm, into = world.Dup(), np.zeros((2, 5))
+    requests = [comm.Irecv(into[0], left, 1), comm.Isend(mine(), right, 1)]
+    later = [comm.Recv_init(into[1], left, 2), comm.Send_init(mine() + 1, right, 2)]
+    comm.Free()
+    for _ in range(2):
+        world.Dup().Free()
+    Prequest.Startall(later)
+    Request.Waitall(requests + later)
+    yield into.tolist(), [request.Free() for request in later], refusal(comm.Send, into, right)
+
+
+@case
+def a_datatype_may_be_freed_once_posted():
+    spaced, into = MPI.DOUBLE.Create_vector(2, 1, 2).Commit(), np.zeros((2, 4))
+    once = world.Irecv([into[0], 1, spaced], left)
+    later = [
+        world.Recv_init([into[1], 1, spaced], left),
+        world.Send_init([mine(), 1, spaced], right),
+    ]
+    spaced.Free()
+    world.Send(mine(2), right)
+    Prequest.Startall(later)
+    Request.Waitall([once, *later])
+    yield into.tolist(), [request.Free() for request in later]
+
+
+@case
+def a_receive_goes_on_in_windows_and_files():
+    window = MPI.Win.Allocate(8, comm=world)
+    file = MPI.File.Open(world, f"{sys.argv[1]}.file", MPI.MODE_CREATE | MPI.MODE_WRONLY)
+    for call in (window.Fence, lambda: file.Write_at_all(40 * rank, mine()), file.Close):
+        into = np.zeros(100_000)
+        request = world.Irecv(into, 1) if rank == 0 else MPI.REQUEST_NULL
+        if rank == 1:
+            time.sleep(0.02)
+            world.Ssend(mine(100_000), 0)
+        yield call(), request.Wait(), into.sum()
+    yield window.free(), bool(window), bool(file)
+
+
+@case
+def odd_requests_and_messages():
+    class Mine(Request):
+        def finish(self):
+            return self.Wait()
+
+    idle, into = MPI.COMM_SELF.Recv_init(np.zeros(1), 0), np.zeros(5)
+    receive, send = world.Irecv(into, left), Mine(world.Isend(mine(), right))
+    if MPI.Get_version() >= (4, 1):
+        yield Request.Waitany([idle, receive])
+    yield receive.Wait(), idle.Free(), into.tolist(), receive.py2f() == MPI.REQUEST_NULL.py2f()
+    yield isinstance(send, Mine), bool(send), send.finish(), bool(send)
+    yield world.Mprobe(MPI.PROC_NULL) == MPI.MESSAGE_NO_PROC, world.mprobe(MPI.PROC_NULL).recv()
 
 
 if __name__ == "__main__":

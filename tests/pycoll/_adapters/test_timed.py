@@ -34,7 +34,8 @@ def mpi4pys(tmp_path_factory):
     "timing", ["", f"ethernet-1g ranks-per-host:2 local-latency:1us {VIRTUAL}"]
 )
 def test_every_call_gives_what_mpi4py_gives(tmp_path, mpi4pys, timing):
-    ours = results_of(tmp_path, "--timing", timing, "--trace", tmp_path / "trace.json")
+    options = ("--accelerate", "--timing", timing, "--trace", tmp_path / "trace.json")
+    ours = results_of(tmp_path, *options)
     for found, expected in zip(ours, mpi4pys, strict=True):
         for name in expected:
             assert found[name] == expected[name], name
@@ -44,6 +45,7 @@ def test_every_call_gives_what_mpi4py_gives(tmp_path, mpi4pys, timing):
 CHARGES = """
     import json
     from mpi4py import MPI
+    from mpi4py.util import pkl5
     comm, x, y, long = MPI.COMM_WORLD, np.ones(2), np.ones(2), np.ones(124_998)
     ring, other, found = comm.Create_cart([2]), 1 - comm.rank, {}
     both = [comm.Recv_init(y, other), comm.Send_init(x, other)]
@@ -69,6 +71,7 @@ CHARGES = """
         comm.sendrecv(0, other)
         request.Wait()
     measure("overlap", overlap)
+    comm.Barrier_init().Free()
     window = MPI.Win.Allocate(8, comm=comm)
     assert isinstance(window, MPI.Win)
     window.Free()
@@ -86,17 +89,21 @@ def test_each_kind_of_call_is_charged_and_traced(tmp_path):
     assert len(found) == 9
     assert found == pytest.approx(dict.fromkeys(found, 1) | {"long": 2}, rel=1e-3)
     assert job.err.count("neither timed nor traced, but left to MPI: MPI.Win") == 1
+    assert job.err.count("left to MPI: persistent collectives") == 1 and "pkl5" not in job.err
     assert ["Send", "pycoll", "4"] in [line.split()[:3] for line in job.err.splitlines()]
     check_arrows(json.loads(trace.read_text()))
     report = pycoll("report", trace, "--html").out
     assert "point to point" in report and "point to point" in (tmp_path / "t.html").read_text()
 
 
-def test_a_program_without_mpi_is_told_that_nothing_was_timed(tmp_path):
-    assert "nothing was timed" in pycoll("run", "--timing", "latency:1s", script(tmp_path, "")).err
+def test_timing_alone_leaves_mpi4py_as_it_is_and_says_so(tmp_path):
+    text = "from mpi4py import MPI; say(type(MPI.COMM_WORLD) is MPI.Intracomm)"
+    job = pycoll("run", "-n", 2, "--timing", "latency:1s", script(tmp_path, text))
+    assert job.out.split() == ["True", "True"]
+    assert job.err.count("nothing was timed") == job.err.count("add --accelerate") == 1
 
 
-def test_a_program_may_start_and_end_mpi_itself(tmp_path):
+def test_a_program_may_start_and_end_mpi_itself_and_is_told_what_bypasses_the_timing(tmp_path):
     text = """
         import mpi4py
         mpi4py.rc.initialize = False
@@ -105,8 +112,24 @@ def test_a_program_may_start_and_end_mpi_itself(tmp_path):
         world = MPI.COMM_WORLD
         MPI.Init()
         say(world.sendrecv(world.rank, 1 - world.rank), round(MPI.Wtime(), 6))
+        pkl5.Intracomm(world)
+        from pycoll._util import warnings
+        import time
+        warnings.WARN_SECONDS = 0.2
+        if world.rank:
+            world.recv(source=0, tag=1)
+            MPI.Comm.recv(world, source=0)
+            world.ssend(0, 0, 3)
+        else:
+            MPI.Comm.send(world, 0, 1, 9)
+            for call in (lambda: world.send(0, 1, 1), lambda: world.recv(source=1, tag=3)):
+                time.sleep(0.8)
+                call()
         MPI.Finalize()
     """
-    job = pycoll("run", "-n", 2, "--timing", f"latency:1s {VIRTUAL}", script(tmp_path, text))
+    options = ("--accelerate", "--timing", f"latency:1s {VIRTUAL}")
+    job = pycoll("run", "-n", 2, *options, script(tmp_path, text))
+    assert "from rank 0 with tag 9 was sent by plain MPI" in job.err
+    assert "moves only while its receiver is in a timed call" in job.err
     assert sorted(job.out.splitlines()) == ["0 1.0", "1 1.0"]
     assert job.err.count("left to MPI: any calls through mpi4py.util.pkl5.Intracomm") == 1

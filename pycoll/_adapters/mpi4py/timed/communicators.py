@@ -10,11 +10,11 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import communicators as accelerated
 from pycoll._adapters.mpi4py.timed import shadows
-from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried
+from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried, close_freed, deliver_unclaimed
 from pycoll._adapters.mpi4py.timed.point_to_point import PointToPoint
+from pycoll._adapters.mpi4py.timed.uncovered import name_uncovered
 from pycoll._session.session import Ancestry
 from pycoll._setup import settings
-from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
 from pycoll.transport.timeline import own_work
 
@@ -30,12 +30,6 @@ _Plain = MPI.Intracomm
 def _keyval() -> int:
     """A carrier is an attribute of the MPI handle, so every Python object for that shares it."""
     return MPI.Comm.Create_keyval()
-
-
-def name_uncovered(what: str, comm: MPI.Comm) -> None:
-    """Its lowest rank speaks for a communicator."""
-    if not comm.rank:
-        warn_once(f"neither timed nor traced, but left to MPI: {what}")
 
 
 class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
@@ -54,7 +48,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
             state.set_up_now(None if settings.setting("timing", str) else Timing(), self._ancestry)
         assert state.session is not None
         if (carrier := self.Get_attr(_keyval())) is None:
-            self.Set_attr(_keyval(), carrier := Carrier(state.session))
+            self.Set_attr(_keyval(), carrier := Carrier(state.session, self))
         assert isinstance(carrier, Carrier)
         return carrier
 
@@ -71,6 +65,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
     def _bear(self, kind: type[Any], make: Callable[..., Any], *args: Any, **named: Any) -> Any:
         with self._carrier, own_work():
+            close_freed()
             self._carrier.meet()
             return super()._bear(_KINDS.get(kind, kind), make, *args, **named)._open(self)
 
@@ -94,9 +89,11 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
     def Free(self) -> None:
         with own_work():
-            if self and self != MPI.COMM_WORLD:
-                self._carrier.close_neighbourhood()
-            super().Free()
+            if self and self != MPI.COMM_WORLD and self != MPI.COMM_SELF:
+                self._carrier.free()
+                del self._carrier
+                vars(self).pop("_state", None)
+            _Plain.Free(self)
 
 
 class _Topology(Intracomm):
@@ -131,15 +128,17 @@ _KINDS: dict[type, type] = {accelerated.Intracomm: Intracomm, accelerated.Cartco
 
 
 def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
-    """Unlike with `carried`, its pickling counts as computing."""
+    """For a blocking collective. Unless it is also `carried`, its pickling counts as computing."""
 
     @functools.wraps(method)
     def call(comm: Intracomm, *arguments: Any, **keywords: Any) -> Any:
         comm._carrier.acquire()
         try:
-            return method(comm, *arguments, **keywords)
+            result = comm._carrier.collectively(method, comm, *arguments, **keywords)
         finally:
             comm._carrier.release()
+        deliver_unclaimed()
+        return result
 
     return call
 
@@ -157,7 +156,7 @@ def _naming(what: str, method: Callable[..., Any]) -> Callable[..., Any]:
 def _methods() -> Iterable[tuple[str, Callable[..., Any]]]:
     yield from shadows.methods(shadows.COLLECTIVES)
     for name in (*shadows.COLLECTIVES, "barrier"):
-        yield name, carried(getattr(accelerated.Intracomm, name))
+        yield name, carried(_in_turn(getattr(accelerated.Intracomm, name)))
     for name in _ON_OBJECTS.split():
         yield name, _in_turn(getattr(accelerated.Intracomm, name))
     for what, names in _UNCOVERED.items():

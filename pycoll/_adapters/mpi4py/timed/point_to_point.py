@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import payloads
 from pycoll._adapters.mpi4py.payloads import Room
-from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried, is_threaded
+from pycoll._adapters.mpi4py.timed.carrier import Carrier, Hold, carried, is_threaded
 from pycoll._adapters.mpi4py.timed.requests import Pending, Persistent, fill
 from pycoll._util.ndarrays import Array
 from pycoll.handles import Status
@@ -41,6 +41,23 @@ def _wanted(carrier: Carrier, source: int, tag: int) -> tuple[int | None, int | 
     return None if source == ANY_SOURCE else source, None if tag == ANY_TAG else tag
 
 
+class _OwnDatatype(MPI.Datatype):
+    def __del__(self) -> None:
+        self.free()
+
+
+def _lasting(spec: Any) -> Any:
+    """The program may free a derived datatype, or change the list, once it has posted the call."""
+    if not isinstance(spec, list | tuple):
+        return spec
+    return [
+        _OwnDatatype(item.Dup())
+        if isinstance(item, MPI.Datatype) and item and not item.is_predefined
+        else item
+        for item in spec
+    ]
+
+
 # As in mpi4py, nothing is asked of the buffer of a message to or from nobody.
 
 
@@ -53,7 +70,7 @@ def _pickle_of(value: Any, dest: int) -> Array:
 
 
 def _room_in(spec: Any, source: int) -> Room | None:
-    return None if source == PROC_NULL else Room(spec)
+    return None if source == PROC_NULL else Room(_lasting(spec))
 
 
 def _start_send(
@@ -103,6 +120,7 @@ class Matched:
 
     def __init__(self, carrier: Carrier, found: Status) -> None:
         self._carrier = carrier
+        self._hold: Hold | None = carrier.hold()
         self._part: Any = carrier.calls.irecv(found.source, found.tag)
 
     def __bool__(self) -> bool:
@@ -112,10 +130,12 @@ class Matched:
         if self._part is None:
             raise MPI.Exception(MPI.ERR_REQUEST)
         part, self._part = self._part, None
-        return Pending(self._carrier, [part], receives=True, room=room)
+        request = Pending(self._carrier, [part], receives=True, room=room)
+        self._hold = None
+        return request
 
     def Irecv(self, buf: Any) -> Pending:
-        return self._take(None if buf is None else Room(buf))
+        return self._take(None if buf is None else Room(_lasting(buf)))
 
     def Recv(self, buf: Any, status: MPI.Status | None = None) -> None:
         self.Irecv(buf).Wait(status)
@@ -140,9 +160,12 @@ def _sends(mode: Mode) -> tuple[Callable[..., Any], ...]:
 
     @carried
     def Send_init(self: PointToPoint, buf: Any, dest: int, tag: int = 0) -> Persistent:
-        _check(self._carrier, dest, tag)
-        _bytes_of(buf, dest)
-        return Persistent(self._carrier, lambda: Isend(self, buf, dest, tag))
+        carrier, spec = self._carrier, _lasting(buf)
+        _check(carrier, dest, tag)
+        _bytes_of(spec, dest)
+        return Persistent(
+            carrier, lambda: _start_send(carrier, _bytes_of(spec, dest), dest, tag, mode)
+        )
 
     def send(self: PointToPoint, obj: Any, dest: int, tag: int = 0) -> None:
         data = _pickle_of(obj, dest)
@@ -274,10 +297,12 @@ class PointToPoint:
             fill(status, found)
         return found is not None
 
-    def _match(self, found: Status | None, status: Any) -> Matched | None:
+    def _match(self, found: Status | None, status: Any) -> Matched | MPI.Message | None:
         if found is None:
             return None
         fill(status, found)
+        if found.source == PROC_NULL:
+            return MPI.Message(MPI.MESSAGE_NO_PROC)
         return Matched(self._carrier, found)
 
     @carried

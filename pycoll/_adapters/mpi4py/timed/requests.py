@@ -14,7 +14,7 @@ from typing import Any
 from mpi4py import MPI
 
 from pycoll._adapters.mpi4py.payloads import Room
-from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried, is_threaded
+from pycoll._adapters.mpi4py.timed.carrier import Carrier, Hold, carried, is_threaded, unclaimed
 from pycoll._runtime import requests as native
 from pycoll.handles import Status
 
@@ -23,7 +23,7 @@ Statuses = list[MPI.Status] | None
 # On the virtual clock MPI's half of a collective is waited for as if it were computing, so that no
 # other rank takes this one for blocked. Past this, it may be waiting for such a rank.
 _MPI_SECONDS = 0.05
-_PLAIN = MPI.Request
+_PLAIN, _PLAIN_PERSISTENT = MPI.Request, MPI.Prequest
 
 
 def fill(status: MPI.Status | None, found: Status | None, cancelled: bool = False) -> None:
@@ -169,6 +169,17 @@ class Pending(Many):
         self._found: Status | None = None
         self._pickle: Any = None
         self._is_patient = carrier.pacer.is_virtual
+        self._hold: Hold | None = carrier.hold()
+
+    @property
+    def handle(self) -> int:
+        if self:
+            raise AttributeError("a timed request has no MPI handle, since pycoll carries it out")
+        return MPI.REQUEST_NULL.handle
+
+    @property
+    def py2f(self) -> Callable[[], int]:
+        return _PLAIN.fromhandle(self.handle).py2f
 
     def __bool__(self) -> bool:
         return self._is_active
@@ -204,7 +215,16 @@ class Pending(Many):
 
     def _retire(self) -> None:
         self._is_active = self._is_cancelled = False
-        self._parts, self._found, self._room = [], None, None
+        self._parts, self._found, self._room, self._hold = [], None, None, None
+
+    def _deliver_if_come(self) -> bool:
+        if self._carrier.session.closed:
+            return True
+        pacer = self._carrier.pacer
+        pacer.await_outside(lambda: True)  # one round of progress
+        if has_come := all(map(pacer.has_run, self._parts)):
+            self._deliver(None)
+        return has_come
 
     @carried
     def Wait(self, status: MPI.Status | None = None) -> bool:
@@ -244,15 +264,25 @@ class Pending(Many):
         if self._receives and len(self._parts) == 1:
             self._is_cancelled = self._is_cancelled or self._parts[0].cancel()
 
+    @carried
     def Free(self) -> None:
+        """A receive still fills its buffer."""
+        if self._parts and self._room is not None and not self._is_cancelled:
+            heir = Pending(self._carrier, self._parts, receives=True, room=self._room)
+            unclaimed[heir._deliver_if_come] = self._carrier
         self._retire()
 
     get_status, cancel, free = Get_status, Cancel, Free
 
 
 class Persistent(Pending):
-    def __init__(self, carrier: Carrier, start: Callable[[], Pending]) -> None:
+    """`owned` is a request of MPI's that is freed with it."""
+
+    def __init__(
+        self, carrier: Carrier, start: Callable[[], Pending], owned: MPI.Prequest | None = None
+    ) -> None:
         super().__init__(carrier, [])
+        self._owned, self._lasting_hold = owned, self._hold
         self._is_active = False
         self._start: Callable[[], Pending] | None = start
 
@@ -266,8 +296,10 @@ class Persistent(Pending):
         vars(self).update(vars(self._start()))
 
     def Free(self) -> None:
-        self._retire()
-        self._start = None
+        Pending.Free(self)
+        if self._owned:
+            self._owned.Free()
+        self._start = self._lasting_hold = None
 
     free = Free
 
@@ -303,6 +335,9 @@ def _wait_for(request: Any, among: Sequence[Any]) -> None:
 def _is_active(request: Any) -> bool:
     if isinstance(request, Pending):
         return request._is_active
+    if request and isinstance(request, _PLAIN_PERSISTENT):
+        with contextlib.suppress(NotImplementedError):  # before MPI 4.1, only a wait can tell
+            return _PLAIN.Get_status_any([request]) != (MPI.UNDEFINED, True)
     return bool(request)
 
 

@@ -1,4 +1,4 @@
-"""The collectives that MPI runs: non-blocking, persistent and neighbourhood ones, and odd ones.
+"""The collectives that MPI runs: non-blocking and neighbourhood ones, and odd ones.
 
 MPI moves the data, so the result is its own. Beside it runs a *shadow*: pycoll's call of as many
 bytes, which is timed and traced. The request is complete when both are.
@@ -18,6 +18,7 @@ from pycoll._adapters.mpi4py import collectives
 from pycoll._adapters.mpi4py.messages import is_in_place, lengths_of
 from pycoll._adapters.mpi4py.timed.carrier import carried
 from pycoll._adapters.mpi4py.timed.requests import Pending, Persistent, unpickled
+from pycoll._adapters.mpi4py.timed.uncovered import name_uncovered
 from pycoll._calls.collective import meeting
 from pycoll._calls.methods import Methods
 from pycoll._util.ndarrays import Array
@@ -146,13 +147,21 @@ def _blocking(name: str, start: Callable[..., Pending]) -> Callable[..., None]:
     return call
 
 
-def _persistent(name: str, start: Callable[..., Pending]) -> Callable[..., Persistent]:
-    signature = inspect.signature(getattr(_owner(name), f"{name}_init"))
+def _persistent(name: str) -> Callable[..., Persistent]:
+    """It has no shadow: ranks may start these in different orders, and pycoll's go in one."""
+    plain = getattr(_owner(name), f"{name}_init")
 
+    @carried
+    @functools.wraps(plain)
     def initialize(comm: Any, *arguments: Any, **keywords: Any) -> Persistent:
-        _, *given = signature.bind(comm, *arguments, **keywords).arguments.items()
-        chosen = {key: value for key, value in given if key != "info"}
-        return Persistent(comm._carrier, functools.partial(start, comm, **chosen))
+        name_uncovered("persistent collectives", comm)
+        carrier, real = comm._carrier, plain(comm, *arguments, **keywords)
+
+        def start() -> Pending:
+            real.Start()
+            return Pending(carrier, [], real)
+
+        return Persistent(carrier, start, real)
 
     return initialize
 
@@ -162,7 +171,7 @@ def methods(shadows: Mapping[str, Shadow]) -> Iterator[tuple[str, Callable[..., 
     for name, shadow in shadows.items():
         start = _starter(name, shadow)
         yield f"I{name.lower()}", start
-        yield f"{name}_init", _persistent(name, start)
+        yield f"{name}_init", _persistent(name)
         if name in NEIGHBOURHOODS:
             yield name, _blocking(name, start)
 

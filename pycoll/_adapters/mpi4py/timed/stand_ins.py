@@ -12,14 +12,10 @@ from typing import Any
 from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import communicators as accelerated
-from pycoll._adapters.mpi4py.timed import communicators
+from pycoll._adapters.mpi4py.timed import communicators, uncovered
 from pycoll._adapters.mpi4py.timed.point_to_point import Matched
 from pycoll._adapters.mpi4py.timed.requests import Many, Pending, Persistent
 from pycoll._setup import station
-from pycoll._util import exits
-from pycoll._util.warnings import warn_once
-from pycoll.transport import platform
-from pycoll.transport.timeline import own_work
 
 _module: Any = MPI
 _PROBES = {"Probe": "Mprobe", "Iprobe": "Improbe", "probe": "mprobe", "iprobe": "improbe"}
@@ -71,13 +67,38 @@ def _stand_in(name: str, ours: type | None, members: Mapping[str, Any]) -> None:
             )
 
         def __call__(cls, *arguments: Any, **keywords: Any) -> Any:
-            if cls is not made:
+            if cls is not made or ours is None:
                 return super().__call__(*arguments, **keywords)
-            is_copy = ours is not None and len(arguments) == 1 and isinstance(arguments[0], ours)
+            is_copy = len(arguments) == 1 and isinstance(arguments[0], ours)
             return arguments[0] if is_copy else plain(*arguments, **keywords)
 
     made = Meta(name, (plain,), {"__module__": plain.__module__, "__slots__": (), **members})
     setattr(MPI, name, made)
+
+
+def _kind_of(request: Pending) -> type:
+    return Persistent if isinstance(request, Persistent) else Pending
+
+
+@functools.cache
+def _timed_subclass(theirs: type, ours: type) -> type:
+    special = {name: getattr(ours, name) for name in ("__bool__", "__eq__", "__hash__", "handle")}
+    members = {"__module__": theirs.__module__, "py2f": vars(Pending)["py2f"], **special}
+    made: type = type(theirs)(theirs.__name__, (theirs, ours), members)
+    return made
+
+
+def _copying(plain: Any) -> dict[str, Any]:
+    """A program's own subclass may be made from a timed request, whose state it then shares."""
+
+    def new(kind: type, request: Any = None) -> Any:
+        if not isinstance(request, Pending):
+            return plain.__new__(kind, request)
+        copy = plain.__new__(_timed_subclass(kind, _kind_of(request)))
+        copy.__dict__ = vars(request)
+        return copy
+
+    return {"__new__": new, "__init__": lambda *_, **__: None}
 
 
 def _by_instance(name: str) -> Callable[..., Any]:
@@ -85,7 +106,7 @@ def _by_instance(name: str) -> Callable[..., Any]:
     plain = getattr(MPI.Prequest, name)
 
     def call(request: Any, *arguments: Any, **keywords: Any) -> Any:
-        method = getattr(type(request), name) if isinstance(request, Pending) else plain
+        method = getattr(_kind_of(request), name) if isinstance(request, Pending) else plain
         return method(request, *arguments, **keywords)
 
     return call
@@ -102,30 +123,19 @@ def _probing(name: str) -> Any:
     return staticmethod(probe)
 
 
-def _naming(what: str, method: Any) -> Any:
-    def make(kind: type, *arguments: Any, **keywords: Any) -> Any:
-        given = [a for a in (*arguments, *keywords.values()) if isinstance(a, MPI.Comm) and a]
-        if given and given[0].size > 1:
-            communicators.name_uncovered(what, given[0])
-        with own_work():
-            return kind(method(*arguments, **keywords))
-
-    return classmethod(make)
-
-
 @functools.cache
 def _install() -> None:
     many = {name: member for name, member in vars(Many).items() if not name.startswith("_")}
     single = "Wait Test Get_status Cancel Free wait test get_status cancel free Start"
     members = many | {name: _by_instance(name) for name in single.split()}
-    _stand_in("Prequest", Persistent, members)
-    _stand_in("Request", Pending, {k: v for k, v in members.items() if not k.startswith("Start")})
+    _stand_in("Prequest", Persistent, members | _copying(MPI.Prequest))
+    members = {name: member for name, member in members.items() if not name.startswith("Start")}
+    _stand_in("Request", Pending, members | _copying(MPI.Request))
     _stand_in("Message", Matched, {name: _probing(name) for name in _PROBES})
-    makers = ("Create", "Allocate", "Allocate_shared", "Create_dynamic")
-    _stand_in("Win", None, {n: _naming("MPI.Win", getattr(MPI.Win, n)) for n in makers})
-    _stand_in("File", None, {"Open": _naming("MPI.File", MPI.File.Open)})
+    for family in ("Win", "File"):
+        _stand_in(family, None, uncovered.members_of(family))
     _module.Wtime = _wtime
-    exits.last_actions.append(_name_subclasses)
+    uncovered.watch_subclasses()
 
 
 def _wtime(_plain: Callable[[], float] = MPI.Wtime) -> float:
@@ -138,14 +148,3 @@ def _wtime(_plain: Callable[[], float] = MPI.Wtime) -> float:
     reading = _plain()
     job.wtime()
     return reading
-
-
-def _name_subclasses() -> None:
-    """A communicator that is wrapped in another class has mpi4py's methods again."""
-    theirs = [kind for kind in MPI.Intracomm.__subclasses__() if kind.__module__ != "mpi4py.MPI"]
-    names = [f"{kind.__module__}.{kind.__qualname__}" for kind in theirs]
-    names = [name for name in names if not name.startswith("pycoll.")]
-    if names and not platform.launched_rank():
-        warn_once(
-            f"neither timed nor traced, but left to MPI: any calls through {', '.join(names)}"
-        )
