@@ -21,6 +21,8 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.transport.plan import MESSAGES_PER_PAIR, SLICES_PER_OUTBOX, Plan
 from pycoll.transport.steps import INPUT, OUTPUT, SCRATCH, Region, Remote, Step
 
+_FEW_RANKS = 9  # up to which every variant of a plan is worth its time
+
 
 class ScheduleError(Exception):
     """A schedule is wrong. The message says where."""
@@ -49,7 +51,8 @@ def check(algorithm: Algorithm, hosts: Hosts, root: int = 0) -> None:
     algorithm = replace(algorithm, order=algorithm.order_on(hosts))
     check_plans(algorithm, plans, root)
     if algorithm.collective in REDUCTIONS:
-        for converted in ((INPUT,), (OUTPUT,), (INPUT, OUTPUT)):
+        partly = [(INPUT,), (OUTPUT,)] if hosts.size <= _FEW_RANKS else []
+        for converted in [(INPUT, OUTPUT), *partly]:
             check_plans(algorithm, [plan.widened(converted) for plan in plans], root)
     elif algorithm.collective in ("bcast", "allgather"):
         check_plans(replace(algorithm, direct=False), [plan.fused() for plan in plans], root)

@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import operator
+from collections import deque
 from typing import Any
 
 import numpy as np
@@ -52,6 +53,8 @@ def as_array(x: Any, name: str) -> Array:
 def _convert(x: Any, name: str) -> Array:
     if isinstance(x, (list, tuple)):
         return _from_list(x, name)
+    if isinstance(x, deque):
+        return _from_list(list(x), name)
     if is_number(x):
         return _asarray(x)
     labels.require_no_mask(x, name)
@@ -75,6 +78,8 @@ def _from_list(x: Any, name: str) -> Array:
     found = _survey(x, foreign, _MAX_NDIM)
     for item in foreign:
         labels.require_no_mask(item, f"an item of {name}")
+        if hasattr(item, "dtypes"):
+            labels.require_exact(item, _asarray(item), f"an item of {name}")
     if foreign:
         labels.of_items(foreign + [None] * (found != 0), name)
     array = _asarray(x)
@@ -115,7 +120,7 @@ def labels_of(x: Any) -> Labels | None:
     """Of an input that `as_array` has taken."""
     if nd.is_array(x):
         return None
-    if not isinstance(x, (list, tuple)):
+    if not isinstance(x, (list, tuple, deque)):
         return labels.of(x)
     foreign: list[Any] = []
     _survey(x, foreign, _MAX_NDIM)

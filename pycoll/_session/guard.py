@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pycoll._calls.collective import meeting
 from pycoll._faults.calllog import sign
 from pycoll._faults.control import DEAD
+from pycoll._runtime import progress
 from pycoll._runtime.engine import Engine, Scripted
 from pycoll._session.lifetime import Stall, drained, wait_for_ranks
 from pycoll._util.interrupts import is_interrupt
@@ -31,7 +32,7 @@ def guard(engine: Engine) -> Iterator[None]:
         yield
         engine.call(meeting(engine, "end of guard"))
     except BaseException as error:
-        if not engine.shut:
+        if not (engine.shut or error is progress.EVICTION):
             _leave_by(error, engine, first_call, depth)
         raise
     finally:

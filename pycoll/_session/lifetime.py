@@ -23,6 +23,8 @@ CLOSED = "is closed"
 _STALL_SECONDS = 2.0
 engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank has left
 closing: dict[Engine, Call] = {}  # by `close_later`, and still waiting for some peer to close
+_closers: dict[Engine, int] = {}  # their threads, whose waits advance them
+_interrupted: list[Engine] = []  # closed when the process seemed to be ending
 departing: dict[Engine, None] = {}  # closed here, but some peer may still send to it
 disclaimed: list[Engine] = []  # they cannot drain, so MPI may have any of their buffers
 _lock = threading.RLock()
@@ -32,6 +34,8 @@ at_exit: list[Callable[[], Callable[[], None]]] = []
 
 def register(engine: Engine) -> None:
     engines[engine] = None
+    while _interrupted:
+        close(_interrupted.pop())
     if closing:
         _finish_closing()
     if departing:
@@ -81,6 +85,8 @@ class Stall:
 
 def close(engine: Engine, error: BaseException | None = None) -> None:
     """With an `error` on its way up, or after a failure, this does not wait for the other ranks."""
+    if error is progress.EVICTION:  # the thread that ends the process has taken it over
+        return
     if engine.shut:
         if engine in engines:  # an interrupt came between
             depart(engine)
@@ -94,12 +100,15 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         # To say that it has left would tell peers which are about to abort that they need not wait.
         engine.shut = CLOSED
         progress.forget(engine)
+        _interrupted.append(engine)
         return
     last_call = engine.log.count
     try:
         _meet_to_close(engine)
         freed = depart(engine)
     except BaseException as interrupt:
+        if interrupt is progress.EVICTION:
+            raise
         engine.quit(interrupt)
         if engine in engines:
             depart(engine)
@@ -117,6 +126,7 @@ def close_later(engine: Engine) -> None:
     if engine.shut or engine.has_failed or engine.clock is not None:
         close(engine)
         return
+    _closers[engine] = threading.get_ident()
     closing[engine] = engine.start(meeting(engine, "close"))
     _finish_closing()
     if departing:
@@ -124,15 +134,12 @@ def close_later(engine: Engine) -> None:
 
 
 def _finish_closing() -> None:
-    with _lock:
-        for engine, call in list(closing.items()):
-            if engine.busy:  # another thread's wait is advancing it
-                continue
-            if not call.done:
-                progress.attend([call], False)
-            if call.done and not engine.has_failed:  # a failure is reported at the exit
-                del closing[engine]
-                depart(engine)
+    for engine, call in list(closing.items()):
+        if _closers.get(engine) == threading.get_ident() and not engine.busy:
+            with suppress(Error):  # a failure is reported at the exit
+                if call.test():
+                    del closing[engine], _closers[engine]
+                    depart(engine)
 
 
 def _is_ending(error: BaseException | None) -> bool:

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import signal
 import traceback
 from collections.abc import Iterator
 from types import FrameType
@@ -43,11 +44,15 @@ def suppress(*kinds: type[BaseException]) -> Iterator[None]:
 
 
 def _is_handler(frame: FrameType) -> bool:
-    """It is known by its arguments, a number and a frame, since it may have uninstalled itself."""
+    """One that has uninstalled itself is known by its arguments, a number and a frame."""
     code, known = frame.f_code, frame.f_locals
+    for number in signal.valid_signals():
+        handler = signal.getsignal(number)
+        if getattr(getattr(handler, "func", handler), "__code__", None) is code:
+            return True
     given: list[object] = [known.get(name) for name in code.co_varnames[: code.co_argcount]]
     if code.co_flags & _CO_VARARGS:
         rest = known.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])
         given += rest if type(rest) is tuple else ()
     pairs = itertools.pairwise(given)
-    return any(type(number) is int and type(place) is FrameType for number, place in pairs)
+    return any(type(first) is int and type(place) is FrameType for first, place in pairs)

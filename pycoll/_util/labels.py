@@ -6,6 +6,7 @@ the attributes that those libraries have in common.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import hashlib
 from collections.abc import Iterable, Mapping
@@ -81,7 +82,7 @@ def _axes(found: dict[str, Any], dims: tuple[Any, ...]) -> dict[int, Any]:
 
 def _spell(along: Any) -> str:
     """The first few, and a hash of all. Labels that are just the positions say nothing."""
-    values = np.asarray(along)
+    values = _in_one_form(np.asarray(along))
     if values.dtype.kind in "iu" and np.array_equal(values, np.arange(values.size)):
         return ""
     if values.dtype.kind in "iuf":
@@ -94,15 +95,30 @@ def _spell(along: Any) -> str:
     return f"[{', '.join(shown)}] #{hashlib.blake2b(data, digest_size=8).hexdigest()}"
 
 
+def _in_one_form(values: Array) -> Array:
+    """Equal labels may be stored as floats or as integers, and times at any resolution."""
+    forms = {"f": np.dtype(np.int64), "m": np.dtype("m8[ns]"), "M": np.dtype("M8[ns]")}
+    if (form := forms.get(values.dtype.kind)) is None:
+        return values
+    with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
+        converted = values.astype(form)
+        if converted.astype(values.dtype).tobytes() == values.tobytes():
+            return converted
+    return values
+
+
 def of_items(items: Iterable[Any], name: str) -> Labels:
-    """Those that the arrays in a list have in common. `None` stands for its bare items."""
-    first, *others = [of(item) for item in items]
+    """Those of a list of arrays. `None` stands for its bare items."""
+    first, *others = each = [of(item) for item in items]
     for other in others:
-        if other != first:
+        if other.get("unit") != first.get("unit"):
             raise TypeError(
-                f"{name} mixes items with {text_of(first)} and with {text_of(other)}; convert or "
-                "reorder them so that they agree"
+                f"{name} mixes items with {text_of(first)} and with {text_of(other)}; convert them "
+                "to one unit"
             )
+    if any(other != first for other in others):  # as the parts of a table do
+        unit: Labels = {"unit": first["unit"]} if "unit" in first else {}
+        return unit | {0: _spell([text_of(labels) for labels in each])}
     return {key + 1 if isinstance(key, int) else key: text for key, text in first.items()}
 
 

@@ -78,7 +78,7 @@ def test_a_broken_installation_is_explained(variables, advice):
     ("arguments", "shown"),
     [
         ("explain scan -n 8 --bytes 1M", "read_reduce rank 6 . input[0] -> output[0]"),
-        ("explain allreduce -n 4 --hosts 2,2 --bytes 16M", "algorithm  hierarchical_partitioned"),
+        ("explain allreduce -n 4 --hosts 2,2 --bytes 16M", "algorithm  hierarchical_striped"),
         (
             "simulate alltoall -n 4,64 --timing ethernet-1g --budget 999 --plot {}/p.png",
             "flat on 64 ranks",

@@ -2,7 +2,7 @@
 
 import functools
 import os
-from collections import Counter
+from collections import Counter, deque
 
 import ml_dtypes
 import numpy as np
@@ -186,3 +186,21 @@ def test_advice_can_be_followed(anyway):
     assert comm.allreduce_object(Counter(a=1)) == Counter(a=3)
     with pytest.raises(pycoll.PeerError if comm.rank else TypeError, match="holds Python objects"):
         comm.scatter(None if comm.rank else [{}] * 3)
+
+
+def test_parts_of_a_table_and_labels_in_other_forms(anyway):
+    import pandas as pd
+
+    comm, column = anyway(), pd.Series(np.arange(6.0))
+    parts = [column[2 * rank : 2 * rank + 2] for rank in range(3)]
+    same(comm.scatter(parts), [parts[comm.rank]])
+    same(comm.alltoall(parts), [parts[comm.rank]] * 3)
+    same(comm.allreduce(parts), 3 * np.array(parts))
+    mismatches(comm, lambda: comm.allreduce(parts[::-1] if comm.rank else parts))
+    days = np.array(["2020-01-01", "2020-01-02"], "M8[s]" if comm.rank else "M8[ns]")
+    for index in (days, [1, 2] if comm.rank else [1.0, 2.0]):
+        same(comm.allreduce(pd.Series([1.0, 2.0], index)), [3.0, 6.0])
+    wide = pd.DataFrame({"id": [2**53 + 1], "mass": [0.5]})
+    for x in ([wide], deque([1, "a"]), deque([np.ma.masked_equal([1, 2], 2)])):
+        with pytest.raises(TypeError, match=r"mixes types|masked"):
+            comm.allgather(x)

@@ -15,7 +15,9 @@ import pytest
 from mpi4py import MPI
 
 import pycoll
+from pycoll._session import lifetime
 from pycoll._session.session import Session
+from pycoll._util.interrupts import is_interrupt
 from pycoll.transport import platform
 from pycoll.transport.mpi import blocking
 from pycoll.transport.mpi.group import MpiGroup
@@ -248,3 +250,26 @@ def test_a_closed_communicator_says_so_whatever_is_asked(anyway):
     for use in uses:
         with pytest.raises(pycoll.Error, match="is closed"):
             use()
+
+
+def test_what_a_caught_signal_has_closed_is_freed_by_a_later_set_up(anyway):
+    def handler(number, frame):
+        del number, frame
+        raise TimeoutError
+
+    def wait_for_the_alarm():
+        with comm.dup() as child:
+            signal.setitimer(signal.ITIMER_REAL, 0.05)
+            child.recv(child.rank)
+
+    comm, previous = anyway(), signal.signal(signal.SIGALRM, handler)
+    before = len(lifetime.engines)
+    try:
+        for _ in range(4):
+            with pytest.raises(TimeoutError) as caught:
+                wait_for_the_alarm()
+            assert is_interrupt(caught.value)
+    finally:
+        signal.signal(signal.SIGALRM, previous)
+    comm.dup().close()
+    assert len(lifetime.engines) == before

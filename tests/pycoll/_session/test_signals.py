@@ -43,7 +43,12 @@ AT_EXIT = """
     save()
 """
 DAEMONS = """
-    other = comm.dup()
+    other, third = comm.dup(), comm.dup()
+    def poll_in_a_block():
+        with third:
+            while True:
+                third.iprobe()
+                time.sleep(0.1)
     def poll():
         while True:
             other.iprobe()
@@ -51,6 +56,7 @@ DAEMONS = """
         request = comm.isend(np.ones(10**6), 0)
         threading.Thread(target=comm.recv, daemon=True).start()
         threading.Thread(target=poll, daemon=True).start()
+        threading.Thread(target=poll_in_a_block, daemon=True).start()
         time.sleep(0.05)
     elif comm.rank == 0:
         time.sleep(0.3)
