@@ -97,7 +97,7 @@ def _spell(along: Any) -> str:
 
 def _in_one_form(values: Array) -> Array:
     """Equal labels may be stored as floats or as integers, and times at any resolution."""
-    forms = {"f": np.dtype(np.int64), "m": np.dtype("m8[ns]"), "M": np.dtype("M8[ns]")}
+    forms = {"f": "i8", "m": "m8[ns]", "M": "M8[ns]"}
     if (form := forms.get(values.dtype.kind)) is None:
         return values
     with np.errstate(all="ignore"), contextlib.suppress(OverflowError):
