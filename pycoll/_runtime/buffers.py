@@ -4,6 +4,7 @@
 from __future__ import annotations
 
 import operator
+from array import array as stdlib_array
 from collections import deque
 from typing import Any
 
@@ -18,6 +19,7 @@ from pycoll._util.ndarrays import Array, DType, Words
 PYTHON_NUMBERS = (bool, int, float, complex)
 _DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _CACHED_DTYPES = 256
+_BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
 _NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
 _EXACT, _MAX_NDIM = 1 << 53, 64  # a float64 holds every integer below the first
 _natives: dict[DType, DType | None] = {}  # `None` for a dtype that is native as it is
@@ -55,10 +57,11 @@ def _convert(x: Any, name: str) -> Array:
         return _from_list(x, name)
     if isinstance(x, deque):
         return _from_list(list(x), name)
-    if is_number(x):
+    if is_number(x) or type(x) is memoryview:
         return _asarray(x)
-    labels.require_no_mask(x, name)
-    if isinstance(x, (_ndarray, memoryview)):
+    if type(x) not in _BARE:
+        labels.require_no_mask(x, name)
+    if isinstance(x, _ndarray):
         return _asarray(x)
     if on_device(x):
         raise TypeError(f"{name} is in a device's memory; copy it to the host first")
@@ -118,7 +121,7 @@ def _kind_of(item: Any) -> int:
 
 def labels_of(x: Any) -> Labels | None:
     """Of an input that `as_array` has taken."""
-    if nd.is_array(x):
+    if nd.is_array(x) or type(x) in _BARE:
         return None
     if not isinstance(x, (list, tuple, deque)):
         return labels.of(x)

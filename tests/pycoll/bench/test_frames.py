@@ -11,7 +11,8 @@ from pycoll.transport.mpi.library import MPI
 
 WARM_UP, REPEATS = 3, 4
 # A rank that has waited for a millisecond looks for trouble: it polls MPI, then asks the monitor.
-POLL, MONITOR = "pycoll.transport.mpi.group.MpiGroup.poller", "pycoll._faults."
+GROUP, MONITOR = "pycoll.transport.mpi.group.MpiGroup.", "pycoll._faults."
+POLL = (f"{GROUP}poller", f"{GROUP}catch_up")
 
 
 def frames_in(code, variables):
@@ -34,8 +35,8 @@ def frames_in(code, variables):
         exec(code, variables)
     finally:
         sys.setprofile(previous)
-    looked = POLL in entered
-    return [name for name in entered if not (looked and name.startswith((POLL, MONITOR)))]
+    looked = POLL[0] in entered
+    return [name for name in entered if not (looked and name.startswith((*POLL, MONITOR)))]
 
 
 @np.errstate(all="ignore")
