@@ -11,7 +11,6 @@ import math
 import time
 import weakref
 from collections import deque
-from collections.abc import Iterator
 from typing import Any, Protocol
 
 from pycoll.transport.records import Log
@@ -190,16 +189,24 @@ def real() -> RealTimeline:
     return _real
 
 
-@contextlib.contextmanager
-def own_work() -> Iterator[None]:
-    """What pycoll does outside its calls, such as setting up and planning, is not computing."""
-    timelines = list(_in_use)
-    for timeline in timelines:
-        timeline.enter()
-    _entered.append(timelines)
-    try:
-        yield
-    finally:
-        _entered[:] = [others for others in _entered if others is not timelines]
-        for timeline in timelines:
+class _OwnWork(contextlib.ContextDecorator):
+    """Not a generator, since making and closing a communicator pass through it several times."""
+
+    def _recreate_cm(self) -> _OwnWork:  # for each call of a decorated function
+        return _OwnWork()
+
+    def __enter__(self) -> None:
+        self._timelines = list(_in_use) if _in_use else []
+        for timeline in self._timelines:
+            timeline.enter()
+        _entered.append(self._timelines)
+
+    def __exit__(self, *_: object) -> None:
+        _entered[:] = [others for others in _entered if others is not self._timelines]
+        for timeline in self._timelines:
             timeline.leave()
+
+
+def own_work() -> _OwnWork:
+    """What pycoll does outside its calls, such as setting up and planning, is not computing."""
+    return _OwnWork()

@@ -47,11 +47,12 @@ PC_LOGICAL(land, &)
 PC_LOGICAL(lor, |)
 PC_LOGICAL(lxor, ^)
 
-/* With no branch, since the data would make it unpredictable. */
+#define PC_LEFT_WINS(better)                                                                       \
+    ((a.value better b.value) | ((a.value == b.value) & (a.index < b.index)))
 #define PC_LOCATION(name, pair, better)                                                            \
-    PC_LOOP(                                                                                       \
-        name, pair,                                                                                \
-        ((pair[]){b, a})[(a.value better b.value) | ((a.value == b.value) & (a.index < b.index))]) \
+    PC_LOOP(name, pair,                                                                            \
+            ((pair){PC_LEFT_WINS(better) ? a.value : b.value,                                      \
+                    PC_LEFT_WINS(better) ? a.index : b.index}))                                    \
     static PyUFuncGenericFunction name##_loops[] = {name};
 
 #define PC_PAIR(name, type)                                                                        \
