@@ -1,7 +1,10 @@
 import contextlib
 import os
+import re
 import signal
+import subprocess
 import sys
+import time
 
 import pytest
 
@@ -44,7 +47,7 @@ def test_the_collective_tests_pass(hosts, layout):
 
 def test_the_edge_cases_pass(hosts):
     program = ["env", "REAL_HOSTS=1", sys.executable, "-m", "pytest", "--with-mpi", "-q", "-x"]
-    program += ["-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
+    program += ["--color=no", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
     program += ["tests/pycoll/_session/test_lifetimes.py", "tests/pycoll/_calls/test_answers.py"]
     job = run(hosts.command("a:1,b:2", program), limit=200, cwd=ROOT)
     assert (job.status, job.out.count(" passed in ")) == (0, 3), job.out + job.err
@@ -73,29 +76,36 @@ FAULTS = {
 @pytest.mark.parametrize("layout", ["a:1,b:1", "a:2,b:2", "a:1,b:3,c:2"])
 @pytest.mark.parametrize("fault", FAULTS)
 def test_a_fault_on_the_last_host_is_no_hang(hosts, tmp_path, layout, fault):
+    """Rank 0 reports by a file, since a launcher that has lost its link may never end."""
+    report = tmp_path / "report"
     path = script(
         tmp_path,
         f"""
         comm = pycoll.Communicator(timeout=1.5)
-        pids = comm.allgather(os.getpid())
+        comm.barrier()
         if comm.rank == comm.size - 1:
             time.sleep(0.2)
             {FAULTS[fault]}
         try:
             comm.allreduce(np.ones(10**6))
-            say("a result")
-        except pycoll.CollectiveTimeoutError as error:
-            if comm.rank == 0:
-                say(error)
-                # So that MPI can end the job.
-                os.system("ip -n {[*hosts.names.values()][-1]} link set wire up")
-                os.kill(pids[-1], signal.SIGCONT)
-            time.sleep(1)
-            raise
+            outcome = "a result"
+        except pycoll.Error as error:
+            outcome = str(error)
+        if comm.rank == 0:
+            with open("{report}~", "w") as file:
+                file.write(outcome)
+            os.rename(file.name, "{report}")
+        time.sleep(60)
         """,
     )
-    job = run(hosts.command(layout, [sys.executable, path]), limit=60)
-    assert job.status != 0 and "a result" not in job.out
+    command, deadline = hosts.command(layout, [sys.executable, path]), time.monotonic() + 50
+    with subprocess.Popen(command, stdin=subprocess.DEVNULL) as job:
+        while not report.exists() and job.poll() is None and time.monotonic() < deadline:
+            time.sleep(0.05)
+        status = job.poll()
+        job.kill()
     last = sum(int(item[2:]) for item in layout.split(",")) - 1
-    named = "gave up on call 2" in job.out and f"{last} never arrived" in job.out
-    assert named or fault == "killed", job.out + job.err
+    if fault == "killed":  # the launcher ends the job, unless rank 0 has raised first
+        assert status or "allreduce" in report.read_text()
+    else:
+        assert re.search(rf"gave up on call 2.*{last} never arrived", report.read_text())
