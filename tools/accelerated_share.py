@@ -8,17 +8,17 @@ import sys
 
 from mpi4py import MPI
 
-from pycoll._adapters.mpi4py import collectives, communicators
+from pycoll._adapters.mpi4py import communicators
 
 states = [MPI.COMM_WORLD._state]
 
 
-def counted(*arguments, make=collectives.State):
+def counted(*arguments, make=communicators.State):
     states.append(make(*arguments))
     return states[-1]
 
 
-collectives.State = communicators.State = counted
+communicators.State = counted
 _, _, *sys.argv = sys.argv
 try:
     runpy.run_module(sys.argv[0], run_name="__main__", alter_sys=True)
