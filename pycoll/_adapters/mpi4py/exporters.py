@@ -1,4 +1,4 @@
-"""The datatype of an object that NumPy cannot view: one on a device, above all."""
+"""The datatype of a tensor, or of an array on a device."""
 
 from __future__ import annotations
 

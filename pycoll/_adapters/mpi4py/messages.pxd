@@ -6,7 +6,7 @@ from pycoll._adapters.mpi4py.datatypes cimport Kind
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
-cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _index, _from_dlpack
+cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _index
 
 
 @cython.final
@@ -45,7 +45,6 @@ cdef class Message:
 
 @cython.locals(code=str)
 cdef str _code_of(view)
-cdef object _as_tensor(data)
 cdef bint _is_integer(value) except -1
 cdef int read_integers(values, int64_t *into, int length) except -1
 cpdef bint is_in_place(spec) except -1

@@ -24,7 +24,7 @@ from pycoll._util.ndarrays import Array, DType, Words
 from pycoll.errors import MismatchError
 
 _BYTE = np.dtype(np.uint8)
-_IN_PLACE, _BOTTOM, _index, _from_dlpack = MPI.IN_PLACE, MPI.BOTTOM, operator.index, np.from_dlpack
+_IN_PLACE, _BOTTOM, _index = MPI.IN_PLACE, MPI.BOTTOM, operator.index
 _NATIVE = "@<" if sys.byteorder == "little" else "@>"
 _NOTHING = np.empty(0, np.uint8)
 _lock = threading.Lock()
@@ -83,14 +83,10 @@ class Message:
             if view is not None:
                 self.memory = nd.of_memory(view)
                 datatype = _code_of(view) if datatype is None else datatype
-        elif hasattr(data, "__dlpack_device__"):
-            array: Any = _as_tensor(data)
-            if array is not None:
-                self.memory = array if nd.is_packed(array) else nd.of_memory(memoryview(array))
-                datatype = array.dtype.char if datatype is None else datatype
         if self.memory is not None and (nd.is_writable(self.memory) or not writable):
             self.capacity = nd.nbytes(self.memory)
             return datatype
+        # Not by NumPy, for a tensor: it keeps one past its capsule, which some exporters forbid.
         memory: Any = MPI.buffer.frombuffer(data, not writable)  # which raises if mpi4py would
         self.capacity = len(memory)
         self.memory = None if buffers.on_device(data) else nd.of_memory(memoryview(memory))
@@ -288,13 +284,6 @@ def _code_of(view: memoryview) -> str:
             raise BufferError(f"format string {code!r} with non-native byte order")
         return code[1:]
     return code
-
-
-def _as_tensor(data: Any) -> Array | None:
-    try:
-        return _from_dlpack(data)
-    except (BufferError, RuntimeError):  # on a device, or of a type that NumPy lacks
-        return None
 
 
 def _is_integer(value: Any) -> bool:

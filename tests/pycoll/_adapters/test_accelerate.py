@@ -221,3 +221,26 @@ def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
         pycoll.Communicator(half)
     half.Free()
     world.Free()
+
+
+@pytest.mark.ranks(2)
+def test_a_tensors_capsule_is_held_and_not_consumed():
+    """As mpi4py does. Some exporters free a tensor's description along with its capsule."""
+    x, capsules, holders = np.ones(3), [], []
+
+    class Exporter:
+        __dlpack_device__ = x.__dlpack_device__
+
+        def __dlpack__(self, **options):
+            capsules.append(x.__dlpack__(**options))
+            return capsules[-1]
+
+    class Count:
+        def __index__(self):  # which is read once the buffer has been
+            holders.append(sys.getrefcount(capsules[-1]))
+            return 3
+
+    for comm in (MPI.COMM_WORLD, pycoll.accelerate(MPI.COMM_WORLD)):
+        comm.Allreduce(MPI.IN_PLACE, [Exporter(), Count(), MPI.DOUBLE])
+    assert x.tolist() == [4.0] * 3 and holders[0] == holders[-1]
+    assert not [capsule for capsule in capsules if "used_" in repr(capsule)]
