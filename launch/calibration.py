@@ -19,6 +19,7 @@ from pycoll.errors import ConfigError
 from pycoll.timing.model import ENVELOPE_NBYTES, Model
 from pycoll.timing.timing import Timing
 from pycoll.timing.values import Chunk
+from pycoll.transport.clock import Clock
 from pycoll.transport.mpi.library import MPI
 
 _SHORTEST_SEGMENT = 3  # points
@@ -28,6 +29,8 @@ _ATTEMPTS = 3
 _AGREEMENT = 1.25  # a size is settled once its two best times are within this ratio
 _LEAST_SHARE = 0.02  # of the longest message's time that its bytes take, for a bandwidth to show
 _WORST_FIT = 0.15  # the median error of a line that stands in for several
+_BURST = 4  # short messages each way
+_MOST_OVERHEAD = 0.9  # of the time that does not grow with the size
 
 
 class Segment(NamedTuple):
@@ -50,32 +53,51 @@ def sizes_up_to(largest: int) -> list[int]:
     return sorted({min(round(2 ** (step / 3)), largest) for step in range(steps + 1)})
 
 
-class PingPong:
-    """One-way times between rank 0 and the last rank. Every rank makes each call."""
+class Probe:
+    """Times between rank 0 and the last rank. Every rank makes each call."""
 
     def __init__(self, comm: Communicator, largest: int, seconds_per_size: float) -> None:
         self._comm, self._budget = comm, seconds_per_size
         self._buffer = np.ones(largest, np.uint8)
         self._peer = comm.size - 1 - comm.rank
-        self._send: Callable[[Any], object] = lambda data: MPI.COMM_WORLD.Send(data, self._peer)
-        self._receive: Callable[[Any], object] = lambda data: MPI.COMM_WORLD.Recv(data, self._peer)
-        if comm._engine.clock:  # only pycoll's own calls feel an injected timing
-            self._send = lambda data: comm.send(data, self._peer)
-            self._receive = lambda data: comm.recv(self._peer, out=data)
+        self._is_injected = comm._engine.clock is not None  # which only pycoll's own calls feel
 
-    def __call__(self, nbytes: int) -> float:
-        trips = min(max(round(self._budget / (2 * self._time(nbytes, 2))), 5), 400)
-        return self._time(nbytes, trips)
+    def one_way(self, nbytes: int) -> float:
+        comm, peer, world = self._comm, self._peer, MPI.COMM_WORLD
+        data = self._buffer[:nbytes]
+        steps: list[Callable[[], object]]
+        if self._is_injected:
+            steps = [lambda: comm.send(data, peer), lambda: comm.recv(peer, out=data)]
+        else:
+            steps = [lambda: world.Send(data, peer), lambda: world.Recv(data, peer)]
+        return self._median(steps if comm.rank == 0 else steps[::-1]) / 2
 
-    def _time(self, nbytes: int, trips: int) -> float:
-        comm, data = self._comm, self._buffer[:nbytes]
-        steps = (self._send, self._receive) if comm.rank == 0 else (self._receive, self._send)
-        times = []
-        for _ in range(trips if comm.rank in (0, comm.size - 1) else 0):
+    def burst(self) -> float:
+        """Both ranks start some sends and receives of one byte, and wait for them all."""
+        comm, peer, world = self._comm, self._peer, MPI.COMM_WORLD
+        data, places = self._buffer[:1], list(np.empty((_BURST, 1), np.uint8))
+
+        def real() -> None:
+            receives = [world.Irecv(place, peer) for place in places]
+            MPI.Request.Waitall(receives + [world.Isend(data, peer) for _ in places])
+
+        def injected() -> None:
+            receives: list[Any] = [comm.irecv(peer, out=place) for place in places]
+            for request in [comm.isend(data, peer) for _ in places] + receives:
+                request.wait()
+
+        return min(self._median([injected if self._is_injected else real]) for _ in range(3))
+
+    def _median(self, steps: list[Callable[[], object]]) -> float:
+        return self._time(steps, min(max(round(self._budget / self._time(steps, 2)), 5), 400))
+
+    def _time(self, steps: list[Callable[[], object]], rounds: int) -> float:
+        comm, times = self._comm, []
+        for _ in range(rounds if comm.rank in (0, comm.size - 1) else 0):
             began = time.perf_counter()
             for step in steps:
-                step(data)
-            times.append((time.perf_counter() - began) / 2)
+                step()
+            times.append(time.perf_counter() - began)
         return float(comm.bcast(statistics.median(times or [0.0])))
 
 
@@ -184,22 +206,63 @@ def pin_breaks(
     return pinned
 
 
-def as_timing(segments: Sequence[Segment]) -> Timing:
+def fit_overhead(segments: Sequence[Segment], burst: float) -> float:
+    """How much of a short message's time is its two ranks' own work: LogP's two overheads.
+
+    A ping-pong cannot tell that from latency. But in a burst latencies overlap, and work does not.
+    """
+
+    def misfit(overhead: float) -> float:
+        clock = Clock(_model(segments, overhead), 0)
+        for stamp in [clock.send(1, 1, "isend") for _ in range(_BURST)]:
+            clock.receive(1, 1, stamp)
+        return abs(clock.time - burst)
+
+    return min(np.linspace(0, _MOST_OVERHEAD * segments[0].seconds, 901).tolist(), key=misfit)
+
+
+def as_timing(segments: Sequence[Segment], overhead: float = 0.0) -> Timing:
+    return Timing(_model(segments, overhead))
+
+
+def _model(segments: Sequence[Segment], overhead: float) -> Model:
     """The link has the first segment's latency and the last one's bandwidth."""
-    latency = _rounded(segments[0].predict(0))
+    last_detached = Model.detached_below - 1  # a longer blocking send is charged no overhead
+    if overhead:
+        cut = max(segment for segment in segments if segment.threshold <= last_detached)
+        segments = sorted({*segments, cut._replace(threshold=last_detached)})
+    overheads = [min(overhead, _MOST_OVERHEAD * segment.seconds) for segment in segments]
+    latencies = [
+        segment.seconds - own * (segment.threshold < last_detached)
+        for segment, own in zip(segments, overheads, strict=True)
+    ]
+    latency = _rounded(segments[0].predict(0) - overheads[0])
     bandwidth = _rounded(1 / segments[-1].per_byte)
     thresholds = [0, *(segment.threshold + ENVELOPE_NBYTES for segment in segments[1:])]
+    each_end: list[Chunk] = []
+    for segment, own in zip(segments, overheads, strict=True):
+        charge = (_rounded(own / 2), 0.0)
+        if overhead and not (each_end and each_end[-1].coefficients == charge):
+            each_end.append(Chunk(segment.threshold, charge))
 
     def factors(values: Iterable[float]) -> tuple[Chunk, ...]:
         return tuple(Chunk(t, (_rounded(v),)) for t, v in zip(thresholds, values, strict=True))
 
-    model = Model(
+    return Model(
+        send=tuple(each_end),
+        isend=tuple(each_end),
+        receive=tuple(each_end),
         latency=latency,
         bandwidth=bandwidth,
-        latency_factor=factors(segment.seconds / latency for segment in segments),
+        latency_factor=factors(seconds / latency for seconds in latencies),
         bandwidth_factor=factors(1 / max(s.per_byte * bandwidth, 1e-3) for s in segments),
     )
-    return Timing(model)
+
+
+def one_way_seconds(timing: Timing, nbytes: int) -> float:
+    """Half of a ping-pong."""
+    overheads = timing.send_overhead(nbytes) + timing.recv_overhead(nbytes)
+    return timing.transfer_time(nbytes) + overheads * (nbytes < Model.detached_below)
 
 
 def _rounded(value: float) -> float:

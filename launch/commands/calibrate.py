@@ -26,22 +26,24 @@ def _calibrate(options: argparse.Namespace) -> int:
     comm = Communicator(timing=options.timing)
     if comm.size < 2:
         raise ConfigError("it needs two ranks: mpirun -n 2 pycoll calibrate --output FILE")
-    measure = calibration.PingPong(comm, options.maxbytes, 0.025)
+    probe = calibration.Probe(comm, options.maxbytes, 0.025)
     sizes = calibration.sizes_up_to(options.maxbytes)
     points, segments = calibration.measure_and_fit(
         sizes,
-        measure,
+        probe.one_way,
         lambda left: console.with_progress(left, format_nbytes, comm.rank == 0),
         lambda fit: comm.bcast_object(fit() if comm.rank == 0 else None),
     )
+    burst = probe.burst()
     if comm.rank:
         return 0
-    timing = calibration.as_timing(segments)
+    overhead = calibration.fit_overhead(segments, burst)
+    timing = calibration.as_timing(segments, overhead)
     with replacing(options.output) as file:
         if options.output.suffix.lower() == ".xml":
             file.write(timing.to_xml())
         else:
-            file.write("# Fitted by `pycoll calibrate`. Overheads are counted in the latency.\n")
+            file.write("# Fitted by `pycoll calibrate`.\n")
             file.write("\n".join([f"version:{VERSION}", *str(timing).split(), ""]))
     rows = [
         [
@@ -52,8 +54,9 @@ def _calibrate(options: argparse.Namespace) -> int:
         for s in segments
     ]
     console.print_table(["from bytes", "latency", "GB/s"], rows, left=())
-    errors = [abs(timing.transfer_time(n) / seconds - 1) for n, seconds in points.items()]
-    print(f"\nThe fit is off by {statistics.median(errors):.1%} at the median", end="")
+    errors = [abs(calibration.one_way_seconds(timing, n) / t - 1) for n, t in points.items()]
+    print(f"\nOf a short message's latency, {format_seconds(overhead)} is the two ranks' own work.")
+    print(f"The fit is off by {statistics.median(errors):.1%} at the median", end="")
     print(f" and {max(errors):.1%} at worst. Wrote {options.output}.")
     if options.plot:
         _plot(options.plot, points, timing)
@@ -65,7 +68,7 @@ def _plot(path: Path, points: dict[int, float], timing: Timing) -> None:
     with console.plotting(path, figsize=(6, 4)) as figure:
         axes = figure.add_subplot()
         axes.loglog(sizes, [points[n] for n in sizes], ".", label="measured")
-        axes.loglog(sizes, [timing.transfer_time(n) for n in sizes], label="fit")
+        axes.loglog(sizes, [calibration.one_way_seconds(timing, n) for n in sizes], label="fit")
         axes.set(xlabel="bytes", ylabel="seconds, one way")
         axes.legend()
 

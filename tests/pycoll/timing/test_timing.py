@@ -231,6 +231,25 @@ def test_the_fit_finds_a_models_breaks():
         assert fitted == pytest.approx(model.transfer_time(nbytes), rel=0.03)
 
 
+@pytest.mark.parametrize(
+    ("latency", "each_end", "burst"),
+    [  # of four messages each way, in microseconds
+        (50, 0, 50),
+        (50, 3, 4 * 3 + 50 + 3),  # the last is sent, travels and is received
+        (2, 6, 8 * 6),  # the ranks never wait
+    ],
+)
+def test_a_calibration_tells_overheads_from_latency(latency, each_end, burst):
+    segments = [calibration.Segment(0, (latency + 2 * each_end) * 1e-6, 1e-10)]
+    fitted = calibration.as_timing(segments, calibration.fit_overhead(segments, burst * 1e-6))
+    timing = Timing.parse(str(fitted))
+    for overhead in (timing.send_overhead, timing.isend_overhead, timing.recv_overhead):
+        assert overhead(8) == pytest.approx(each_end * 1e-6, abs=5e-8)
+    for nbytes in (1, 65_535, 65_536, 10**7):
+        expected = segments[0].predict(nbytes)
+        assert calibration.one_way_seconds(timing, nbytes) == pytest.approx(expected, rel=1e-3)
+
+
 def calibrated(disturb):
     """`disturb` gets the number of the measurement, the size and the true time."""
     model, numbers = Timing.parse(LINK), itertools.count()
