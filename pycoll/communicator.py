@@ -43,6 +43,7 @@ class Communicator(Methods):
     timing: slow the ranks down to this network: a `Timing`, a config string or a path.
     tuning: the path of a file that `pycoll tune` wrote.
     wait: "sleep", or "poll", where a waiting rank keeps MPI moving, as it does in MPI's own calls.
+    progress: "calls", or "thread", where requests also advance while the program computes.
     """
 
     __module__ = "pycoll"
@@ -59,6 +60,7 @@ class Communicator(Methods):
         timing: Timing | str | os.PathLike[str] | None = None,
         tuning: str | os.PathLike[str] | None = None,
         wait: str | None = None,
+        progress: str | None = None,
     ) -> None:
         keywords = {
             "transport": transport,
@@ -69,6 +71,7 @@ class Communicator(Methods):
             "timing": timing,
             "tuning": tuning,
             "wait": wait,
+            "progress": progress,
         }
         with own_work():
             self._attach(begin(mpi_comm, keywords))

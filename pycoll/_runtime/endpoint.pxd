@@ -31,7 +31,9 @@ cdef class Endpoint(Worker):
     cdef int64_t _started
 
     cpdef int admit(self) except -1
+    cpdef int recall(self) except -1
     cpdef int leave(self) except -1
+    cdef int end_call(self, Call call, error) except -1
     cdef bint has_work(self) except -1
     cdef Matcher matcher(self)
     @cython.locals(call=Call)

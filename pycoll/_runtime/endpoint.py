@@ -64,7 +64,10 @@ class Endpoint(Worker):
         thread = system.thread()
         if thread != self.thread:
             progress.heed_eviction()
-            self.connection.group.admit_thread()
+            if self.driver is None:
+                self.connection.group.admit_thread()
+            else:
+                self.driver.recall()
         if self.busy:
             raise Error(
                 f'communicator "{self.name}" is already in a call, in another thread or around '
@@ -72,16 +75,27 @@ class Endpoint(Worker):
             )
         self.thread = thread
 
+    def recall(self) -> None:
+        """Before touching it outside a call: take it from the progress thread, until `leave`."""
+        if self.driver is not None:
+            self.driver.recall()
+
     def leave(self) -> None:
-        self.busy = False
-        if not self.listed and self.shut is None and self.has_work():
-            progress.enlist(self)
+        if self.driver is not None:
+            self.driver.leave(self.needs_thread())
+        else:
+            self.busy = False
+            if not self.listed and self.shut is None and self.has_work():
+                progress.enlist(self)
         if self.entered is not None:
             timeline, self.entered = self.entered, None
             timeline.leave()
 
     def has_work(self) -> bool:
         return self._first is not None or self.serving or self._kept > 0
+
+    def needs_thread(self) -> bool:
+        return self.has_work() and self.shut is None and not self._failed
 
     # Lanes, and their users.
 
@@ -142,6 +156,7 @@ class Endpoint(Worker):
         self._troubled = self.faults.control.troubled
 
     def abandon(self, error: BaseException) -> None:
+        self.recall()
         if not self._failed and self.shut is None and error is not progress.EVICTION:
             self.faults.abandon(error)
 
@@ -205,8 +220,13 @@ class Endpoint(Worker):
         self._others.clear()
         for call in calls:
             if not call.done:
-                call.error, call.done, call.worker = error, True, self
-                call.release()
+                self.end_call(call, error)
+
+    def end_call(self, call: Call, error: BaseException | None) -> None:
+        call.error, call.worker, call.done = error, self, True
+        call.release()
+        if call.hooks is not None:
+            call.call_hooks()
 
     # Beginning again, and ending.
 
@@ -245,7 +265,6 @@ class Endpoint(Worker):
         for call in list(self._others):
             if not self.drive(call):
                 closed = Error(f'communicator "{self.name}" was closed during {call.text()}')
-                call.error, call.done = closed, True
-                call.release()
+                self.end_call(call, closed)
         self._others.clear()
         self._kept = 0

@@ -27,7 +27,7 @@ cdef class Engine(Endpoint):
     cdef object sent, received, dims
     cdef list headers, bound
     cdef Py_ssize_t _sweep_at
-    cdef bint _strict, allows_inline
+    cdef bint _strict, allows_inline, _in_background
     cdef int64_t _calls, _moves, _began_ns, _watched, headers_seen
     cdef double _glanced_at
 
@@ -47,6 +47,8 @@ cdef class Engine(Endpoint):
     cdef int start_barrier(self, Route route) except -1
     cdef int _advance_others(self) except -1
     cdef int _drop_finished(self) except -1
+    @cython.locals(call=Call)
+    cdef int _drive_hooked(self) except -1
     @cython.locals(moves=int64_t)
     cdef int64_t _other_moves(self) except -1
     cdef int _run_queue(self, bint patient) except -1

@@ -9,6 +9,7 @@ from typing import Any
 from pycoll._faults import calllog
 from pycoll._faults.calllog import Signature
 from pycoll._runtime import progress, router
+from pycoll._runtime.background import Driver
 from pycoll._runtime.endpoint import Endpoint
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Posted
@@ -25,6 +26,8 @@ from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, W
 CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
 _GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
+_RECALL_SECONDS = 0.01
+_LOOK_SECONDS = 0.001
 _SWEEP_FROM = 64
 _SPINS = 64
 
@@ -78,11 +81,25 @@ class Engine(Endpoint):
         self._sweep_at = _SWEEP_FROM
         self._calls = self._moves = self._began_ns = self._watched = 0
         self._glanced_at = 0.0
+        self._in_background = False
         progress.register(self)
+
+    def start_thread(self) -> None:
+        """On the virtual clock requests overlap as it is, and the thread's time would count."""
+        if self.settings.progress == "thread" and not (self.clock and self.clock.is_virtual):
+            self._heed_faults()  # which makes now what two threads could otherwise both make
+            self.driver = Driver(self, self.connection.link)
+            progress.register(self)
 
     def seize(self) -> bool:
         """At exit: take it over, or return false while another thread is still inside."""
         self.allows_inline = False  # so that such a thread comes to its chores
+        if self.driver is not None:
+            if not self.driver.recall(_RECALL_SECONDS):
+                return False
+            progress.dismiss_thread(self)
+            if self.has_work() and self.shut is None:
+                progress.enlist(self)
         if self.busy and self.thread != system.thread():
             return False
         self.busy, self.thread = False, system.thread()
@@ -116,6 +133,7 @@ class Engine(Endpoint):
     def refuse(self, name: str, error: BaseException) -> None:
         """Even a refused collective takes a number, or our next would pair with our peers' last."""
         if self.begun or interrupts.is_interrupt(error):
+            self.recall()
             if not self.busy:
                 self.quit(error)
             return
@@ -140,6 +158,8 @@ class Engine(Endpoint):
                 self.faults.require_health()
             if self.clock is not None:
                 self.clock.begin(call)
+            if not blocking and self.driver is not None:
+                self.driver.defer()
             self._calls += 1
             chores = self._troubled or self.executor.is_rung() or not self._calls & CHORES_MASK
             if call.signature is None:
@@ -260,7 +280,15 @@ class Engine(Endpoint):
         except BaseException as error:
             self.abandon(error)
             raise
+        if self.hooked:
+            self._drive_hooked()
         self._drop_finished()
+
+    def _drive_hooked(self) -> None:
+        """Any other send or receive is finished only in its turn, or by a wait for it."""
+        for call in list(self.hooked):
+            if not call.number:
+                self.drive(call)
 
     def _drop_finished(self) -> None:
         while self._kept and self.drive(self._others[0]) and not self._failed:
@@ -317,6 +345,8 @@ class Engine(Endpoint):
         call.done = True
         if call.worker is not None:  # otherwise nobody will keep it
             call.release()
+            if call.hooks is not None:
+                call.call_hooks()
         return True
 
     def _resume(self, call: Call) -> bool:
@@ -338,6 +368,23 @@ class Engine(Endpoint):
         self.link.doze(seconds)
         return True
 
+    def advance_in_background(self, looks: bool) -> bool:
+        link = self.connection.link
+        if link is not None and (self._kept or self.serving):  # which must not wait for a plan
+            link.linger = min(link.linger, _LOOK_SECONDS)
+        self._in_background = True
+        try:
+            moved = self.advance(False)
+            if (looks or self.hooked) and system.now() > self.looked_at + _LOOK_SECONDS:
+                self.look(list(self.hooked))
+        finally:
+            self._in_background = False
+        return moved
+
+    def is_woken_by_peers(self) -> bool:
+        wakes = self.one_memory and self.link is not None and not self.wake_at
+        return wakes and not (self._first is not None and self._first.polls)
+
     def spins(self) -> int:
         """How often a blocking call may look for a message before it joins the other work."""
         return _SPINS if self.allows_inline and not (self.crowded or self.has_work()) else 0
@@ -352,8 +399,9 @@ class Engine(Endpoint):
         if self._failed:
             self._fail(awaited)
             return
-        self.connection.group.poller()()  # for the user's own requests
-        self.connection.group.catch_up()
+        if not self._in_background:
+            self.connection.group.poller()()  # for the user's own requests
+            self.connection.group.catch_up()
         self.matcher().take_in()
         mine = [call for call in awaited if call.worker is self and not call.done]
         ended = [call for call in mine if not call.number and self.drive(call)]  # by what just came
@@ -376,7 +424,7 @@ class Engine(Endpoint):
         """In case an interrupt kept `drop_calls` from them."""
         for call in calls:
             if call.worker is self and not call.done:
-                call.error, call.done = self.faults.cause, True
+                self.end_call(call, self.faults.cause)
 
     def _relieve(self, watched: Any) -> None:
         """A receive waits for one sender, and need not make room for the long messages of all."""

@@ -19,7 +19,7 @@ cdef class Request(Call):
 
 
 @cython.locals(deferred=Request)
-cdef Call _call_of(Call request)
+cdef Call call_of(Call request)
 @cython.locals(call=Call, ending=Ending, at=double)
 cpdef double _end_of(Call request) except? -1
 @cython.locals(call=Call)

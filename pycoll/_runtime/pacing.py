@@ -59,7 +59,7 @@ class Request(Call):
         return bool(receive.withdraw())
 
 
-def _call_of(request: Call) -> Call:
+def call_of(request: Call) -> Call:
     if isinstance(request, Request):
         deferred = request
         return deferred.call
@@ -68,7 +68,7 @@ def _call_of(request: Call) -> Call:
 
 def _end_of(request: Call) -> float:
     """Infinite until it is known."""
-    call = _call_of(request)
+    call = call_of(request)
     if not call.done:
         return math.inf
     ending, at = call.ending, 0.0
@@ -80,7 +80,7 @@ def _end_of(request: Call) -> float:
 def _open_calls(requests: list[Call]) -> list[Call]:
     calls = []
     for request in requests:
-        call = _call_of(request)
+        call = call_of(request)
         if not (call.done or (not call.number and call.worker and call.worker.drive(call))):
             calls.append(call)
     return calls
@@ -278,7 +278,7 @@ class Pacer:
         self.station.count_poll("test", success)
 
     def _finish(self, held: list[Worker], request: Call) -> None:
-        call = _call_of(request)
+        call = call_of(request)
         if call is not request and not request.done and call.worker is not None:
             pacer = call.worker.clock
             pacer._settle(held, call)

@@ -7,7 +7,7 @@ from pycoll._util cimport system
 cdef double _SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS, _LOOK_SECONDS
 cdef double _SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS
 cdef int _SPINS
-cdef dict _open, _listed
+cdef dict _open, _listed, _driven
 cdef unsigned long _last_thread
 
 cdef class Worker
@@ -27,9 +27,11 @@ cdef class Call:
     cdef readonly Worker worker
     cdef Call next
     cdef double tested_at
+    cdef list hooks
 
     cpdef bint advance(self) except -1
     cdef int release(self) except -1
+    cdef int call_hooks(self) except -1
     cpdef object result(self)
 
 
@@ -37,7 +39,9 @@ cdef class Worker:
     cdef readonly bint crowded
     cdef public bint busy
     cdef bint listed
-    cdef unsigned long thread
+    cdef public unsigned long thread
+    cdef readonly object driver
+    cdef dict hooked
     cdef double wake_at, looked_at
     cdef readonly object clock, poll, watch
     cdef public object timeline
@@ -53,11 +57,16 @@ cdef class Worker:
 
 
 cdef int reopen(Call call) except -1
+cdef int add_hook(Call call, hook) except -1
 cdef int heed_eviction() except -1
 cdef int enlist(Worker worker) except -1
+cdef int dismiss_thread(Worker worker) except -1
 cpdef int forget(Worker worker) except -1
 cdef bint any_has_work() noexcept
 cdef bint _is_free(Worker worker) noexcept
+
+@cython.locals(worker=Worker)
+cdef int _have_thread_look() except -1
 
 @cython.locals(worker=Worker, moved=bint)
 cdef bint advance_others(Py_ssize_t held_and_listed, bint looks) except -1

@@ -3,12 +3,15 @@
 from __future__ import annotations
 
 import time
+import traceback
 from collections.abc import Callable, Collection
-from typing import Any
+from typing import Any, TypeAlias
 
 from pycoll._faults.calllog import Signature
 from pycoll._util import system
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Array
+from pycoll._util.warnings import warn
 from pycoll.transport.signals import Work
 from pycoll.transport.timeline import own_work
 
@@ -18,6 +21,8 @@ _SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS = 50e-6, 0.001, 0.02
 _SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS = 0.005, 30e-6, 150e-6
 _LOOK_SECONDS = 0.001  # between looks for trouble
 _SPINS = 32  # between readings of the clock
+
+Hook: TypeAlias = Callable[[Any, BaseException | None], object]  # is given a value and an error
 
 
 class LateError(Exception):
@@ -44,6 +49,7 @@ class Call:
         self.worker: Worker | None = None
         self.next: Call | None = None  # in the queue
         self.tested_at = 0.0  # first, in vain
+        self.hooks: list[Hook] | None = None  # to be called once it is done
         self.ending: Any = None  # by injected timing
         self.entry: Any = None  # in a rehearsal's journal
 
@@ -54,6 +60,24 @@ class Call:
     def release(self) -> None:
         """It is done: let go of the caller's buffers."""
         self.signed = self.script = None
+
+    def call_hooks(self) -> None:
+        """It is done. Two threads may be here at once, and each hook is called by one of them."""
+        if self.worker is not None:
+            self.worker.hooked.pop(self, None)
+            if self.error is not None:
+                self.worker.note_reported(self.error)
+        while self.hooks:
+            try:
+                hook = self.hooks.pop(0)
+            except IndexError:
+                break
+            try:
+                hook(self.value, self.error)
+            except Exception as error:  # raising would fail some other call
+                if is_interrupt(error):
+                    raise
+                warn(f"the hook of a request raised\n{traceback.format_exc().rstrip()}")
 
     def result(self) -> Any:
         if self.error is None:
@@ -110,6 +134,21 @@ def reopen(call: Call) -> None:
     call.done = False
 
 
+def add_hook(call: Call, hook: Hook) -> None:
+    """From any thread, while another may be finishing the call."""
+    worker = call.worker
+    if worker is not None:
+        worker.hooked[call] = None
+    if call.hooks is None:
+        call.hooks = [hook]
+    else:
+        call.hooks.append(hook)
+    if call.done:
+        call.call_hooks()
+    elif worker is not None and (driver := worker.driver) is not None:
+        driver.ring()
+
+
 class Worker:
     """A communicator's engine, as far as waiting goes."""
 
@@ -117,6 +156,8 @@ class Worker:
         self.crowded = crowded
         self.busy = self.listed = False
         self.thread = system.thread()  # the last to enter it
+        self.driver: Any = None  # with a progress thread, its `Driver`
+        self.hooked: dict[Call, None] = {}  # the open calls that have hooks
         self.wake_at = 0.0  # until when its work is delayed on purpose
         self.looked_at = 0.0
         self.clock: Any = None  # a `Pacer`, with injected timing
@@ -180,9 +221,22 @@ class Worker:
     def text_of(self, number: int) -> str | None:
         raise NotImplementedError
 
+    # For the progress thread.
+
+    def needs_thread(self) -> bool:
+        raise NotImplementedError
+
+    def advance_in_background(self, looks: bool) -> bool:
+        """`advance`. It looks for trouble if it is told to, or if a call has hooks."""
+        raise NotImplementedError
+
+    def is_woken_by_peers(self) -> bool:
+        raise NotImplementedError
+
 
 _open: dict[Worker, None] = {}
 _listed: dict[Worker, None] = {}  # those that had work when they were last left
+_driven: dict[Worker, None] = {}  # those that have a progress thread, and are never listed
 EVICTION = SystemExit()  # ends a thread in silence, and fails no communicator
 _last_thread = 0
 
@@ -200,6 +254,8 @@ def heed_eviction() -> None:
 
 def register(worker: Worker) -> None:
     _open[worker] = None
+    if worker.driver is not None:
+        _driven[worker] = None
 
 
 def enlist(worker: Worker) -> None:
@@ -207,7 +263,16 @@ def enlist(worker: Worker) -> None:
     _listed[worker] = None
 
 
+def dismiss_thread(worker: Worker) -> None:
+    """From now on only callers advance it."""
+    if worker.driver is not None:
+        worker.driver.close()
+        worker.driver = None
+    _driven.pop(worker, None)
+
+
 def forget(worker: Worker) -> None:
+    dismiss_thread(worker)
     worker.listed = False
     _listed.pop(worker, None)
     _open.pop(worker, None)
@@ -222,9 +287,17 @@ def _is_free(worker: Worker) -> bool:
     return not worker.busy and worker.thread == system.thread()
 
 
+def _have_thread_look() -> None:
+    for worker in list(_driven):
+        if (driver := worker.driver) is not None and worker.thread != system.thread():
+            driver.looks = True
+
+
 def advance_others(held_and_listed: int, looks: bool) -> bool:
     """Advance this thread's work on the communicators that it has not entered."""
     moved = False
+    if looks and _driven:
+        _have_thread_look()
     if len(_listed) > held_and_listed:
         for worker in list(_listed):
             if not (worker.listed and _is_free(worker)):

@@ -17,6 +17,7 @@ from pycoll._runtime cimport progress
 from pycoll._runtime.progress cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
@@ -181,6 +182,9 @@ cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
         return MISSED
     if 0 <= (<Bound>found).headers_seen != engine.headers_seen:
         return MISSED
+    if not blocking and engine.driver is not None:
+        if max((<Bound>found).source.nbytes, (<Bound>found).output.nbytes) >= DEFER_FROM_NBYTES:
+            return MISSED
     if ((<Bound>found).has_fields and not is_intact(<Bound>found)) or not clear(engine):
         return MISSED
     if not (<Bound>found).receives:

@@ -1,6 +1,6 @@
 cimport cython
 
-from pycoll._runtime cimport progress
+from pycoll._runtime cimport pacing, progress
 from pycoll._runtime.progress cimport Call
 from pycoll._util cimport system
 

@@ -6,8 +6,8 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from pycoll._runtime import progress
-from pycoll._runtime.progress import Call
+from pycoll._runtime import pacing, progress
+from pycoll._runtime.progress import Call, Hook
 from pycoll._util import system
 from pycoll.handles import Request
 
@@ -20,7 +20,8 @@ def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
 def _finish(calls: list[Call]) -> list[Any]:
     for call in calls:  # another thread may have started it
         if not call.done and call.worker is not None and call.worker.thread != system.thread():
-            call.worker.admit()
+            if call.worker.driver is None:
+                call.worker.admit()
     for call in calls:
         if not call.done:
             progress.attend([call], True)
@@ -54,6 +55,15 @@ def testany(requests: Iterable[Request[Any]]) -> tuple[int, Any] | None:
     calls = _listed(requests)
     progress.attend(_unfinished(calls), False)
     return _report(calls)
+
+
+def when_done(request: Request[Any], hook: Hook) -> None:
+    """Have `hook(value, error)` called once, by the thread that finishes the request, or at once.
+
+    It runs inside a call, so it must neither block nor call pycoll. The progress thread treats the
+    request as awaited: it may time out, and an error that the hook is given counts as reported.
+    """
+    progress.add_hook(pacing.call_of(_listed([request])[0]), hook)
 
 
 def _listed(requests: Iterable[Any]) -> list[Call]:

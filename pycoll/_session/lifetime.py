@@ -93,6 +93,7 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         if engine in engines:  # an interrupt came between
             depart(engine)
         return
+    engine.recall()
     if engine.busy:
         engine.admit()  # raises
     if error is not None:
@@ -160,6 +161,7 @@ def _meet_to_close(engine: Engine) -> None:
 
 def depart(engine: Engine) -> bool:
     """Says whether that was all: within a host, a rank that needs nothing more may just go."""
+    engine.recall()
     quiet = not engine.has_failed and engine.is_quiet()
     engine.shut = CLOSED
     if quiet:

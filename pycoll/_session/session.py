@@ -43,6 +43,8 @@ def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
     parent = group_of(mpi_comm)
     ending.install()
     wishes = read_wishes(keywords, parent.world_rank)
+    if wishes.settings.progress == "thread":
+        wishes = wishes._replace(problem=process.obstacle_to_threads())
     _meet(parent, wishes.settings)
     return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
 
@@ -135,6 +137,7 @@ class Session:
         try:
             lifetime.register(engine)
             self._meet_peers()
+            engine.start_thread()
         except BaseException as error:
             lifetime.disclaim(engine, error)
             raise

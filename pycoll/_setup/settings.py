@@ -25,6 +25,7 @@ class Settings:
     timing: Timing | None = None
     tuning: str | None = None
     wait: str = field(default="sleep", compare=False)  # each rank may wait in its own way
+    progress: str = field(default="calls", compare=False)
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any]) -> Settings:
@@ -73,7 +74,7 @@ def is_observed() -> bool:
 
 def are_all_defaults() -> bool:
     """Whether the environment asks for nothing that only pycoll's own calls could do."""
-    names = {*_PARSERS, "trace", "pretend_hosts"} - {"wait", "tuning"}
+    names = {*_PARSERS, "trace", "pretend_hosts"} - {"wait", "progress", "tuning"}
     return not any(setting(name, str) for name in names)
 
 
@@ -137,4 +138,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "timing": as_timing,
     "tuning": _path,
     "wait": _one_of("sleep", "poll"),
+    "progress": _one_of("calls", "thread"),
 }

@@ -114,7 +114,14 @@ cdef object typed(data, kind, int64_t start, int64_t length):
 
 
 cdef int copy_bytes(into, source, int64_t start) except -1:
-    memcpy(address(into), address(source) + start, nbytes(into))
+    cdef char *to = address(into)
+    cdef char *data = address(source) + start
+    cdef size_t length = nbytes(into)
+    if length <= KEEP_GIL_NBYTES:
+        memcpy(to, data, length)
+    else:
+        with nogil:
+            memcpy(to, data, length)
     return 0
 
 

@@ -148,6 +148,7 @@ class Exposure:
             engine.link.set_window(self.number, memory)
 
     def _update_engine(self) -> None:
+        self._engine.recall()
         self._engine.serving = self.server.active
         self._engine.leave()  # which lists it as having work
 

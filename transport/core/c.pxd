@@ -49,6 +49,8 @@ cdef extern from "link.h" nogil:
     void pc_let_a_stream_get_ahead(pc_link *)
     bint pc_spin(pc_link *, int64_t)
     void pc_doze(pc_link *, int64_t)
+    void pc_recall(pc_link *, bint)
+    bint pc_is_recalled(pc_link *)
     bint pc_pull(int, void *, uint64_t, size_t)
     const pc_cell *pc_peek(pc_link *, int)
     bint pc_gave_up(pc_link *, int)
@@ -174,5 +176,6 @@ cdef extern from "executor.h" nogil:
     void pc_executor_close(pc_executor *)
     void pc_start(pc_executor *, int)
     pc_status pc_run(pc_executor *, int64_t) except PC_RAISED
+    pc_status pc_linger(pc_executor *, int64_t, int64_t) except PC_RAISED
     bint pc_attempt(pc_executor *, int64_t)
     pc_status pc_run_until(pc_executor *, int) except PC_RAISED

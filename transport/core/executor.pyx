@@ -6,6 +6,7 @@ from libc.string cimport memcpy
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport relay as relays
 from pycoll.transport.core.c cimport *
+from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 from pycoll.transport.relay cimport Relay
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
@@ -99,17 +100,24 @@ cdef class Executor(BaseExecutor):
 
     cdef pc_status _run(self) except PC_RAISED:
         cdef pc_status status
-        if self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
+        cdef int64_t linger_ns
+        if self.c.nbytes <= KEEP_GIL_NBYTES:
+            status = pc_run(&self.c, KEEP_GIL_NS if self.patient and not self.c.relays else 0)
+        elif self._link.defers and self.c.nbytes >= DEFER_FROM_NBYTES:
+            return PC_BLOCKED
+        elif self._link.linger:
+            linger_ns = <int64_t>(self._link.linger * 1e9)
+            with nogil:
+                status = pc_linger(&self.c, 0 if self.c.relays else SPIN_NS, linger_ns)
+        elif self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
             status = pc_run(&self.c, 0)
-            if status == PC_BLOCKED:
-                # Data that was sent ahead of its header's plan may wait for a peer to do the same.
-                looks = self.c.nbytes > KEEP_GIL_NBYTES or self.relay._finished < self.relay._started
-                self.relay.attend(self.running.sources if looks else None, self.c.signature)
-        elif self.c.nbytes <= KEEP_GIL_NBYTES:
-            status = pc_run(&self.c, KEEP_GIL_NS if self.patient else 0)
         else:
             with nogil:
                 status = pc_run(&self.c, SPIN_NS if self.patient else 0)
+        if status == PC_BLOCKED and self.c.relays:
+            # Data that was sent ahead of its header's plan may wait for a peer to do the same.
+            looks = self.c.nbytes > KEEP_GIL_NBYTES or self.relay._finished < self.relay._started
+            self.relay.attend(self.running.sources if looks else None, self.c.signature)
         if status == PC_DONE and not self.c.simple:
             self.stop()
         return status

@@ -2,6 +2,9 @@ cimport cython
 
 from pycoll.transport.core.c cimport pc_link, pc_sizes
 
+cdef enum:
+    DEFER_FROM_NBYTES = 256 << 10  # a shorter move is over before the progress thread has woken
+
 
 @cython.final
 cdef class Sizes:
@@ -15,3 +18,5 @@ cdef class Link:
     cdef list _parts
     cdef dict _windows
     cdef Sizes _sizes
+    cdef public bint defers  # long moves are left for the progress thread
+    cdef public double linger  # while that thread drives: the seconds that a plan may wait in C

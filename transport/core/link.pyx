@@ -89,6 +89,13 @@ cdef class Link:
         with nogil:
             pc_doze(&self.c, <int64_t>(seconds * 1e9))
 
+    def wake(self):
+        """End another thread's `doze`."""
+        pc_wake(self.c.peers[self.c.rank].header)
+
+    def recall(self, bint recalled):
+        pc_recall(&self.c, recalled)
+
     def abandon(self):
         self.c.peers[self.c.rank].header.abandoned = 1
 

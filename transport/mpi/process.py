@@ -50,6 +50,19 @@ def start() -> None:
         os.environ[_MARK] = f"{_started_in} {MPI.COMM_WORLD.rank} {MPI.COMM_WORLD.size}"
 
 
+def obstacle_to_threads() -> str | None:
+    """Why a thread of pycoll's may not call MPI while the program's own do."""
+    level = MPI.Query_thread()
+    if level == MPI.THREAD_MULTIPLE:
+        return None
+    names = {MPI.THREAD_FUNNELED: "FUNNELED", MPI.THREAD_SERIALIZED: "SERIALIZED"}
+    return (
+        f'progress "thread" needs MPI_THREAD_MULTIPLE, but MPI runs at MPI_THREAD_'
+        f"{names.get(level, 'SINGLE')}; leave mpi4py.rc.thread_level and MPI4PY_RC_THREAD_LEVEL "
+        "at their default, with an MPI that is built for threads"
+    )
+
+
 def before_finalize(action: Callable[[], None]) -> None:
     """MPI_Finalize deletes COMM_SELF's attributes before anything else."""
     keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, value: action())

@@ -20,7 +20,7 @@ from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 from pycoll.transport.core cimport executor
 from pycoll.transport.core.c cimport *
-from pycoll.transport.core.link cimport Link
+from pycoll.transport.core.link cimport DEFER_FROM_NBYTES, Link
 
 from collections import deque
 
@@ -44,6 +44,7 @@ cdef struct Terms:
 cdef enum:
     CHUNK_NBYTES = 32 << 10
     GIVE_BACK_NBYTES = 1 << 20
+    PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 cdef double OVERFLOW_SECONDS = 0.1
@@ -57,7 +58,7 @@ cdef class Moving(Transfer):
     cdef bytes head
     cdef object payload
     cdef size_t at, nbytes
-    cdef uint64_t ticket
+    cdef uint64_t ticket, address
     cdef double blocked_at
 
     cpdef bint test(self) except -1:
@@ -91,11 +92,12 @@ cdef class Pair:
     cdef dict offers  # of Moving, by ticket
     cdef Moving filling  # with the rest of an eager payload
     cdef object streams  # of Moving, in the order in which they were asked for
+    cdef list pulls  # of Moving: offers that are left for the progress thread to read
     cdef object held  # frames that stood in the way of an answer
     cdef bint has_backlog, has_held
 
     def __init__(self, int peer):
-        self.peer, self.offers = peer, {}
+        self.peer, self.offers, self.pulls = peer, {}, []
         self.backlog, self.streams, self.held = deque(), deque(), deque()
 
     cdef void give_pages_back(self) noexcept:
@@ -426,16 +428,49 @@ cdef class PipeLane(Lane):
         # Two cores that copy once each are quicker than the kernel's one copy.
         cdef bint streams = terms.attended and self.index == MESSAGES and not self.link.c.crowded
         cdef bint pulled = self.single_copy and not streams
+        cdef Moving item
+        if self.link.defers or self.link.linger:  # a stream's chunks are copied with the GIL
+            if self.single_copy and nbytes >= DEFER_FROM_NBYTES:
+                item = moving(STREAMED, into, nbytes, terms.ticket)
+                item.address, self.busy[pair] = terms.address, None
+                pair.pulls.append(item)
+                return item
         if pulled:
             with nogil:
                 pulled = pc_pull(pid, data, terms.address, nbytes)
         if pulled or into is None:
             self.enqueue(pair, moving(TAKEN, None, 0, terms.ticket))
             return None
-        cdef Moving item = moving(STREAMED, into, nbytes, 0)
-        pair.streams.append(item)
-        self.enqueue(pair, moving(STREAM_IT, None, 0, terms.ticket))
+        item = moving(STREAMED, into, nbytes, terms.ticket)
+        self.ask_to_stream(pair, item)
         return item
+
+    cdef int ask_to_stream(self, Pair pair, Moving item) except -1:
+        item.at = 0
+        pair.streams.append(item)
+        return self.enqueue(pair, moving(STREAM_IT, None, 0, item.ticket))
+
+    cdef bint pull(self, Pair pair, Moving item) except -1:
+        """False if the link was recalled first."""
+        cdef pc_link *link = &self.link.c
+        cdef char *data = nd.address(item.payload)
+        cdef int pid = link.peers[pair.peer].pid
+        cdef bint allowed = True
+        cdef size_t span
+        self.moved += 1
+        with nogil:
+            while data and allowed and item.at < item.nbytes and not pc_is_recalled(link):
+                span = min(item.nbytes - item.at, <size_t>PULL_NBYTES)
+                allowed = pc_pull(pid, data + item.at, item.address + item.at, span)
+                item.at += span
+        if not allowed:
+            self.ask_to_stream(pair, item)
+        elif data and item.at < item.nbytes:
+            return False
+        else:
+            self.enqueue(pair, moving(TAKEN, None, 0, item.ticket))
+            item.finish()
+        return True
 
     # Progress.
 
@@ -444,6 +479,8 @@ cdef class PipeLane(Lane):
         cdef Frame frame
         for pair in list(self.busy) if self.busy else ():
             gone = self.link.c.peers[pair.peer].header.gone
+            while pair.pulls and not self.link.defers and self.pull(pair, pair.pulls[0]):
+                del pair.pulls[0]
             while pair.expects_answers() and (frame := self.next_in_pipe(pair)) is not None:
                 pair.held.append(frame.keep())
                 pair.has_held = True
@@ -452,7 +489,7 @@ cdef class PipeLane(Lane):
                 self.forget(pair)
             elif pair.has_backlog and self.index == MESSAGES:
                 self.consider_overflow(pair)
-            if not (pair.has_backlog or pair.expects_answers()):
+            if not (pair.has_backlog or pair.pulls or pair.expects_answers()):
                 del self.busy[pair]
         return 0
 
@@ -487,7 +524,7 @@ cdef class PipeLane(Lane):
             for item in pair.backlog:
                 if item.kind == EAGER and item.payload is not None:
                     item.payload = item.payload.copy()
-            for item in (pair.filling, *pair.streams):
+            for item in (pair.filling, *pair.streams, *pair.pulls):
                 if item is not None and not item.outlives_calls:
                     item.payload = None
 

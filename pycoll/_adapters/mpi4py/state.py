@@ -92,8 +92,7 @@ class State:
             return
         starts_young, ancestry = self._heritage
         if ancestry is None:
-            wait = None if settings.setting("wait", str) else "poll"
-            self.session = session.begin(self._owner, {"wait": wait})
+            self.session = self._begin(None)
             if starts_young:
                 self._heritage = Heritage(True, self.session.ancestry())
         else:
@@ -105,9 +104,13 @@ class State:
         if self.session is None and ancestry is not None:
             self.session = session.adopt(ancestry, self._owner)
         elif self.session is None:
-            wait = None if settings.setting("wait", str) else "poll"
-            self.session = session.begin(self._owner, {"wait": wait, "timing": timing})
+            self.session = self._begin(timing)
         self.engine = self.session.engine
+
+    def _begin(self, timing: Any) -> Session:
+        """Requests advance as MPI's own do."""
+        wait = None if settings.setting("wait", str) else "poll"
+        return session.begin(self._owner, {"wait": wait, "progress": "calls", "timing": timing})
 
     def note(self, name: str) -> None:
         """MPI runs this call."""

@@ -6,6 +6,7 @@
 enum {
     LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
     PAUSE_NBYTES = 256 << 20,
+    DOZE_NS = 2000000, /* what a missed wake-up costs */
 };
 
 /* A step is written once, and compiled twice: with `simple` true, most of it folds away. For a
@@ -381,7 +382,8 @@ pc_status pc_run_until(pc_executor *e, int end) {
 
 static pc_status run_slices(pc_executor *e, int64_t spin_ns) {
     for (int64_t first = e->slice; e->slice < e->slices; e->slice++, e->step = 0) {
-        if (e->slice > first && (e->slice - first) * (e->nbytes / e->slices) > PAUSE_NBYTES)
+        if (e->slice > first && ((e->slice - first) * (e->nbytes / e->slices) > PAUSE_NBYTES ||
+                                 pc_is_recalled(e->link)))
             return PC_PAUSED;
         if (e->relays && !e->slice_begun) TRY(e->hooks->next_slice(e->context));
         e->slice_begun = true;
@@ -396,6 +398,21 @@ static pc_status run_slices(pc_executor *e, int64_t spin_ns) {
 pc_status pc_run(pc_executor *e, int64_t spin_ns) {
     if (e->simple) return run_simple_steps(e, e->program->plan->step_count, spin_ns);
     return run_slices(e, spin_ns);
+}
+
+pc_status pc_linger(pc_executor *e, int64_t spin_ns, int64_t linger_ns) {
+    pc_link *link = e->link;
+    int64_t until = pc_now_ns() + linger_ns;
+    while (!pc_is_recalled(link)) {
+        uint64_t moves = link->written + link->taken;
+        pc_status status = pc_run(e, spin_ns);
+        if (status != PC_BLOCKED || e->relays || !link->awaited) return status;
+        int64_t now = pc_now_ns();
+        if (link->written + link->taken != moves) until = now + linger_ns;
+        if (now >= until) return PC_BLOCKED;
+        pc_doze(link, min(until - now, DOZE_NS));
+    }
+    return PC_PAUSED;
 }
 
 bool pc_attempt(pc_executor *e, int64_t spin_ns) {

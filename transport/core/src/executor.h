@@ -9,7 +9,7 @@ typedef enum {
     PC_RAISED = -1, /* a hook has left a Python exception */
     PC_DONE,
     PC_BLOCKED,
-    PC_PAUSED, /* now and then in a long call, so that Python can answer signals */
+    PC_PAUSED, /* now and then in a long call, so that Python can answer signals; or recalled */
     PC_MISMATCH,
     PC_LOST,
     PC_NO_MEMORY,
@@ -91,6 +91,10 @@ void pc_start(pc_executor *executor, int step);
 
 /* Run until done, or until one wait has outlasted the spin. Resume with another call. */
 pc_status pc_run(pc_executor *executor, int64_t spin_ns);
+
+/* For the progress thread: pc_run, asleep while it waits for peers of this host. It returns when
+ * the link is recalled, or once nothing has moved for `linger_ns`. */
+pc_status pc_linger(pc_executor *executor, int64_t spin_ns, int64_t linger_ns);
 
 /* pc_start and pc_run in one. True if the plan is done. */
 bool pc_attempt(pc_executor *executor, int64_t spin_ns);

@@ -1,6 +1,7 @@
 #define _GNU_SOURCE
 #include "link.h"
 
+#include <limits.h>
 #include <linux/futex.h>
 #include <stdlib.h>
 #include <string.h>
@@ -107,9 +108,15 @@ bool pc_reclaim(pc_link *link, size_t nbytes) {
     return true;
 }
 
+/* A caller and the progress thread may both be asleep. */
 void pc_wake(pc_header *header) {
     if (atomic_exchange(&header->asleep, 0))
-        syscall(SYS_futex, &header->asleep, FUTEX_WAKE, 1, NULL, NULL, 0);
+        syscall(SYS_futex, &header->asleep, FUTEX_WAKE, INT_MAX, NULL, NULL, 0);
+}
+
+void pc_recall(pc_link *link, bool recalled) {
+    atomic_store(&link->recalled, recalled);
+    if (recalled && link->members) pc_wake(link->peers[link->rank].header);
 }
 
 bool pc_settled(pc_link *link) {

@@ -111,6 +111,7 @@ typedef struct {
     uint64_t *slot_needs;  /* [slot][rank]: the last message to that rank with bytes in the slot */
     bool lending;
     bool crowded; /* ranks outnumber cores, so spinning only keeps the awaited rank off its core */
+    _Atomic bool recalled;     /* a caller wants the communicator back from the progress thread */
     _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
     uint64_t awaited_value;
     int culprit;             /* the peer behind the last PC_MISMATCH or PC_LOST */
@@ -152,6 +153,11 @@ bool pc_spin(pc_link *link, int64_t spin_ns);
 /* Sleep until a peer writes to this rank or takes from it. If the peers do not know yet that they
  * must wake this rank, this only tells them: look for work once more, then call again. */
 void pc_doze(pc_link *link, int64_t limit_ns);
+
+/* From any thread: have the one that is moving data stop soon, or let it go on again. */
+void pc_recall(pc_link *link, bool recalled);
+
+static inline bool pc_is_recalled(pc_link *link) { return atomic_load(&link->recalled); }
 
 /* Copy out of another process. False if the kernel refuses. */
 bool pc_pull(int pid, void *into, uint64_t address, size_t nbytes);
