@@ -21,10 +21,10 @@ PEER := $(PIP) --no-deps --upgrade --target $(VENV)/peers
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
 
-test: $(VENV)/.built $(VENV)/.testing
+test: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch
 	$(RUN) -m pytest $(ARGS)
 
-lint: $(VENV)/.built $(VENV)/.testing $(VENV)/.linting
+lint: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch $(VENV)/.linting
 	"$(BIN)"/ruff check .
 	"$(BIN)"/ruff format --check .
 	"$(BIN)"/mypy
@@ -43,6 +43,10 @@ compare: $(VENV)/.built $(VENV)/.testing $(MPIS:%=with-%)
 compare-plugins: $(VENV)/.built $(VENV)/.testing
 	$(PEER)/pytest-isolate-mpi pytest-isolate-mpi
 	$(RUN) tools/compare_plugins.py $(ARGS)
+
+.PHONY: compare-gloo
+compare-gloo: $(VENV)/.built $(VENV)/.torch
+	$(RUN) tools/compare_gloo.py $(ARGS)
 
 # Other projects' mpi4py programs, in an environment that several checkouts may take turns at.
 APPLICATIONS ?= .venv-applications
@@ -114,6 +118,10 @@ $(VENV)/.testing: $(VENV)/.made
 	$(PIP) astropy pint unyt pandas xarray
 	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
 	$(PEER)/mpi-pytest mpi-pytest
+	touch $@
+
+$(VENV)/.torch: $(VENV)/.made
+	$(PIP) torch
 	touch $@
 
 $(VENV)/.linting: $(VENV)/.made

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Protocol, TypeAlias
 
 from pycoll.transport.channel import Lane
@@ -13,12 +13,14 @@ Wait: TypeAlias = Callable[[Callable[[], bool]], None]
 
 
 class Group(Protocol):
-    """Some ranks. `barrier`, `allgather`, `split`, `dup` and `free` are collective."""
+    """Some ranks. `barrier`, `allgather`, `split`, `dup` and `for_lanes` are collective."""
 
     rank: int
     size: int
     name: str
     no_rank: int  # as a peer, this number means nobody
+    channel: str  # the name of what its lanes run on
+    ends_together: bool  # its library has a rank wait for all others at exit, and `free` too
 
     @property
     def world_rank(self) -> int: ...
@@ -40,6 +42,9 @@ class Group(Protocol):
 
     def dup(self) -> Group: ...
 
+    def for_lanes(self) -> Group:
+        """A duplicate that can open lanes."""
+
     def free(self) -> None: ...
 
     def first_of_host(self) -> int:
@@ -52,7 +57,10 @@ class Group(Protocol):
         """The same ranks, in the form that the group's own library gives to its users."""
 
     def lane(self, index: int, tally: Any) -> Lane:
-        """A lane to any of the ranks. Nothing else may be using this group's messages."""
+        """A lane to any of the ranks."""
+
+    def lost(self) -> Collection[int]:
+        """The ranks that its lanes know to have ended."""
 
     def poller(self) -> Callable[[], object]:
         """A function that lets the group's own library move its users' data."""

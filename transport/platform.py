@@ -104,7 +104,11 @@ def _from_launcher(names: tuple[str, ...]) -> int | None:
 
 def srun_task() -> slurm.Task | None:
     """Not for the ranks of an mpiexec, which inherit the step that it runs its daemons in."""
-    return None if _from_launcher(_LOCAL_SIZE_VARIABLES) else slurm.task()
+    return None if is_under_mpirun() else slurm.task()
+
+
+def is_under_mpirun() -> bool:
+    return bool(_from_launcher(_LOCAL_SIZE_VARIABLES))
 
 
 def launched_rank() -> int | None:
@@ -116,4 +120,6 @@ def launched_size() -> int | None:
 
 
 def launched_on_host() -> int | None:
+    if "TORCHELASTIC_RUN_ID" in os.environ:  # torchrun may itself be a task of srun's
+        return _from_launcher(("LOCAL_WORLD_SIZE",))
     return task.on_host if (task := srun_task()) else _from_launcher(_LOCAL_SIZE_VARIABLES)

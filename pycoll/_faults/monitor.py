@@ -190,8 +190,9 @@ class Monitor:
         # Most launchers end the job sooner than this.
         if self.waited > SPEAK_SECONDS and self._looked_at > self._roll_call_at:
             self._roll_call_at = self._looked_at + SPEAK_SECONDS
+            lost = view.lost()
             for peer in self._control.staying():
-                if peer in self._pids and not _is_alive(self._pids[peer]):
+                if peer in lost or (peer in self._pids and not _is_alive(self._pids[peer])):
                     text = f"rank {peer} died while rank {view.rank} was in {self._name(request)}"
                     return Failure("peer", text, DEAD, peer)
         if not self.is_hopeless(request):

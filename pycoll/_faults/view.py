@@ -56,6 +56,9 @@ class View(Protocol):
     def neighbours(self) -> dict[int, int]:
         """The other ranks that share this one's memory, with their process ids."""
 
+    def lost(self) -> Collection[int]:
+        """The ranks whose connections have closed."""
+
     def log_of(self, neighbour: int) -> CallLog: ...
 
     def lane(self, index: int) -> Lane: ...

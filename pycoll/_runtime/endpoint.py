@@ -185,6 +185,9 @@ class Endpoint(Worker):
     def neighbours(self) -> dict[int, int]:
         return self.connection.neighbours
 
+    def lost(self) -> Collection[int]:
+        return self.connection.lost()
+
     def log_of(self, neighbour: int) -> CallLog:
         assert self.link is not None
         return CallLog(self.link.log_of(neighbour))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ctypes
 import math
 import os
+import sys
 import time
 import traceback
 from collections.abc import Callable
@@ -22,23 +23,24 @@ from pycoll.errors import PeerError
 from pycoll.transport.mpi import abort, process
 
 GRACE_SECONDS = 10.0  # for peers to come to their own ends, before the job is aborted
-_installed = False
+_installed = _installed_in_mpi = False
 _finishers: list[Callable[[], None]] = []
 _orphans: list[object] = []  # kept, so that a forked child never frees an MPI object
 
 
 def install() -> None:
-    global _installed
-    if _installed:
-        return
-    _installed = True
-    # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
-    process.before_finalize(_end)
-    exits.actions.append(_end)
-    os.register_at_fork(after_in_child=_disown)
-    abort.sparing.append(_spare_peers)
-    abort.install()
-    process.watch_abort_status()
+    global _installed, _installed_in_mpi
+    if not _installed:
+        _installed = True
+        # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
+        exits.actions.append(_end)
+        os.register_at_fork(after_in_child=_disown)
+    if not _installed_in_mpi and process.is_running():
+        _installed_in_mpi = True
+        process.before_finalize(_end)
+        abort.sparing.append(_spare_peers)
+        abort.install()
+        process.watch_abort_status()
 
 
 def _disown() -> None:
@@ -95,6 +97,9 @@ def _close_all(deadline: float) -> None:
     engines = _seize_all(deadline)
     while lifetime.at_exit:
         _finishers.append(lifetime.at_exit.pop()())
+    for engine in [engine for engine in engines if not engine.connection.group.ends_together]:
+        engines.remove(engine)
+        lifetime.close_alone(engine, getattr(sys, "last_value", None), GRACE_SECONDS)
     last_calls = [engine.log.count for engine in engines]
     closes = {
         engine: lifetime.closing.pop(engine, None) or engine.start(meeting(engine, "close"))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import math
 import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
 
 from pycoll._calls.collective import meeting
+from pycoll._faults import calllog
 from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
 from pycoll._runtime.endpoint import DATA_LANES
@@ -16,7 +18,7 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
-from pycoll._util.warnings import Reminder, warn_of_wait
+from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import Error
 
 CLOSED = "is closed"
@@ -134,6 +136,43 @@ def close_later(engine: Engine) -> None:
     _finish_closing()
     if departing:
         _reap()
+
+
+def close_alone(engine: Engine, error: BaseException | None, seconds: float = math.inf) -> None:
+    """Finish this rank's open collectives, and go without meeting the others.
+
+    A rank that has crashed can then end at once, so that its launcher names it as the cause.
+    """
+    if engine.shut or engine in closing:
+        return
+    if engine.connection.group.ends_together:
+        if error is None:
+            close_later(engine)
+        else:
+            close(engine, error)
+        return
+    engine.admit()
+    last_call, deadline = engine.log.count, time.monotonic() + min(seconds, engine.timeout)
+    if error is not None:
+        engine.abandon(error)
+        engine.faults.cause_reported = True
+    engine.leave()
+    progress.wait_until(lambda: not engine.has_calls() or time.monotonic() > deadline, True)
+    engine.admit()
+    progress.forget(engine)
+    if engine.running is not None:
+        engine.abandon(Error(f"it closed the communicator during {engine.running.text()}"))
+    engine.shut = CLOSED
+    engine.log.append(calllog.sign("close"), None, 0)  # for a peer that goes on to another call
+    engine.faults.tell("left")
+    if not (engine.has_failed or engine.are_lanes_idle()):  # a send that nobody has waited for
+        engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
+    if news := engine.faults.news(last_call):
+        warn(str(news))
+    if engine.link is not None:
+        engine.link.leave()
+    del engines[engine]
+    engine.dismantle()
 
 
 def _finish_closing() -> None:

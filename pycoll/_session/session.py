@@ -21,14 +21,14 @@ from pycoll._runtime.router import Router
 from pycoll._session import ending, lifetime, tracing
 from pycoll._setup.connection import Connection
 from pycoll._setup.family import NO_OFFER, Family, Member, Offer
-from pycoll._setup.introduction import connect, read_wishes
+from pycoll._setup.introduction import Wishes, connect, read_wishes
 from pycoll._setup.settings import Settings, trace_path
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll._windows.exposure import Exposure, agree_on_shape
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport import platform
-from pycoll.transport.group import Group, share
+from pycoll.transport.group import Group, Wait, share
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_of
 from pycoll.transport.signals import Work
@@ -41,10 +41,14 @@ def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
     if bystander := process.bystander():
         return _of_bystander(*bystander)
     parent = group_of(mpi_comm)
-    ending.install()
     wishes = read_wishes(keywords, parent.world_rank)
     if wishes.settings.progress == "thread":
         wishes = wishes._replace(problem=process.obstacle_to_threads())
+    return begin_on(parent, wishes)
+
+
+def begin_on(parent: Group, wishes: Wishes) -> Session:
+    ending.install()
     _meet(parent, wishes.settings)
     return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
 
@@ -67,6 +71,11 @@ def adopt(ancestry: Ancestry, mpi_comm: Any) -> Session:
     rows = [row for row, _ in offers]
     connection = Connection(family, group, members, rows, int.from_bytes(tokens[0]))
     return Session(connection, parent.name, trace_path()).opened()
+
+
+def first_wait(rank: int, settings: Settings) -> Wait:
+    """For a group that has collectives to make before `begin_on`."""
+    return functools.partial(_wait_alone, rank, settings, settings.timeout)
 
 
 def _meet(group: Group, settings: Settings) -> None:
@@ -110,7 +119,7 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
 def _of_bystander(rank: int, size: int) -> Session:
     members = [Member(0, place, 0, place) for place in range(size)]
     family = Family(Settings(), members, platform.caches(), False, False)
-    group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, dup=lambda: None)
+    group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, for_lanes=lambda: None)
     session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
     session.engine.shut = (
         f"belongs to rank {rank}, and only ranks can communicate, not their children"

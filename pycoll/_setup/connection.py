@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -48,7 +48,7 @@ class Connection:
         self.neighbours = {peer: members[peer].pid for peer in self._near if peer != group.rank}
         self.link: Any = self._open_link(rows) if COMPILED else None
         # The user may send on `group`, so lanes get one of their own.
-        self._far = None if topology.one_memory else group.dup()
+        self._far = None if topology.one_memory else group.for_lanes()
 
     def _open_link(self, rows: Sequence[int]) -> Link:
         arena = self._arena
@@ -68,6 +68,9 @@ class Connection:
             return far
         near = PipeLane(self.link, index, tally, self.topology.single_copy)
         return Mixed(tally, near, far, frozenset(self._near)) if far else near
+
+    def lost(self) -> Collection[int]:
+        return self._far.lost() if self._far else ()
 
     def close(self) -> None:
         if self._arena and self._near:

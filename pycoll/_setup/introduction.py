@@ -212,7 +212,7 @@ def _share_memory(
     if transport == "shm":
         raise ConfigError(f'transport "shm" cannot be used: {obstacle}')
     if group.rank == 0:
-        warn_once(f"using the slower mpi transport, because {obstacle}")
+        warn_once(f"using the slower {group.channel} transport, because {obstacle}")
 
 
 def _is_crowded(host: list[_Introduction]) -> bool:

@@ -132,5 +132,6 @@ def find(model: Model, group: Group, is_own: bool) -> Station:
         of_job = Station(model, group.world_rank)
         if isinstance(virtual := of_job.timeline, VirtualTimeline):
             exits.actions.insert(0, virtual.stop)
-            process.before_finalize(virtual.stop)
+            if process.is_running():
+                process.before_finalize(virtual.stop)
     return of_job

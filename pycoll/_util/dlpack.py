@@ -75,10 +75,10 @@ def view(tensor: Any) -> Array:
     if exporter.is_writable and not array.flags.writeable:
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))
-    return array.view(_bfloat16()) if exporter.is_bfloat16 else array
+    return array.view(bfloat16()) if exporter.is_bfloat16 else array
 
 
-def _bfloat16() -> Any:
+def bfloat16() -> Any:
     try:
         import ml_dtypes
     except ImportError:

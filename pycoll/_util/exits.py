@@ -13,7 +13,7 @@ has_begun = False
 
 
 @atexit.register
-def _run() -> None:
+def run() -> None:
     global has_begun
     has_begun = True
     for action in actions + last_actions:

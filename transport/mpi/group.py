@@ -7,7 +7,7 @@ import itertools
 import math
 import os
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
 import numpy as np
@@ -33,6 +33,17 @@ def group_of(mpi_comm: Any) -> MpiGroup:
     return MpiGroup(MPI.Intracomm(comm), name)
 
 
+def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
+    """Collective among these ranks alone, which must all have come. The caller frees it."""
+    world = MPI.Intracomm(MPI.COMM_WORLD)
+    everyone = world.Get_group()
+    members = everyone.Incl(world_ranks)
+    comm = world.Create_group(members)
+    for handle in (members, everyone):
+        handle.Free()
+    return MpiGroup(comm, name)
+
+
 @functools.cache
 def _poller() -> Callable[[], object]:
     # A probe that finds a message need not do anything else, so ask for one that never comes.
@@ -46,6 +57,9 @@ def _spin(done: Callable[[], bool]) -> None:
 
 
 class MpiGroup:
+    channel = "mpi"
+    ends_together = True
+
     def __init__(self, comm: MPI.Intracomm, name: str = "") -> None:
         self._comm, self.name = comm, name
         self.rank, self.size = comm.rank, comm.size
@@ -103,6 +117,9 @@ class MpiGroup:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
         return self._child(comm)
 
+    def for_lanes(self) -> MpiGroup:
+        return self.dup()
+
     def free(self) -> None:
         self._wait = _spin
         self._comm.free()
@@ -134,6 +151,9 @@ class MpiGroup:
 
     def lane(self, index: int, tally: Any) -> Lane:
         return MpiLane(self._comm, index, tally)
+
+    def lost(self) -> Collection[int]:
+        return ()  # the launcher ends the job
 
     def poller(self) -> Callable[[], object]:
         return _poller()

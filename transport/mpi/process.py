@@ -50,6 +50,12 @@ def start() -> None:
         os.environ[_MARK] = f"{_started_in} {MPI.COMM_WORLD.rank} {MPI.COMM_WORLD.size}"
 
 
+def is_running() -> bool:
+    """Without loading it."""
+    mpi = sys.modules.get("mpi4py.MPI")
+    return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
+
+
 def obstacle_to_threads() -> str | None:
     """Why a thread of pycoll's may not call MPI while the program's own do."""
     level = MPI.Query_thread()

@@ -1,0 +1,42 @@
+"""pycoll's errors in a form that torch's users also catch, as `RuntimeError`."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from torch.distributed import DistBackendError
+
+from pycoll import errors
+
+
+class Error(errors.Error, DistBackendError):
+    pass
+
+
+class MismatchError(errors.MismatchError, DistBackendError):
+    pass
+
+
+class PeerError(errors.PeerError, DistBackendError):
+    pass
+
+
+class CollectiveTimeoutError(errors.CollectiveTimeoutError, DistBackendError):
+    pass
+
+
+def for_torch(error: errors.Error) -> Exception:
+    kind: Any = _KINDS.get(type(error))
+    if kind is None:
+        return error
+    arguments: Any = error.__reduce__()[1]
+    made: Exception = kind(*arguments)
+    return made
+
+
+_KINDS = {
+    errors.Error: Error,
+    errors.MismatchError: MismatchError,
+    errors.PeerError: PeerError,
+    errors.CollectiveTimeoutError: CollectiveTimeoutError,
+}

@@ -1,0 +1,113 @@
+"""Makes a session for one of torch's groups, on MPI only if that is needed and is there."""
+
+from __future__ import annotations
+
+import multiprocessing
+import multiprocessing.util
+import os
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import torch.distributed as dist
+
+from pycoll._session import session
+from pycoll._session.session import Session
+from pycoll._setup.introduction import Wishes, read_wishes
+from pycoll._setup.settings import setting
+from pycoll._util import exits
+from pycoll._util.warnings import warn_once
+from pycoll.errors import ConfigError, Error
+from pycoll.transport import platform
+from pycoll.transport.group import share
+from pycoll.transport.mpi import process
+from pycoll.transport.mpi.group import group_among
+from pycoll.transport.mpi.library import MPI
+from pycoll.transport.torch.group import StoreGroup, fresh_part, host
+
+
+class _Situation(NamedTuple):
+    host: tuple[object, ...]
+    wants_mpi: bool
+    runs_mpi: bool
+    launched: tuple[int | None, int | None] | None  # its rank and the job's size, by mpirun
+
+
+def join(options: Any) -> Session:
+    """Collective among the group's members, which are all that torch calls it on."""
+    rank, size, members = options.group_rank, options.group_size, options.global_ranks_in_group
+    world = (members[rank], dist.get_world_size()) if members else (rank, size)
+    name = f"group {options.group_id}" if members else "world"
+    # torch's programs count on calls that advance by themselves, as Gloo's do.
+    is_chosen = bool(setting("progress", str))
+    keywords = {"timeout": options.timeout.total_seconds(), "progress": None if is_chosen else "thread"}
+    wishes = read_wishes(keywords, world[0])
+    wait = session.first_wait(rank, wishes.settings)
+    group = StoreGroup(fresh_part(options.store, rank, size, wait), rank, size, name, world, wait)
+    _watch_exit()
+    ranks = _mpi_ranks(group, wishes)
+    if ranks is None:
+        return session.begin_on(group, wishes)
+    group.barrier()  # the store may end with rank 0
+    if wishes.settings.progress == "thread" and (obstacle := process.obstacle_to_threads()):
+        settings = replace(wishes.settings, progress="calls")
+        wishes = wishes._replace(settings=settings, problem=obstacle if is_chosen else None)
+    among = group_among(ranks, name)
+    try:
+        return session.begin_on(among, wishes)
+    finally:
+        among.free()
+
+
+def _mpi_ranks(group: StoreGroup, wishes: Wishes) -> list[int] | None:
+    """The members' ranks in MPI's world, if they are to talk over MPI."""
+    mine = _Situation(
+        (*host(), wishes.pretended_host),
+        wishes.settings.transport == "mpi",
+        process.is_running(),
+        (platform.launched_rank(), platform.launched_size()) if _is_mpirun_rank() else None,
+    )
+    everyone: list[_Situation] = share(group, mine)
+    insists = any(one.wants_mpi for one in everyone)
+    if len({one.host for one in everyone}) == 1 and not insists:
+        return None
+    # Starting MPI is collective over all that mpirun has started.
+    whole_job = {one.launched for one in everyone} == {(n, group.size) for n in range(group.size)}
+    obstacle = "the ranks were not started by mpirun"
+    if whole_job or all(one.runs_mpi for one in everyone):
+        ranks = share(group, _start_mpi())
+        problems = [rank for rank in ranks if isinstance(rank, str)]
+        if not problems and len(set(ranks)) == group.size:
+            return ranks
+        obstacle = problems[0] if problems else obstacle
+        if problems and not insists and group.rank == 0:
+            warn_once(f"using Gloo between hosts, because {obstacle}")
+    if insists:
+        raise ConfigError(f'transport "mpi" cannot be used: {obstacle}')
+    return None
+
+
+def _is_mpirun_rank() -> bool:
+    """The children of torchrun or `mp.spawn` may inherit mpirun's variables, but not its line."""
+    is_child = multiprocessing.parent_process() is not None or dist.is_torchelastic_launched()
+    return platform.is_under_mpirun() and not is_child
+
+
+def _start_mpi() -> int | str:
+    """This rank in its world, or why it could not."""
+    try:
+        process.start()
+    except Error as error:
+        return str(error)
+    return MPI.COMM_WORLD.rank
+
+
+_watched_in: int | None = None
+
+
+def _watch_exit() -> None:
+    """A process that multiprocessing has forked may end without Python's exit handlers."""
+    global _watched_in
+    is_forked = multiprocessing.get_start_method(allow_none=True) in ("fork", "forkserver")
+    if multiprocessing.parent_process() and is_forked and _watched_in != os.getpid():
+        _watched_in = os.getpid()
+        multiprocessing.util.Finalize(None, exits.run, exitpriority=0)

@@ -1,0 +1,109 @@
+"""Tensors as arrays on the same memory, and torch's ops as pycoll's."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import numpy as np
+import torch
+from torch.distributed import ReduceOp
+
+from pycoll._util import dlpack
+from pycoll._util.ndarrays import Array, DType
+
+_OPS = {
+    "SUM": "sum",
+    "AVG": "mean",
+    "PRODUCT": "prod",
+    "MIN": "min",
+    "MAX": "max",
+    "BAND": "and",
+    "BOR": "or",
+    "BXOR": "xor",
+}
+_BY_NUMBER = {int(getattr(ReduceOp, name)): op for name, op in _OPS.items()}
+_STRIDED = torch.strided
+
+
+class _Memory:
+    """`Tensor.numpy` would forbid the storage ever to be resized, which FSDP does at each step."""
+
+    __slots__ = ("__array_interface__", "tensor")
+    __array_interface__: dict[str, Any]
+    tensor: torch.Tensor
+
+
+@functools.cache
+def _dtypes_of(kind: torch.dtype) -> tuple[DType, str]:
+    """NumPy's dtype, and one of that size that the array interface can name."""
+    name = str(kind).removeprefix("torch.")
+    if name.startswith("q"):
+        raise TypeError(f"pycoll cannot move quantized tensors ({kind}); pass their int_repr()")
+    if name in np.sctypeDict and np.dtype(name).kind in "biufc" and np.dtype(name).isbuiltin == 1:
+        return np.dtype(name), np.dtype(name).str
+    raw = np.dtype(f"u{kind.itemsize}")
+    # Such as float8 can be moved, but not folded.
+    return np.dtype(dlpack.bfloat16() if name == "bfloat16" else [(name, raw)]), raw.str
+
+
+def array_of(tensor: torch.Tensor) -> Array:
+    """It keeps the tensor alive."""
+    if not tensor.is_cpu or tensor.layout is not _STRIDED or tensor.is_conj() or tensor.is_neg():
+        raise _unfit(tensor)
+    dtype, typestr = _dtypes_of(tensor.dtype)
+    address = tensor.data_ptr()
+    if not address:
+        return _without_memory(tensor, dtype)
+    strides = None
+    if not tensor.is_contiguous():
+        strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+    memory = _Memory()
+    memory.tensor = tensor
+    memory.__array_interface__ = {
+        "data": (address, False),
+        "shape": tensor.shape,
+        "strides": strides,
+        "typestr": typestr,
+        "version": 3,
+    }
+    array = np.asarray(memory)
+    return array if array.dtype is dtype else array.view(dtype)
+
+
+def _without_memory(tensor: torch.Tensor, dtype: DType) -> Array:
+    if not tensor.numel():
+        return np.empty(tensor.shape, dtype)
+    if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
+        return array_of(tensor.trigger_wait())
+    raise TypeError(
+        f"this {type(tensor).__name__} has no memory of its own; for a DTensor, pass to_local()"
+    )
+
+
+def _unfit(tensor: torch.Tensor) -> TypeError:
+    if not tensor.is_cpu:
+        return TypeError(
+            f'the back end "pycoll" moves tensors on the CPU, not on {tensor.device}; '
+            'make a group for those, as with new_group(backend="nccl")'
+        )
+    if tensor.layout is not _STRIDED:
+        return TypeError(
+            f"this call cannot take a tensor of layout {tensor.layout}; pass to_dense(). "
+            "Only all_reduce takes sparse tensors, and only torch.sparse_coo"
+        )
+    return TypeError("the tensor is a lazy conjugate or negation; pass resolve_conj().resolve_neg()")
+
+
+def op_for(op: ReduceOp, dtype: DType) -> str:
+    name = _BY_NUMBER.get(op.op.value)
+    if name is None:
+        raise ValueError(f"pycoll takes the ops {', '.join(_OPS)}, not {op.op.name}")
+    if dtype.kind in "biu":
+        if name == "mean":
+            raise TypeError(f"AVG needs a floating-point or complex tensor, not {dtype}")
+        if name == "sum" and dtype.kind == "b":  # as in torch, where True + True is True
+            return "any"
+    elif dtype.names:
+        raise TypeError(f"pycoll cannot reduce {dtype.names[0]}; convert the tensor first")
+    return name

@@ -1,0 +1,33 @@
+"""torch lets any thread call on a group at any time. An engine takes one at a time."""
+
+from __future__ import annotations
+
+import threading
+
+from pycoll._adapters.torch.errors import Error
+from pycoll._runtime.engine import Engine
+
+
+class Turns:
+    """A lock whose holder can see that it is wanted, and so stop waiting inside the engine."""
+
+    def __init__(self, engine: Engine) -> None:
+        self.engine = engine
+        self.wanting: list[None] = []
+        self._lock = threading.RLock()
+
+    def __enter__(self) -> None:
+        if self._lock.acquire(False):
+            return
+        self.wanting.append(None)
+        try:
+            if not self._lock.acquire(timeout=min(self.engine.timeout, threading.TIMEOUT_MAX)):
+                raise Error(
+                    f'another thread has been in a blocking call on communicator "{self.engine.name}" '
+                    f"for {self.engine.timeout:g} s; give each thread a group of its own"
+                )
+        finally:
+            self.wanting.pop()
+
+    def __exit__(self, kind: object, error: object, trace: object) -> None:
+        self._lock.release()

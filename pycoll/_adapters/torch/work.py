@@ -1,0 +1,153 @@
+"""What torch's calls return: some requests, and the tensors that they fill."""
+
+from __future__ import annotations
+
+import functools
+import math
+import threading
+import time
+from datetime import timedelta
+from typing import Any
+
+import torch.distributed as dist
+from torch import Tensor
+from torch.futures import Future
+
+from pycoll._adapters.torch import callbacks, calls, errors
+from pycoll._adapters.torch.turns import Turns
+from pycoll._runtime.requests import when_done
+from pycoll._util.interrupts import is_interrupt, suppress
+from pycoll._util.text import disagreement
+from pycoll.errors import Error
+
+_TURN_SECONDS = 0.001
+
+
+class Work(dist.Work):
+    """The requests finish in their order."""
+
+    def __init__(self, turns: Turns, requests: list[Any], tensors: list[Tensor]) -> None:
+        super().__init__()
+        self._turns, self._requests, self._tensors = turns, requests, tensors
+        self._future: Future[list[Tensor]] | None = None
+
+    def _is_done(self) -> bool:
+        return not self._requests or bool(self._requests[-1].done)
+
+    def _outcome(self) -> list[Tensor]:
+        try:
+            for request in self._requests:
+                request.result()
+        except Error as error:
+            raise errors.for_torch(error) from error.__cause__
+        return self._tensors
+
+    def wait(self, timeout: timedelta | None = None) -> bool:
+        """After a `timeout` of its own the call goes on, and may be waited for again."""
+        if not self._is_done():
+            self._await(timeout.total_seconds() if timeout else math.inf)
+        self._outcome()
+        return True
+
+    def _await(self, seconds: float) -> None:
+        """Inside the engine, which is quickest, until some other thread wants that."""
+        turns, last, deadline = self._turns, self._requests[-1], time.monotonic() + seconds
+        engine = turns.engine
+
+        def stop() -> bool:
+            return bool(turns.wanting) or time.monotonic() > deadline
+
+        while not last.done:
+            with turns:
+                if engine.clock is not None:  # only its own wait takes the injected time
+                    self._finish_timed()
+                elif not last.done:
+                    calls.wait(engine, last, stop)
+            if not last.done and time.monotonic() > deadline:
+                raise errors.CollectiveTimeoutError(
+                    f"rank {engine.rank} waited {seconds:g} s for {last.text()} on communicator "
+                    f'"{engine.name}", which is still open',
+                    [],
+                )
+            if not last.done:
+                self._stand_by(deadline)
+
+    def _finish_timed(self) -> None:
+        for request in self._requests:
+            with suppress(Exception):  # it stays the request's to raise
+                request.wait()
+
+    def _stand_by(self, deadline: float) -> None:
+        if self._turns.engine.driver is None:
+            time.sleep(_TURN_SECONDS)
+            return
+        finished = threading.Event()
+        when_done(self._requests[-1], lambda value, error: finished.set())
+        finished.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+
+    def synchronize(self) -> None:
+        self.wait()
+
+    def is_completed(self) -> bool:
+        """Also if it has failed."""
+        if not self._is_done():
+            with self._turns, suppress(Exception):
+                self._requests[-1].test()
+        return self._is_done()
+
+    def exception(self) -> Exception | None:
+        try:
+            if self._is_done():
+                self._outcome()
+        except Exception as error:
+            if is_interrupt(error):
+                raise
+            return error
+        return None
+
+    def is_success(self) -> bool:
+        return self.exception() is None
+
+    def result(self) -> list[Tensor]:
+        self.wait()
+        return self._tensors
+
+    def get_future(self) -> Future[list[Tensor]]:
+        """Nothing can advance a call from inside a future's `wait`. So unless the progress thread
+        will, and the thread for callbacks is free to tell the future, the call is finished now.
+        """
+        if self._future is None:
+            engine = self._turns.engine
+            is_served = engine.driver is not None and engine.clock is None
+            if not self._is_done() and (not is_served or callbacks.is_current()):
+                self._await(math.inf)
+            # `set_exception` only tells Python's callers. A callback that raises tells C++'s too.
+            ended: Future[None] = Future()
+            self._future = ended.then(lambda _: self._outcome())
+            if self._is_done():
+                ended.set_result(None)
+            else:
+                hand_over, conclude = callbacks.start(), functools.partial(ended.set_result, None)
+                when_done(self._requests[-1], lambda value, error: hand_over(conclude))
+        return self._future
+
+
+class Receiving(Work):
+    def _source_rank(self) -> int:
+        self.wait()
+        return int(self._requests[0].status.source)
+
+    source_rank = _source_rank
+
+    def _outcome(self) -> list[Tensor]:
+        try:
+            return super()._outcome()
+        except ValueError as misfit:
+            engine, status, tensor = self._turns.engine, self._requests[0].status, self._tensors[0]
+            form = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
+            said = {
+                status.source: f"send({status.nbytes} bytes, tag={status.tag})",
+                engine.rank: f"recv({form}): {misfit}",
+            }
+            where = f'a message on communicator "{engine.name}"'
+            raise errors.MismatchError(disagreement(where, said)) from None

@@ -1,0 +1,118 @@
+"""A lane over Gloo, for ranks on several hosts that have no MPI. Every payload is eager."""
+
+from __future__ import annotations
+
+from collections import deque
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from pycoll._util import ndarrays as nd
+from pycoll._util.ndarrays import Array, Words
+from pycoll.transport import channel
+from pycoll.transport.channel import Frame, Lane, Transfer
+
+if TYPE_CHECKING:
+    from pycoll.transport.torch.wire import Wire
+
+_COUNT, _NBYTES, _HEAD_AT = 2, 3, 4  # in words, after the wire's own
+# A peer's thread takes in whatever comes. So among steps, a rank gets only so far ahead of its
+# reader, who sends credit for what it has read.
+_AHEAD_NBYTES, _LEAST_NBYTES = 8 << 20, 16 << 10
+_WORD = np.dtype(np.int64)
+
+
+def _payload_at(count: int) -> int:
+    """In bytes. It may be folded where it lies, so it is aligned for any dtype."""
+    return 8 * (_HEAD_AT + count + 1 & ~1)
+
+
+class _Message(Frame):
+    def read(self, into: Array | None) -> Transfer | None:
+        if into is not None:
+            nd.copy_bytes(into, self.holder, self.offset)
+        return None
+
+    def hold(self) -> Frame:
+        return self
+
+    def keep(self) -> Frame:
+        return self
+
+
+class _Paced(Transfer):
+    def __init__(self, wire: Wire, peer: int, credit: int) -> None:
+        self._wire, self._peer, self._credit = wire, peer, credit
+
+    def test(self) -> bool:
+        return self._wire.credits[self._peer] >= self._credit or self._peer in self._wire.ended
+
+
+class GlooLane(Lane):
+    def __init__(self, wire: Wire, index: int, tally: Array) -> None:
+        Lane.__init__(self, tally)
+        self._wire, self._index, self._inboxes = wire, index, wire.inboxes[index]
+        self._written, self._read = [0] * self.size, [0] * self.size
+        self._credited = [0] * self.size
+        self._turn = 0
+        # Each peer's last two messages. A step may still be reading the one before the next.
+        self._held: list[deque[Array]] = [deque(maxlen=2) for _ in range(self.size)]
+
+    def send(
+        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+    ) -> Transfer | None:
+        at, nbytes = _payload_at(count), nd.nbytes(payload)
+        message = nd.vector(_WORD, (at + nbytes + 7) // 8)
+        words = nd.words(message, 0)
+        words[_COUNT], words[_NBYTES] = count, nbytes
+        for index in range(count):
+            words[_HEAD_AT + index] = head[index]
+        nd.put_bytes(message, at, payload)
+        self._wire.send(peer, self._index, message)
+        self.sent[peer] += 1
+        self.moved += 1
+        if self._index != channel.STEPS:
+            return None
+        paced = _Paced(self._wire, peer, self._written[peer] - _AHEAD_NBYTES)
+        self._written[peer] += max(nbytes, _LEAST_NBYTES)
+        return None if paced.test() else paced
+
+    def next(self, source: int) -> Frame | None:
+        if source != channel.ANY:
+            return self._next_from(source) if self._inboxes[source] else None
+        for _ in range(self.size):
+            self._turn = (self._turn + 1) % self.size  # so that no peer starves another
+            if self._inboxes[self._turn]:
+                return self._next_from(self._turn)
+        return None
+
+    def _next_from(self, peer: int) -> Frame:
+        frame = _Message()
+        frame.holder = self._inboxes[peer].popleft()
+        words = nd.words(frame.holder, 0)
+        frame.describe(peer, nd.words(frame.holder, _HEAD_AT), words[_COUNT], words[_NBYTES], False)
+        frame.offset = _payload_at(frame.count)
+        self.received[peer] += 1
+        self.moved += 1
+        if self._index == channel.STEPS:
+            self._note_step(peer, frame)
+        return frame
+
+    def _note_step(self, peer: int, frame: Frame) -> None:
+        self._held[peer].append(frame.holder)
+        self._read[peer] += max(frame.nbytes, _LEAST_NBYTES)
+        if self._read[peer] - self._credited[peer] > _AHEAD_NBYTES // 2:
+            self._credited[peer] = self._read[peer]
+            self._wire.send_credit(peer, self._read[peer])
+
+    def advance(self) -> None:
+        pass
+
+    def is_idle(self) -> bool:
+        return True
+
+    def has_frame(self, peer: int) -> bool:
+        return len(self._inboxes[peer]) > 0
+
+    def gave_up(self, peer: int) -> bool:
+        return False
