@@ -75,6 +75,10 @@ scale: $(VENV)/.built
 communicators: $(VENV)/.built
 	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done
 
+.PHONY: overlap
+overlap: $(VENV)/.built
+	timeout 600 "$(BIN)/pycoll" run -n 2 tools/overlap.py $(ARGS)
+
 choices: $(VENV)/.built
 	$(RUN) tools/choices.py $(ARGS)
 

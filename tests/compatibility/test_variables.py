@@ -14,6 +14,7 @@ SETTINGS = {
     "PYCOLL_ORDERED": ["1", "0", "true", "false"],
     "PYCOLL_CHECK": ["fast", "strict"],
     "PYCOLL_TIMEOUT": ["60", "59.5"],
+    "PYCOLL_PROGRESS": ["calls", "thread"],
     "PYCOLL_TIMING": ["ethernet-10g", "latency:1us", RELEASED / "timing.xml"],
     "PYCOLL_TUNING": [RELEASED / "tuning.bin"],
     "PYCOLL_PRETEND_HOSTS": ["0,1", "0"],

@@ -38,6 +38,7 @@ def test_keywords_beat_the_environment(monkeypatch):
     ("keywords", "complaint"),
     [
         ({"transport": "tcp"}, "transport: unknown value 'tcp'"),
+        ({"progress": "threads"}, "progress: .*did you mean 'thread'"),
         ({"timeout": 0}, "0 is not a positive"),
         ({"timeout": math.nan}, "nan is not a positive"),
         ({"ordered": "maybe"}, "neither true nor false"),

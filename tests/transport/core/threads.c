@@ -63,6 +63,30 @@ static pc_blocks lay_out(int64_t *tables, int blocks, int count) {
     return (pc_blocks){tables, tables + 3 * blocks, tables[0], count};
 }
 
+typedef struct {
+    pc_executor *executor;
+    pc_status status;
+} turn;
+
+static void *linger(void *argument) {
+    turn *mine = argument;
+    mine->status = pc_linger(mine->executor, 500, INT64_C(1000000000000));
+    return NULL;
+}
+
+/* As with progress="thread": another thread drives the plan, until this one recalls the link. */
+static pc_status run_in_background(pc_executor *e, int microseconds) {
+    turn theirs = {e, PC_BLOCKED};
+    pthread_t thread;
+    if (pthread_create(&thread, NULL, linger, &theirs)) abort();
+    usleep(microseconds);
+    pc_recall(e->link, true);
+    pthread_join(thread, NULL);
+    pc_recall(e->link, false);
+    if (theirs.status != PC_DONE && theirs.status != PC_PAUSED) abort();
+    return theirs.status;
+}
+
 static void *run_rank(void *argument) {
     int rank = (intptr_t)argument, pids[RANKS] = {0}, call = 0;
     int64_t tables[5 * 2 * RANKS];
@@ -96,7 +120,9 @@ static void *run_rank(void *argument) {
             e.stores.votes = (call + rank) % 3 ? PC_VOTES : 0; /* whatever the trials say */
             program.simple = narrow && (call + rank) % 3;
             pc_start(&e, 0);
-            for (pc_status status; (status = pc_run(&e, 500)) != PC_DONE;) {
+            pc_status status = PC_BLOCKED;
+            if (count == LONGEST && (call + rank) % 3) status = run_in_background(&e, call % 5 * 100);
+            while (status != PC_DONE && (status = pc_run(&e, 500)) != PC_DONE) {
                 if (status > PC_PAUSED) abort();
                 pc_doze(&link, 5000000);
             }
