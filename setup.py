@@ -33,6 +33,8 @@ DIRECTIVES = {
 }
 # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
 FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wno-array-bounds"]
+# These come last, so that a build that is only for tests can ask for a quicker -O.
+LAST_FLAGS = os.environ.get("PYCOLL_CFLAGS", "").split()
 WORKERS = min(os.cpu_count() or 1, 8)
 GENERATED = Path(f"build/cython-{Cython.__version__}")
 
@@ -51,6 +53,7 @@ def sources():
 def extension(path):
     name = ".".join(path.with_suffix("").parts).removeprefix("pycoll.")
     in_c = [str(C / file) for file in C_SOURCES.get(path.stem, ()) if path.suffix == ".pyx"]
+    level = "-O3" if path.suffix == ".pyx" else "-O2"
     return Extension(
         f"pycoll.{name}",
         [str(path), *in_c],
@@ -61,7 +64,7 @@ def extension(path):
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x
             ("CYTHON_CLINE_IN_TRACEBACK", "0"),
         ],
-        extra_compile_args=[*FLAGS, "-O3" if path.suffix == ".pyx" else "-O2", "-g0"],
+        extra_compile_args=[*FLAGS, level, "-g0", *LAST_FLAGS],
     )
 
 

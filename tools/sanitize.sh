@@ -9,7 +9,8 @@ cd "$copy"
 find . -name '*.so' -delete
 
 flags="-fsanitize=address,undefined -fno-sanitize-recover=all"
-PYCOLL_REQUIRE_CORE=1 CFLAGS="$flags -g" LDFLAGS="$flags" python setup.py -q build_ext --inplace
+PYCOLL_REQUIRE_CORE=1 PYCOLL_CFLAGS="$flags -O0 -g1" LDFLAGS="$flags" \
+    python setup.py -q build_ext --inplace
 
 # Python and MPI leak on purpose at exit. MPICH's UCX has memory hooks that clash with the
 # sanitizer's, and its probe for single copy overruns a buffer of its own.

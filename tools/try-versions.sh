@@ -12,7 +12,7 @@ mkdir source
 git -C "$source" ls-files -z --cached --others --exclude-standard |
     tar -C "$source" --null --ignore-failed-read -T - -c | tar -C source -x
 cp -r "$checkout/tests" "$checkout/pyproject.toml" .
-export PATH=$away/env/bin:$PATH PYCOLL_REQUIRE_CORE=1
+export PATH=$away/env/bin:$PATH PYCOLL_REQUIRE_CORE=1 PYCOLL_CFLAGS=-O0
 
 quietly() { local said && said=$("$@" 2>&1) || { echo "$said" && false; }; }
 create() { quietly micromamba create --yes --prefix "$away/env" -c conda-forge pip "$@"; }
