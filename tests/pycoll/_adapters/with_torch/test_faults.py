@@ -1,0 +1,169 @@
+import os
+import re
+import sys
+
+import pytest
+
+from tests.pycoll._adapters.with_torch.starting import all_succeed, forked
+from tests.support import run
+
+LAYOUTS = pytest.mark.parametrize(
+    "variables", [{}, {"PYCOLL_PRETEND_HOSTS": "0,1,1"}], ids=["one host", "two hosts"]
+)
+
+
+def test_importing_pycoll_does_not_import_torch():
+    code = "import sys, pycoll; pycoll.world(); sys.exit('torch' in sys.modules)"
+    assert run([sys.executable, "-c", code]).status == 0
+
+
+def test_the_back_end_can_be_registered_by_hand():
+    code = """if True:
+    import torch.distributed as dist
+    assert "pycoll" not in dist.Backend.backend_list
+    import pycoll.torch
+    dist.init_process_group("pycoll", store=dist.HashStore(), rank=0, world_size=1)
+    dist.barrier()
+    """
+    job = run([sys.executable, "-c", code], os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0"})
+    assert job.status == 0, job.err
+
+
+@LAYOUTS
+def test_ranks_that_disagree_are_named(tmp_path, variables):
+    body = """
+    join()
+    odd = rank == 2
+    x, longer, whole = torch.ones(4), torch.ones(4 + odd), torch.ones(4, dtype=torch.int32)
+    for call, shown in [
+        (lambda g: dist.all_reduce(longer, group=g), r"float32\\[5\\]"),
+        (lambda g: dist.all_reduce(whole if odd else x, group=g), "int32"),
+        (lambda g: dist.all_reduce(x, dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM, g), "max"),
+        (lambda g: dist.barrier(g) if odd else dist.all_reduce(x, group=g), "barrier"),
+        (lambda g: dist.broadcast(longer, 0, g), r"float32\\[5\\]"),
+        (lambda g: dist.broadcast(x.view(2, 2) if odd else x, 0, g), r"float32\\[2, 2\\]"),
+        (lambda g: dist.all_gather_single(longer.repeat(3), longer, g), r"float32\\[5\\]"),
+        (lambda g: dist.all_reduce(longer, group=g, async_op=True).wait(), r"float32\\[5\\]"),
+    ]:
+        group = dist.new_group()
+        with pytest.raises(pycoll.MismatchError, match=f"rank 2.*{shown}") as caught:
+            call(group)
+            dist.barrier(group)  # a root only sends, and so hears in its next call
+        assert isinstance(caught.value, dist.DistBackendError)
+        dist.barrier()
+    """
+    all_succeed(3, tmp_path, body, **variables)
+
+
+def test_what_cannot_be_moved_is_refused(tmp_path):
+    body = """
+    join()
+    x = torch.ones(2, 2)
+    for call, kind, shown in [
+        (lambda: dist.all_reduce(x.to("meta")), TypeError, "on the CPU, not on meta"),
+        (lambda: dist.broadcast(x.to_sparse(), 0), TypeError, "pass to_dense"),
+        (lambda: dist.all_reduce(x.long(), dist.ReduceOp.AVG), TypeError, "AVG needs"),
+        (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), TypeError, "cannot reduce float8"),
+        (lambda: dist.all_gather([x], x), ValueError, "1 output tensors for 2 ranks"),
+        (lambda: dist.all_gather_single(x, x), ValueError, "8 elements"),
+        (lambda: dist.all_to_all_single(x, x + 0, [1, 1], [2, 2]), ValueError, "add up to 4"),
+    ]:
+        with pytest.raises(kind, match=shown):
+            call()
+    dist.all_reduce(x)
+    assert x.tolist() == [[2, 2], [2, 2]]
+    """
+    all_succeed(2, tmp_path, body)
+
+
+@LAYOUTS
+@pytest.mark.parametrize("ending", ["", ".wait()", ".get_future().wait()"])
+def test_a_killed_rank_makes_the_others_raise(tmp_path, variables, ending):
+    """With a timeout of an hour, only noticing the death ends the job within the test's limit."""
+    body = f"""
+    join(3600)
+    dist.barrier()
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    with pytest.raises(RuntimeError, match="rank 1 died"):
+        dist.all_reduce(torch.ones(10**6), async_op={bool(ending)}){ending}
+    """
+    job = forked(3, tmp_path, body, **variables)
+    assert job.out == "statuses 0 -9 0\n", job.err
+
+
+@LAYOUTS
+def test_a_rank_that_crashes_or_leaves_is_named(tmp_path, variables):
+    body = """
+    join(3600)
+    group = dist.new_group()
+    if rank == 1:
+        dist.destroy_process_group(group)
+        dist.barrier()
+        raise KeyError("its own fault")
+    with pytest.raises(pycoll.Error, match="rank 1"):
+        dist.barrier(group)
+    dist.barrier()
+    with pytest.raises(pycoll.Error, match="rank 1"):
+        dist.barrier()
+    """
+    job = forked(3, tmp_path, body, **variables)
+    assert job.out == "statuses 0 1 0\n", job.err
+
+
+def test_timeouts(tmp_path):
+    body = """
+    join()
+    short, x = dist.new_group(timeout=timedelta(seconds=1)), torch.ones(3)
+    other = dist.new_group()
+    if rank == 0:
+        work = dist.all_reduce(x, group=other, async_op=True)
+        with pytest.raises(pycoll.CollectiveTimeoutError, match="still open"):
+            work.wait(timedelta(seconds=0.1))
+        with pytest.raises(pycoll.CollectiveTimeoutError, match="1 never arrived"):
+            dist.barrier(short)
+    dist.barrier()
+    work.wait() if rank == 0 else dist.all_reduce(x, group=other)
+    assert x.tolist() == [2, 2, 2]
+    """
+    all_succeed(2, tmp_path, body)
+
+
+def test_a_rank_that_never_joins_times_out(tmp_path):
+    body = """
+    if rank == 0:
+        with pytest.raises(pycoll.CollectiveTimeoutError):
+            join(1)
+    """
+    all_succeed(2, tmp_path, body)
+
+
+@LAYOUTS
+def test_groups_come_and_go_and_leave_nothing(tmp_path, variables):
+    body = """
+    for turn in range(3):
+        join(name=f"store{turn}")
+        x = torch.tensor([rank + turn])
+        dist.all_reduce(x)
+        assert x.item() == 3 + 3 * turn
+        dist.destroy_process_group()
+    assert "memfd:pycoll" not in open("/proc/self/maps").read()
+    """
+    assert not re.search("pycoll|Traceback", all_succeed(3, tmp_path, body, **variables).err)
+
+
+def test_threads_share_a_group(tmp_path):
+    body = """
+    join()
+    got = torch.zeros(1)
+    receiver = threading.Thread(target=dist.recv, args=(got, 1 - rank))
+    receiver.start()
+    for turn in range(50):
+        x = torch.full((turn * 1000,), rank + 1.0)
+        dist.all_reduce(x)
+        assert (x == 3).all()
+    dist.send(torch.tensor([rank + 7.0]), 1 - rank)
+    receiver.join()
+    assert got.item() == 8 - rank
+    """
+    all_succeed(2, tmp_path, body)
