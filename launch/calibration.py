@@ -218,7 +218,7 @@ def fit_overhead(segments: Sequence[Segment], burst: float) -> float:
             clock.receive(1, 1, stamp)
         return abs(clock.time - burst)
 
-    return min(np.linspace(0, _MOST_OVERHEAD * segments[0].seconds, 901).tolist(), key=misfit)
+    return min(map(float, np.linspace(0, _MOST_OVERHEAD * segments[0].seconds, 901)), key=misfit)
 
 
 def as_timing(segments: Sequence[Segment], overhead: float = 0.0) -> Timing:

@@ -109,7 +109,9 @@ def main(nbytes: int, seconds: float, rounds: int, idle_seconds: float) -> None:
         for progress, trial in trials.items():
             start, worked, wait = trial.around(work, turns)
             share = 100 * wait / whole
-            lines.append(f"{name:8}{progress:10}{start:10.3f}{worked:10.1f}{wait:10.3f}{share:9.1f}")
+            lines.append(
+                f"{name:8}{progress:10}{start:10.3f}{worked:10.1f}{wait:10.3f}{share:9.1f}"
+            )
     lines.append(f"idle: {share_of_core(plain, idle_seconds):.2%} of a core")
     request = threaded.irecv(threaded.rank - 1 if threaded.rank else threaded.size - 1)
     lines.append(f"with an open irecv: {share_of_core(plain, idle_seconds):.2%} of a core")

@@ -40,7 +40,7 @@ class _Thread:
         self._is_rung = True
         if (link := self._dozes_on) is not None:
             link.wake()
-        try:  # noqa: SIM105 (`suppress` would cost more than the rest)
+        try:
             if self._bell.locked():
                 self._bell.release()
         except RuntimeError:  # another thread has just rung

@@ -19,7 +19,9 @@ _CO_VARARGS = 4  # as in `inspect`, which is slow to import
 def is_interrupt(error: BaseException) -> bool:
     if isinstance(error, KeyboardInterrupt):
         return True
-    return any(_is_handler(frame) for frame, _ in traceback.walk_tb(error.__traceback__))
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    # The first one caught it. Reading its locals would tie the error and the stack in a cycle.
+    return any(map(_is_handler, frames)) or any(map(_was_handler, frames[1:]))
 
 
 def follows_interrupt(error: BaseException | None) -> bool:
@@ -44,12 +46,16 @@ def suppress(*kinds: type[BaseException]) -> Iterator[None]:
 
 
 def _is_handler(frame: FrameType) -> bool:
-    """One that has uninstalled itself is known by its arguments, a number and a frame."""
-    code, known = frame.f_code, frame.f_locals
     for number in signal.valid_signals():
         handler = signal.getsignal(number)
-        if getattr(getattr(handler, "func", handler), "__code__", None) is code:
+        if getattr(getattr(handler, "func", handler), "__code__", None) is frame.f_code:
             return True
+    return False
+
+
+def _was_handler(frame: FrameType) -> bool:
+    """One that has uninstalled itself is known by its arguments, a number and a frame."""
+    code, known = frame.f_code, frame.f_locals
     given: list[object] = [known.get(name) for name in code.co_varnames[: code.co_argcount]]
     if code.co_flags & _CO_VARARGS:
         rest = known.get(code.co_varnames[code.co_argcount + code.co_kwonlyargcount])

@@ -73,6 +73,8 @@ def end_job(
         with contextlib.redirect_stderr(io.StringIO()) as text:
             report()
         cause = type(error).__name__
+        if isinstance(sys.stderr, io.StringIO):  # torch's hook, which would print it afterwards
+            sys.stderr = sys.__stderr__
         sys.stderr.write(
             f"{text.getvalue()}pycoll: rank {rank} is ending the job after this {cause}\n"
         )

@@ -27,7 +27,7 @@ from pycoll.transport import channel
 KIND, LENGTH, OWN_WORDS = 0, 1, 2
 _CREDIT, _GOODBYE = -1, -2  # other kinds are the numbers of lanes
 # A receive must know a bound. What is longer than this comes in two parts.
-_FIRST_WORDS = 2 * channel.HEAD_WORDS + channel.COPIED_NBYTES // 8
+_FIRST_WORDS = 9 << 10  # a head and 64 KiB
 _TAG, _UNUSED_TAG = 0, 1
 _FOR_EVER = timedelta(days=3650)  # a wait that times out closes all of Gloo's connections
 _CONNECT_TIME, _GOODBYE_SECONDS = timedelta(seconds=60), 2.0

@@ -233,7 +233,9 @@ def _split_nbytes(engine: Engine, array: Array, sizes: Sequence[int], what: str)
                 f"{what}_split_sizes add up to {sum(counts)}, but the {what} is {_text(array)}"
             )
     elif rows % engine.size:
-        raise ValueError(f"the {what}, {_text(array)}, does not split into {engine.size} equal parts")
+        raise ValueError(
+            f"the {what}, {_text(array)}, does not split into {engine.size} equal parts"
+        )
     else:
         counts = [rows // engine.size] * engine.size
     row_nbytes = array.nbytes // max(rows, 1)

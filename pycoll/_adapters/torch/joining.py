@@ -39,7 +39,10 @@ def join(options: Any) -> Session:
     name = f"group {options.group_id}" if members else "world"
     # torch's programs count on calls that advance by themselves, as Gloo's do.
     is_chosen = bool(setting("progress", str))
-    keywords = {"timeout": options.timeout.total_seconds(), "progress": None if is_chosen else "thread"}
+    keywords = {
+        "timeout": options.timeout.total_seconds(),
+        "progress": None if is_chosen else "thread",
+    }
     wishes = read_wishes(keywords, world[0])
     wait = session.first_wait(rank, wishes.settings)
     group = StoreGroup(fresh_part(options.store, rank, size, wait), rank, size, name, world, wait)

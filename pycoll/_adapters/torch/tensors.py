@@ -92,7 +92,9 @@ def _unfit(tensor: torch.Tensor) -> TypeError:
             f"this call cannot take a tensor of layout {tensor.layout}; pass to_dense(). "
             "Only all_reduce takes sparse tensors, and only torch.sparse_coo"
         )
-    return TypeError("the tensor is a lazy conjugate or negation; pass resolve_conj().resolve_neg()")
+    return TypeError(
+        "the tensor is a lazy conjugate or negation; pass resolve_conj().resolve_neg()"
+    )
 
 
 def op_for(op: ReduceOp, dtype: DType) -> str:

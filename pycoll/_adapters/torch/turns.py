@@ -23,7 +23,7 @@ class Turns:
         try:
             if not self._lock.acquire(timeout=min(self.engine.timeout, threading.TIMEOUT_MAX)):
                 raise Error(
-                    f'another thread has been in a blocking call on communicator "{self.engine.name}" '
+                    f'another thread has been in a blocking call on "{self.engine.name}" '
                     f"for {self.engine.timeout:g} s; give each thread a group of its own"
                 )
         finally:

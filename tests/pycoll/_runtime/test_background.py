@@ -4,6 +4,7 @@ import queue
 import random
 import signal
 import sys
+import textwrap
 import threading
 import time
 
@@ -62,7 +63,9 @@ def test_every_i_form_completes_unaided(threaded, check):
     for length in (5, LONG, LONG):  # the third is a repeat
         for seed, collective in enumerate(COLLECTIVES):
             xs = everyone(comm, length, seed=seed)
-            cases.append((call(comm, collective, xs[rank], 1, "i"), oracle(collective, xs, rank, 1)))
+            cases.append(
+                (call(comm, collective, xs[rank], 1, "i"), oracle(collective, xs, rank, 1))
+            )
         parts = [values(peer, length * peer) for peer in range(size)]
         cases.append((comm.iallgather(parts[rank]), np.concatenate(parts)))
         cases.append((comm.irecv((rank - 1) % size), values((rank - 1) % size, length)))
@@ -145,8 +148,8 @@ def test_one_thread_serves_children_and_ends_with_the_last(monkeypatch):
 
 
 @pytest.mark.ranks(3)
-def test_an_op_that_raises_in_the_thread_fails_its_request(threaded):
-    comm = threaded()
+def test_an_op_that_raises_in_the_thread_fails_its_request(make):
+    comm = make(progress="thread")
 
     def op(left, right):
         raise KeyError(threading.current_thread().name)
@@ -215,14 +218,16 @@ def test_ctrl_c_reaches_a_wait(make):
 
 @pytest.mark.ranks(2)
 def test_a_window_is_served_while_its_owner_computes():
-    with pycoll.Communicator(transport="mpi", progress="thread", timeout=30) as comm:
-        with comm.window(1) as window:
-            window.array[0] = comm.rank + 5
-            comm.barrier()
-            if comm.rank == 0:
-                window.read(1, found := np.zeros(1))
-                same(found, [6.0])
-            MPI.COMM_WORLD.Barrier()
+    with (
+        pycoll.Communicator(transport="mpi", progress="thread", timeout=30) as comm,
+        comm.window(1) as window,
+    ):
+        window.array[0] = comm.rank + 5
+        comm.barrier()
+        if comm.rank == 0:
+            window.read(1, found := np.zeros(1))
+            same(found, [6.0])
+        MPI.COMM_WORLD.Barrier()
 
 
 @pytest.mark.ranks(2)
@@ -290,7 +295,7 @@ def test_fork_and_exit_with_open_requests(tmp_path, plain_path, way):
         variables["PYTHONPATH"] = plain_path
     elif way == "no single copy":
         variables = NO_SINGLE_COPY
-        path.write_text(f"{DENY}deny('process_vm_readv')\n{path.read_text()}")
+        path = script(tmp_path, f"{DENY}deny('process_vm_readv')\n{textwrap.dedent(ENDING)}")
     job = launch(3, "-W", "ignore::DeprecationWarning", path, cwd=tmp_path, **variables)
     assert (job.status, job.err) == (0, "")
     assert sorted(job.out.splitlines()) == ["6.0 1.0", "6.0 2.0", "6.0 3.0"]

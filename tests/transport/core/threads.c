@@ -121,7 +121,8 @@ static void *run_rank(void *argument) {
             program.simple = narrow && (call + rank) % 3;
             pc_start(&e, 0);
             pc_status status = PC_BLOCKED;
-            if (count == LONGEST && (call + rank) % 3) status = run_in_background(&e, call % 5 * 100);
+            if (count == LONGEST && (call + rank) % 3)
+                status = run_in_background(&e, call % 5 * 100);
             while (status != PC_DONE && (status = pc_run(&e, 500)) != PC_DONE) {
                 if (status > PC_PAUSED) abort();
                 pc_doze(&link, 5000000);

@@ -260,6 +260,8 @@ def barrier(d):
 @case
 def send_and_recv(d):
     x, source, tag = d.own(), d.rng.choice([None, d.root]), d.rng.randrange(1000)
+    if not (x.numel() or d.is_ours):  # which Gloo cannot receive
+        return [x]
     if d.rank == d.root:
         for peer in set(range(d.size)) - {d.root}:
             dist.send(x, group=d.group, group_dst=peer, tag=tag)

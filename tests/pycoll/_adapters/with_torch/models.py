@@ -65,7 +65,11 @@ def redistribute(group):
     rows = distribute_tensor(whole + group.rank(), mesh, [Shard(0)])  # from rank 0
     columns = rows.redistribute(mesh, [Shard(1)])
     summed = DTensor.from_local(whole / group.size(), mesh, [Partial()])
-    results = [columns, summed.redistribute(mesh, [Shard(0)]), rows.redistribute(mesh, [Replicate()])]
+    results = [
+        columns,
+        summed.redistribute(mesh, [Shard(0)]),
+        rows.redistribute(mesh, [Replicate()]),
+    ]
     for result in results:
         torch.testing.assert_close(result.full_tensor(), whole)
     return [result.to_local() + 0 for result in [*results, columns @ rows.T]]

@@ -55,7 +55,9 @@ def test_two_hosts_without_mpi(hosts):
     with concurrent.futures.ThreadPoolExecutor() as pool:
         jobs = list(pool.map(on, "ab", (0, 1), (1, 2)))
     for job, ranks in zip(jobs, (1, 2), strict=True):
-        assert (job.status, job.out) == (0, "agrees over Gloo, MPI loaded: False\n" * ranks), job.err
+        assert (job.status, job.out) == (0, "agrees over Gloo, MPI loaded: False\n" * ranks), (
+            job.err
+        )
 
 
 def test_two_hosts_under_mpirun(hosts):

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from tests.pycoll._adapters.with_torch.starting import all_succeed, forked
-from tests.support import run
+from tests.support import launch, run, script
 
 LAYOUTS = pytest.mark.parametrize(
     "variables", [{}, {"PYCOLL_PRETEND_HOSTS": "0,1,1"}], ids=["one host", "two hosts"]
@@ -111,6 +111,18 @@ def test_a_rank_that_crashes_or_leaves_is_named(tmp_path, variables):
     assert job.out == "statuses 0 1 0\n", job.err
 
 
+def test_a_traceback_passes_torchs_hook_before_mpi_aborts(tmp_path):
+    text = """
+        import torch.distributed as dist
+        comm = pycoll.world()
+        dist.init_process_group("pycoll", store=dist.HashStore(), rank=0, world_size=1)
+        assert comm.rank == 0, "its own fault"
+        comm.barrier()
+        """
+    job = launch(2, script(tmp_path, text))
+    assert job.status != 0 and "AssertionError: its own fault" in job.err
+
+
 def test_timeouts(tmp_path):
     body = """
     join()
@@ -141,6 +153,8 @@ def test_a_rank_that_never_joins_times_out(tmp_path):
 @LAYOUTS
 def test_groups_come_and_go_and_leave_nothing(tmp_path, variables):
     body = """
+    import gc
+    gc.disable()
     for turn in range(3):
         join(name=f"store{turn}")
         x = torch.tensor([rank + turn])
