@@ -59,6 +59,10 @@ applications-here: $(VENV)/.built $(VENV)/.applications
 	echo "$(CURDIR)" > "$(VENV)/.checkout"
 	$(RUN) -m tools.applications $(ARGS)
 
+.PHONY: reference
+reference: $(VENV)/.built
+	$(RUN) tools/reference.py > docs/reference.md
+
 dist: $(VENV)/.built
 	$(PIP) build
 	tools/try-dist.sh $(MPIS)

@@ -37,15 +37,19 @@ class Batch:
         self._refusal: Exception | None = None
 
     def write(self, src: ArrayLike, at: int = 0) -> None:
+        """As `Window.write`."""
         self._add("write", src, at, None)
 
     def write_reduce(self, src: ArrayLike, op: Any = "sum", at: int = 0) -> None:
+        """As `Window.write_reduce`."""
         self._add("write_reduce", src, at, op)
 
     def read(self, dst: Any, at: int = 0) -> None:
+        """As `Window.read`."""
         self._add("read", dst, at, None)
 
     def read_reduce(self, dst: Any, op: Any = "sum", at: int = 0) -> None:
+        """As `Window.read_reduce`."""
         self._add("read_reduce", dst, at, op)
 
     def _add(self, *arguments: Any) -> None:

@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS
+from pycoll.launch import cli
 from tests.support import ROOT, launch, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -40,6 +41,22 @@ def test_snippets_run(tmp_path, page):
 def test_links_lead_somewhere(page):
     targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text())
     assert [target for target in targets if not (page.parent / target).exists()] == []
+
+
+def test_the_reference_is_that_of_the_docstrings():
+    job = run([sys.executable, ROOT / "tools/reference.py"])
+    assert job.out == (ROOT / "docs/reference.md").read_text(), job.err or "run `make reference`"
+
+
+def test_each_commands_help_has_an_example(capsys):
+    cli.main(["--help"])
+    names = re.findall(r"^  (\w+) ", capsys.readouterr().out, re.MULTILINE)
+    assert len(names) > 8
+    for name in names:
+        shown = run([sys.executable, "-m", "pycoll", name, "--help"]).out
+        options, _, example = shown.partition("Example: ")
+        assert name in example, shown
+        assert all(flag in options for flag in re.findall(r" (--?\w+)", example.split(name)[1]))
 
 
 def test_the_table_of_algorithms():

@@ -74,7 +74,8 @@ def _plot(path: Path, points: dict[int, float], timing: Timing) -> None:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    example = "Example: pycoll run -n 2 -m pycoll calibrate --output link.txt"
+    parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     add = parser.add_argument
     add("--output", type=Path, required=True, metavar="FILE", help="text, or SimGrid XML if *.xml")
     add("--plot", type=Path, metavar="FILE")

@@ -178,7 +178,8 @@ def _single_copy(works: bool) -> Finding:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    argparse.ArgumentParser(prog, description=__doc__).parse_args(argv)
+    example = "Example: srun --mpi=pmix -n 4 pycoll doctor"
+    argparse.ArgumentParser(prog, description=__doc__, epilog=example).parse_args(argv)
     if platform.launched_rank():  # it takes part in rank 0's trial, and rank 0 reports
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run(_TRIAL, capture_output=True, close_fds=False, timeout=_TRIAL_SECONDS)

@@ -92,7 +92,8 @@ def _explain(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    example = "Example: pycoll explain scan -n 8 --bytes 1M"
+    parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     add = parser.add_argument
     add("collective", choices=COLLECTIVES)
     add("-n", dest="ranks", type=console.positive, required=True, help="the number of ranks")

@@ -218,6 +218,7 @@ def main(argv: Sequence[str], prog: str) -> int:
         prog,
         usage="%(prog)s -n RANKS --timing CONFIG [options] (SCRIPT | -m MODULE) [arguments]",
         description=__doc__,
+        epilog="Example: pycoll rehearse -n 1,8,64 --timing ethernet-10g job.py",
         allow_abbrev=False,
     )
     add = parser.add_argument

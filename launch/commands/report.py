@@ -62,7 +62,8 @@ def _report(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    example = "Example: pycoll report run.json --html"
+    parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     parser.add_argument("trace", type=Path)
     page_help = "also write a page, by default beside the trace"
     parser.add_argument("--html", type=Path, nargs="?", const=True, metavar="FILE", help=page_help)

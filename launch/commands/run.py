@@ -20,8 +20,9 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog,
         usage="%(prog)s [-n RANKS] [options] (SCRIPT | -m MODULE) [arguments]",
-        description="Start a Python program on several ranks.",
-        epilog="Without -n it runs in this process, which suits your own mpirun or srun.",
+        description="Start a Python program on several ranks. Without -n it runs in this process, "
+        "which suits your own mpirun or srun.",
+        epilog="Example: pycoll run -n 4 --accelerate job.py",
         allow_abbrev=False,
     )
     add = parser.add_argument

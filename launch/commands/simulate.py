@@ -96,7 +96,8 @@ def _plot(options: argparse.Namespace, names: list[str], times: Times) -> None:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    example = "Example: pycoll simulate scan -n 16,64 --bytes 8,1M --timing ethernet-1g"
+    parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     add = parser.add_argument
     add("collective", choices=COLLECTIVES)
     add(

@@ -96,7 +96,8 @@ def _tune(options: argparse.Namespace) -> int:
 
 
 def main(argv: Sequence[str], prog: str) -> int:
-    parser = argparse.ArgumentParser(prog, description=__doc__, allow_abbrev=False)
+    example = "Example: pycoll run -n 2 -m pycoll tune --output tuning.bin"
+    parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     task = parser.add_mutually_exclusive_group(required=True)
     task.add_argument("--output", type=Path, metavar="FILE", help="measure, under a launcher")
     task.add_argument("--show", type=Path, metavar="FILE")

@@ -21,21 +21,30 @@ __all__ = ["Task"]
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One UB operation of this rank, as `comm.on_task` reports it."""
+    """One UB operation of this rank, as `comm.on_task` reports it.
+
+    kind: "read", "write", "read_reduce", "write_reduce", "batch", "post" or "wait".
+    nbytes: for a batch, the sum of its `entries`.
+    begin, end: seconds, on the clock of `comm.wtime`.
+    src, dst: a rank and a byte offset. For a read, `src` is the peer's.
+    link: "shm" or "mpi".
+    op, dtype: those of a reduction.
+    collective, call: its name and number, or `None` for a window.
+    """
 
     __module__ = "pycoll"
 
-    kind: str  # "read" "write" "read_reduce" "write_reduce" "batch" "post" "wait"
+    kind: str
     peer: int
-    nbytes: int  # for a batch, the sum of its entries
-    begin: float  # seconds, on the clock of `comm.wtime`
+    nbytes: int
+    begin: float
     end: float
-    src: tuple[int, int] | None  # rank and byte offset; for a read, the peer's
+    src: tuple[int, int] | None
     dst: tuple[int, int] | None
-    link: str  # "shm" or "mpi"
-    op: str | None  # for reductions
+    link: str
+    op: str | None
     dtype: DType | None
-    collective: str | None  # `None` for a window
+    collective: str | None
     call: int | None
     task_id: int
     entries: tuple[Task, ...] = ()

@@ -64,7 +64,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog,
         description="Check and time pycoll's collectives beside the same calls through mpi4py.",
-        epilog="Run it under a launcher: mpirun -n 8 python -m pycoll.bench",
+        epilog="Example: mpirun -n 8 python -m pycoll.bench",
         allow_abbrev=False,
     )
     add = parser.add_argument

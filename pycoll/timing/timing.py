@@ -54,12 +54,15 @@ class Timing:
         return {name: preset.source for name, preset in PRESETS.items()}
 
     def send_overhead(self, nbytes: int) -> float:
+        """The seconds that a blocking send takes of its rank's own time."""
         return values.overhead(self._model.send, _size(nbytes))
 
     def isend_overhead(self, nbytes: int) -> float:
+        """The seconds that a non-blocking send takes of its rank's own time."""
         return values.overhead(self._model.isend, _size(nbytes))
 
     def recv_overhead(self, nbytes: int) -> float:
+        """The seconds that a receive takes of its rank's own time."""
         return values.overhead(self._model.receive, _size(nbytes))
 
     def transfer_time(self, nbytes: int) -> float:
