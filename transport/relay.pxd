@@ -6,6 +6,7 @@ from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Stored, Transfer
 
 cdef int _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
+cdef int _HAS_RIDER, _LENGTH, _RIDER_AT, _RIDER_WORDS
 cdef int64_t BUFFER_NBYTES, _KEEP_NBYTES
 cdef object _BYTE
 
@@ -13,33 +14,36 @@ cdef object _BYTE
 @cython.final
 cdef class _Peer:
     cdef Frame frame
-    cdef bint is_fetched
+    cdef bint is_fetched, has_rider_out, has_rider_in
     cdef Transfer arriving
     cdef list labels
-    cdef object keys
+    cdef object keys, rider_out, rider_in
 
 
 @cython.final
 cdef class Relay:
     cdef readonly Lane lane
-    cdef object _head_memory, holder, _short, _sends, _slice_ends
+    cdef object _head_memory, _long_head, holder, _short, _sends, _slice_ends
     cdef int64_t *head
     cdef int64_t label_words, number, offset, _ahead, _started, _finished, _slot, _staged
     cdef double stamp
-    cdef list _peers, _buffers
-    cdef bint attended, _slice_ended, _is_long, _oversized
+    cdef list _peers, _buffers, _held
+    cdef bint attended, _corked, _slice_ended, _is_long, _oversized
     cdef dict _spares, _read
 
     cdef _Peer _peer(self, int rank)
     cdef object outgoing(self, int64_t nbytes)
-    @cython.locals(count=int64_t)
+    cdef void cork(self) noexcept
+    @cython.locals(peer=int)
+    cdef int uncork(self) except -1
+    @cython.locals(count=int64_t, index=int64_t)
     cdef int write(self, int peer, int64_t signature, data, double stamp) except -1
     @cython.locals(known=bint, mixed=int64_t, slot=int64_t)
     cdef bint _has_label(self, _Peer peer) except -1
     @cython.locals(oldest=Transfer)
     cdef bint has_sent(self, int64_t count) except -1
     cdef int64_t peek(self, int peer) except -2
-    cdef int _note_label(self, _Peer peer, Frame frame) except -1
+    cdef int _take_head(self, _Peer peer, Frame frame) except -1
     cdef bytes _label_of(self, _Peer peer)
     cdef bint read(self, int peer, int64_t signature, int64_t nbytes, int position, into) except -1
     cdef bint _has_arrived(self, _Peer peer) except -1

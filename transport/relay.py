@@ -21,6 +21,9 @@ from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 # label is cached: it is left out if the peer has it in that slot already.
 _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT = 0, 1, 2, 3, 5
 _LABEL_WORDS, _KEY_WORDS, _SLOTS = 48, 7, 16
+# A rider is a very short message that travels at the end of the next one's head, which then has a
+# flag beside its slot. It is a signature, a stamp, a length and the bytes.
+_HAS_RIDER, _LENGTH, _RIDER_AT, _RIDER_WORDS = _SLOTS, 2, 3, 6
 # Long messages are received into buffers of this size, and may be fetched before their turn.
 BUFFER_NBYTES, _BUFFERS = 1 << 20, 8
 _KEEP_NBYTES = 8 << 20
@@ -34,6 +37,8 @@ class _Peer:
         self.arriving: Transfer | None = None
         self.labels = [b""] * _SLOTS
         self.keys = nd.zero_words(_SLOTS * _KEY_WORDS)  # of the labels that it has from us
+        self.rider_out, self.rider_in = nd.zero_words(_RIDER_WORDS), nd.zero_words(_RIDER_WORDS)
+        self.has_rider_out = self.has_rider_in = False
 
 
 class Relay:
@@ -41,6 +46,9 @@ class Relay:
         self.lane = lane
         self._head_memory = nd.zero_words(LABEL_AT + _LABEL_WORDS)
         self.head = nd.words(self._head_memory, 0)
+        self._long_head = nd.zero_words(LABEL_AT + _LABEL_WORDS + _RIDER_WORDS)
+        self._corked = False
+        self._held: list[int] = []  # the peers that were given a rider
         self.label_words = self.number = 0  # of the current call
         self.attended = False  # its caller waits for it
         # The last message that was read: its stamp, and where its bytes lie.
@@ -80,11 +88,40 @@ class Relay:
             self._oversized |= nbytes > _KEEP_NBYTES
         return nd.span(buffer, 0, nbytes)
 
+    def cork(self) -> None:
+        """Until `uncork`, in the same call, a very short write waits to ride with the next."""
+        self._corked = True
+
+    def uncork(self) -> None:
+        self._corked = False
+        while self._held:
+            peer = self._held.pop()
+            other = self._peer(peer)
+            if other.has_rider_out:
+                other.has_rider_out, rider = False, nd.words(other.rider_out, 0)
+                data = nd.span(other.rider_out, 8 * _RIDER_AT, rider[_LENGTH])
+                self.write(peer, rider[_SIGNATURE], data, nd.float_of(rider[_STAMP]))
+
     def write(self, peer: int, signature: int, data: Array, stamp: float) -> None:
+        other, nbytes = self._peer(peer), nd.nbytes(data)
+        if self._corked and not other.has_rider_out and nbytes <= 8 * (_RIDER_WORDS - _RIDER_AT):
+            rider = nd.words(other.rider_out, 0)
+            rider[_SIGNATURE], rider[_STAMP], rider[_LENGTH] = signature, nd.bits_of(stamp), nbytes
+            nd.put_bytes(other.rider_out, 8 * _RIDER_AT, data)
+            other.has_rider_out = True
+            self._held.append(peer)
+            return
         head, count = self.head, LABEL_AT + self.label_words
         head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
-        if self.label_words and self._has_label(self._peer(peer)):
+        if self.label_words and self._has_label(other):
             count = _CACHED_AT
+        if other.has_rider_out:
+            other.has_rider_out, head = False, nd.words(self._long_head, 0)
+            for index in range(count):
+                head[index] = self.head[index]
+            nd.put_bytes(self._long_head, 8 * count, other.rider_out)
+            head[_SLOT] |= _HAS_RIDER
+            count += _RIDER_WORDS
         transfer = self.lane.send(peer, head, count, data, self.attended)
         if transfer is not None:
             self._sends.append(transfer)
@@ -122,21 +159,29 @@ class Relay:
             frame = self.lane.next(peer)
             if frame is None:
                 return -1
-            self._note_label(other, frame)
+            self._take_head(other, frame)
             other.frame = frame.hold()
+        if other.has_rider_in:
+            return nd.words(other.rider_in, 0)[_SIGNATURE]  # type: ignore[no-any-return]
         return other.frame.words[_SIGNATURE]  # type: ignore[no-any-return]
 
-    def _note_label(self, peer: _Peer, frame: Frame) -> None:
+    def _take_head(self, peer: _Peer, frame: Frame) -> None:
+        peer.has_rider_in = frame.words[_SLOT] & _HAS_RIDER != 0
+        if peer.has_rider_in:
+            frame.count -= _RIDER_WORDS
+            rider = nd.words(peer.rider_in, 0)
+            for index in range(_RIDER_WORDS):
+                rider[index] = frame.words[frame.count + index]
         if frame.count > _CACHED_AT:
             label = nd.read_bytes(frame.words, _CACHED_AT, 8 * (frame.count - _CACHED_AT))
-            peer.labels[frame.words[_SLOT]] = label
+            peer.labels[frame.words[_SLOT] & _SLOTS - 1] = label
 
     def _label_of(self, peer: _Peer) -> bytes:
         frame = peer.frame
         if frame.count < _CACHED_AT:
             return b""
         start = nd.read_bytes(frame.words, LABEL_AT, 8 * (_CACHED_AT - LABEL_AT))
-        return start + peer.labels[frame.words[_SLOT]]  # type: ignore[no-any-return]
+        return start + peer.labels[frame.words[_SLOT] & _SLOTS - 1]  # type: ignore[no-any-return]
 
     def read(self, peer: int, signature: int, nbytes: int, position: int, into: Any) -> bool:
         """Whether the peer's next message now lies in `holder`, from `offset` on.
@@ -147,6 +192,13 @@ class Relay:
         if self.peek(peer) < 0:
             return False
         other = self._peer(peer)
+        if other.has_rider_in:
+            rider = nd.words(other.rider_in, 0)
+            if rider[_SIGNATURE] != signature or rider[_LENGTH] != nbytes:
+                raise ForeignMessageError(peer, self._label_of(other))
+            self.holder, self.offset = other.rider_in, 8 * _RIDER_AT
+            self.stamp, other.has_rider_in = nd.float_of(rider[_STAMP]), False
+            return True
         frame = other.frame
         if frame.words[_SIGNATURE] != signature or frame.nbytes != nbytes:
             raise ForeignMessageError(peer, self._label_of(other))
@@ -244,13 +296,14 @@ class Relay:
 
     def discard(self) -> None:
         """After a failure: take in and drop whatever has come."""
-        self.number, self._ahead = -1, 0
+        self.number, self._ahead, self._corked = -1, 0, False
         for peer in self._peers:
-            if peer is not None and peer.frame is not None:
-                if peer.frame.waiting:
+            if peer is not None:
+                if peer.frame is not None and peer.frame.waiting:
                     channel.store(peer.frame)
-                peer.frame, peer.arriving, peer.is_fetched = None, None, False
+                peer.frame, peer.arriving = None, None
+                peer.is_fetched = peer.has_rider_out = False
         while (frame := self.lane.next(channel.ANY)) is not None:
-            self._note_label(self._peer(frame.source), frame)
+            self._take_head(self._peer(frame.source), frame)
             channel.store(frame)
         self.settled()

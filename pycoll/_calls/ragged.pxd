@@ -25,6 +25,7 @@ cdef class Ragged(Collective):
     cdef int lay_out_own(self) except -1
     cdef int64_t lay_out(self) except -1
     cpdef bint advance(self) except -1
+    cdef bint _run_phases(self) except -1
     cdef int _send_lengths(self) except -1
     cdef int64_t rows_from(self, int peer) noexcept
     cdef int place(self) except -1

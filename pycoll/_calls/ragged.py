@@ -51,6 +51,16 @@ class Ragged(Collective):
         raise NotImplementedError
 
     def advance(self) -> bool:
+        relay = self.engine.executor.relay
+        if relay is None or self.phase != collective.START:
+            return self._run_phases()
+        relay.cork()  # so that a length and the data behind it are one message
+        try:
+            return self._run_phases()
+        finally:
+            relay.uncork()
+
+    def _run_phases(self) -> bool:
         engine = self.engine
         executor = engine.executor
         if self.phase == collective.START:

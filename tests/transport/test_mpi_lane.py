@@ -48,6 +48,18 @@ def test_messages_match_in_order(network):
         check_matching(comm, 2)
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("name", ["gather", "allgather", "alltoall"])
+@pytest.mark.parametrize("length", [2, 100])
+def test_a_length_and_its_data_are_one_message(network, name, length):
+    with connect() as comm:
+        comm.barrier()
+        inputs, lane = everyone(comm, length), comm._engine.lane(channel.STEPS)
+        before = lane.sent_to(1 - comm.rank)
+        same(getattr(comm, name)(inputs[comm.rank]), oracle(name, inputs, comm.rank))
+        assert lane.sent_to(1 - comm.rank) - before == (name != "gather" or comm.rank == 1)
+
+
 @pytest.mark.ranks(2, 3)
 def test_long_collectives_are_right_and_probe_nothing(network):
     with connect() as comm:
