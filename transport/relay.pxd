@@ -36,8 +36,9 @@ cdef class Relay:
     cdef void cork(self) noexcept
     @cython.locals(peer=int)
     cdef int uncork(self) except -1
-    @cython.locals(count=int64_t, index=int64_t)
     cdef int write(self, int peer, int64_t signature, data, double stamp) except -1
+    @cython.locals(count=int64_t, index=int64_t)
+    cdef int _send(self, int peer, int64_t signature, data, double stamp) except -1
     @cython.locals(known=bint, mixed=int64_t, slot=int64_t)
     cdef bint _has_label(self, _Peer peer) except -1
     @cython.locals(oldest=Transfer)

@@ -100,7 +100,7 @@ class Relay:
             if other.has_rider_out:
                 other.has_rider_out, rider = False, nd.words(other.rider_out, 0)
                 data = nd.span(other.rider_out, 8 * _RIDER_AT, rider[_LENGTH])
-                self.write(peer, rider[_SIGNATURE], data, nd.float_of(rider[_STAMP]))
+                self._send(peer, rider[_SIGNATURE], data, nd.float_of(rider[_STAMP]))
 
     def write(self, peer: int, signature: int, data: Array, stamp: float) -> None:
         other, nbytes = self._peer(peer), nd.nbytes(data)
@@ -110,7 +110,11 @@ class Relay:
             nd.put_bytes(other.rider_out, 8 * _RIDER_AT, data)
             other.has_rider_out = True
             self._held.append(peer)
-            return
+        else:
+            self._send(peer, signature, data, stamp)
+
+    def _send(self, peer: int, signature: int, data: Array, stamp: float) -> None:
+        other = self._peer(peer)
         head, count = self.head, LABEL_AT + self.label_words
         head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
         if self.label_words and self._has_label(other):

@@ -85,6 +85,14 @@ class Faults:
         waited_in_vain = isinstance(self.cause, CollectiveTimeoutError)
         return self.cause if self.failure.since <= last_call or waited_in_vain else None
 
+    def parting_news(self, last_call: int) -> BaseException | None:
+        """For ranks that leave one by one: each holds its calls against those that went before."""
+        if self.failure is not None:
+            return None
+        self.control.poll(PERSISTENT)
+        failure = self.monitor.difference(last_call)
+        return failure.error(self._view.rank) if failure else None
+
     # Telling the peers.
 
     def tell(self, kind: Any, entries: int = _RECENT_CALLS, **details: Any) -> None:

@@ -119,6 +119,10 @@ class Monitor:
 
     # Calls that differ.
 
+    def difference(self, made: int) -> Failure | None:
+        """Among the first so many calls, by what has been heard, with no inquiry."""
+        return self._mismatch(*self._first_difference(made)[:2]) if self._differs(made) else None
+
     def _answer_veto(self) -> Failure | None:
         view, message = self._view, self._control.vetoes.get(0)
         if not (message and view.has_calls() and self.seconded < message.current == view.current):

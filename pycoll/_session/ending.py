@@ -99,7 +99,8 @@ def _close_all(deadline: float) -> None:
         _finishers.append(lifetime.at_exit.pop()())
     for engine in [engine for engine in engines if not engine.connection.group.ends_together]:
         engines.remove(engine)
-        lifetime.close_alone(engine, getattr(sys, "last_value", None), GRACE_SECONDS)
+        if news := lifetime.close_alone(engine, getattr(sys, "last_value", None), GRACE_SECONDS):
+            warn(str(news))
     last_calls = [engine.log.count for engine in engines]
     closes = {
         engine: lifetime.closing.pop(engine, None) or engine.start(meeting(engine, "close"))

@@ -18,7 +18,7 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
-from pycoll._util.warnings import Reminder, warn, warn_of_wait
+from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll.errors import Error
 
 CLOSED = "is closed"
@@ -138,19 +138,22 @@ def close_later(engine: Engine) -> None:
         _reap()
 
 
-def close_alone(engine: Engine, error: BaseException | None, seconds: float = math.inf) -> None:
+def close_alone(
+    engine: Engine, error: BaseException | None, seconds: float = math.inf
+) -> BaseException | None:
     """Finish this rank's open collectives, and go without meeting the others.
 
     A rank that has crashed can then end at once, so that its launcher names it as the cause.
+    Returns a failure that this rank has not seen, such as a last call in which it only sent.
     """
     if engine.shut or engine in closing:
-        return
+        return None
     if engine.connection.group.ends_together:
         if error is None:
             close_later(engine)
         else:
             close(engine, error)
-        return
+        return None
     engine.admit()
     last_call, deadline = engine.log.count, time.monotonic() + min(seconds, engine.timeout)
     if error is not None:
@@ -167,12 +170,12 @@ def close_alone(engine: Engine, error: BaseException | None, seconds: float = ma
     engine.faults.tell("left")
     if not (engine.has_failed or engine.are_lanes_idle()):  # a send that nobody has waited for
         engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
-    if news := engine.faults.news(last_call):
-        warn(str(news))
+    news = engine.faults.news(last_call) or engine.faults.parting_news(last_call)
     if engine.link is not None:
         engine.link.leave()
     del engines[engine]
     engine.dismantle()
+    return news
 
 
 def _finish_closing() -> None:

@@ -74,7 +74,7 @@ def end_job(
             report()
         cause = type(error).__name__
         if isinstance(sys.stderr, io.StringIO):  # torch's hook, which would print it afterwards
-            sys.stderr = sys.__stderr__
+            sys.stderr = sys.__stderr__ or sys.stderr
         sys.stderr.write(
             f"{text.getvalue()}pycoll: rank {rank} is ending the job after this {cause}\n"
         )

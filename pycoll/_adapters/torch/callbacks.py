@@ -1,54 +1,35 @@
-"""The thread that completes futures.
+"""The threads that complete futures.
 
 That runs their callbacks, which may block and make further calls, as a request's hook must not.
 """
 
 from __future__ import annotations
 
-import os
 import threading
+import time
 from collections.abc import Callable
-from queue import SimpleQueue
 
 from pycoll._util import exits
 
-_LAST_SECONDS = 2.0
-_lock = threading.Lock()
-_actions: SimpleQueue[Callable[[], object] | None] = SimpleQueue()
-_thread: threading.Thread | None = None
+_NAME, _LAST_SECONDS = "pycoll future", 2.0
 
 
-def start() -> Callable[[Callable[[], object]], None]:
-    """Returns what hands the thread an action."""
-    global _thread
-    with _lock:
-        if _thread is None:
-            _thread = threading.Thread(target=_run, name="pycoll futures", daemon=True)
-            _thread.start()
-    return _actions.put
+def start(action: Callable[[], object]) -> threading.Thread:
+    thread = threading.Thread(target=action, name=_NAME, daemon=True)
+    thread.start()
+    return thread
 
 
 def is_current() -> bool:
-    return threading.current_thread() is _thread
+    return threading.current_thread().name == _NAME
 
 
-def _run() -> None:
-    while (action := _actions.get()) is not None:
-        action()
-        del action  # and with it, its tensors
-
-
-def _stop() -> None:
+def _join_all() -> None:
     """A thread that is inside torch when the interpreter ends would abort the process."""
-    if _thread is not None:
-        _actions.put(None)
-        _thread.join(_LAST_SECONDS)
+    deadline = time.monotonic() + _LAST_SECONDS
+    for thread in threading.enumerate():
+        if thread.name == _NAME:
+            thread.join(max(deadline - time.monotonic(), 0))
 
 
-def _forget_parents_thread() -> None:
-    global _lock, _actions, _thread
-    _lock, _actions, _thread = threading.Lock(), SimpleQueue(), None
-
-
-exits.last_actions.append(_stop)
-os.register_at_fork(after_in_child=_forget_parents_thread)
+exits.last_actions.append(_join_all)

@@ -80,7 +80,7 @@ def _sum_sparse(engine: Engine, blocking: bool, tensor: Tensor, op: ReduceOp) ->
             terms.append(
                 torch.sparse_coo_tensor(where.copy(), dense, tensor.shape, check_invariants=False)
             )
-        with torch.no_grad():
+        with torch.inference_mode(tensor.is_inference()), torch.no_grad():
             tensor.copy_(functools.reduce(operator.add, terms).coalesce())
 
     form = f"sparse {values.dtype}{list(tensor.shape)}, sparse_dim={own.sparse_dim()}, op=sum"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import sys
 from collections.abc import Callable, Sequence
 from datetime import timedelta
@@ -16,14 +17,16 @@ from pycoll._adapters.torch import NAME, calls, collectives, errors, joining
 from pycoll._adapters.torch.collectives import only
 from pycoll._adapters.torch.tensors import array_of
 from pycoll._adapters.torch.turns import Turns
-from pycoll._adapters.torch.work import Receiving, Work
+from pycoll._adapters.torch.work import Receiving, Sending, Work
 from pycoll._session import lifetime
 from pycoll._setup.settings import parse_timeout
-from pycoll.errors import Error
+from pycoll._util.warnings import warn
+from pycoll.errors import Error, MismatchError
 
 Tensors: TypeAlias = Sequence[Tensor]
 
 _CPU = torch.device("cpu")
+_GRACE_SECONDS = 5.0
 _UNSET = c10d.BarrierOptions().timeout
 
 
@@ -73,6 +76,8 @@ class ProcessGroup(dist.ProcessGroup):
         # A timeout is the engine's, so it can be one call's only while that call has the engine.
         is_timed = timeout != _UNSET and timeout.total_seconds() > 0
         blocking = is_timed or not opts.asyncOp
+        if self._turns.concluding is not None:
+            self._turns.await_callbacks()
         with self._turns:
             number, usual = engine.log.count, engine.timeout
             try:
@@ -207,7 +212,8 @@ class ProcessGroup(dist.ProcessGroup):
             raise errors.for_torch(error) from error.__cause__
 
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        return Work(self._turns, [self._start(calls.send, tensors, dstRank, tag)], list(tensors))
+        request = self._start(calls.send, tensors, dstRank, tag)
+        return Sending(self._turns, [request], list(tensors))
 
     def recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Work:
         request = self._start(calls.receive, tensors, srcRank, tag)
@@ -223,15 +229,25 @@ class ProcessGroup(dist.ProcessGroup):
             calls.set_timeout(self._engine, parse_timeout(timeout.total_seconds()))
 
     def shutdown(self) -> None:
-        """It waits for no other rank, as Gloo's does not. In a `finally`, it tells them why."""
-        self._leave(sys.exception())
+        """It waits for no other rank, as Gloo's does not.
+
+        While an exception is being handled, peers may never come to the open calls.
+        """
+        is_handling = sys.exception() is not None
+        if not is_handling:
+            self._turns.await_callbacks()
+        with self._turns:
+            news = lifetime.close_alone(
+                self._engine, None, _GRACE_SECONDS if is_handling else math.inf
+            )
+        if isinstance(news, MismatchError) and not is_handling:
+            raise errors.for_torch(news)
+        if news:
+            warn(str(news))
 
     def abort(self) -> None:
-        self._leave(Error("its process group was aborted"))
-
-    def _leave(self, error: BaseException | None) -> None:
         with self._turns:
-            lifetime.close_alone(self._engine, error)
+            lifetime.close_alone(self._engine, Error("its process group was aborted"))
 
     # What torch would ask the group's back ends, if it had any apart from itself.
 

@@ -29,9 +29,9 @@ _STRIDED = torch.strided
 class _Memory:
     """`Tensor.numpy` would forbid the storage ever to be resized, which FSDP does at each step."""
 
-    __slots__ = ("__array_interface__", "tensor")
+    __slots__ = ("__array_interface__", "storage")
     __array_interface__: dict[str, Any]
-    tensor: torch.Tensor
+    storage: torch.UntypedStorage
 
 
 @functools.cache
@@ -48,7 +48,7 @@ def _dtypes_of(kind: torch.dtype) -> tuple[DType, str]:
 
 
 def array_of(tensor: torch.Tensor) -> Array:
-    """It keeps the tensor alive."""
+    """It keeps the tensor's memory alive."""
     if not tensor.is_cpu or tensor.layout is not _STRIDED or tensor.is_conj() or tensor.is_neg():
         raise _unfit(tensor)
     dtype, typestr = _dtypes_of(tensor.dtype)
@@ -59,7 +59,7 @@ def array_of(tensor: torch.Tensor) -> Array:
     if not tensor.is_contiguous():
         strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
     memory = _Memory()
-    memory.tensor = tensor
+    memory.storage = tensor.untyped_storage()
     memory.__array_interface__ = {
         "data": (address, False),
         "shape": tensor.shape,

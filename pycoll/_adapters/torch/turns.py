@@ -14,7 +14,21 @@ class Turns:
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
         self.wanting: list[None] = []
+        self.concluding: threading.Thread | None = None  # the last collective's future
         self._lock = threading.RLock()
+
+    def await_callbacks(self) -> None:
+        """A future's callbacks may make collectives, which must fall alike on every rank."""
+        thread = self.concluding
+        if thread is not None and thread is not threading.current_thread():
+            # Its call times out by itself, and so gives the better error.
+            thread.join(min(2 * self.engine.timeout, threading.TIMEOUT_MAX))
+            if thread.is_alive():
+                raise Error(
+                    f'a future on "{self.engine.name}" has not finished its callbacks, which the '
+                    "next collective waits for; they must not wait for that one"
+                )
+            self.concluding = None
 
     def __enter__(self) -> None:
         if self._lock.acquire(False):

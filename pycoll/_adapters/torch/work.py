@@ -26,6 +26,8 @@ _TURN_SECONDS = 0.001
 class Work(dist.Work):
     """The requests finish in their order."""
 
+    _is_collective = True
+
     def __init__(self, turns: Turns, requests: list[Any], tensors: list[Tensor]) -> None:
         super().__init__()
         self._turns, self._requests, self._tensors = turns, requests, tensors
@@ -69,7 +71,9 @@ class Work(dist.Work):
                     f'"{engine.name}", which is still open',
                     [],
                 )
-            if not last.done:
+            if not last.done and engine.driver is None:
+                time.sleep(_TURN_SECONDS)
+            elif not last.done:
                 self._stand_by(deadline)
 
     def _finish_timed(self) -> None:
@@ -78,9 +82,6 @@ class Work(dist.Work):
                 request.wait()
 
     def _stand_by(self, deadline: float) -> None:
-        if self._turns.engine.driver is None:
-            time.sleep(_TURN_SECONDS)
-            return
         finished = threading.Event()
         when_done(self._requests[-1], lambda value, error: finished.set())
         finished.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
@@ -114,10 +115,12 @@ class Work(dist.Work):
 
     def get_future(self) -> Future[list[Tensor]]:
         """Nothing can advance a call from inside a future's `wait`. So unless the progress thread
-        will, and the thread for callbacks is free to tell the future, the call is finished now.
+        will, the call is finished now. So it is in a callback, whose calls must not outlast it.
         """
         if self._future is None:
-            engine = self._turns.engine
+            turns, engine = self._turns, self._turns.engine
+            if self._is_collective:
+                turns.await_callbacks()
             is_served = engine.driver is not None and engine.clock is None
             if not self._is_done() and (not is_served or callbacks.is_current()):
                 self._await(math.inf)
@@ -127,12 +130,23 @@ class Work(dist.Work):
             if self._is_done():
                 ended.set_result(None)
             else:
-                hand_over, conclude = callbacks.start(), functools.partial(ended.set_result, None)
-                when_done(self._requests[-1], lambda value, error: hand_over(conclude))
+                thread = callbacks.start(functools.partial(self._conclude, ended))
+                if self._is_collective:
+                    turns.concluding = thread
         return self._future
+
+    def _conclude(self, ended: Future[None]) -> None:
+        self._stand_by(math.inf)
+        ended.set_result(None)
+
+
+class Sending(Work):
+    _is_collective = False
 
 
 class Receiving(Work):
+    _is_collective = False
+
     def _source_rank(self) -> int:
         self.wait()
         return int(self._requests[0].status.source)

@@ -47,6 +47,25 @@ def power_sgd(group):
     return ddp(group, hook=powerSGD_hook.powerSGD_hook, state=state)
 
 
+def check_power_sgd_in_buckets(group):
+    """Callbacks and the backward pass make calls that look alike, so a wrong order is silent."""
+    torch.manual_seed(0)
+    layers = nn.Sequential(*[nn.Linear(300, 300) for _ in range(5)])
+    model = DistributedDataParallel(layers, process_group=group, bucket_cap_mb=0.3)
+    state = powerSGD_hook.PowerSGDState(group, start_powerSGD_iter=2)
+    model.register_comm_hook(state, powerSGD_hook.powerSGD_hook)
+    optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+    torch.manual_seed(group.rank())
+    for _ in range(12):
+        optimizer.zero_grad()
+        model(torch.randn(BATCH, 300)).square().mean().backward()
+        optimizer.step()
+    for parameter in model.parameters():
+        first = parameter.detach().clone()
+        dist.broadcast(first, group=group, group_src=0)
+        assert torch.equal(first, parameter)
+
+
 def fsdp(group):
     model, mesh = network(), DeviceMesh.from_group(group, "cpu")
     for module in (model[1], model[3], model):
@@ -90,4 +109,4 @@ def compare(ours, gloo):
         torch.testing.assert_close(found, alone)
     for way in (power_sgd, redistribute):
         torch.testing.assert_close(way(ours), way(gloo))
-    dist.barrier(ours)
+    check_power_sgd_in_buckets(ours)

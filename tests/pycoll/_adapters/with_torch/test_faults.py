@@ -55,6 +55,53 @@ def test_ranks_that_disagree_are_named(tmp_path, variables):
     all_succeed(3, tmp_path, body, **variables)
 
 
+def test_a_mismatch_in_which_all_only_sent_is_found_by_the_last_to_leave(tmp_path):
+    body = """
+    join()
+    group = dist.new_group()
+    dist.broadcast(torch.ones(3), rank, group)
+    if rank == 0:
+        dist.destroy_process_group(group)
+    dist.barrier()
+    if rank == 1:
+        with pytest.raises(pycoll.MismatchError, match="(?s)root=0.*root=1"):
+            dist.destroy_process_group(group)
+    """
+    all_succeed(2, tmp_path, body)
+
+
+def test_open_calls_finish_when_a_handler_destroys_the_group(tmp_path):
+    body = """
+    join()
+    x = torch.ones(10**6)
+    time.sleep(0.2 * rank)
+    work = dist.all_reduce(x, async_op=True)
+    try:
+        next(iter(()))
+    except StopIteration:
+        dist.destroy_process_group()
+    assert work.wait() and (x == 2).all()
+    """
+    all_succeed(2, tmp_path, body)
+
+
+def test_what_a_call_needs_outlasts_its_caller(tmp_path):
+    body = """
+    join()
+    other, x, y = dist.new_group(), torch.ones(10**7), torch.ones(3)
+    time.sleep(0.3 * rank)
+    with torch.inference_mode():
+        sparse = torch.ones(2).to_sparse()
+        summing = dist.all_reduce(sparse, async_op=True)
+    first = dist.all_reduce(x, async_op=True)
+    x.data = torch.zeros(1)
+    second = dist.all_reduce(y, group=other, async_op=True).get_future()
+    assert first.get_future().then(lambda _: second.wait()).wait()[0].tolist() == [2, 2, 2]
+    assert summing.wait() and sparse.to_dense().tolist() == [2, 2]
+    """
+    all_succeed(2, tmp_path, body)
+
+
 def test_what_cannot_be_moved_is_refused(tmp_path):
     body = """
     join()
@@ -127,13 +174,15 @@ def test_timeouts(tmp_path):
     body = """
     join()
     short, x = dist.new_group(timeout=timedelta(seconds=1)), torch.ones(3)
-    other = dist.new_group()
+    other, monitored = dist.new_group(), dist.new_group()
     if rank == 0:
         work = dist.all_reduce(x, group=other, async_op=True)
         with pytest.raises(pycoll.CollectiveTimeoutError, match="still open"):
             work.wait(timedelta(seconds=0.1))
         with pytest.raises(pycoll.CollectiveTimeoutError, match="1 never arrived"):
             dist.barrier(short)
+        with pytest.raises(pycoll.CollectiveTimeoutError, match="1 never arrived"):
+            monitored.monitored_barrier(timedelta(seconds=0.2))
     dist.barrier()
     work.wait() if rank == 0 else dist.all_reduce(x, group=other)
     assert x.tolist() == [2, 2, 2]
