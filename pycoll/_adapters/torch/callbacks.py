@@ -32,4 +32,5 @@ def _join_all() -> None:
             thread.join(max(deadline - time.monotonic(), 0))
 
 
+exits.actions.insert(0, _join_all)  # while their calls can still be made
 exits.last_actions.append(_join_all)

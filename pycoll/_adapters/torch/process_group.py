@@ -234,8 +234,8 @@ class ProcessGroup(dist.ProcessGroup):
         While an exception is being handled, peers may never come to the open calls.
         """
         is_handling = sys.exception() is not None
-        if not is_handling:
-            self._turns.await_callbacks()
+        if not (is_handling or self._turns.have_callbacks_ended()):
+            warn(f'"{self._engine.name}" is being destroyed while a future\'s callbacks still run')
         with self._turns:
             news = lifetime.close_alone(
                 self._engine, None, _GRACE_SECONDS if is_handling else math.inf

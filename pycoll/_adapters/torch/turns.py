@@ -4,8 +4,11 @@ from __future__ import annotations
 
 import threading
 
+from pycoll._adapters.torch import callbacks
 from pycoll._adapters.torch.errors import Error
 from pycoll._runtime.engine import Engine
+
+_LOOK_SECONDS = 0.1
 
 
 class Turns:
@@ -19,16 +22,24 @@ class Turns:
 
     def await_callbacks(self) -> None:
         """A future's callbacks may make collectives, which must fall alike on every rank."""
-        thread = self.concluding
-        if thread is not None and thread is not threading.current_thread():
-            # Its call times out by itself, and so gives the better error.
-            thread.join(min(2 * self.engine.timeout, threading.TIMEOUT_MAX))
-            if thread.is_alive():
-                raise Error(
-                    f'a future on "{self.engine.name}" has not finished its callbacks, which the '
-                    "next collective waits for; they must not wait for that one"
-                )
-            self.concluding = None
+        if not self.have_callbacks_ended():
+            raise Error(
+                f'the callbacks of a future on "{self.engine.name}" have run for '
+                f"{self.engine.timeout:g} s, and the group's next collective waits for them"
+            )
+
+    def have_callbacks_ended(self) -> bool:
+        """It waits. Their time counts only while no call is open, which has its own timeout."""
+        thread, waited = self.concluding, 0.0
+        if thread is None or callbacks.is_current():
+            return True
+        while thread.is_alive():
+            if waited > self.engine.timeout:
+                return False
+            thread.join(_LOOK_SECONDS)
+            waited = 0.0 if self.engine.has_calls() else waited + _LOOK_SECONDS
+        self.concluding = None
+        return True
 
     def __enter__(self) -> None:
         if self._lock.acquire(False):

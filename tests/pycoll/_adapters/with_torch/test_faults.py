@@ -102,6 +102,23 @@ def test_what_a_call_needs_outlasts_its_caller(tmp_path):
     all_succeed(2, tmp_path, body)
 
 
+def test_callbacks_may_make_calls_on_each_others_groups_and_at_exit(tmp_path):
+    body = """
+    join()
+    groups, x, y = [dist.new_group(), dist.new_group()], torch.ones(1), torch.ones(1)
+    time.sleep(0.3 * rank)
+    works = [dist.barrier(group, async_op=True) for group in groups]
+    futures = [work.get_future() for work in works]
+    def reduce(tensor, group):
+        work = dist.all_reduce(tensor, group=group, async_op=True)
+        return work.wait() and say(tensor.item())
+    futures[0].then(lambda _: reduce(x, groups[1]))
+    futures[1].then(lambda _: reduce(y, groups[0]))
+    """
+    job = all_succeed(2, tmp_path, body)
+    assert (job.out.count("2.0"), job.err) == (4, "")
+
+
 def test_what_cannot_be_moved_is_refused(tmp_path):
     body = """
     join()
