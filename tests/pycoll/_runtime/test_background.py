@@ -287,7 +287,7 @@ ENDING = """
 """
 
 
-@pytest.mark.parametrize("way", ["shm", "mpi", "plain", "no single copy"])
+@pytest.mark.parametrize("way", ["shm", "over mpi", "plain", "no single copy"])
 def test_fork_and_exit_with_open_requests(tmp_path, plain_path, way):
     path = script(tmp_path, ENDING)
     variables = {"PYCOLL_TRANSPORT": "shm" if way == "shm" else "mpi"}

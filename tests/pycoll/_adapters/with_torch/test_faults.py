@@ -59,8 +59,11 @@ def test_a_mismatch_in_which_all_only_sent_is_found_by_the_last_to_leave(tmp_pat
     body = """
     join()
     group = dist.new_group()
-    dist.broadcast(torch.ones(3), rank, group)
+    if rank == 1:
+        dist.broadcast(torch.ones(3), 1, group)
+    dist.barrier()
     if rank == 0:
+        dist.broadcast(torch.ones(3), 0, group)
         dist.destroy_process_group(group)
     dist.barrier()
     if rank == 1:
