@@ -128,13 +128,14 @@ def interrupt_each_line():
     starter, skipped = launcher.find(), shutil.ignore_patterns("*.so", "__pycache__")
     with tempfile.TemporaryDirectory() as plain:
         shutil.copytree(Path(pycoll.__file__).parent, Path(plain, "pycoll"), ignore=skipped)
-        for way in (
-            {"PYCOLL_TRANSPORT": "shm"},
-            {"PYCOLL_TRANSPORT": "mpi"},
-            {"PYTHONPATH": plain},
+        for way, lines in (
+            ({"PYCOLL_TRANSPORT": "shm"}, "1"),
+            ({"PYCOLL_TRANSPORT": "mpi"}, "1"),
+            # A torn lane keeps its MPI communicators, and MPICH has only 2,048.
+            *[({"PYTHONPATH": plain}, f"3+{offset}") for offset in range(3)],
         ):
             print("lines interrupted:", end=" ", flush=True)
-            command = starter.command(2, [sys.executable, str(script), "1"])
+            command = starter.command(2, [sys.executable, str(script), lines])
             subprocess.run(command, env=starter.environment(2, way), timeout=900, check=True)
 
 

@@ -1,6 +1,6 @@
 """A job of two ranks. A signal's handler raises on one, at each line of pycoll's Python in turn.
 
-python at_each_line.py STRIDE [CALL ...]    # only at lines whose numbers STRIDE divides
+python at_each_line.py STRIDE[+OFFSET] [CALL ...]    # only at lines STRIDE * n + OFFSET
 """
 
 import contextlib
@@ -24,7 +24,8 @@ blocking._PAY_SECONDS, lifetime._STALL_SECONDS = 0.002, 0.1
 WORLD, FOLDER = MPI.COMM_WORLD, os.path.dirname(pycoll.__file__)
 RANK, PEER = WORLD.rank, 1 - WORLD.rank
 LONG = np.arange(100_000.0)
-STRIDE, tried = int(sys.argv[1]), set()
+STRIDE, OFFSET, *_ = map(int, f"{sys.argv[1]}+0".split("+"))
+tried = set()
 
 
 def repeated(call):
@@ -95,7 +96,7 @@ def attempt(base, call, victim, kind):
         place = frame.f_code.co_filename, frame.f_lineno
         if not place[0].startswith(FOLDER):
             return None
-        if event == "line" and place not in tried and not frame.f_lineno % STRIDE:
+        if event == "line" and place not in tried and frame.f_lineno % STRIDE == OFFSET:
             hit.append(place)
             signal.raise_signal(signal.SIGUSR1)
         return trace
