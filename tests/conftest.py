@@ -1,6 +1,7 @@
 import contextlib
 import os
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -10,6 +11,7 @@ import pycoll
 
 pytest.register_assert_rewrite("tests.support")
 
+from tests import rig  # noqa: E402
 from tests.support import WAYS  # noqa: E402
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
@@ -46,6 +48,24 @@ def anyway(request, monkeypatch):
 @pytest.fixture
 def fast(make):
     return make()
+
+
+@pytest.fixture
+def layout():
+    return "a,b"
+
+
+@pytest.fixture
+def hosts(layout):
+    try:
+        with rig.hosts(rig.letters_of(layout)) as made:
+            yield made
+            for name in made.names.values():  # a cut link leaves the far ranks to their timeout
+                for pid in rig.ip("netns", "pids", name).split():
+                    with contextlib.suppress(ProcessLookupError):
+                        os.kill(int(pid), signal.SIGKILL)
+    except rig.NoRightsError as error:
+        pytest.skip(str(error))
 
 
 @pytest.fixture(scope="session")

@@ -1,34 +1,12 @@
-import contextlib
-import os
 import re
-import signal
 import subprocess
 import sys
 import time
 
 import pytest
 
-from tests import rig
 from tests.pycoll._session.test_signals import JOBS, SAVING, ended_well
 from tests.support import ROOT, run, script
-
-
-@pytest.fixture
-def layout():
-    return "a,b"
-
-
-@pytest.fixture
-def hosts(layout):
-    try:
-        with rig.hosts(rig.letters_of(layout)) as made:
-            yield made
-            for name in made.names.values():  # a cut link leaves the far ranks to their timeout
-                for pid in rig.ip("netns", "pids", name).split():
-                    with contextlib.suppress(ProcessLookupError):
-                        os.kill(int(pid), signal.SIGKILL)
-    except rig.NoRightsError as error:
-        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("layout", ["a:2,b:2", "a:1,b:2,c:1", "a,b"])

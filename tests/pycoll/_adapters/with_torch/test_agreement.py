@@ -7,21 +7,11 @@ import sys
 
 import pytest
 
-from tests import rig
 from tests.pycoll._adapters.with_torch.starting import TORCHRUN, VARIABLES, all_succeed, torchrun
 from tests.support import ROOT, run
 
 JOB = ["-m", "tests.pycoll._adapters.with_torch.job"]
 MEETING = ["--master-addr", "10.77.0.1", "--master-port", "29500"]
-
-
-@pytest.fixture
-def hosts():
-    try:
-        with rig.hosts() as made:
-            yield made
-    except rig.NoRightsError as error:
-        pytest.skip(str(error))
 
 
 @pytest.mark.parametrize("ranks", [2, 3])
