@@ -38,6 +38,7 @@ NAMES = (
     *("split", "dup", "close", "guard", "end of guard", "window", "end of window"),
     *("trace", "end of trace", "halo", "alltoall_object"),
     *("reduce_object", "allreduce_object", "scan_object", "exscan_object"),
+    *("end of split", "end of dup"),
 )
 
 

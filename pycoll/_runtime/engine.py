@@ -150,6 +150,17 @@ class Engine(Endpoint):
             self.quit(other)
             raise
 
+    def mark(self, signature: Signature) -> None:
+        """Take a number, and do nothing. The queue must be empty."""
+        self.admit()
+        try:
+            self.occupy()
+            self.log.append(signature, None, 0)
+            self.leave()
+        except BaseException as error:
+            self.quit(error)
+            raise
+
     def _submit(self, call: Call, blocking: bool) -> None:
         self.admit()
         try:

@@ -9,7 +9,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from pycoll._calls import pickles
 from pycoll._faults import calllog
@@ -35,6 +35,7 @@ from pycoll.transport.signals import Work
 
 _TESTS = 64  # of a collective that is about to end, before it is worth making a call to wait in
 _SET_UP_SECONDS = 2.0  # MPI may be making its first connections, which no short timeout allows for
+_Child = TypeVar("_Child", bound="Session | None")
 
 
 def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
@@ -225,15 +226,26 @@ class Session:
             self.engine.abandon(error)
             self.engine.note_reported(error)
 
-    def dup(self) -> Session:
+    def _in_rounds(self, name: str, make: Callable[[], _Child]) -> _Child:
+        """The group's own rounds have no numbers, so they count as one more call, which ends here.
+
+        A peer that fails after that is then not taken to have failed in them.
+        """
         try:
-            offers = self._share("dup", self._offer())
-            family, group = self._family_for("dup", offers), self._connection.group.dup()
-            ranks = list(range(len(offers)))
-            return self._child(family, group, ranks, offers, f"dup{self._children}")
+            child = make()
+            self.engine.mark(calllog.sign(f"end of {name}"))
         except BaseException as error:
             self._fail_if_cut_short(error)
             raise
+        return child
+
+    def dup(self) -> Session:
+        return self._in_rounds("dup", self._dup)
+
+    def _dup(self) -> Session:
+        offers = self._share("dup", self._offer())
+        family, group = self._family_for("dup", offers), self._connection.group.dup()
+        return self._child(family, group, list(range(len(offers))), offers, f"dup{self._children}")
 
     def split(self, color: Any, key: Any) -> Session | None:
         """The color and the key may be integers that the group could not take."""
@@ -242,11 +254,7 @@ class Session:
         except TypeError as error:
             self.engine.refuse("split", error)
             raise
-        try:
-            return self._split(color, key)
-        except BaseException as error:
-            self._fail_if_cut_short(error)
-            raise
+        return self._in_rounds("split", functools.partial(self._split, color, key))
 
     def _split(self, color: int | None, key: int) -> Session | None:
         wishes = self._share("split", (color, key, NO_OFFER if color is None else self._offer()))

@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 import pycoll
+from pycoll._session import session
 from tests.support import call, oracle, same, values
 
 COLLECTIVES = ["scatter", "gather", "allgather", "bcast", "allreduce", "exscan", "alltoall"]
@@ -117,6 +118,21 @@ def test_across_hosts(monkeypatch, hosts):
     monkeypatch.setenv("PYCOLL_PRETEND_HOSTS", hosts)
     with pycoll.Communicator(timeout=10) as world:
         churn(world, len(hosts), 80)
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("way", ["dup", "split"])
+def test_a_failure_after_set_up_spares_a_rank_that_is_slow_to_finish_it(anyway, monkeypatch, way):
+    def slowly(engine, done, wait=session._wait_in):
+        until = time.monotonic() + 0.05 * (engine.rank == 2)
+        wait(engine, lambda: done() and time.monotonic() >= until)
+
+    monkeypatch.setattr(session, "_wait_in", slowly)
+    comm = anyway()
+    with comm.dup() if way == "dup" else comm.split(0) as child:
+        with pytest.raises(pycoll.PeerError if comm.rank else KeyError), comm:
+            fail(comm, 0)
+        assert child.allreduce(child.rank) == 3
 
 
 @pytest.mark.ranks(3)

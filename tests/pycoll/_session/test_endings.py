@@ -6,6 +6,7 @@ from pathlib import Path
 
 import pytest
 
+import pycoll
 from tests.support import DENY, NO_SINGLE_COPY, PRELUDE, launch, script
 
 
@@ -224,18 +225,19 @@ def test_ranks_without_the_core_take_the_others_with_them(tmp_path, plain_path, 
     assert "compiled core is missing" in job.err and warning in job.err
 
 
+def shared_mappings():
+    lines = Path("/proc/self/maps").read_text().splitlines()
+    return {line for line in lines if "pycoll (deleted)" in line}
+
+
 @pytest.mark.ranks(3)
-def test_shared_memory_is_small_nameless_and_private(comm):
-    lines = [
-        line
-        for line in Path("/proc/self/maps").read_text().splitlines()
-        if "pycoll (deleted)" in line
-    ]
-    assert lines
-    for line in lines:
-        start, end = (int(word, 16) for word in line.split()[0].split("-"))
-        assert end - start <= 3 * (6 << 20)  # pipes included, whose pages are taken on use
-        assert "/memfd:" in line
-    links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
-    modes = {stat.S_IMODE(p.stat().st_mode) for p in links if "memfd:pycoll" in os.readlink(p)}
+def test_shared_memory_is_small_nameless_and_private():
+    before = shared_mappings()  # these ranks may have run other tests
+    with pycoll.Communicator(transport="shm"):
+        (line,) = shared_mappings() - before
+        links = [path for path in Path("/proc/self/fd").iterdir() if path.exists()]
+        modes = {stat.S_IMODE(p.stat().st_mode) for p in links if "memfd:pycoll" in os.readlink(p)}
+    start, end = (int(word, 16) for word in line.split()[0].split("-"))
+    assert end - start <= 3 * (6 << 20)  # pipes included, whose pages are taken on use
+    assert "/memfd:" in line
     assert modes == {0o600}
