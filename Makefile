@@ -78,7 +78,7 @@ soak: $(VENV)/.built
 	$(RUN) -m tools.soak $(ARGS)
 
 scale: $(VENV)/.built
-	$(RUN) tools/scale.py
+	$(RUN) -m tools.scale
 
 communicators: $(VENV)/.built
 	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done

@@ -14,12 +14,15 @@ from typing import NamedTuple
 from pycoll.collectives import hierarchical
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Algorithm, Order, find
 from pycoll.collectives.schedule import Hosts
-from pycoll.transport.platform import Caches
-from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
+from pycoll.transport.hardware import Caches
+from pycoll.transport.shm.sizes import max_slice_nbytes
 from pycoll.transport.tiling import NEVER, Tiling
 
 KIB = 1 << 10
 MIB = 1 << 20
+MANY_RANKS = 16  # on one host
+_FEW_ROUNDS = "with this many ranks, a few rounds cost less than reading from everyone"
+_NETWORK_SLICE_NBYTES = max_slice_nbytes(1)  # which fits any outbox
 
 
 def size_class(nbytes: int) -> int:
@@ -37,6 +40,7 @@ class Topology:
     # With an injected link: the size whose bytes take as long as an empty message does.
     injected_link: int | None = None
     modelled: Hosts | None = None  # where an injected timing places the ranks
+    domains: Hosts | None = None  # within the one host: the ranks that share a cache or a NUMA node
 
     @property
     def size(self) -> int:
@@ -45,11 +49,16 @@ class Topology:
     @property
     def layout(self) -> Hosts:
         """The hosts that schedules are written for."""
-        return self.modelled or self.hosts
+        return self.modelled or self.domains or self.hosts
 
     @cached_property
     def one_memory(self) -> bool:
         return self.shared and len(self.hosts.members) == 1
+
+    @cached_property
+    def max_slice_nbytes(self) -> int:
+        """What fits the outboxes of every host."""
+        return max_slice_nbytes(min(map(len, self.hosts.members)))
 
     @property
     def transport(self) -> str:
@@ -132,7 +141,7 @@ def choose(
     tuned = tuning.get(case[:2]) if tuning and topology.injected_link is None else None
     if tuned and not objection(algorithm := find(case.collective, tuned.algorithm), case, topology):
         choice = tile(algorithm, case, topology, "the tuning file says so")
-        fitted = min(tuned.slice_nbytes, MAX_SLICE_NBYTES if topology.shared else NEVER)
+        fitted = min(tuned.slice_nbytes, topology.max_slice_nbytes if topology.shared else NEVER)
         return choice._replace(slice_nbytes=fitted, window=tuned.window)
     names, reason = _rank(case, topology)
     best, *_ = ranked = [find(case.collective, name) for name in names.split()]
@@ -151,7 +160,8 @@ def _rank(case: Case, topology: Topology) -> tuple[str, str]:
             return f"{by_host} {flat}", "the ranks of a host share its link, so few should use it"
         return flat, reason
     if topology.one_memory:
-        return _within_host(case, topology)
+        many = topology.size > MANY_RANKS and not topology.crowded
+        return (many and _among_many(case, topology)) or _within_host(case, topology)
     flat, reason = _over_network(case, topology.size, 64 * KIB)
     if topology.shared and (by_host := _by_host(case, topology)):
         return f"{by_host} {flat}", "shared memory does the work that need not cross between hosts"
@@ -176,35 +186,52 @@ def _by_host(case: Case, topology: Topology) -> str | None:
     return "hierarchical"
 
 
+def _among_many(case: Case, topology: Topology) -> tuple[str, str] | None:
+    """Where a message from each rank to each would be too short to pay for itself."""
+    size, nbytes = topology.size, case.nbytes
+    match case.collective:
+        case "barrier":
+            names = "dissemination"
+        case "allreduce" if nbytes <= 8 * KIB:
+            names = "recursive_doubling star"
+        case "reduce" | "bcast" if nbytes <= 8 * KIB:
+            names = "binomial flat"
+        case "allgather" if nbytes <= size * KIB:
+            names = "bruck"
+        case "allreduce" | "reduce" if nbytes <= size * 4 * KIB:
+            tree = "recursive_doubling" if case.collective == "allreduce" else "binomial"
+            last = "star" if case.collective == "allreduce" else "chain"
+            return f"halving_doubling {tree} partitioned {last}", _FEW_ROUNDS
+        case "reduce_scatter" if nbytes <= size * 4 * KIB:
+            return "halving_ring flat", _FEW_ROUNDS
+        case "scan" | "exscan" if nbytes <= topology.caches.private_nbytes // 4:
+            return f"recursive_doubling {'flat' if nbytes <= 4 * KIB else 'chain'}", _FEW_ROUNDS
+        case _:
+            return None
+    if topology.domains:
+        return f"hierarchical {names}", "ranks that share a cache or a NUMA node meet first"
+    return names, _FEW_ROUNDS
+
+
 def _within_host(case: Case, topology: Topology) -> tuple[str, str]:
     size, nbytes = topology.size, case.nbytes
-    many = size > 16 and not topology.crowded
     short = nbytes * size <= 16 * KIB
     one_hop = "one hop has the least latency, and each block is staged once for all its readers"
-    rounds = "with this many ranks, a few rounds cost less than reading from everyone"
     match case.collective:
         case "allreduce":
-            if short and many:
-                return "recursive_doubling star", rounds
-            if nbytes * (size - 1) <= (32 * KIB if size == 2 else 8 * KIB) and size <= 16:
+            if nbytes * (size - 1) <= (32 * KIB if size == 2 else 8 * KIB) and size <= MANY_RANKS:
                 return "flat", "the message is short: " + one_hop
             if short:
                 return "star", "one fold is less work than one on every rank"
             return "partitioned star", "the message is long, so the ranks share the fold"
         case "reduce":
-            if short and many:
-                return "binomial flat", rounds
             if short or size == 2 or topology.crowded:
                 return "flat", "the root folds all inputs in one pass, which is the least work"
             return "partitioned chain", "the message is long, so the ranks share the fold"
         case "scan" | "exscan":
-            if nbytes <= 4 * KIB and many:
-                return "recursive_doubling flat", rounds
             if nbytes <= 4 * KIB and size > 2 and not topology.crowded:
                 return "flat", "the message is short: " + one_hop
             return "chain", "each rank folds once, and slices keep all ranks busy"
-        case "barrier" if many:
-            return "dissemination", rounds
     return "flat", one_hop
 
 
@@ -261,7 +288,7 @@ def _over_network(case: Case, size: int, break_even: int) -> tuple[str, str]:
 
 def _network_piece(break_even: int) -> int:
     """The floor keeps Python's cost for a slice below the time that is injected for it."""
-    return min(max(4 * break_even, 128 * KIB), MAX_SLICE_NBYTES)
+    return min(max(4 * break_even, 128 * KIB), _NETWORK_SLICE_NBYTES)
 
 
 def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> Choice:
@@ -270,7 +297,7 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
     direct_from = NEVER
     if topology.injected_link is not None:  # the same on both transports, and in the simulator
         piece = _network_piece(topology.injected_link)
-        slice_nbytes = max(min(blocks * piece, MAX_SLICE_NBYTES), blocks * 64 * KIB)
+        slice_nbytes = max(min(blocks * piece, _NETWORK_SLICE_NBYTES), blocks * 64 * KIB)
     elif not topology.shared:
         # Each piece costs a rendezvous: halving this length loses a tenth of the speed.
         slice_nbytes = min(blocks * MIB, max(4 * MIB, blocks * 64 * KIB))
@@ -282,7 +309,7 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
 
 def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> int:
     if not topology.one_memory or topology.crowded:
-        return MAX_SLICE_NBYTES  # each slice costs a context switch or an MPI message
+        return topology.max_slice_nbytes  # each slice costs a context switch or an MPI message
     blocks = algorithm.blocks(topology.layout)
     piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
     if algorithm.collective == "scatter":
@@ -291,7 +318,7 @@ def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> 
         # The data flows one way. Its reader idles for the first piece, and each piece has a cost,
         # so the best length grows as the square root of the message's.
         piece = min(piece, max(1 << size_class(case.nbytes * 16 * KIB) // 2, 32 * KIB))
-    return min(piece * blocks, MAX_SLICE_NBYTES)
+    return min(piece * blocks, topology.max_slice_nbytes)
 
 
 def _direct_within_host(collective: str, topology: Topology) -> int:

@@ -19,7 +19,6 @@ from pycoll.communicator import Communicator
 from pycoll.transport.core.executor import Program
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.layout import Layout
-from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
 from pycoll.transport.signals import Work
 
 # Each measured class also stands for the next smaller and the next larger one.
@@ -71,7 +70,7 @@ class Search:
 
     def _retilings(self, choice: Choice, nbytes: int) -> list[Choice]:
         topology = self._engine.topology
-        largest = MAX_SLICE_NBYTES if topology.shared else 8 << 20
+        largest = topology.max_slice_nbytes if topology.shared else 8 << 20
         slices = [n for n in (largest >> shift for shift in range(6)) if n != choice.slice_nbytes]
         others = [
             choice._replace(slice_nbytes=n) for n in slices if min(n, choice.slice_nbytes) < nbytes

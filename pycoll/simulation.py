@@ -18,8 +18,8 @@ from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
 from pycoll.transport.clock import Message
+from pycoll.transport.hardware import Caches
 from pycoll.transport.plan import Plan
-from pycoll.transport.platform import Caches
 from pycoll.transport.simulated import journal, simgrid, virtual
 from pycoll.transport.tiling import part_lengths
 

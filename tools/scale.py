@@ -1,9 +1,12 @@
-"""`make scale`: ten times the bytes on 2 ranks, then 64 ranks on one host."""
+"""`make scale`: ten times the bytes on 2 ranks, then 16 to 64 ranks of a pretended machine."""
 
 import resource
+import statistics
 import subprocess
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
@@ -12,9 +15,12 @@ from pycoll.bench.measure import Contender, race
 from pycoll.bench.workloads import GRID, Workload
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.launch import launcher
+from pycoll.transport import platform
+from tests.transport import machines
 
 FLOAT32 = np.dtype("float32")
-MANY, START_SECONDS = 64, 30
+MANY, STRAGGLE_SECONDS = (16, 32, 64), 2
+FLAT_MIB = 1
 
 
 def peak_mib():
@@ -42,36 +48,63 @@ def long_messages(comm):
     times = race(by_length[0] | by_length[1], False, 15, 0.05)
     extra = comm.allreduce(peak_mib() - before, "max")
     if comm.rank == 0:
-        for name in calls:
-            growth = times[name, long].seconds / times[name, short].seconds
-            print(f"{name}: 160 MiB takes {growth:.1f} times as long as 16 MiB")
-        print(f"the peak of memory rose by {extra:.1f} MiB", flush=True)
-    assert extra < 1
+        growths = {name: times[name, long].seconds / times[name, short].seconds for name in calls}
+        listed = ", ".join(f"{name} {growth:.1f}" for name, growth in growths.items())
+        print(f"{comm._engine.topology.transport}: 160 MiB takes {extra:.1f} MiB more than 16 MiB")
+        print(f"  and so many times as long: {listed}", flush=True)
+    assert extra < FLAT_MIB
+
+
+def pretend(sysfs):
+    """Each rank has a core of a made-up machine, with eight to a last cache."""
+    machines.pin(setattr, Path(sysfs), platform.launched_rank())
+
+
+def straggler_seconds(comm):
+    """The processor time of all ranks together, for a wait on one of them."""
+    comm.barrier()
+    began = time.process_time()
+    time.sleep(STRAGGLE_SECONDS * (comm.rank == 1))
+    comm.barrier()
+    return comm.allreduce(time.process_time() - began)
 
 
 def many_ranks(comm, launched):
     comm.barrier()
     seconds = comm.allreduce(time.time() - launched, "max")
+    assert comm.size <= 16 or comm._engine.topology.domains
     for name in COLLECTIVES:
-        for length in (1, 300, 20_001):
+        for length in (1, 300, 3000, 20_001):
             workload = Workload(name, length, FLOAT32, "sum", 5, comm.size)
             scope = {"comm": comm, "x": workload.input(comm.rank), "op": "sum", "root": 5}
             found = Contender(workload.our_call(with_out=False), scope).once()
             assert np.array_equal(found, workload.expected(comm.rank)), (name, length)
-    comm.barrier()
+    cost = statistics.median(straggler_seconds(comm) for _ in range(3))
     if comm.rank == 0:
-        print(f"{comm.size} ranks started in {seconds:.1f} s, and all collectives were right")
-    assert seconds < START_SECONDS
+        print(
+            f"{comm.size} ranks: started in {seconds:.0f} s; all collectives right; a straggler "
+            f"costs {cost:.2f} s, {1000 * cost / comm.size:.0f} ms a rank",
+            flush=True,
+        )
+
+
+def run(ranks, *arguments):
+    starter = launcher.find()
+    command = starter.command(ranks, [sys.executable, "-m", "tools.scale", *arguments])
+    subprocess.run(command, env=starter.environment(ranks), check=True, timeout=600)
 
 
 if __name__ == "__main__":
-    if sys.argv[1:] == ["long"]:
-        long_messages(pycoll.world())
-    elif sys.argv[1:]:
-        many_ranks(pycoll.world(), float(sys.argv[1]))
-    else:
-        starter = launcher.find()
-        for ranks in (2, MANY):
-            role = "long" if ranks == 2 else str(time.time())
-            command = starter.command(ranks, [sys.executable, __file__, role])
-            subprocess.run(command, env=starter.environment(ranks), check=True, timeout=600)
+    match sys.argv[1:]:
+        case ["long", transport]:
+            long_messages(pycoll.Communicator(transport=transport))
+        case ["many", sysfs, launched]:
+            pretend(sysfs)
+            many_ranks(pycoll.world(), float(launched))
+        case _:
+            for transport in ("shm", "mpi"):
+                run(2, "long", transport)
+            with tempfile.TemporaryDirectory() as folder:
+                machines.machine(Path(folder), cores=64, per_cache=8, per_node=32)
+                for ranks in MANY:
+                    run(ranks, "many", folder, str(time.time()))

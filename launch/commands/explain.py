@@ -15,7 +15,7 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, choose, suitable
 from pycoll.errors import ConfigError
 from pycoll.simulation import case_of, message_nbytes, require_few
-from pycoll.transport import platform
+from pycoll.transport import hardware, quotas
 from pycoll.transport.tiling import part_lengths
 
 _SHOWN_RANKS = 8
@@ -43,9 +43,9 @@ def _explain(options: argparse.Namespace) -> int:
     topology = Topology(
         hosts,
         shared=settings.transport != "mpi" and (fullest > 1 or size == 1),
-        caches=platform.caches(),
+        caches=hardware.seat().caches,
         crowded=fullest
-        > (options.cores or min(len(platform.allowed_cores()), platform.core_budget())),
+        > (options.cores or min(len(hardware.allowed_cores()), quotas.core_budget())),
         single_copy=True,
         injected_link=model.break_even_on(modelled) if model else None,
         modelled=Hosts(modelled) if modelled else None,

@@ -26,7 +26,7 @@ from pycoll.launch import rehearsal
 from pycoll.launch.rehearsal import ProgramError, Run
 from pycoll.timing import platform_xml
 from pycoll.timing.timing import Timing, as_timing
-from pycoll.transport import platform
+from pycoll.transport import platform, quotas
 
 VERSION = 1
 Row = dict[str, Any]
@@ -144,7 +144,7 @@ def _doubts(run: Run, cpu_factor: float) -> Iterator[str]:
             "collectives send a rank more at once than its link could take in: "
             f"expect up to {format_seconds(more)} more"
         )
-    if run.ranks > platform.core_budget() and run.shares["computing"] > _NOTABLE:
+    if run.ranks > quotas.core_budget() and run.shares["computing"] > _NOTABLE:
         stretches = sum(account.stretches for account in run.accounts)
         computing = sum(account.computing for account in run.accounts)
         if 0 < computing < _SHORT_STRETCH_SECONDS * stretches * cpu_factor:

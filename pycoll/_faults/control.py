@@ -1,12 +1,12 @@
 """What ranks tell each other when a call is in trouble, and what each has heard so far.
 
-Control messages go to every rank, on a lane of their own. None is sent while calls run smoothly.
+Control messages have a lane of their own. None is sent while calls run smoothly.
 """
 
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pycoll._faults.calllog import Entry
@@ -55,6 +55,7 @@ class ControlMessage(NamedTuple):
     doing: str = ""
     in_collective: bool = False  # what it is doing is call `current`
     closing: bool = False  # what it is doing is closing the communicator
+    to_all: bool = True  # or only to a few
     needs: frozenset[int] = frozenset()  # peers that it has yet to hear from in this call
     veto: str = ""  # why it refuses its current call; see pycoll/_calls/veto.py
     failure: Failure | None = None
@@ -86,8 +87,8 @@ class Control:
         """Whether something was heard that a later call must be held against."""
         return bool(self.entries or self.alarms or self.failures)
 
-    def tell(self, message_for: Callable[[int], ControlMessage]) -> None:
-        for peer in self.peers:
+    def tell(self, message_for: Callable[[int], ControlMessage], peers: Iterable[int]) -> None:
+        for peer in peers:
             if not self.is_gone(peer):
                 self.mailbox.send(peer, pickle.dumps(message_for(peer)))
                 if self._link:

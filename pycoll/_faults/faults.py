@@ -6,6 +6,7 @@ import copy
 import os
 import time
 import traceback
+from collections.abc import Collection
 from typing import Any
 
 from pycoll._faults import calllog
@@ -95,7 +96,9 @@ class Faults:
 
     # Telling the peers.
 
-    def tell(self, kind: Any, entries: int = _RECENT_CALLS, **details: Any) -> None:
+    def tell(
+        self, kind: Any, entries: int = _RECENT_CALLS, only: Collection[int] = (), **details: Any
+    ) -> None:
         view, neighbours = self._view, self._view.neighbours()
         recent = view.log.recent(entries)
         message = ControlMessage(
@@ -105,7 +108,9 @@ class Faults:
             lambda peer: message._replace(
                 counts=view.counts_for(peer),
                 entries=recent[-_RECENT_CALLS:] if peer in neighbours else recent,
-            )
+                to_all=not only,
+            ),
+            only or self.control.peers,
         )
 
     # Looking.

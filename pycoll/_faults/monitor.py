@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable
@@ -14,7 +15,11 @@ from pycoll._util import procfs, warnings
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.text import disagreement, name_call, name_ranks, who_said_what
 
-SPEAK_SECONDS = 0.5  # a rank that has waited this long tells the others what it is in
+SPEAK_SECONDS = 0.5  # a rank that has waited this long tells others what it is in
+# With more ranks than this, a wait is first told to a few, and a roll call takes only so many.
+# All are told after a time that grows with the ranks, so a second's wait costs each rank the same.
+FEW_RANKS = 8
+_FEW_NEEDS = 4
 _INQUIRY_SECONDS = 1.0  # how long to wait for every rank's side of a mismatch
 _LONGEST_GAP_SECONDS = 0.25  # more between two looks was spent elsewhere, not waiting
 
@@ -28,6 +33,8 @@ class Monitor:
         self._wait: tuple[int, int] | None = None
         self._looked_at = self._roll_call_at = 0.0
         self._spoke = self._warned = False
+        self._few: set[int] | None = None  # the peers that matter most to this wait
+        self._roll = itertools.cycle([*range(view.rank + 1, view.size), *range(view.rank)])
         self._inquiry_ends: float | None = None
         self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
         self.seconded = 0  # the last call whose veto it seconded
@@ -78,7 +85,7 @@ class Monitor:
         view, now = self._view, time.monotonic()
         if self._wait != (request.serial, moves):
             self._wait, self.waited = (request.serial, moves), 0.0
-            self._spoke = self._warned = False
+            self._spoke, self._warned, self._few = False, False, None
         elif awaited or self.waited < SPEAK_SECONDS:
             self.waited += min(now - self._looked_at, _LONGEST_GAP_SECONDS)
         self._looked_at = now
@@ -87,17 +94,8 @@ class Monitor:
         if failure := self._answer_veto():
             return failure
         timeout = view.timeout
-        speak = self.waited >= min(SPEAK_SECONDS, timeout / 2)
-        if not self._spoke and (speak or self._others_wait(request)):
-            self._spoke = True
-            closing = bool(request.traits() & calllog.CLOSES)
-            self._tell(
-                "stalled",
-                doing=request.text(),
-                in_collective=bool(request.number),
-                closing=closing,
-                needs=self._needs(request),
-            )
+        if not self._spoke:
+            self._speak(request, awaited)
         if not awaited:
             return None
         if self.waited > timeout:
@@ -109,6 +107,33 @@ class Monitor:
             self._warned = True
             self.complain(request, "in")
         return None
+
+    def _speak(self, request: Awaited, awaited: bool) -> None:
+        view, control = self._view, self._control
+        patience = SPEAK_SECONDS * max(view.size / FEW_RANKS, 1) if awaited else SPEAK_SECONDS
+        if self.waited >= min(patience, view.timeout / 2, warnings.WARN_SECONDS / 2) or any(
+            control.latest[peer].to_all for peer in self._others_wait(request)
+        ):
+            self._spoke, only = True, set[int]()
+        elif self.waited >= SPEAK_SECONDS and self._few is None:
+            # Ranks that wait for each other in different calls will hear of it from these.
+            beside = {(view.rank + step) % view.size for step in (-1, 1)}
+            only = self._few = beside | self._nearest_needs(request)
+        else:
+            return
+        self._tell(
+            "stalled",
+            only=only,
+            doing=request.text(),
+            in_collective=bool(request.number),
+            closing=bool(request.traits() & calllog.CLOSES),
+            needs=self._needs(request),
+        )
+
+    def _nearest_needs(self, request: Awaited) -> set[int]:
+        rank, size = self._view.rank, self._view.size
+        needs = sorted(self._needs(request) - {rank}, key=lambda peer: (peer - rank) % size)
+        return set(needs[:_FEW_NEEDS])
 
     def complain(self, request: Awaited, where: str) -> None:
         """Warn of a long wait. Of the ranks that share it, the lowest speaks."""
@@ -194,8 +219,11 @@ class Monitor:
         # Most launchers end the job sooner than this.
         if self.waited > SPEAK_SECONDS and self._looked_at > self._roll_call_at:
             self._roll_call_at = self._looked_at + SPEAK_SECONDS
-            lost = view.lost()
-            for peer in self._control.staying():
+            lost, control = view.lost(), self._control
+            in_turn = itertools.islice(self._roll, min(FEW_RANKS, view.size - 1))
+            for peer in sorted({*lost, *(self._few or ()), *in_turn}):
+                if peer in control.left or control.is_gone(peer):
+                    continue
                 if peer in lost or (peer in self._pids and not _is_alive(self._pids[peer])):
                     text = f"rank {peer} died while rank {view.rank} was in {self._name(request)}"
                     return Failure("peer", text, DEAD, peer)

@@ -31,7 +31,7 @@ class Endpoint(Worker):
     """What is needed only for point to point, windows or trouble is made on first use."""
 
     def __init__(self, connection: Connection, name: str) -> None:
-        Worker.__init__(self, connection.topology.crowded)
+        Worker.__init__(self, connection.family.crowded_here)
         self.connection, self.name = connection, name
         self.settings, self.topology = connection.settings, connection.topology
         self.rank, self.size = connection.group.rank, connection.group.size

@@ -21,7 +21,6 @@ from pycoll.ops import DType, Operation, Reduction
 from pycoll.transport.core.executor import Program
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.plan import Plan
-from pycoll.transport.shm.sizes import MAX_SLICE_NBYTES
 from pycoll.transport.steps import INPUT, OUTPUT
 from pycoll.transport.tiling import NEVER, Tiling, part_lengths
 from pycoll.transport.timeline import own_work
@@ -219,7 +218,7 @@ class Planner:
 
         def program(axis: int) -> Program:
             plan = halo.plan(self._rank, topology.layout, dims, axis, periodic[axis])
-            return Program(plan, Tiling.fit(MAX_SLICE_NBYTES, plan.blocks, 1, 2), None)
+            return Program(plan, Tiling.fit(topology.max_slice_nbytes, plan.blocks, 1, 2), None)
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
         return Route(sign("halo", dtype, details, ragged=True), program)
@@ -276,7 +275,7 @@ class Planner:
             tiling,
             folder,
             is_header=is_header,
-            by_lanes=topology.shared and slice_nbytes > MAX_SLICE_NBYTES,
+            by_lanes=topology.shared and slice_nbytes > topology.max_slice_nbytes,
             shares_work=self._outworks_its_reader(plan, algorithm, root),
         )
 

@@ -27,7 +27,7 @@ from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll._windows.exposure import Exposure, agree_on_shape
 from pycoll.errors import CollectiveTimeoutError, Error
-from pycoll.transport import platform
+from pycoll.transport import hardware
 from pycoll.transport.group import Group, Wait, share
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_of
@@ -119,7 +119,7 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
 
 def _of_bystander(rank: int, size: int) -> Session:
     members = [Member(0, place, 0, place) for place in range(size)]
-    family = Family(Settings(), members, platform.caches(), False, False)
+    family = Family(Settings(), members, hardware.seat().caches, False, False, 0)
     group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, for_lanes=lambda: None)
     session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
     session.engine.shut = (

@@ -42,8 +42,7 @@ class Connection:
         self.topology = topology = self.placement.topology
         self._row, self._arena = rows[group.rank], family.arena
         here = topology.hosts.members[topology.hosts.of[group.rank]]
-        # Every rank of a host writes its output at once, and reads as much again.
-        self.stream_from = family.caches.shared_nbytes // (2 * len(here))
+        self.stream_from = family.cache_share // 2  # a rank reads as much as it writes
         self._near = here if topology.shared else []
         self.neighbours = {peer: members[peer].pid for peer in self._near if peer != group.rank}
         self.link: Any = self._open_link(rows) if COMPILED else None

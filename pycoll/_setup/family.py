@@ -15,7 +15,7 @@ from pycoll._util.warnings import warn_once
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
 from pycoll.errors import ConfigError
-from pycoll.transport.platform import Caches
+from pycoll.transport.hardware import Caches
 
 if TYPE_CHECKING:
     from pycoll.transport.shm.arena import Arena
@@ -34,6 +34,7 @@ class Member(NamedTuple):
     place: int  # among the ranks of its host
     pid: int
     world_rank: int
+    domain: int = 0  # within its host; see `hardware.domains`
 
 
 @dataclass
@@ -52,6 +53,8 @@ class Family:
     caches: Caches
     crowded: bool  # any of its hosts
     crowded_here: bool
+    cache_share: int  # the bytes of last cache that fall to this rank
+    has_spare_core: bool = False  # this host has one for each rank's progress thread
     arena: Arena | None = None
     single_copy: bool = False
     table: Table | None = None
@@ -101,15 +104,15 @@ class Family:
         return replace(self, arena=None, _placements={})
 
     def placement(self, rank: int, members: Sequence[Member]) -> Placement:
-        numbers: dict[int, int] = {}
-        hosts = tuple([numbers.setdefault(member.host, len(numbers)) for member in members])
+        hosts = _numbered([member.host for member in members])
+        domains = _numbered([member.domain for member in members])
         modelled = self.modelled_hosts(members)
-        if (found := self._placements.get((rank, hosts, modelled))) is None:
+        if (found := self._placements.get(key := (rank, hosts, modelled, domains))) is None:
             if len(self._placements) >= _CACHED_PLACEMENTS:
                 self._placements.clear()
-            topology = self.topology(hosts, modelled)
+            topology = self.topology(hosts, modelled, domains)
             tuning = self.table.choices_for(topology) if self.table else {}
-            found = self._placements[rank, hosts, modelled] = Placement(topology, tuning)
+            found = self._placements[key] = Placement(topology, tuning)
         return found
 
     def modelled_hosts(self, members: Sequence[Member]) -> tuple[int, ...] | None:
@@ -118,9 +121,15 @@ class Family:
         ranks, hosts = [m.world_rank for m in members], [m.host for m in members]
         return self.settings.timing._model.hosts_of(ranks, hosts)
 
-    def topology(self, hosts: tuple[int, ...], modelled: tuple[int, ...] | None) -> Topology:
+    def topology(
+        self,
+        hosts: tuple[int, ...],
+        modelled: tuple[int, ...] | None,
+        domains: tuple[int, ...] = (),
+    ) -> Topology:
         shared = self.arena is not None and can_share(hosts)
         timing = self.settings.timing
+        nested = shared and not (timing or any(hosts)) and 1 < len(set(domains)) <= len(hosts) // 2
         return Topology(
             Hosts(hosts),
             shared=shared,
@@ -129,7 +138,14 @@ class Family:
             single_copy=shared and self.single_copy,
             injected_link=timing._model.break_even_on(modelled) if timing else None,
             modelled=Hosts(modelled) if modelled else None,
+            domains=Hosts(domains) if nested else None,
         )
+
+
+def _numbered(labels: list[int]) -> tuple[int, ...]:
+    """From 0, in order of appearance."""
+    numbers: dict[int, int] = {}
+    return tuple([numbers.setdefault(label, len(numbers)) for label in labels])
 
 
 def can_share(hosts: Sequence[int]) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import os
+from collections import Counter
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,7 +19,7 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology
 from pycoll.errors import ConfigError, MismatchError
 from pycoll.timing.model import Model
-from pycoll.transport import platform
+from pycoll.transport import hardware, platform, quotas
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Group, share
 
@@ -41,10 +42,9 @@ class _Introduction(NamedTuple):
     problem: str | None
     host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
     kernel: str
-    cores: frozenset[int]
+    seat: hardware.Seat
     core_budget: int
     launched_on_host: int
-    caches: platform.Caches
     compiled: bool
     own_timing: bool
     token: int
@@ -70,10 +70,9 @@ def connect(parent: Group, wishes: Wishes, log_nbytes: int) -> Connection:
             wishes.problem,
             (group.first_of_host(), wishes.pretended_host),
             platform.kernel(),
-            platform.allowed_cores(),
-            platform.core_budget(),
+            hardware.seat(),
+            quotas.core_budget(),
             platform.launched_on_host() or 0,
-            platform.caches(),
             COMPILED,
             wishes.own_timing,
             int.from_bytes(os.urandom(6)),
@@ -176,19 +175,30 @@ def _compare(everyone: list[_Introduction]) -> None:
 
 
 def _found_family(group: Group, settings: Settings, everyone: list[_Introduction]) -> Family:
-    members: list[Member] = []
-    hosts: dict[tuple[int, int], list[int]] = {}  # each one's number, and its ranks so far
+    hosts: dict[tuple[int, int], list[int]] = {}
     machines: dict[str, list[_Introduction]] = {}
-    for one in everyone:
-        counts = hosts.setdefault(one.host, [len(hosts), 0])
-        members.append(Member(counts[0], counts[1], one.pid, one.world_rank))
-        counts[1] += 1
+    for rank, one in enumerate(everyone):
+        hosts.setdefault(one.host, []).append(rank)
         machines.setdefault(one.kernel, []).append(one)
     if settings.transport == "shm" and len(hosts) > 1:
         raise ConfigError(f'transport "shm" needs one host, not {len(hosts)}; use "auto"')
+    members = {}
+    for host, ranks in enumerate(hosts.values()):
+        domains = hardware.domains([everyone[rank].seat for rank in ranks])
+        for place, rank in enumerate(ranks):
+            one = everyone[rank]
+            members[rank] = Member(host, place, one.pid, one.world_rank, domains[place])
+    mine = everyone[group.rank]
     crowded = {kernel: _is_crowded(ones) for kernel, ones in machines.items()}
-    here = crowded[everyone[group.rank].kernel]
-    return Family(settings, members, everyone[0].caches, any(crowded.values()), here)
+    return Family(
+        settings,
+        [members[rank] for rank in range(group.size)],
+        everyone[0].seat.caches,
+        crowded=any(crowded.values()),
+        crowded_here=crowded[mine.kernel],
+        cache_share=hardware.cache_share(mine.seat, [one.seat for one in machines[mine.kernel]]),
+        has_spare_core=not _is_crowded(machines[mine.kernel], threads=2),
+    )
 
 
 def _share_memory(
@@ -215,8 +225,13 @@ def _share_memory(
         warn_once(f"using the slower {group.channel} transport, because {obstacle}")
 
 
-def _is_crowded(host: list[_Introduction]) -> bool:
-    """Ranks pinned to a core each are not crowded, so count the cores of them all."""
-    cores = frozenset().union(*(one.cores for one in host))
-    # The job may have more ranks here than this communicator has.
-    return len(host) > len(cores) or max(len(host), host[0].launched_on_host) > host[0].core_budget
+def _is_crowded(machine: list[_Introduction], threads: int = 1) -> bool:
+    """Ranks pinned to a core each are not crowded, so count the cores of them all.
+
+    A quota holds for one container, in which the job may have more ranks than this communicator.
+    """
+    cores = frozenset().union(*(one.seat.cores for one in machine))
+    ranks = Counter(one.host[0] for one in machine)
+    return threads * len(machine) > len(cores) or any(
+        threads * max(ranks[one.host[0]], one.launched_on_host) > one.core_budget for one in machine
+    )

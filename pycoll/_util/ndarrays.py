@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import copy
 import struct
+from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -133,6 +134,15 @@ def put_item(into: Array, index: int, source: Words, first: int) -> None:
     """Set an element of a packed vector from the bytes at some word."""
     length = into.itemsize
     span(into, index * length, length).data[:] = read_bytes(source, first, length)
+
+
+def at(
+    start: int, kind: DType, shape: tuple[int, ...], strides: tuple[int, ...] | None, owner: object
+) -> Array:
+    """The writable memory at an address. It keeps `owner` alive."""
+    form = {"shape": shape, "strides": strides, "typestr": f"|V{kind.itemsize}"}
+    interface = form | {"data": (start, False), "version": 3}
+    return np.asarray(SimpleNamespace(__array_interface__=interface, owner=owner)).view(kind)
 
 
 def span(array: Array, start: int, length: int) -> Bytes:

@@ -24,6 +24,7 @@ cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyArrayObject
     ctypedef Py_ssize_t npy_intp
     enum: NPY_ARRAY_WRITEABLE, NPY_HALF, NPY_INT64, NPY_UINT8
+    enum: NPY_MAXDIMS
     PyTypeObject PyArray_Type, PyGenericArrType_Type
 
     int PyArray_ImportNumPyAPI() except -1
@@ -90,6 +91,23 @@ cdef object zero_words(int64_t count):
 cdef object view(const char *data, int64_t length, owner):
     """Raw memory as bytes. It keeps `owner` alive."""
     return borrowed(BYTE, length, data, NPY_ARRAY_WRITEABLE, owner)
+
+
+def at(size_t start, kind, shape, strides, owner):
+    cdef npy_intp[NPY_MAXDIMS] lengths, steps
+    cdef int axis, count = len(shape)
+    if count > NPY_MAXDIMS:
+        raise ValueError(f"an array has at most {NPY_MAXDIMS} dimensions, not {count}")
+    for axis in range(count):
+        lengths[axis], steps[axis] = shape[axis], 0 if strides is None else strides[axis]
+    Py_INCREF(kind)
+    array = PyArray_NewFromDescr(
+        &PyArray_Type, <PyArray_Descr *>kind, count, lengths, NULL if strides is None else &steps[0],
+        <void *>start, NPY_ARRAY_WRITEABLE, NULL,
+    )
+    Py_INCREF(owner)
+    PyArray_SetBaseObject(<PyArrayObject *>array, owner)
+    return array
 
 
 cdef object span(array, int64_t start, int64_t length):

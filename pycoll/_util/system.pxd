@@ -3,7 +3,6 @@ from libc.stdint cimport int64_t, uint64_t, uintptr_t
 
 cdef extern from "Python.h":
     int answer_signals "PyErr_CheckSignals"() except -1
-    unsigned long thread "PyThread_get_thread_ident"() noexcept
 
 cdef extern from "machine.h" nogil:
     int64_t now_ns "pc_now_ns"() noexcept
@@ -24,7 +23,19 @@ cdef extern from *:
     static inline PyObject *pc_allocate(PyObject *kind, PyObject *no_arguments) {
         return ((PyTypeObject *)kind)->tp_new((PyTypeObject *)kind, no_arguments, NULL);
     }
+
+    /* PyThread_get_thread_ident, without its two calls through tables. */
+    static inline unsigned long pc_thread(void) {
+    #if defined(__x86_64__)
+        unsigned long self;
+        __asm__("mov %%fs:0, %0" : "=r"(self));
+        return self;
+    #else
+        return PyThread_get_thread_ident();
+    #endif
+    }
     """
+    unsigned long thread "pc_thread"() noexcept
     object allocate "pc_allocate"(object, tuple)
     int __builtin_clzll(unsigned long long) noexcept nogil
 
@@ -33,6 +44,8 @@ cdef inline object new(kind):
 
 cdef inline int64_t whole_number(value) noexcept:
     cdef int overflow
+    if value is 0:  # the usual root
+        return 0
     return max(PyLong_AsLongLongAndOverflow(value, &overflow), -1) if type(value) is int else -1
 
 cdef inline int bit_length(uint64_t number) noexcept:

@@ -19,7 +19,7 @@ from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll._windows.server import Instruction, Server
 from pycoll.ops import DType
-from pycoll.transport import channel, platform
+from pycoll.transport import channel, quotas
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.core.folder import Folder
 from pycoll.transport.signals import Work
@@ -65,7 +65,7 @@ def _shortage(engine: Engine, nbytes: int) -> str | None:
     if nbytes < _CHECKED_FROM_NBYTES:
         return None
     hosts = engine.topology.hosts
-    ranks, free = len(hosts.members[hosts.of[engine.rank]]), platform.available_memory()
+    ranks, free = len(hosts.members[hosts.of[engine.rank]]), quotas.available_memory()
     if ranks * nbytes <= free:
         return None
     return (

@@ -18,6 +18,7 @@ from pycoll._util.files import require_writable
 from pycoll._util.text import format_nbytes, unknown
 from pycoll.bench import console, display
 from pycoll.bench.everyday import command as everyday
+from pycoll.bench.everyday.display import show_sample
 from pycoll.bench.results import Results
 from pycoll.bench.runner import OPS, Runner
 from pycoll.bench.workloads import GRID, GRID_SIZES, Workload
@@ -157,7 +158,7 @@ def _check_files(options: argparse.Namespace) -> None:
         console.require_plottable(options.plot)
 
 
-def _run_grid(options: argparse.Namespace) -> int:
+def _run_grid(options: argparse.Namespace, is_default: bool) -> int:
     world = MPI.COMM_WORLD
     options.isolated |= bool(options.timing) and not options.streamed  # as the simulator has it
     workloads = _workloads(options, world.size)
@@ -183,28 +184,33 @@ def _run_grid(options: argparse.Namespace) -> int:
             workloads, lambda w: f"{w.collective} {format_nbytes(w.nbytes)}", show=world.rank == 0
         ):
             results.rows.append(runner.run(workload))
+        sample = everyday.sample(runner.first, options.rounds) if is_default else []
     if world.rank != 0:
         return 0
     display.show(results)
+    show_sample(sample)
+    display.show_verdict(results, sample)
     if options.json:
         results.save_json(options.json)
     if options.csv:
         results.save_csv(options.csv)
     if options.plot:
         display.plot(results, options.plot)
-    return int(any(row.wrong for row in results.rows))
+    return int(any(row.wrong for row in results.rows) or any(row.wrong for row in sample))
 
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
-    for flag, value in vars(options).items():
-        if flag not in _SHARED_FLAGS and value != parser.get_default(flag):
-            if options.everyday != (flag in everyday.FLAGS):
-                rule = "does not go with" if options.everyday else "needs"
-                raise ConfigError(f"--{flag} {rule} --everyday")
+    given = [flag for flag, value in vars(options).items() if value != parser.get_default(flag)]
+    for flag in given:
+        if flag not in _SHARED_FLAGS and options.everyday != (flag in everyday.FLAGS):
+            rule = "does not go with" if options.everyday else "needs"
+            raise ConfigError(f"--{flag} {rule} --everyday")
     console.on_rank_zero(lambda: _check_files(options))
     if options.seconds is None:
         options.seconds = everyday.ROUND_SECONDS if options.everyday else _ROUND_SECONDS
-    return everyday.run(options) if options.everyday else _run_grid(options)
+    if options.everyday:
+        return everyday.run(options)
+    return _run_grid(options, is_default=set(given) <= {"rounds", "seconds"})
 
 
 def main(argv: Sequence[str] | None = None, prog: str = "python -m pycoll.bench") -> int:

@@ -8,6 +8,7 @@ import importlib.util
 import io
 import os
 import sys
+import textwrap
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -32,15 +33,21 @@ _PLOT_FORMATS = (".png", ".svg", ".pdf")
 
 
 def print_table(
-    headings: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,)
+    headings: Sequence[str], rows: Iterable[Sequence[str]], left: Sequence[int] = (0,), gap: int = 3
 ) -> None:
     """Columns are aligned right, but for those in `left`. No text is taken for markup."""
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False)
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, padding=(0, gap - 1, 0, 0))
     for index, heading in enumerate(headings):
         table.add_column(heading, justify="left" if index in left else "right", no_wrap=True)
     for row in rows:
         table.add_row(*row)
     Console(markup=False, highlight=False, emoji=False, width=400).print(table)
+
+
+def print_wrapped(text: str, start: str = "") -> None:
+    """To 80 columns."""
+    indent = " " * (len(start) + 2)
+    print(textwrap.fill(text, 80, initial_indent=start, subsequent_indent=indent))
 
 
 def with_progress(items: Sequence[T], label: Callable[[T], str], show: bool) -> Iterator[T]:

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import statistics
+from collections.abc import Sequence
 from pathlib import Path
 
 from pycoll._util.text import format_nbytes, format_seconds
-from pycoll.bench.console import plotting, print_table
+from pycoll.bench.console import plotting, print_table, print_wrapped
+from pycoll.bench.everyday.results import Row as EverydayRow
 from pycoll.bench.results import PREDICTED, RIVAL, Results, Row
 
 
@@ -21,42 +24,48 @@ def show(results: Results) -> None:
     def cells(row: Row) -> list[str]:
         start = [row.collective, format_nbytes(row.nbytes)]
         if row.wrong:
-            return [*start, *"-" * (len(ours) + 4), f"WRONG RESULT from {', '.join(row.wrong)}"]
+            return [*start, *"-" * (len(ours) + 3), f"WRONG RESULT from {', '.join(row.wrong)}"]
         return [
             *start,
-            *(format_seconds(row.seconds[name]) for name in ours),
-            *(f"{(speed or 0) / 1e9:.3f}" for speed in (row.algbw, row.busbw)),
-            format_seconds(row.seconds[rival]),
+            *(format_seconds(row.seconds[name]) for name in (*ours, rival)),
             f"{row.ratio:.2f}x",
-            row.algorithm,
+            f"{(row.busbw or 0) / 1e9:.2f}",
+            row.algorithm.replace("hierarchical_", "h. "),
         ]
 
-    print(f"pycoll {results.pycoll} beside {results.mpi}: {title(results)}")
-    print(
-        f"{results.processor}, {results.cores} cores" + "; ranks outnumber cores" * results.crowded
-    )
+    print_wrapped(f"pycoll {results.pycoll} beside {results.mpi}: {title(results)}")
+    crowding = "; ranks outnumber cores" * results.crowded
+    print_wrapped(f"{results.processor}, {results.cores} cores{crowding}")
     if results.timing:
-        print(f"Injected timing: {results.timing}")
+        print_wrapped(f"Injected timing: {results.timing}")
     elif results.crowded and results.mode == "isolated":
         print("Isolated times mean little unless each rank has a core.")
     print()
     headings = [
         "collective",
-        "size",
-        *ours,
-        "algbw GB/s",
-        "busbw GB/s",
-        rival,
-        "ratio",
+        "size\na rank",
+        *(f"{name}\na call" for name in (*ours, rival)),
+        "ratio" if results.timing or not ours else f"{ours[0]}'s\ngain",
+        "busbw\nGB/s",
         "algorithm",
     ]
-    print_table(headings, map(cells, results.rows), left=(0, len(headings) - 1))
-    if summary := results.summary():
+    print_table(headings, map(cells, results.rows), left=(0, len(headings) - 1), gap=2)
+
+
+def show_verdict(results: Results, everyday: Sequence[EverydayRow]) -> None:
+    """The last line."""
+    wrong = sum(bool(row.wrong) for row in results.rows) + sum(bool(row.wrong) for row in everyday)
+    if wrong:
+        print(f"\nVerdict: {wrong} of {len(results.rows) + len(everyday)} results are WRONG.")
+    elif summary := results.summary():
         mean, worst = summary
-        print(
-            f"\n{ours[0]} is {mean:.2f}x as fast as {RIVAL} (geometric mean); the worst cell is "
-            f"{worst.ratio:.2f}x, {worst.collective} of {format_nbytes(worst.nbytes)}."
-        )
+        cell = f"{worst.ratio:.2f}x, {worst.collective} of {format_nbytes(worst.nbytes)}"
+        print(f"\nThe grid's geometric mean is {mean:.2f}x; the worst is {cell}.")
+        verdict = f"Verdict: {mean:.2f}x {RIVAL}'s speed on the grid"
+        if everyday:
+            calls = statistics.geometric_mean(row.ratio or 1 for row in everyday)
+            verdict += f", and {calls:.2f}x on these everyday calls"
+        print(f"{verdict}.")
 
 
 def plot(results: Results, path: Path) -> None:

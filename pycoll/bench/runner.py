@@ -12,6 +12,7 @@ from pycoll._adapters import accelerate
 from pycoll._runtime.profiling import profiler_of
 from pycoll._util.ndarrays import Array
 from pycoll.bench.measure import Contender, race
+from pycoll.bench.pages import INPUT_OFFSET, OUTPUT_OFFSET, placed, placed_copy
 from pycoll.bench.results import PREDICTED, RIVAL, Row
 from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import Order
@@ -58,8 +59,8 @@ class Runner:
     def run(self, workload: Workload) -> Row:
         options, rank = self._options, self.first.rank
         original, expected = workload.input(rank), workload.expected(rank)
-        x = original.copy()
-        out = np.full(0 if expected is None else len(expected), 0, workload.dtype)
+        x = placed_copy(original, INPUT_OFFSET)
+        out = placed([0 if expected is None else len(expected)], workload.dtype, OUTPUT_OFFSET)
         variables = {"x": x, "out": out, "original": original, "root": workload.root}
         with contextlib.ExitStack() as cleanup:
             contenders = self._contenders(workload, variables, cleanup)
@@ -105,7 +106,8 @@ class Runner:
         ours = shared | {"op": workload.op}
         theirs = shared | {"op": getattr(MPI, _MPI_OPS[workload.op])}
         if "wide_x" in workload.mpi_call():
-            theirs |= {f"wide_{name}": shared[name].astype(np.float32) for name in ("x", "out")}
+            for name, offset in (("x", OUTPUT_OFFSET), ("out", INPUT_OFFSET)):
+                theirs[f"wide_{name}"] = placed_copy(shared[name], offset, np.dtype(np.float32))
         elif workload.dtype.name in ("float16", "bfloat16"):
             theirs |= {name: shared[name].view(np.uint16) for name in ("x", "out", "original")}
         calls: dict[str, tuple[str, dict[str, Any], object]]
@@ -137,7 +139,7 @@ class Runner:
             spare = (
                 shared["x"]
                 if len(shared["x"]) >= len(shared["out"])
-                else np.ones_like(shared["out"])
+                else placed_copy(shared["out"], INPUT_OFFSET)
             )
             tools = {"spare": spare[: len(shared["out"])], "core": executor}
             for name, call in zip(_LIMITS, workload.limit_calls(first.rank), strict=False):

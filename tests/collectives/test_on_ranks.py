@@ -132,7 +132,7 @@ def test_nobody_leaves_a_barrier_early(make, name):
 @pytest.mark.ranks(4)
 @pytest.mark.parametrize("length", [5, 1000, 20_000])
 def test_steps_that_go_by_lanes_within_a_host_fold_several_messages(monkeypatch, length):
-    monkeypatch.setattr("pycoll._runtime.planner.MAX_SLICE_NBYTES", 0)
+    monkeypatch.setattr("pycoll.collectives.selection.max_slice_nbytes", lambda members: 0)
     with pycoll.Communicator(algorithms="allreduce=flat", timeout=30) as comm:
         inputs = everyone(comm, length)
         for _ in range(3):

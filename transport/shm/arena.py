@@ -7,27 +7,32 @@ and no descriptor: a rank only says which of its own parts is free.
 
 from __future__ import annotations
 
+import ctypes
 import os
 import threading
 import weakref
 from collections.abc import Sequence
+from pathlib import Path
 
 import numpy as np
 
+from pycoll._util.interrupts import suppress
 from pycoll._util.ndarrays import Bytes
 from pycoll.transport import channel
 from pycoll.transport.core import link
 from pycoll.transport.core.link import Link, Sizes
 from pycoll.transport.shm import segment
 from pycoll.transport.shm.segment import PAGE, Share
-from pycoll.transport.shm.sizes import OUTBOX_NBYTES, cells_per_pair, pipe_nbytes
+from pycoll.transport.shm.sizes import cells_per_pair, outbox_nbytes, pipe_nbytes
 
 _WARM_PARTS = 4  # free parts that keep their pages
+_YAMA = Path("/proc/sys/kernel/yama/ptrace_scope")
+_PR_SET_PTRACER = 0x59616D61
 
 
 def sizes_for(members: int, log_nbytes: int) -> Sizes:
     pipes = [pipe_nbytes(members, lane == channel.MESSAGES) for lane in range(channel.CONTROL + 1)]
-    return Sizes(members, cells_per_pair(members), OUTBOX_NBYTES, log_nbytes, pipes)
+    return Sizes(members, cells_per_pair(members), outbox_nbytes(members), log_nbytes, pipes)
 
 
 class Arena:
@@ -111,8 +116,27 @@ def open_arena(share: Share, rank: int, members: Sequence[int], log_nbytes: int)
 def can_read_each_other(share: Share, members: Sequence[int]) -> bool:
     """Whether every rank can read the other processes of its host."""
     token = np.frombuffer(os.urandom(8), np.uint8)
-    probes = share((os.getpid(), token.ctypes.data, token.tobytes()))
-    return all(share(all(_can_read(*probes[member]) for member in members)))
+    probes = share((os.getppid(), os.getpid(), token.ctypes.data, token.tobytes()))
+
+    def probe() -> bool:
+        return all(share(all(_can_read(*probes[member][1:]) for member in members)))
+
+    if probe():
+        return True
+    if len({probes[member][0] for member in members}) == 1:
+        _admit_siblings()
+    share(None)  # so that all have
+    return probe()
+
+
+def _admit_siblings() -> None:
+    """Yama's usual setting lets only ancestors read a process, and the family of one that it names.
+
+    To name init would admit all of the user's processes.
+    """
+    with suppress(OSError):
+        if _YAMA.read_text().strip() == "1" and os.getppid() > 1:
+            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (os.getppid(), 0, 0, 0)))
 
 
 def _can_read(pid: int, address: int, expected: bytes) -> bool:

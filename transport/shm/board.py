@@ -21,7 +21,7 @@ import numpy as np
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll.transport.core import link
-from pycoll.transport.platform import core_budget
+from pycoll.transport.quotas import core_budget
 from pycoll.transport.shm import uplink
 from pycoll.transport.shm.segment import Share, open_segment
 

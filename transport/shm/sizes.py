@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from pycoll.transport.plan import MESSAGES_PER_PAIR, SLICES_PER_OUTBOX
 
-OUTBOX_NBYTES = 2 << 20
-# Half the outbox is headroom: a message never wraps round its end, and slots are freed whole.
-MAX_SLICE_NBYTES = OUTBOX_NBYTES // (2 * SLICES_PER_OUTBOX)
+_LEAST_OUTBOX_NBYTES, _MOST_OUTBOX_NBYTES = 2 << 20, 8 << 20
+_OUTBOX_PER_PEER_NBYTES = 64 << 10  # a slice is cut into a piece for each rank
 # Deep rings let a rank that only sends run far ahead, which spares crowded ranks a context switch
 # for each call.
 _CELLS_PER_RANK = 1 << 14
@@ -18,6 +17,16 @@ OVERFLOW_NBYTES = 256 << 20  # of short messages that wait for a receiver which 
 
 def _share(budget: int, members: int, least: int, most: int) -> int:
     return min(1 << max(budget // members, least).bit_length() - 1, most)
+
+
+def outbox_nbytes(members: int) -> int:
+    wanted = members * _OUTBOX_PER_PEER_NBYTES
+    return _share(wanted, 1, _LEAST_OUTBOX_NBYTES, _MOST_OUTBOX_NBYTES)
+
+
+def max_slice_nbytes(members: int) -> int:
+    """Half the outbox is headroom: no message wraps round its end, and slots are freed whole."""
+    return outbox_nbytes(members) // (2 * SLICES_PER_OUTBOX)
 
 
 def cells_per_pair(members: int) -> int:

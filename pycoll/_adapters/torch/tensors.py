@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import numpy as np
 import torch
 from torch.distributed import ReduceOp
 
 from pycoll._util import dlpack
+from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType
 
 _OPS = {
@@ -26,49 +26,32 @@ _BY_NUMBER = {int(getattr(ReduceOp, name)): op for name, op in _OPS.items()}
 _STRIDED = torch.strided
 
 
-class _Memory:
-    """`Tensor.numpy` would forbid the storage ever to be resized, which FSDP does at each step."""
-
-    __slots__ = ("__array_interface__", "storage")
-    __array_interface__: dict[str, Any]
-    storage: torch.UntypedStorage
-
-
 @functools.cache
-def _dtypes_of(kind: torch.dtype) -> tuple[DType, str]:
-    """NumPy's dtype, and one of that size that the array interface can name."""
+def _dtype_of(kind: torch.dtype) -> DType:
     name = str(kind).removeprefix("torch.")
     if name.startswith("q"):
         raise TypeError(f"pycoll cannot move quantized tensors ({kind}); pass their int_repr()")
     if name in np.sctypeDict and np.dtype(name).kind in "biufc" and np.dtype(name).isbuiltin == 1:
-        return np.dtype(name), np.dtype(name).str
+        return np.dtype(name)
     raw = np.dtype(f"u{kind.itemsize}")
     # Such as float8 can be moved, but not folded.
-    return np.dtype(dlpack.bfloat16() if name == "bfloat16" else [(name, raw)]), raw.str
+    return np.dtype(dlpack.bfloat16() if name == "bfloat16" else [(name, raw)])
 
 
 def array_of(tensor: torch.Tensor) -> Array:
-    """It keeps the tensor's memory alive."""
+    """It keeps the tensor's memory alive.
+
+    `Tensor.numpy` would forbid the storage ever to be resized, which FSDP does at each step.
+    """
     if not tensor.is_cpu or tensor.layout is not _STRIDED or tensor.is_conj() or tensor.is_neg():
         raise _unfit(tensor)
-    dtype, typestr = _dtypes_of(tensor.dtype)
-    address = tensor.data_ptr()
+    dtype, address = _dtype_of(tensor.dtype), tensor.data_ptr()
     if not address:
         return _without_memory(tensor, dtype)
     strides = None
     if not tensor.is_contiguous():
         strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
-    memory = _Memory()
-    memory.storage = tensor.untyped_storage()
-    memory.__array_interface__ = {
-        "data": (address, False),
-        "shape": tensor.shape,
-        "strides": strides,
-        "typestr": typestr,
-        "version": 3,
-    }
-    array = np.asarray(memory)
-    return array if array.dtype is dtype else array.view(dtype)
+    return nd.at(address, dtype, tensor.shape, strides, tensor.untyped_storage())
 
 
 def _without_memory(tensor: torch.Tensor, dtype: DType) -> Array:

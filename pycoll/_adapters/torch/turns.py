@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import threading
+import time
+from collections.abc import Callable
 
 from pycoll._adapters.torch import callbacks
 from pycoll._adapters.torch.errors import Error
@@ -40,6 +42,10 @@ class Turns:
             waited = 0.0 if self.engine.has_calls() else waited + _LOOK_SECONDS
         self.concluding = None
         return True
+
+    def stop_at(self, deadline: float) -> Callable[[], bool]:
+        """When its holder should stop waiting."""
+        return lambda: bool(self.wanting) or time.monotonic() > deadline
 
     def __enter__(self) -> None:
         if self._lock.acquire(False):

@@ -21,6 +21,7 @@ from pycoll._util.text import disagreement
 from pycoll.errors import Error
 
 _TURN_SECONDS = 0.001
+_OWN_TRY_SECONDS = 0.02
 
 
 class Work(dist.Work):
@@ -46,9 +47,10 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After a `timeout` of its own the call goes on, and may be waited for again."""
-        if not self._is_done():
-            self._await(timeout.total_seconds() if timeout else math.inf)
-        self._outcome()
+        if self._requests:
+            if not self._is_done():
+                self._await(timeout.total_seconds() if timeout else math.inf)
+            self._outcome()
         return True
 
     def _await(self, seconds: float) -> None:
@@ -56,15 +58,12 @@ class Work(dist.Work):
         turns, last, deadline = self._turns, self._requests[-1], time.monotonic() + seconds
         engine = turns.engine
 
-        def stop() -> bool:
-            return bool(turns.wanting) or time.monotonic() > deadline
-
         while not last.done:
             with turns:
                 if engine.clock is not None:  # only its own wait takes the injected time
                     self._finish_timed()
                 elif not last.done:
-                    calls.wait(engine, last, stop)
+                    calls.wait(engine, last, turns.stop_at(deadline))
             if not last.done and time.monotonic() > deadline:
                 raise errors.CollectiveTimeoutError(
                     f"rank {engine.rank} waited {seconds:g} s for {last.text()} on communicator "
@@ -124,6 +123,8 @@ class Work(dist.Work):
             is_served = engine.driver is not None and engine.clock is None
             if not self._is_done() and (not is_served or callbacks.is_current()):
                 self._await(math.inf)
+            elif self._is_collective and not self._is_done():
+                self._try_without_thread()
             # `set_exception` only tells Python's callers. A callback that raises tells C++'s too.
             ended: Future[None] = Future()
             self._future = ended.then(lambda _: self._outcome())
@@ -134,6 +135,14 @@ class Work(dist.Work):
                 if self._is_collective:
                     turns.concluding = thread
         return self._future
+
+    def _try_without_thread(self) -> None:
+        """Moving data through memory is computing. With no core for that, overlap only costs."""
+        turns, engine = self._turns, self._turns.engine
+        if engine.one_memory and not engine.connection.family.has_spare_core:
+            deadline = time.monotonic() + _OWN_TRY_SECONDS
+            with turns:
+                calls.wait(engine, self._requests[-1], turns.stop_at(deadline))
 
     def _conclude(self, ended: Future[None]) -> None:
         self._stand_by(math.inf)

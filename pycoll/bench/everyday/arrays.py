@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycoll.bench.everyday.cell import Scope
+from pycoll.bench.pages import placed
 
 Array = NDArray[Any]
 Shape = tuple[int, ...]
@@ -17,18 +17,8 @@ Shape = tuple[int, ...]
 RECORD = np.dtype([("id", np.int64), ("mass", np.float64), ("kind", np.int32)], align=True)
 IN_PLACE = "x"  # as a value of `out`, beside None, "array" and "strided"
 
-# Where in a page each kind of array starts. A copy is slow when its target lies just past its
-# source modulo a page, which is how neighbours on the heap lie, and that would hurt the twins.
-_PAGE = 4096
+# Where in a page each kind of array starts.
 INPUT, PACKED, RECEIVED, RESULT = 0, 1024, 2048, 3072
-
-
-def placed(shape: Sequence[int], dtype: np.dtype[Any], offset: int) -> Array:
-    """A C-ordered array that starts `offset` bytes into a page, filled with no cell's result."""
-    nbytes = math.prod(shape) * dtype.itemsize
-    memory = np.full(nbytes + _PAGE, 1 if dtype.kind == "b" else 0x5A, np.uint8)
-    start = (offset - memory.ctypes.data) % _PAGE
-    return memory[start : start + nbytes].view(dtype).reshape(shape)
 
 
 def _laid_out(shape: Shape, dtype: np.dtype[Any], layout: str, offset: int) -> Array:

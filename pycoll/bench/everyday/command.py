@@ -8,7 +8,7 @@ import os
 import pycoll
 from pycoll.bench import console
 from pycoll.bench.everyday import display, runner
-from pycoll.bench.everyday.results import Results
+from pycoll.bench.everyday.results import Results, Row
 from pycoll.errors import ConfigError
 from pycoll.transport import platform
 from pycoll.transport.mpi.library import MPI
@@ -16,6 +16,11 @@ from pycoll.transport.mpi.library import MPI
 FLAGS = ("adapter", "cells", "seed", "draws", "list")
 ROUND_SECONDS = 0.01
 _DRAWS = 100
+# What a default run adds to its grid: one of each kind.
+_SAMPLE = (
+    *("allreduce np.float32", "bcast_object dict", "gather float64[100] ragged"),
+    *("iallreduce float64[100]", "allreduce float64[20000] strided", "waitall float64[20000]"),
+)
 
 
 @console.argument
@@ -37,6 +42,12 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS})"
     add("--draws", type=_whole, default=_DRAWS, metavar="N", help=draws)
     add("--list", action="store_true", help="show the cells' names, and time nothing")
+
+
+def sample(comm: pycoll.Communicator, rounds: int) -> list[Row]:
+    cases = runner.cases(0, 0, ["native:"])
+    chosen = [case for name, case in cases.items() if any(words in name for words in _SAMPLE)]
+    return [runner.run(case, comm, rounds, ROUND_SECONDS) for case in chosen]
 
 
 def run(options: argparse.Namespace) -> int:

@@ -3,26 +3,21 @@
 from __future__ import annotations
 
 import statistics
-import textwrap
 
 from pycoll._util.text import format_seconds
+from pycoll.bench.console import print_wrapped
 from pycoll.bench.everyday.results import OURS, Results, Row
 
-_WIDTH = 80
 _WORST = 10  # how many of the random spellings are shown
-
-
-def _print(text: str, start: str = "") -> None:
-    indent = " " * (len(start) + 2)
-    print(textwrap.fill(text, _WIDTH, initial_indent=start, subsequent_indent=indent))
+_HEADINGS = f"{'ratio':>7} {OURS:>8} {'mpi4py':>8}  call"
 
 
 def _print_row(row: Row) -> None:
     if row.rival is None:
-        _print(f"WRONG RESULT from {', '.join(row.wrong)}: {row.name}")
+        print_wrapped(f"WRONG RESULT from {', '.join(row.wrong)}: {row.name}")
     else:
         ours, theirs = (format_seconds(row.seconds[name]) for name in (OURS, row.rival))
-        _print(row.name, f"{row.ratio:7.3f} {ours:>8} {theirs:>8}  ")
+        print_wrapped(row.name, f"{row.ratio:7.3f} {ours:>8} {theirs:>8}  ")
 
 
 def _print_table(title: str, rows: list[Row], apart: list[Row], shown: int | None = None) -> None:
@@ -31,12 +26,12 @@ def _print_table(title: str, rows: list[Row], apart: list[Row], shown: int | Non
     ranked = sorted(rows, key=lambda row: row.ratio or 0)
     if shown and len(rows) > shown:
         title += f", the worst {shown} of {len(rows)}"
-    print(f"\n{title}\n{'ratio':>7} {OURS:>8} {'mpi4py':>8}  call")
+    print(f"\n{title}\n{_HEADINGS}")
     for row in ranked[: shown + sum(bool(row.wrong) for row in rows)] if shown else rows:
         _print_row(row)
     if ratios := [row.ratio for row in ranked if row.ratio]:
         worst = next(row for row in ranked if row.ratio)
-        _print(
+        print_wrapped(
             f"Geometric mean {statistics.geometric_mean(ratios):.2f}; "
             f"{sum(ratio < 1 for ratio in ratios)} of {len(ratios)} cells lose; "
             f"the worst is {worst.ratio:.2f}, {worst.name}"
@@ -46,12 +41,21 @@ def _print_table(title: str, rows: list[Row], apart: list[Row], shown: int | Non
         _print_row(row)
 
 
+def show_sample(rows: list[Row]) -> None:
+    if rows:
+        print(f"\nSome everyday calls (--everyday has more)\n{_HEADINGS}")
+    for row in rows:
+        _print_row(row)
+
+
 def show(results: Results) -> None:
     def table(name: str) -> list[Row]:
         return [row for row in results.rows if row.table == name]
 
-    _print(f"pycoll {results.pycoll} beside {results.mpi}: {results.ranks} ranks, everyday calls")
-    _print(f"{results.processor}, {results.cores} cores")
+    print_wrapped(
+        f"pycoll {results.pycoll} beside {results.mpi}: {results.ranks} ranks, everyday calls"
+    )
+    print_wrapped(f"{results.processor}, {results.cores} cores")
     _print_table("The native API", table("native"), table("native split"))
     _print_table("Through pycoll.accelerate", table("adapter"), table("adapter split"))
     _print_table(f"Random spellings, seed {results.seed}", table("random"), [], _WORST)

@@ -18,7 +18,7 @@ import pycoll
 from pycoll._session import lifetime
 from pycoll._session.session import Session
 from pycoll._util.interrupts import is_interrupt
-from pycoll.transport import platform
+from pycoll.transport import quotas
 from pycoll.transport.mpi import blocking
 from pycoll.transport.mpi.group import MpiGroup
 from pycoll.transport.shm.arena import Arena
@@ -206,7 +206,7 @@ def test_a_window_beyond_the_memory_is_refused_on_all_ranks(anyway, monkeypatch)
             comm.window(n)
     with monkeypatch.context() as patch:
         if comm.rank == 2:  # it has room for its own part, but not for its neighbour's too
-            patch.setattr(platform, "available_memory", lambda: 3 << 20)
+            patch.setattr(quotas, "available_memory", lambda: 3 << 20)
         with pytest.raises(MemoryError, match="host of rank 2"):
             comm.window(2 << 20, np.uint8)
     with comm.window(2 << 20, np.uint8):

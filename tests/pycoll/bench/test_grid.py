@@ -1,5 +1,6 @@
 import csv
 import json
+import re
 
 import pytest
 
@@ -38,6 +39,16 @@ def test_the_benchmark_and_its_files(tmp_path):
     assert (tmp_path / "b.png").read_bytes().startswith(b"\x89PNG")
 
 
+def test_the_default_run_fits_a_terminal_and_ends_with_a_verdict():
+    job = launch(2, "-m", "pycoll.bench", *QUICK, limit=180)
+    lines = job.out.splitlines()
+    assert (job.status, job.err) == (0, "") and max(map(len, lines)) <= 80
+    assert re.fullmatch(
+        r"Verdict: [\d.]+x .* grid, and [\d.]+x on these everyday calls.", lines[-1]
+    )
+    assert len(job.out.partition("Some everyday calls")[2].split("\n\n")[0].splitlines()) == 8
+
+
 @pytest.mark.parametrize(
     ("options", "status", "shown"),
     [
@@ -63,3 +74,4 @@ def test_the_benchmark_fails_on_a_wrong_result(tmp_path):
     """
     job = launch(2, script(tmp_path, text))
     assert job.status == 1 and "WRONG RESULT from mpi, shm" in job.out
+    assert job.out.endswith("Verdict: 1 of 1 results are WRONG.\n")

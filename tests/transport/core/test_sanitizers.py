@@ -33,6 +33,7 @@ def run_threads(folder, sanitizers, edit):
         "-Wall",
         "-Wextra",
         "-Werror",
+        "-Wno-tsan",  # it cannot see the fence that serves only after a failure
         "-I",
         folder,
         *sources,

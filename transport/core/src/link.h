@@ -281,8 +281,9 @@ static inline const char *pc_payload(const pc_link *link, int from, const pc_cel
 
 /* Ask after reading bytes that the peer lent. If it has given up, they may have been anything. */
 static inline bool pc_gave_up(pc_link *link, int from) {
-    /* A read-modify-write, so that our reads of the lent bytes cannot drift past it. */
-    return atomic_fetch_or(&link->peers[from].header->abandoned, 0);
+    /* As in a seqlock: the fence keeps our reads of the lent bytes ahead of the load. */
+    atomic_thread_fence(memory_order_acquire);
+    return atomic_load_explicit(&link->peers[from].header->abandoned, memory_order_relaxed);
 }
 
 /* Done with the peer's next message. */

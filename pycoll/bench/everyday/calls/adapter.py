@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
-from pycoll.bench.everyday.arrays import RESULT, Form, parts_of, placed, ragged_counts
+from pycoll.bench.everyday.arrays import RESULT, Form, parts_of, ragged_counts
 from pycoll.bench.everyday.calls.objects import OBJECTS
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label
+from pycoll.bench.pages import placed
 
 _FLOAT64 = np.dtype(np.float64)
 

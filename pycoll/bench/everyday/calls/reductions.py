@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from pycoll.bench.everyday import arrays
-from pycoll.bench.everyday.arrays import IN_PLACE, PACKED, RECEIVED, RESULT, Array, Form, placed
+from pycoll.bench.everyday.arrays import IN_PLACE, PACKED, RECEIVED, RESULT, Array, Form
 from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_call
 from pycoll.bench.everyday.ops import Op
 from pycoll.bench.everyday.twin import Twin
+from pycoll.bench.pages import placed
 from pycoll.transport.mpi.library import MPI
 
 _PAIRS = {"float64": "DOUBLE_INT", "float32": "FLOAT_INT", "int64": "LONG_INT", "int32": "TWOINT"}

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import numpy as np
 
-from pycoll.bench.everyday.arrays import RESULT, Form, placed
+from pycoll.bench.everyday.arrays import RESULT, Form
 from pycoll.bench.everyday.cell import Cell, Code, Scope
+from pycoll.bench.pages import placed
 
 
 def split(scope: Scope, accelerated: bool) -> Cell:

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll.bench.everyday.arrays import RECORD, Array, placed
+from pycoll.bench.everyday.arrays import RECORD, Array
 from pycoll.bench.everyday.cell import Scope
+from pycoll.bench.pages import placed
 from pycoll.transport.mpi.library import MPI
 
 PAIRS = {

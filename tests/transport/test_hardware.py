@@ -1,0 +1,119 @@
+import os
+
+import numpy as np
+import pytest
+
+import pycoll
+from pycoll.collectives import selection
+from pycoll.collectives.registry import COLLECTIVES
+from pycoll.transport import hardware, quotas
+from pycoll.transport.shm import arena
+from tests.support import call, everyone, oracle, same
+from tests.transport.machines import MIB, machine, pin, write
+
+
+@pytest.fixture(scope="module")
+def chiplets(tmp_path_factory):
+    return machine(tmp_path_factory.mktemp("sysfs"), cores=32, per_cache=4, per_node=16)
+
+
+def seats(sysfs, *cores):
+    return [hardware.read_seat(sysfs, frozenset(allowed)) for allowed in cores]
+
+
+def pinned(sysfs, cores):
+    return seats(sysfs, *([core] for core in cores))
+
+
+def test_a_seat(chiplets):
+    one, second_thread, free = seats(chiplets, [21], [53], range(64))
+    assert one[1:] == second_thread[1:] == ((MIB, 32 * MIB), {20: 32 * MIB}, {1})
+    assert (sorted(free.last_caches), free.nodes) == (list(range(0, 32, 4)), {0, 1})
+
+
+@pytest.mark.parametrize("files", [{}, {"cpu/cpu0/cache/index3/level": "?", "node/node0/x": ""}])
+def test_a_machine_that_tells_nothing_has_one_usual_cache(tmp_path, files):
+    (seat,) = seats(write(tmp_path, files), range(4))
+    assert seat[1:] == ((MIB // 2, 16 * MIB), {0: 16 * MIB}, {0})
+
+
+def test_a_rank_shares_its_last_cache_only_with_its_neighbours(chiplets):
+    def shares(host):
+        return {hardware.cache_share(seat, host) // MIB for seat in host}
+
+    assert shares(pinned(chiplets, range(32))) == {8}
+    assert shares(pinned(chiplets, [0, 1, 4])) == {16, 32}
+    assert shares(seats(chiplets, *[range(64)] * 16)) == {16}
+    assert shares(seats(chiplets, *[range(64)] * 2)) == {32}
+
+
+def test_domains(chiplets):
+    assert hardware.domains(pinned(chiplets, [0, 1, 4, 37])) == [0, 0, 4, 4]
+    assert hardware.domains(pinned(chiplets, [0, 16, 4, 20])) == [0, 1, 0, 1]
+    assert hardware.domains(seats(chiplets, *[range(16), range(16, 32)] * 2)) == [0, 1, 0, 1]
+    assert hardware.domains(seats(chiplets, [0], [1], [4], range(64))) == [0] * 4
+    assert hardware.domains(pinned(chiplets, [0, 16])) == [0, 0]
+
+
+V1, V2 = "3:cpu,cpuacct:/job/step\n2:cpuset:/", "0::/job/step"
+
+
+@pytest.mark.parametrize(
+    ("groups", "files", "cores"),
+    [
+        (V2, {"job/step/cpu.max": "max 100000"}, 64),
+        (V2, {"job/step/cpu.max": "max 100000", "job/cpu.max": "250000 100000"}, 3),
+        (V2, {"job/step/cpu.max": "100000 50000", "cpu.max": "800000 100000"}, 2),
+        (V1, {"cpu/job/cpu.cfs_quota_us": -1, "cpu/job/cpu.cfs_period_us": 100000}, 64),
+        (V1, {"cpu/job/cpu.cfs_quota_us": 400000, "cpu/job/cpu.cfs_period_us": 100000}, 4),
+        (V1, {"cpu/cpu.cfs_quota_us": 50000, "cpu/cpu.cfs_period_us": 100000}, 1),
+    ],
+)
+def test_quotas_of_cores(tmp_path, monkeypatch, groups, files, cores):
+    files = {f"sys/fs/cgroup/{name}": text for name, text in files.items()}
+    monkeypatch.setattr(quotas, "ROOT", write(tmp_path, files | {"proc/self/cgroup": groups}))
+    monkeypatch.setattr(os, "cpu_count", lambda: 64)
+    assert quotas.core_budget() == cores
+
+
+@pytest.mark.ranks(7)
+@pytest.mark.parametrize(
+    ("cores", "domains"),
+    [
+        ([0, 1, 2, 4, 5, 8, 9], (0, 0, 0, 1, 1, 2, 2)),
+        ([0, 16, 4, 20, 8, 24, 12], (0, 1, 0, 1, 0, 1, 0)),
+        ([0, 1, 2, 3, 32, 33, 34], None),
+    ],
+)
+def test_the_choices_for_many_cores_are_right(monkeypatch, chiplets, mpi_comm, cores, domains):
+    pin(monkeypatch.setattr, chiplets, cores[mpi_comm.rank])
+    monkeypatch.setattr(selection, "MANY_RANKS", 4)
+    with pycoll.Communicator(timeout=60) as comm:
+        topology, rank = comm._engine.topology, comm.rank
+        assert not topology.crowded and (topology.domains and topology.domains.of) == domains
+        for length in (1, 70, 2500, 40_000):
+            xs = everyone(comm, length)
+            for name in COLLECTIVES * 2:  # the second time, as bound plans
+                same(call(comm, name, xs[rank], 4), oracle(name, xs, rank, 4))
+        for _ in range(2):
+            assert comm.allreduce(rank + 0.5) == 24.5 and comm.offset(2) == (2 * rank, 14)
+            assert comm.allgather_object("x" * rank) == ["x" * peer for peer in range(7)]
+            same(comm.allgather(np.full(rank, rank)), np.repeat(np.arange(7), np.arange(7)))
+        with comm.split(rank < 1) as part:
+            assert part.allreduce(rank) == (21 if rank else 0)
+
+
+@pytest.mark.parametrize(("scope", "admits"), [(0, False), (1, True), (2, False)])
+def test_siblings_are_admitted_where_yama_stands_in_the_way(tmp_path, monkeypatch, scope, admits):
+    asked = []
+
+    class Libc:
+        def prctl(self, option, tracer, *zeros):
+            asked.append((option.to_bytes(4), tracer.value))
+
+    monkeypatch.setattr(arena, "_YAMA", write(tmp_path, {"scope": scope}) / "scope")
+    monkeypatch.setattr(arena.ctypes, "CDLL", lambda name: Libc())
+    monkeypatch.setattr(arena, "_can_read", lambda *probe: bool(asked))
+    monkeypatch.setattr(os, "getppid", lambda: 77)
+    assert arena.can_read_each_other(lambda value: [value] * 2, [0, 1]) == admits
+    assert asked == [(b"Yama", 77)] * admits
