@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -84,6 +85,22 @@ def test_repeated_short_calls_reuse_their_requests(network):
         for _ in range(200):
             assert comm.allreduce(np.ones(3))[0] == 2
         assert network.calls["Isend", STEP_TAGS[0]] < 20
+
+
+@pytest.mark.ranks(2)
+def test_on_a_slow_link_a_medium_payload_goes_with_its_head(network, monkeypatch):
+    def slowly(*arguments, send=mpi_double.Comm.Isend):
+        time.sleep(0.001)
+        return send(*arguments)
+
+    monkeypatch.setattr(mpi_double.Comm, "Isend", slowly)
+    with connect() as comm:
+        for length in range(65_526, 65_538):  # the last is past the limit
+            before, xs = network.calls.copy(), everyone(comm, length)
+            same(comm.allreduce(xs[comm.rank]), oracle("allreduce", xs, comm.rank))
+            same(comm.sendrecv(xs[comm.rank], 1 - comm.rank, 1 - comm.rank), xs[1 - comm.rank])
+            fragments = [tag for _, tag in network.calls - before if tag % 3 == 1]
+            assert len(fragments) == (0 if 65_530 < length <= 65_536 else 2), length
 
 
 ONE_WAY = {

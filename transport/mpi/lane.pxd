@@ -6,8 +6,9 @@ from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 from pycoll.transport.mpi.rendezvous cimport Announced, Payloads, Sending
 
-cdef int64_t _EAGER_NBYTES, _BOX_WORDS, _LENT, _NBYTES_SHIFT, _PACE, _UNATTENDED_NBYTES, _LENGTHS
-cdef int64_t _POSTED_AHEAD, _STEPS, _MESSAGES
+cdef int64_t _EAGER_NBYTES, _MEDIUM_NBYTES, _BOX_WORDS, _FOLLOWS, _LENT, _NBYTES_SHIFT, _PACE
+cdef int64_t _UNATTENDED_NBYTES, _LENGTHS, _POSTED_AHEAD, _STEPS, _MESSAGES
+cdef double _COPIED_PER_SECOND
 cdef object _WORD
 
 cdef int64_t _payload_at(int64_t count) noexcept
@@ -49,6 +50,7 @@ cdef class MpiLane(Lane):
     cdef Payloads _payloads(self, _Peer peer)
     @cython.locals(first=int64_t)
     cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended)
+    cdef bint _copies(self, _Peer peer, int64_t nbytes, bint attended) except -1
     @cython.locals(paces=bint, send=_Persistent)
     cdef Sending _send_message(self, _Peer peer, int64_t first, int64_t *head, int64_t count, payload)
     @cython.locals(send=_Persistent)

@@ -19,9 +19,11 @@ from pycoll.transport.mpi.library import MPI
 from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
 
 _EAGER_NBYTES, _STEPS, _MESSAGES = channel.COPIED_NBYTES, channel.STEPS, channel.MESSAGES
-_BOX_WORDS = 2 + channel.HEAD_WORDS + _EAGER_NBYTES // 8
-# A message opens with a word that holds the head's length, a flag, and the payload's length.
-_LENT, _NBYTES_SHIFT = 1 << 15, 16
+# Up to this length a payload is eager too, if copying it is quicker than two more messages.
+_MEDIUM_NBYTES, _COPIED_PER_SECOND = 512 << 10, 5e9
+_BOX_WORDS = 2 + channel.HEAD_WORDS + _MEDIUM_NBYTES // 8  # whose pages are taken on use
+# A message opens with a word that holds the head's length, two flags, and the payload's length.
+_FOLLOWS, _LENT, _NBYTES_SHIFT = 1 << 14, 1 << 15, 16
 _TAGS = 3  # for each lane: heads, fragments and trailers
 # MPI buffers short sends without limit. Among steps, every so many one is synchronous, and a rank
 # does not get further than two of those ahead of its reader.
@@ -109,19 +111,29 @@ class MpiLane(Lane):
         self.sent[peer] += 1
         self.moved += 1
         first = nbytes << _NBYTES_SHIFT | count
-        if payload is None or nbytes <= _EAGER_NBYTES:
+        if payload is None or nbytes <= _EAGER_NBYTES or self._copies(other, nbytes, attended):
             sending = self._send_message(other, first, head, count, payload)
         else:
             # A trailer would keep the receiver waiting for a sender that has gone on to other work.
             payload = payload if attended else payload.copy()
-            sending = self._send_message(other, first | _LENT * attended, head, count, None)
+            first |= _FOLLOWS | _LENT * attended
+            sending = self._send_message(other, first, head, count, None)
             sending = self._watch(None) if sending is None else sending
             self._payloads(other).send(sending, payload, attended)
-        if self._index == _MESSAGES and len(self._posted) < _POSTED_AHEAD:
+        answered = self._index == _MESSAGES or (
+            self._index == _STEPS and nbytes > _UNATTENDED_NBYTES
+        )
+        if answered and len(self._posted) < _POSTED_AHEAD:
             self._post(other)  # for the answer
             self._list(other)
         # Some MPIs finish a send to oneself only once it has been received.
         return None if peer == self._rank and nbytes <= _EAGER_NBYTES else sending
+
+    def _copies(self, peer: _Peer, nbytes: int, attended: bool) -> bool:
+        """A message costs both of its ends."""
+        if nbytes > _MEDIUM_NBYTES or peer.rank == self._rank:
+            return False
+        return not attended or nbytes < 4 * self._payloads(peer).send_seconds * _COPIED_PER_SECOND
 
     def _send_message(
         self, peer: _Peer, first: int, head: Words, count: int, payload: Array | None
@@ -235,10 +247,10 @@ class MpiLane(Lane):
         self.received[peer.rank] += 1
         self.moved += 1
         first = nd.words(inbox.holder, 0)[0]
-        count, nbytes = first & _LENT - 1, first >> _NBYTES_SHIFT
+        count, nbytes = first & _FOLLOWS - 1, first >> _NBYTES_SHIFT
         inbox.describe(peer.rank, nd.words(inbox.holder, 1), count, nbytes, first & _LENT != 0)
         inbox.offset = _payload_at(count)
-        if nbytes <= _EAGER_NBYTES:
+        if not first & _FOLLOWS:
             return inbox  # type: ignore[no-any-return]
         frame = Announced()
         frame.open(inbox, self._payloads(peer))

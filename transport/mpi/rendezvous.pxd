@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
 cdef int64_t _SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES, _STAGES, _AT_ONCE
@@ -47,7 +48,8 @@ cdef class Payloads:
     cdef Lane lane
     cdef object _comm, _peer, _tag, _trailer_tag, _loans, _unmatched, _unconfirmed, _wanted
     cdef dict _busy
-    cdef list stages
+    cdef list stages, _trailer_seconds
+    cdef double send_seconds
     cdef bint voided
 
     @cython.locals(start=int64_t)

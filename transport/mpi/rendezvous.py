@@ -17,6 +17,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.mpi.library import MPI
@@ -26,6 +27,7 @@ from pycoll.transport.mpi.library import MPI
 _SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES = 1 << 20, 4 << 20, 32 << 20
 _STAGES = 3  # for each payload
 _AT_ONCE = 2  # payloads from one peer
+_TIMED_TRAILERS = 5
 _GOOD, _VOID = b"\x01", b"\x00"
 _BYTE = np.dtype(np.uint8)
 
@@ -143,6 +145,8 @@ class Payloads:
         self.lane, self._comm, self._peer, self._busy, self.stages = lane, comm, peer, busy, stages
         self._tag, self._trailer_tag = tag, tag + 1
         self.voided = False  # the peer has taken back a payload
+        self.send_seconds = 0.0  # what a very short send takes, once that is known
+        self._trailer_seconds: list[float] = []
         # Each is in the order of the heads, but for the last.
         self._loans: deque[Sending] = deque()
         self._unmatched: deque[_Arriving] = deque()
@@ -167,9 +171,13 @@ class Payloads:
             self._send_trailer(_GOOD)
 
     def _send_trailer(self, verdict: bytes) -> None:
-        oldest = self._loans.popleft()
+        oldest, began = self._loans.popleft(), system.now()
         oldest.requests.append(self._comm.Isend(verdict, self._peer, self._trailer_tag))
         oldest.creditor = None
+        if len(self._trailer_seconds) < _TIMED_TRAILERS:
+            self._trailer_seconds.append(system.now() - began)
+            if len(self._trailer_seconds) == _TIMED_TRAILERS:
+                self.send_seconds = min(self._trailer_seconds)
 
     def expect(self, nbytes: int, lent: bool) -> _Arriving:
         arriving = _Arriving(self, nbytes)
