@@ -60,7 +60,13 @@ static pc_status make_scratch(pc_executor *e) {
     return e->scratch ? PC_DONE : PC_NO_MEMORY;
 }
 
-SPECIALISED void begin(pc_executor *e, int step) {
+static inline bool is_short(const pc_executor *e) {
+    const pc_program *program = e->program;
+    return program->simple && e->blocks.longest <= program->piece_length &&
+           e->blocks.longest * program->kernel.itemsize[PC_SCRATCH] < PC_SHORT_NBYTES;
+}
+
+void pc_start(pc_executor *e, int step) {
     const pc_program *program = e->program;
     const size_t *itemsize = program->kernel.itemsize;
     int64_t longest = e->blocks.longest, block_nbytes = longest * itemsize[PC_SCRATCH];
@@ -75,15 +81,12 @@ SPECIALISED void begin(pc_executor *e, int step) {
     e->slice_begun = true;
     e->nbytes = block_nbytes * program->plan->blocks;
     e->relays = e->has_far_peers || program->by_lanes;
-    e->simple = program->simple && block_nbytes < PC_SHORT_NBYTES && e->slices == 1 &&
-                !(e->relays | e->timed | e->observed);
+    e->simple = is_short(e) && !(e->relays | e->timed | e->observed);
     e->streams = e->blocks.output_length * (int64_t)itemsize[PC_OUTPUT] >= e->stream_from &&
                  e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
     e->lacks_scratch = program->plan->scratch_buffers && make_scratch(e) != PC_DONE;
     e->simple &= !e->lacks_scratch;
 }
-
-void pc_start(pc_executor *e, int step) { begin(e, step); }
 
 typedef struct {
     int64_t start, length;
@@ -319,7 +322,7 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
         bool lent = !simple && lend(e, step, &message);
         if (!lent && !(staged = stage(e, step, &message, near, simple)).at) return PC_BLOCKED;
     }
-    bool crosses = near_count < step->peer_count;
+    bool crosses = !simple && near_count < step->peer_count;
     const char *crossing = crosses && count ? resting_place(e, step) : NULL;
     char *outgoing = NULL;
     if (crosses && !crossing) {
@@ -329,8 +332,9 @@ SPECIALISED pc_status run_step(pc_executor *e, const pc_step *step, bool simple)
     TRY(compute(e, step, nbytes, outgoing ? (pc_target){outgoing, false} : staged, simple));
     if (outgoing && staged.at) memcpy(staged.at, outgoing, nbytes);
 
-    /* What was read from a rank that gave up must be neither passed on nor returned. */
-    for (int s = 0; reads && s < step->source_count; s++) {
+    /* What was read from a rank that gave up must be neither passed on nor returned. A simple
+     * step reads only the short messages of a first slice, which are never lent. */
+    for (int s = 0; !simple && reads && s < step->source_count; s++) {
         if (sources[s].buffer >= 0 || e->cells[s]->place < PC_WINDOW) continue;
         if (pc_gave_up(link, link->culprit = sources[s].at)) return PC_LOST;
     }
@@ -416,6 +420,16 @@ pc_status pc_linger(pc_executor *e, int64_t spin_ns, int64_t linger_ns) {
 }
 
 bool pc_attempt(pc_executor *e, int64_t spin_ns) {
-    begin(e, 0);
+    const pc_program *program = e->program;
+    int step = 0;
+    /* A simple plan that is done at once needs little of what pc_start works out. */
+    if (is_short(e) && !(program->plan->scratch_buffers | program->by_lanes)) {
+        e->step = e->nbytes = 0;
+        e->simple = true, e->relays = false;
+        e->starts_at_zero = program->plan->blocks == 1;
+        if (run_simple_steps(e, program->plan->step_count, spin_ns) == PC_DONE) return true;
+        step = e->step, spin_ns = 0;
+    }
+    pc_start(e, step);
     return pc_run(e, spin_ns) == PC_DONE;
 }

@@ -220,11 +220,21 @@ bool pc_copies_strings(void) {
 #endif
 }
 
+/* On Intel's cores one sweep serves two targets sooner, unless it is a long copy. */
+static inline bool prefers_one_pass(const pc_pass *pass, size_t nbytes) {
+#if defined(__x86_64__)
+    bool is_long_copy = pass->count == 1 && nbytes > 128 << 10;
+    return pass->targets[0].at && pass->targets[1].at && !is_long_copy && __builtin_cpu_is("intel");
+#else
+    return false;
+#endif
+}
+
 void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes) {
     char *first = pass->targets[0].at, *second = pass->targets[1].at;
     bool strings = nbytes >= STRING_FROM && !pass->repeats &&
                    !(first && pass->targets[0].streams) && !(second && pass->targets[1].streams) &&
-                   pc_copies_strings();
+                   !prefers_one_pass(pass, nbytes) && pc_copies_strings();
     if (strings && pass->count == 1) {
         if (second && second != pass->sources[0]) copy_string(second, pass->sources[0], nbytes);
         if (first && first != pass->sources[0]) copy_string(first, pass->sources[0], nbytes);
