@@ -15,8 +15,14 @@ from pathlib import Path
 
 from pycoll._util.text import format_nbytes, format_seconds, unknown
 from pycoll.bench.console import plotting, positive
-from tools import compare_builds, compare_everyday, compare_examples
-from tools.comparing import KEPT, MPIS, ROOT, launch, python_with, write_section
+from tools import (
+    compare_builds,
+    compare_everyday,
+    compare_examples,
+    compare_features,
+    compare_hosts,
+)
+from tools.comparing import KEPT, MPIS, ROOT, launch, output_of, python_with, write_section
 
 OTHERS = "-c bcast,gather,allgather,reduce_scatter,alltoall,barrier"
 ODD = "-s 100,20000,300000,3000000"
@@ -25,6 +31,7 @@ SUITES = {
     "streamed2": ("The grid, 2 ranks, streamed", 2, "--also limit"),
     "isolated2": ("The grid, 2 ranks, isolated", 2, "--isolated"),
     "streamed8": ("The grid, 8 ranks, streamed", 8, ""),
+    "bursts8": ("The grid, 8 ranks, in bursts of 100", 8, "--burst 100"),
     "others2": ("The other collectives, 2 ranks", 2, OTHERS),
     "others8": ("The other collectives, 8 ranks", 8, OTHERS),
     "odd2": ("Other sizes, float64, 2 ranks", 2, f"{ODD} -d float64"),
@@ -33,6 +40,20 @@ SUITES = {
     "half2": ("Other sizes, bfloat16, 2 ranks", 2, f"{ODD} -d bfloat16"),
 }
 EVERYDAY = {"everyday": (2, 8), "everyday2": (2,), "everyday8": (8,)}  # the ranks
+# Tools whose output the page shows as it is: the arguments of make.
+PRINTED = {
+    "applications": "applications",
+    "torch": "compare-gloo",
+    "thread": "overlap",
+    "scale": "scale",
+    "communicators": "communicators",
+}
+
+
+def run_printed(suite):
+    command = ["make", "--silent", "--no-print-directory", "-C", ROOT, PRINTED[suite]]
+    lines = [line.rstrip() for line in output_of(command, {}).strip("\n").splitlines()]
+    write_section(f"make compare {suite}", ["```text", *lines, "```"])
 
 
 def measure(suite, runs):
@@ -145,7 +166,8 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    known = [*SUITES, *EVERYDAY, "examples"]
+    rest = ["examples", "features", "hosts", *PRINTED]
+    known = [*SUITES, *EVERYDAY, *rest]
     parser.add_argument("suites", nargs="*", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--runs", type=positive, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the everyday suite's spellings")
@@ -166,7 +188,7 @@ def main() -> None:
         for suite in options.suites or ["streamed2", "streamed8"]:
             compare_builds.compare(options.beside.absolute(), *SUITES[suite], options.runs)
         return
-    suites = options.suites or [*SUITES, "everyday", "examples"]
+    suites = options.suites or [*SUITES, "everyday", *rest]
     if grids := [suite for suite in suites if suite in SUITES]:
         for suite in grids:
             measure(suite, options.runs)
@@ -177,6 +199,12 @@ def main() -> None:
         compare_everyday.write_docs(EVERYDAY["everyday"])
     if "examples" in suites:
         compare_examples.compare(options.runs)
+    if "features" in suites:
+        compare_features.compare()
+    if "hosts" in suites:
+        compare_hosts.compare(options.runs)
+    for suite in filter(PRINTED.__contains__, suites):
+        run_printed(suite)
 
 
 if __name__ == "__main__":

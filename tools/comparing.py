@@ -29,7 +29,7 @@ def python_with(package: str) -> Path:
     return python
 
 
-def _output(command: Sequence[object], variables: dict[str, str]) -> str:
+def output_of(command: Sequence[object], variables: dict[str, str]) -> str:
     """It runs away from the checkout, or `-m` would find that pycoll in every environment."""
     words = [str(word) for word in command]
     KEPT.mkdir(parents=True, exist_ok=True)
@@ -50,7 +50,7 @@ def build_of(python: Path) -> tuple[str, Path]:
     """The vendor of an environment's MPI, and the folder of its pycoll."""
     if not (python.is_file() and os.access(python, os.X_OK)):
         sys.exit(f"{python} is not a program; give the Python of an environment that has pycoll")
-    vendor, path = _output([python, "-c", _ASK], {}).splitlines()
+    vendor, path = output_of([python, "-c", _ASK], {}).splitlines()
     return vendor, Path(path).parent
 
 
@@ -64,7 +64,7 @@ def variables_for(python: Path, ranks: int) -> dict[str, str]:
 def launch(python: Path, ranks: int, *arguments: object) -> str:
     """What a job printed. If it fails, so does this tool."""
     variables = variables_for(python, ranks)
-    return _output([python, "-m", "pycoll", "run", "-n", ranks, *arguments], variables)
+    return output_of([python, "-m", "pycoll", "run", "-n", ranks, *arguments], variables)
 
 
 def write_section(name: str, lines: Sequence[str]) -> None:

@@ -101,6 +101,8 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     mode = parser.add_mutually_exclusive_group()
     mode.add_argument("--streamed", action="store_true", help="calls back to back (the default)")
     mode.add_argument("--isolated", action="store_true", help="one call at a time, for latency")
+    bursts = "at most N calls between barriers, so that no rank runs far ahead"
+    mode.add_argument("--burst", type=console.positive, metavar="N", help=bursts)
     add("--rounds", type=console.positive, default=5, help="a time is their median (default: 5)")
     seconds = console.argument(parse_timeout)
     lengths = f"{_ROUND_SECONDS}, or {everyday.ROUND_SECONDS} with --everyday"
@@ -158,9 +160,16 @@ def _check_files(options: argparse.Namespace) -> None:
         console.require_plottable(options.plot)
 
 
+def _mode(options: argparse.Namespace) -> str:
+    if options.burst:
+        return f"bursts of {options.burst}"
+    return "isolated" if options.isolated else "streamed"
+
+
 def _run_grid(options: argparse.Namespace, is_default: bool) -> int:
     world = MPI.COMM_WORLD
-    options.isolated |= bool(options.timing) and not options.streamed  # as the simulator has it
+    if options.timing and not (options.streamed or options.burst):
+        options.isolated = True  # as the simulator has it
     workloads = _workloads(options, world.size)
     vendor, version = MPI.get_vendor()
     with contextlib.ExitStack() as cleanup:
@@ -173,7 +182,7 @@ def _run_grid(options: argparse.Namespace, is_default: bool) -> int:
             ranks=world.size,
             hosts=len(runner.topology.hosts.members),
             crowded=runner.topology.crowded,
-            mode="isolated" if options.isolated else "streamed",
+            mode=_mode(options),
             dtype=workloads[0].dtype.name,
             op=options.op,
             root=options.root,

@@ -40,6 +40,8 @@ def show(results: Results) -> None:
         print_wrapped(f"Injected timing: {results.timing}")
     elif results.crowded and results.mode == "isolated":
         print("Isolated times mean little unless each rank has a core.")
+    elif results.crowded and results.mode == "streamed":
+        print("Senders run far ahead here, which favours short calls; see also --burst 100.")
     print()
     headings = [
         "collective",

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
+import functools
 import math
+import os
 import statistics
+import time
 import timeit
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,9 +22,9 @@ class Contender(NamedTuple):
     statement: str
     variables: Mapping[str, Any]
 
-    def timer(self, before: str = "") -> timeit.Timer:
+    def timer(self, before: str = "", barrier: Callable[[], None] | None = None) -> timeit.Timer:
         bind = "; ".join(f"{name} = _variables[{name!r}]" for name in self.variables)
-        scope = {"_variables": self.variables, "_barrier": MPI.COMM_WORLD.Barrier}
+        scope = {"_variables": self.variables, "_barrier": barrier or MPI.COMM_WORLD.Barrier}
         return timeit.Timer(self.statement, f"{bind}\n{before}\n_barrier()", globals=scope)
 
     def once(self) -> Any:
@@ -49,17 +52,40 @@ def _streamed(timer: timeit.Timer, calls: int) -> float:
     return _slowest([timer.timeit(calls)])[0] / calls
 
 
+def _yielding_barrier() -> None:
+    """Some MPIs' own would spin, and keep the ranks that are being timed off the cores."""
+    request = MPI.COMM_WORLD.Ibarrier()
+    while not request.Test():
+        os.sched_yield()
+
+
+def _in_bursts(burst: int, timer: timeit.Timer, calls: int) -> float:
+    """On one host's clock, each from the first rank's start to the last rank's end."""
+    marks, length = [], min(burst, calls)
+    for _ in range(calls // length):
+        seconds, end = timer.timeit(length), time.perf_counter()
+        marks += [end, seconds - end]
+    _yielding_barrier()
+    return sum(_slowest(marks)) / (calls // length * length)
+
+
 def _isolated(timer: timeit.Timer, calls: int) -> float:
     """One call at a time, on fresh input and after a barrier; the median of the slowest rank's."""
     return statistics.median(_slowest([timer.timeit(1) for _ in range(calls)]))
 
 
 def race(
-    contenders: Mapping[str, Contender], isolated: bool, rounds: int, round_seconds: float
+    contenders: Mapping[str, Contender],
+    isolated: bool,
+    rounds: int,
+    round_seconds: float,
+    burst: int | None = None,
 ) -> dict[str, Timing]:
-    run = _isolated if isolated else _streamed
+    run = functools.partial(_in_bursts, burst) if burst else _isolated if isolated else _streamed
     timers = {
-        name: contender.timer("x[...] = original" if isolated else "")
+        name: contender.timer(
+            "x[...] = original" if isolated else "", _yielding_barrier if burst else None
+        )
         for name, contender in contenders.items()
     }
     calls = {}

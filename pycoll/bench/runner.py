@@ -18,6 +18,7 @@ from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import Order
 from pycoll.collectives.selection import choose
 from pycoll.communicator import Communicator
+from pycoll.errors import ConfigError
 from pycoll.simulation import case_of, simulate
 from pycoll.transport.core import executor
 from pycoll.transport.mpi.library import MPI
@@ -40,6 +41,8 @@ class Runner:
 
         first = make(transport=options.transport and options.transport[0])
         self.topology = topology = first._engine.topology
+        if options.burst and len(topology.hosts.members) > 1:
+            raise ConfigError("--burst needs the ranks on one host, whose clock they share")
         self.ours = {topology.transport: first}
         for transport in options.transport[1:] if options.transport else ["mpi"]:
             if transport not in self.ours:
@@ -71,7 +74,11 @@ class Runner:
             ]
             wrong = sorted(set().union(*MPI.COMM_WORLD.allgather(wrong)))
             timings = (
-                {} if wrong else race(contenders, options.isolated, options.rounds, options.seconds)
+                {}
+                if wrong
+                else race(
+                    contenders, options.isolated, options.rounds, options.seconds, options.burst
+                )
             )
         if "limit" in timings:
             timings["limit"] = min([timings.pop(name) for name in _LIMITS])

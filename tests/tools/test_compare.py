@@ -5,6 +5,7 @@ import pytest
 
 from tests.support import ROOT, run
 from tools import compare_builds, compare_everyday, compare_examples, comparing
+from tools.compare import PRINTED
 
 PYTHON = Path(sys.executable)
 
@@ -60,8 +61,9 @@ def test_an_example_is_run_beside_its_twin(monkeypatch, name):
     assert len(outcome.ours) == len(outcome.theirs) == 1
 
 
-@pytest.mark.parametrize("name", ["make compare", "make compare everyday", "make compare examples"])
-def test_a_suite_rewrites_only_its_section(tmp_path, monkeypatch, name):
+@pytest.mark.parametrize("suite", ["", "everyday", "examples", "features", "hosts", *PRINTED])
+def test_a_suite_rewrites_only_its_section(tmp_path, monkeypatch, suite):
+    name = f"make compare {suite}".strip()
     text = comparing.PAGE.read_text()
     monkeypatch.setattr(comparing, "PAGE", tmp_path / "speed.md")
     comparing.PAGE.write_text(text)

@@ -10,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from pycoll.bench.everyday.arrays import PACKED, RECEIVED, Array, parts_of
-from pycoll.bench.pages import placed
 from pycoll.bench.everyday.cell import Code, Scope
+from pycoll.bench.pages import placed
 from pycoll.transport.mpi.library import MPI
 
 

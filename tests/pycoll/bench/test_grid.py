@@ -53,6 +53,7 @@ def test_the_default_run_fits_a_terminal_and_ends_with_a_verdict():
     ("options", "status", "shown"),
     [
         ("-d float16 --isolated", 0, "isolated"),
+        ("--burst 7", 0, "bursts of 7"),
         ("--scalar", 0, "float64"),
         ("--timing ethernet-1g", 0, "predicted"),
         ("-c scan -a ring", 2, "unknown scan algorithm"),
