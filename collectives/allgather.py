@@ -5,7 +5,7 @@ from pycoll.collectives.registry import algorithm
 from pycoll.collectives.schedule import Schedule
 
 
-@algorithm("allgather", direct=True)
+@algorithm("allgather", direct=True, writes_one=True)
 def flat(s: Schedule) -> None:
     """Each rank writes its block once, and everyone reads it."""
     s.write(s.others, s.input[s.rank])

@@ -5,7 +5,7 @@ from pycoll.collectives.registry import algorithm
 from pycoll.collectives.schedule import Schedule
 
 
-@algorithm("gather", direct=True)
+@algorithm("gather", direct=True, writes_one=True)
 def flat(s: Schedule) -> None:
     """Each rank writes its block to the root."""
     if s.rank == s.root:

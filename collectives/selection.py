@@ -41,6 +41,7 @@ class Topology:
     injected_link: int | None = None
     modelled: Hosts | None = None  # where an injected timing places the ranks
     domains: Hosts | None = None  # within the one host: the ranks that share a cache or a NUMA node
+    is_intel: bool = False
 
     @property
     def size(self) -> int:
@@ -55,10 +56,10 @@ class Topology:
     def one_memory(self) -> bool:
         return self.shared and len(self.hosts.members) == 1
 
-    @cached_property
-    def max_slice_nbytes(self) -> int:
-        """What fits the outboxes of every host."""
-        return max_slice_nbytes(min(map(len, self.hosts.members)))
+    def longest_slice(self, algorithm: Algorithm | None = None) -> int:
+        """The bytes of one whose writes fit the outboxes of every host."""
+        nbytes = max_slice_nbytes(min(map(len, self.hosts.members)))
+        return nbytes * (self.size if algorithm and algorithm.writes_one else 1)
 
     @property
     def transport(self) -> str:
@@ -141,7 +142,9 @@ def choose(
     tuned = tuning.get(case[:2]) if tuning and topology.injected_link is None else None
     if tuned and not objection(algorithm := find(case.collective, tuned.algorithm), case, topology):
         choice = tile(algorithm, case, topology, "the tuning file says so")
-        fitted = min(tuned.slice_nbytes, topology.max_slice_nbytes if topology.shared else NEVER)
+        fitted = min(
+            tuned.slice_nbytes, topology.longest_slice(algorithm) if topology.shared else NEVER
+        )
         return choice._replace(slice_nbytes=fitted, window=tuned.window)
     names, reason = _rank(case, topology)
     best, *_ = ranked = [find(case.collective, name) for name in names.split()]
@@ -309,7 +312,9 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
 
 def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> int:
     if not topology.one_memory or topology.crowded:
-        return topology.max_slice_nbytes  # each slice costs a context switch or an MPI message
+        return topology.longest_slice(
+            algorithm
+        )  # each slice costs a context switch or an MPI message
     blocks = algorithm.blocks(topology.layout)
     piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
     if algorithm.collective == "scatter":
@@ -318,16 +323,18 @@ def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> 
         # The data flows one way. Its reader idles for the first piece, and each piece has a cost,
         # so the best length grows as the square root of the message's.
         piece = min(piece, max(1 << size_class(case.nbytes * 16 * KIB) // 2, 32 * KIB))
-    return min(piece * blocks, topology.max_slice_nbytes)
+    return min(piece * blocks, topology.longest_slice(algorithm))
 
 
 def _direct_within_host(collective: str, topology: Topology) -> int:
-    """The kernel copies at half our speed, so one copy by it only matches our two.
+    """On AMD's cores the kernel copies at half our speed, so its one copy only matches our two.
 
-    It gains where staging would leave one rank to copy for many, or would overflow a cache.
+    There it gains where staging would leave one rank to copy for many, or would overflow a cache.
     """
     if not topology.single_copy or collective not in ("scatter", "alltoall"):
         return NEVER
+    if topology.is_intel:  # a root that waits for its readers cannot run ahead of crowded ones
+        return 128 * KIB if collective == "scatter" and topology.crowded else 64 * KIB
     private, shared = topology.caches
     if topology.size > 2:
         return max(private // 4, 64 * KIB)

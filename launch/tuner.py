@@ -70,7 +70,7 @@ class Search:
 
     def _retilings(self, choice: Choice, nbytes: int) -> list[Choice]:
         topology = self._engine.topology
-        largest = topology.max_slice_nbytes if topology.shared else 8 << 20
+        largest = topology.longest_slice(choice.algorithm) if topology.shared else 8 << 20
         slices = [n for n in (largest >> shift for shift in range(6)) if n != choice.slice_nbytes]
         others = [
             choice._replace(slice_nbytes=n) for n in slices if min(n, choice.slice_nbytes) < nbytes

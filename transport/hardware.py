@@ -29,6 +29,7 @@ class Seat(NamedTuple):
     caches: Caches  # of the first of those
     last_caches: dict[int, int]  # the bytes of each, by its lowest core
     nodes: frozenset[int]
+    is_intel: bool
 
 
 def allowed_cores() -> frozenset[int]:
@@ -52,7 +53,14 @@ def read_seat(sysfs: Path, cores: frozenset[int]) -> Seat:
         with suppress(OSError, ValueError):
             if cores & _cores_in(node / "cpulist"):
                 nodes.add(int(node.name.removeprefix("node")))
-    return Seat(cores, _caches_of(sysfs, min(cores))[0], last_caches, frozenset(nodes or {0}))
+    caches = _caches_of(sysfs, min(cores))[0]
+    return Seat(cores, caches, last_caches, frozenset(nodes or {0}), _is_intel(sysfs))
+
+
+def _is_intel(sysfs: Path) -> bool:
+    with suppress(OSError):
+        return (sysfs / "cpu/modalias").read_text().startswith("cpu:type:x86,ven0000")
+    return False
 
 
 def _caches_of(sysfs: Path, core: int) -> tuple[Caches, frozenset[int]]:

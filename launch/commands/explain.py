@@ -47,6 +47,7 @@ def _explain(options: argparse.Namespace) -> int:
         crowded=fullest
         > (options.cores or min(len(hardware.allowed_cores()), quotas.core_budget())),
         single_copy=True,
+        is_intel=hardware.seat().is_intel,
         injected_link=model.break_even_on(modelled) if model else None,
         modelled=Hosts(modelled) if modelled else None,
     )

@@ -218,7 +218,7 @@ class Planner:
 
         def program(axis: int) -> Program:
             plan = halo.plan(self._rank, topology.layout, dims, axis, periodic[axis])
-            return Program(plan, Tiling.fit(topology.max_slice_nbytes, plan.blocks, 1, 2), None)
+            return Program(plan, Tiling.fit(topology.longest_slice(), plan.blocks, 1, 2), None)
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
         return Route(sign("halo", dtype, details, ragged=True), program)
@@ -275,7 +275,7 @@ class Planner:
             tiling,
             folder,
             is_header=is_header,
-            by_lanes=topology.shared and slice_nbytes > topology.max_slice_nbytes,
+            by_lanes=topology.shared and slice_nbytes > topology.longest_slice(algorithm),
             shares_work=self._outworks_its_reader(plan, algorithm, root),
         )
 

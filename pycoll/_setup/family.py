@@ -55,6 +55,7 @@ class Family:
     crowded_here: bool
     cache_share: int  # the bytes of last cache that fall to this rank
     has_spare_core: bool = False  # this host has one for each rank's progress thread
+    is_intel: bool = False  # all its hosts
     arena: Arena | None = None
     single_copy: bool = False
     table: Table | None = None
@@ -139,6 +140,7 @@ class Family:
             injected_link=timing._model.break_even_on(modelled) if timing else None,
             modelled=Hosts(modelled) if modelled else None,
             domains=Hosts(domains) if nested else None,
+            is_intel=self.is_intel,
         )
 
 

@@ -198,6 +198,7 @@ def _found_family(group: Group, settings: Settings, everyone: list[_Introduction
         crowded_here=crowded[mine.kernel],
         cache_share=hardware.cache_share(mine.seat, [one.seat for one in machines[mine.kernel]]),
         has_spare_core=not _is_crowded(machines[mine.kernel], threads=2),
+        is_intel=all(one.seat.is_intel for one in everyone),
     )
 
 

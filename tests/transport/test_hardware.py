@@ -27,14 +27,20 @@ def pinned(sysfs, cores):
 
 def test_a_seat(chiplets):
     one, second_thread, free = seats(chiplets, [21], [53], range(64))
-    assert one[1:] == second_thread[1:] == ((MIB, 32 * MIB), {20: 32 * MIB}, {1})
+    assert one[1:] == second_thread[1:] == ((MIB, 32 * MIB), {20: 32 * MIB}, {1}, False)
     assert (sorted(free.last_caches), free.nodes) == (list(range(0, 32, 4)), {0, 1})
 
 
 @pytest.mark.parametrize("files", [{}, {"cpu/cpu0/cache/index3/level": "?", "node/node0/x": ""}])
 def test_a_machine_that_tells_nothing_has_one_usual_cache(tmp_path, files):
     (seat,) = seats(write(tmp_path, files), range(4))
-    assert seat[1:] == ((MIB // 2, 16 * MIB), {0: 16 * MIB}, {0})
+    assert seat[1:] == ((MIB // 2, 16 * MIB), {0: 16 * MIB}, {0}, False)
+
+
+@pytest.mark.parametrize(("vendor", "is_intel"), [("0000", True), ("0002", False)])
+def test_the_maker(tmp_path, vendor, is_intel):
+    write(tmp_path, {"cpu/modalias": f"cpu:type:x86,ven{vendor}fam0006mod0055:feature:,0000"})
+    assert seats(tmp_path, [0])[0].is_intel == is_intel
 
 
 def test_a_rank_shares_its_last_cache_only_with_its_neighbours(chiplets):
