@@ -173,6 +173,7 @@ def _rank(case: Case, topology: Topology) -> tuple[str, str]:
 
 def _by_host(case: Case, topology: Topology) -> str | None:
     hosts, short = len(topology.layout.members), case.nbytes <= 64 * KIB
+    many_small = hosts > max(16, 4 * topology.size // hosts)
     match case.collective:
         case "allreduce" if not short:
             if not topology.crowded and (hosts > 8 or hierarchical.stripes(topology.layout) > 1):
@@ -180,6 +181,8 @@ def _by_host(case: Case, topology: Topology) -> str | None:
             return "hierarchical_partitioned hierarchical"
         case "scan" | "exscan" if topology.layout.consecutive and (hosts <= 3 or not short):
             return "chain"  # which crosses to each host once
+        case "scatter" | "gather" | "allgather" | "reduce_scatter" if short and many_small:
+            return None  # a leader would need a message for each host
         case "scatter" if not short:
             return None  # each block crosses once anyway
         case "gather" if topology.size <= 32:
@@ -333,8 +336,8 @@ def _direct_within_host(collective: str, topology: Topology) -> int:
     """
     if not topology.single_copy or collective not in ("scatter", "alltoall"):
         return NEVER
-    if topology.is_intel:  # a root that waits for its readers cannot run ahead of crowded ones
-        return 128 * KIB if collective == "scatter" and topology.crowded else 64 * KIB
+    if topology.is_intel and collective == "alltoall":  # a scatter's root would have to wait
+        return 64 * KIB
     private, shared = topology.caches
     if topology.size > 2:
         return max(private // 4, 64 * KIB)
