@@ -173,7 +173,8 @@ class _Traversal:
         while outbox and outbox[0].readers == 0:
             outbox.popleft()
         staged = sum(len(message.labels) for message in outbox)
-        return staged + width <= SLICES_PER_OUTBOX * self.blocks and all(
+        room = SLICES_PER_OUTBOX * (1 if self.algorithm.writes_one else self.blocks)
+        return staged + width <= room and all(
             len(self.channels[rank, peer]) < MESSAGES_PER_PAIR for peer in step.to
         )
 
@@ -192,8 +193,12 @@ class _Traversal:
                 again = later[0].sources[0] if later and later[0].sources else None
                 if index or not (isinstance(again, Remote) and again.peer == source.peer):
                     self.fail(rank, "peeks at what is not the first source of it and the next step")
+                if source.peer in step.to:  # a lane may then post the inbox in which it lies
+                    self.fail(rank, "writes to a peer whose message it keeps")
         if len(step.sources) > 1 and self.collective not in REDUCTIONS:
             self.fail(rank, "folds, in a collective that has no op")
+        if self.algorithm.writes_one and step.to and width > 1:
+            self.fail(rank, "writes several blocks, though it claims to write one")
         if self.algorithm.direct:
             plain = step.operation in ("write", "read", "copy") and not (step.into and step.to)
             if not plain or width != 1 or any(r.buffer >= SCRATCH for r in step.regions()):

@@ -51,7 +51,7 @@ PRINTED = {
 
 
 def run_printed(suite):
-    command = ["make", "--silent", "--no-print-directory", "-C", ROOT, PRINTED[suite]]
+    command = ["make", "--silent", "--no-print-directory", "-C", ROOT, PRINTED[suite], "ARGS="]
     lines = [line.rstrip() for line in output_of(command, {}).strip("\n").splitlines()]
     write_section(f"make compare {suite}", ["```text", *lines, "```"])
 

@@ -15,11 +15,11 @@ from pycoll.bench.measure import Contender, race
 from pycoll.bench.workloads import GRID, Workload
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.launch import launcher
-from pycoll.transport import platform
+from pycoll.transport import channel, platform
 from tests.transport import machines
 
 FLOAT32 = np.dtype("float32")
-MANY, STRAGGLE_SECONDS = (16, 32, 64), 2
+MANY, STRAGGLE_SECONDS = (16, 32, 64), 0.9
 FLAT_MIB = 1
 
 
@@ -43,7 +43,7 @@ def long_messages(comm):
         {(name, n): contender(call, n, parts) for name, (call, parts) in calls.items()}
         for n in (short, long)
     ]
-    race(by_length[0], False, 1, 0.02)
+    race(by_length[0], False, 30, 0.05)  # for long enough to fill every pool of buffers
     before = peak_mib()
     times = race(by_length[0] | by_length[1], False, 15, 0.05)
     extra = comm.allreduce(peak_mib() - before, "max")
@@ -79,11 +79,14 @@ def many_ranks(comm, launched):
             scope = {"comm": comm, "x": workload.input(comm.rank), "op": "sum", "root": 5}
             found = Contender(workload.our_call(with_out=False), scope).once()
             assert np.array_equal(found, workload.expected(comm.rank)), (name, length)
+    lane = comm._engine.lane(channel.CONTROL)
+    before = sum(map(lane.sent_to, range(comm.size)))
     cost = statistics.median(straggler_seconds(comm) for _ in range(3))
+    messages = comm.allreduce(sum(map(lane.sent_to, range(comm.size))) - before) / 3
     if comm.rank == 0:
         print(
             f"{comm.size} ranks: started in {seconds:.0f} s; all collectives right; a straggler "
-            f"costs {cost:.2f} s, {1000 * cost / comm.size:.0f} ms a rank",
+            f"costs {cost:.1f} s and {messages:.0f} messages",
             flush=True,
         )
 

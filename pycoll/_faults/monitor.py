@@ -34,7 +34,7 @@ class Monitor:
         self._looked_at = self._roll_call_at = 0.0
         self._spoke = self._warned = False
         self._few: set[int] | None = None  # the peers that matter most to this wait
-        self._roll = itertools.cycle([*range(view.rank + 1, view.size), *range(view.rank)])
+        self._roll = itertools.cycle(sorted(self._pids, key=self._distance))
         self._inquiry_ends: float | None = None
         self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
         self.seconded = 0  # the last call whose veto it seconded
@@ -110,7 +110,9 @@ class Monitor:
 
     def _speak(self, request: Awaited, awaited: bool) -> None:
         view, control = self._view, self._control
-        patience = SPEAK_SECONDS * max(view.size / FEW_RANKS, 1) if awaited else SPEAK_SECONDS
+        closing = bool(request.traits() & calllog.CLOSES)
+        # A rank that closes without waiting has this one chance to tell those that receive from it.
+        patience = SPEAK_SECONDS * (1 if closing and not awaited else max(view.size / FEW_RANKS, 1))
         if self.waited >= min(patience, view.timeout / 2, warnings.WARN_SECONDS / 2) or any(
             control.latest[peer].to_all for peer in self._others_wait(request)
         ):
@@ -126,14 +128,16 @@ class Monitor:
             only=only,
             doing=request.text(),
             in_collective=bool(request.number),
-            closing=bool(request.traits() & calllog.CLOSES),
+            closing=closing,
             needs=self._needs(request),
         )
 
+    def _distance(self, peer: int) -> int:
+        return (peer - self._view.rank) % self._view.size
+
     def _nearest_needs(self, request: Awaited) -> set[int]:
-        rank, size = self._view.rank, self._view.size
-        needs = sorted(self._needs(request) - {rank}, key=lambda peer: (peer - rank) % size)
-        return set(needs[:_FEW_NEEDS])
+        needs = self._needs(request) - {self._view.rank}
+        return set(sorted(needs, key=self._distance)[:_FEW_NEEDS])
 
     def complain(self, request: Awaited, where: str) -> None:
         """Warn of a long wait. Of the ranks that share it, the lowest speaks."""
@@ -220,7 +224,7 @@ class Monitor:
         if self.waited > SPEAK_SECONDS and self._looked_at > self._roll_call_at:
             self._roll_call_at = self._looked_at + SPEAK_SECONDS
             lost, control = view.lost(), self._control
-            in_turn = itertools.islice(self._roll, min(FEW_RANKS, view.size - 1))
+            in_turn = itertools.islice(self._roll, min(FEW_RANKS, len(self._pids)))
             for peer in sorted({*lost, *(self._few or ()), *in_turn}):
                 if peer in control.left or control.is_gone(peer):
                     continue

@@ -12,6 +12,7 @@ from pycoll._setup.station import Station
 from pycoll._tuning.table import Table
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import warn_once
+from pycoll.collectives import selection
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
 from pycoll.errors import ConfigError
@@ -130,7 +131,8 @@ class Family:
     ) -> Topology:
         shared = self.arena is not None and can_share(hosts)
         timing = self.settings.timing
-        nested = shared and not (timing or any(hosts)) and 1 < len(set(domains)) <= len(hosts) // 2
+        large_host = shared and not any(hosts) and len(hosts) > selection.MANY_RANKS
+        nested = large_host and not timing and 1 < len(set(domains)) <= len(hosts) // 2
         return Topology(
             Hosts(hosts),
             shared=shared,

@@ -1,5 +1,6 @@
 """Every algorithm is proved on labels, and the checker catches what it claims to."""
 
+import dataclasses
 import math
 from dataclasses import replace
 
@@ -129,6 +130,18 @@ def takes_its_peek_second(s):
     s.fold([s.ahead(2), s.ahead(1)], into=s.output)
 
 
+def answers_its_peek(s):
+    s.write(s.others, s.input)
+    s.fold([s.peek(s.ahead(1)), s.input], to=s.ahead(1))
+    s.fold([s.ahead(1), s.ahead(2)], into=s.output)
+
+
+def test_a_false_claim_to_write_one_block_is_rejected():
+    claimed = dataclasses.replace(ALGORITHMS["allgather"]["bruck"], writes_one=True)
+    with pytest.raises(ScheduleError, match="claims to write one"):
+        check(claimed, Hosts.one(5))
+
+
 @pytest.mark.parametrize(
     ("collective", "write", "complaint"),
     [
@@ -139,6 +152,7 @@ def takes_its_peek_second(s):
         ("allreduce", uninitialised, "nothing has written"),
         ("allreduce", clobbers_in_place, "in place"),
         ("exscan", sends_its_fill, "sends the op's identity"),
+        ("allreduce", answers_its_peek, "whose message it keeps"),
         ("allreduce", peeks_second, "not the first source"),
         ("allreduce", takes_its_peek_second, "not the first source"),
     ],

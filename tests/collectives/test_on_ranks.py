@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import pycoll
+from pycoll._runtime import planner
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, PER_RANK, REDUCTIONS, Order
 from pycoll.collectives.selection import Case, choose
 from pycoll.transport.channel import COPIED_NBYTES
@@ -132,7 +133,10 @@ def test_nobody_leaves_a_barrier_early(make, name):
 @pytest.mark.ranks(4)
 @pytest.mark.parametrize("length", [5, 1000, 20_000])
 def test_steps_that_go_by_lanes_within_a_host_fold_several_messages(monkeypatch, length):
-    monkeypatch.setattr("pycoll.collectives.selection.max_slice_nbytes", lambda members: 0)
+    def by_lanes(*arguments, program=planner.Program, **options):
+        return program(*arguments, **options | {"by_lanes": True})
+
+    monkeypatch.setattr(planner, "Program", by_lanes)
     with pycoll.Communicator(algorithms="allreduce=flat", timeout=30) as comm:
         inputs = everyone(comm, length)
         for _ in range(3):

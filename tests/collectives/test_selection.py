@@ -2,7 +2,7 @@ import itertools
 
 import pytest
 
-from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, REDUCTIONS, Order
+from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, Tuned, choose, objection, size_class
 from pycoll.transport.hardware import Caches
@@ -63,15 +63,6 @@ def test_on_many_cores_no_rank_sends_a_tiny_message_to_each(collective, domain_o
         messages = sum(len(step.to) for plan in plans for step in plan.steps) / len(plans)
         piece = min(case.nbytes, choice.slice_nbytes) // plans[0].blocks
         assert messages < 32 or piece > 1 << 10, (size, choice.algorithm.name)
-
-
-@pytest.mark.parametrize("collective", ["gather", "allgather"])
-def test_an_algorithm_that_claims_to_write_one_block_does(collective):
-    (algorithm,) = [each for each in ALGORITHMS[collective].values() if each.writes_one]
-    for rank in range(5):
-        plan = algorithm.plan(rank, Hosts.one(5), 2)
-        for steps in (plan.steps, plan.fused().steps):
-            assert sum(len(step.extent) for step in steps if step.to) <= 1
 
 
 def test_ranks_that_share_a_cache_meet_first_only_if_they_are_many():

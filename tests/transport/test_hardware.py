@@ -109,8 +109,13 @@ def test_the_choices_for_many_cores_are_right(monkeypatch, chiplets, mpi_comm, c
             assert part.allreduce(rank) == (21 if rank else 0)
 
 
-@pytest.mark.parametrize(("scope", "admits"), [(0, False), (1, True), (2, False)])
-def test_siblings_are_admitted_where_yama_stands_in_the_way(tmp_path, monkeypatch, scope, admits):
+@pytest.mark.parametrize(
+    ("scope", "launched", "helps", "tracers"),
+    [(1, 2, True, [77]), (1, 2, False, [77, 0]), (1, None, True, []), (2, 2, True, [])],
+)
+def test_a_launchers_ranks_are_admitted_where_yama_stands_in_the_way(
+    tmp_path, monkeypatch, scope, launched, helps, tracers
+):
     asked = []
 
     class Libc:
@@ -119,7 +124,8 @@ def test_siblings_are_admitted_where_yama_stands_in_the_way(tmp_path, monkeypatc
 
     monkeypatch.setattr(arena, "_YAMA", write(tmp_path, {"scope": scope}) / "scope")
     monkeypatch.setattr(arena.ctypes, "CDLL", lambda name: Libc())
-    monkeypatch.setattr(arena, "_can_read", lambda *probe: bool(asked))
+    monkeypatch.setattr(arena, "_can_read", lambda *probe: helps and bool(asked))
+    monkeypatch.setattr(arena.platform, "launched_on_host", lambda: launched)
     monkeypatch.setattr(os, "getppid", lambda: 77)
-    assert arena.can_read_each_other(lambda value: [value] * 2, [0, 1]) == admits
-    assert asked == [(b"Yama", 77)] * admits
+    assert arena.can_read_each_other(lambda value: [value] * 2, [0, 1]) == (tracers == [77])
+    assert asked == [(b"Yama", tracer) for tracer in tracers]

@@ -15,6 +15,7 @@ from tests.differential import Drawing
 from tests.pycoll._runtime.test_messages import check_matching
 from tests.support import everyone, oracle, same, values
 from tests.transport import mpi_double
+from tests.transport.mpi_double import Send
 
 # Each lane has three tags: for heads, fragments and trailers.
 STEP_TAGS, CONTROL_TAG = range(3 * channel.STEPS, 3 * channel.STEPS + 3), 3 * channel.CONTROL
@@ -101,6 +102,25 @@ def test_on_a_slow_link_a_medium_payload_goes_with_its_head(network, monkeypatch
             same(comm.sendrecv(xs[comm.rank], 1 - comm.rank, 1 - comm.rank), xs[1 - comm.rank])
             fragments = [tag for _, tag in network.calls - before if tag % 3 == 1]
             assert len(fragments) == (0 if 65_530 < length <= 65_536 else 2), length
+
+
+@pytest.mark.ranks(2)
+def test_a_medium_isend_that_has_yet_to_move_holds_up_no_later_message(network):
+    with connect(timeout=10) as comm:
+        x = values(0, 40_000)
+        if comm.rank == 0:
+            network.holds = lambda request: (
+                isinstance(request, Send) and len(request.data) >= x.nbytes
+            )
+            requests = [comm.isend(x, 1, tag=1), comm.isend(7, 1, tag=2)]
+        else:
+            assert comm.recv(0, tag=2) == 7
+        network.barrier()
+        network.holds = lambda request: False
+        if comm.rank == 0:
+            pycoll.waitall(requests)
+        else:
+            same(comm.recv(0, tag=1), x)
 
 
 ONE_WAY = {

@@ -21,6 +21,10 @@ cdef enum:  # Linux's numbers, which an older C library's headers lack
 WINDOWS = PC_WINDOWS
 VECTOR_INSTRUCTIONS = pc_vector_instructions().decode()
 
+cdef extern from "<stdatomic.h>":
+    enum: memory_order_release
+    void atomic_thread_fence(int order)
+
 
 cdef class Sizes:
     """What fixes the layout of a part, and where that puts the call log and the pipes."""
@@ -98,6 +102,7 @@ cdef class Link:
 
     def abandon(self):
         self.c.peers[self.c.rank].header.abandoned = 1
+        atomic_thread_fence(memory_order_release)  # ahead of the caller's stores into its buffers
 
     def reset(self):
         pc_link_reset(&self.c)

@@ -130,10 +130,15 @@ class MpiLane(Lane):
         return None if peer == self._rank and nbytes <= _EAGER_NBYTES else sending
 
     def _copies(self, peer: _Peer, nbytes: int, attended: bool) -> bool:
-        """A message costs both of its ends."""
+        """A message costs both of its ends.
+
+        An `isend` may not stand in the way of the messages behind it while its sender is away.
+        """
         if nbytes > _MEDIUM_NBYTES or peer.rank == self._rank:
             return False
-        return not attended or nbytes < 4 * self._payloads(peer).send_seconds * _COPIED_PER_SECOND
+        if not attended:
+            return self._index == _STEPS
+        return nbytes < 4 * self._payloads(peer).send_seconds * _COPIED_PER_SECOND
 
     def _send_message(
         self, peer: _Peer, first: int, head: Words, count: int, payload: Array | None

@@ -18,7 +18,7 @@ import numpy as np
 
 from pycoll._util.interrupts import suppress
 from pycoll._util.ndarrays import Bytes
-from pycoll.transport import channel
+from pycoll.transport import channel, platform
 from pycoll.transport.core import link
 from pycoll.transport.core.link import Link, Sizes
 from pycoll.transport.shm import segment
@@ -123,20 +123,29 @@ def can_read_each_other(share: Share, members: Sequence[int]) -> bool:
 
     if probe():
         return True
-    if len({probes[member][0] for member in members}) == 1:
-        _admit_siblings()
+    admits = len({probes[member][0] for member in members}) == 1 and _may_admit_siblings()
+    if admits:
+        _name_tracer(os.getppid())
     share(None)  # so that all have
-    return probe()
+    works = probe()
+    if admits and not works:
+        _name_tracer(0)
+    return works
 
 
-def _admit_siblings() -> None:
+def _may_admit_siblings() -> bool:
     """Yama's usual setting lets only ancestors read a process, and the family of one that it names.
 
-    To name init would admit all of the user's processes.
+    Name only a launcher: init or a shell would admit many more of the user's processes.
     """
     with suppress(OSError):
-        if _YAMA.read_text().strip() == "1" and os.getppid() > 1:
-            ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (os.getppid(), 0, 0, 0)))
+        is_launched = os.getppid() > 1 and bool(platform.launched_on_host())
+        return is_launched and _YAMA.read_text().strip() == "1"
+    return False
+
+
+def _name_tracer(pid: int) -> None:
+    ctypes.CDLL(None).prctl(_PR_SET_PTRACER, *map(ctypes.c_ulong, (pid, 0, 0, 0)))
 
 
 def _can_read(pid: int, address: int, expected: bytes) -> bool:

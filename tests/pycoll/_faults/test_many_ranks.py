@@ -27,11 +27,17 @@ def test_a_straggler_costs_each_rank_a_few_messages(fast):
     assert 0 < max(counts) <= 3  # those beside it, and the one that it needs
 
 
-def test_distant_ranks_that_wait_for_each_other_are_named(make):
-    comm = make(algorithms="bcast=flat")
+def test_distant_ranks_that_wait_for_each_other_are_named_before_all_are_told(make):
+    comm, to_all = make(algorithms="bcast=flat"), []
+
+    def tell(kind, tell=comm._engine.faults.tell, **details):
+        to_all.append(kind == "stalled" and not details["only"])
+        tell(kind, **details)
+
+    comm._engine.faults.monitor._tell = tell
     with pytest.raises(pycoll.MismatchError, match="root=2") as caught, comm.guard():
         comm.bcast(None, 2 if comm.rank == 6 else 6)
-    assert "root=6" in str(caught.value)
+    assert "root=6" in str(caught.value) and not any(to_all)
 
 
 def test_a_timeout_names_the_straggler_alone(make, mpi_comm):

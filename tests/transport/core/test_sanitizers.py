@@ -34,6 +34,7 @@ def run_threads(folder, sanitizers, edit):
         "-Wextra",
         "-Werror",
         "-Wno-tsan",  # it cannot see the fence that serves only after a failure
+        "-Wno-unknown-warning-option",
         "-I",
         folder,
         *sources,
