@@ -25,7 +25,7 @@ CLOSED = "is closed"
 _STALL_SECONDS = 2.0
 engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank has left
 closing: dict[Engine, Call] = {}  # by `close_later`, and still waiting for some peer to close
-_closers: dict[Engine, int] = {}  # their threads, whose waits advance them
+_closers: dict[Engine, int] = {}  # the thread that closed each, whose waits advance it
 _interrupted: list[Engine] = []  # closed when the process seemed to be ending
 departing: dict[Engine, None] = {}  # closed here, but some peer may still send to it
 disclaimed: list[Engine] = []  # they cannot drain, so MPI may have any of their buffers
@@ -202,7 +202,7 @@ def _meet_to_close(engine: Engine) -> None:
 
 
 def depart(engine: Engine) -> bool:
-    """Says whether that was all: within a host, a rank that needs nothing more may just go."""
+    """Leave, and say whether it is freed too: within a host, an idle rank may just go."""
     engine.recall()
     quiet = not engine.has_failed and engine.is_quiet()
     engine.shut = CLOSED

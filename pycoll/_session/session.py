@@ -248,7 +248,7 @@ class Session:
         return self._child(family, group, list(range(len(offers))), offers, f"dup{self._children}")
 
     def split(self, color: Any, key: Any) -> Session | None:
-        """The color and the key may be integers that the group could not take."""
+        """The color and the key may be any integers, since the group is given ranks instead."""
         try:
             color, key = None if color is None else integer(color, "color"), integer(key, "key")
         except TypeError as error:

@@ -61,7 +61,7 @@ class Family:
     single_copy: bool = False
     table: Table | None = None
     station: Station | None = None  # if there is a timing
-    clock_offset: float = 0.0
+    clock_offset: float = 0.0  # from this rank's clock to rank 0's, in seconds
     _placements: dict[Hashable, Placement] = field(default_factory=dict)
 
     def offer(self) -> Offer:
@@ -73,7 +73,7 @@ class Family:
         return row, self.arena.mapped
 
     def _map(self, row: int) -> str | None:
-        """Says why it could not."""
+        """Map the arena up to `row`. Returns the reason if it cannot."""
         assert self.arena is not None
         try:
             self.arena.map_up_to(row)

@@ -29,7 +29,7 @@ if TYPE_CHECKING or COMPILED:
 
 
 class Wishes(NamedTuple):
-    """What one rank was asked for. A problem is raised only once all ranks have heard of it."""
+    """One rank's settings. A problem with them is raised only once all ranks have heard of it."""
 
     settings: Settings
     problem: str | None

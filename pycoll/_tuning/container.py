@@ -1,4 +1,4 @@
-"""The tiling-data container of Huawei's CANN graph engine. docs/tuning.md has the layout."""
+"""The tiling-data container of Huawei's CANN graph engine. docs/formats.md has the layout."""
 
 from __future__ import annotations
 

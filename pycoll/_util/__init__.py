@@ -1,1 +1,1 @@
-"""Small tools that know nothing of ranks."""
+"""Small tools that need no communicator."""

@@ -1,7 +1,7 @@
 """What pycoll does as the process ends.
 
-Python runs the handler that was registered first, last. This one is registered when pycoll is
-imported, so that the handlers which a program registers later may still communicate.
+Python runs exit handlers in the reverse order of their registration. This one is registered when
+pycoll is imported, so that the handlers which a program registers later may still communicate.
 """
 
 import atexit

@@ -37,7 +37,7 @@ def follows_interrupt(error: BaseException | None) -> bool:
 
 @contextlib.contextmanager
 def suppress(*kinds: type[BaseException]) -> Iterator[None]:
-    """A handler's `TimeoutError`, for one, is an `OSError`."""
+    """As `contextlib.suppress`, but not of interrupts: a handler may raise an `OSError` too."""
     try:
         yield
     except kinds as error:

@@ -108,7 +108,7 @@ def _in_one_form(values: Array) -> Array:
 
 
 def of_items(items: Iterable[Any], name: str) -> Labels:
-    """Those of a list of arrays. `None` stands for its bare items."""
+    """The labels of a list of arrays. An item of `None` stands for any that have no labels."""
     first, *others = each = [of(item) for item in items]
     for other in others:
         if other.get("unit") != first.get("unit"):

@@ -36,7 +36,8 @@ def _plain(comm: Any, name: str) -> Any:
 def _unless(result: Any, comm: Any, name: str, arguments: tuple[Any, ...]) -> Any:
     """The result of a lower-case call, or mpi4py's if pycoll has declined it.
 
-    That makes a young communicator older, unless mpi4py refuses it on this rank alone.
+    A declined call counts towards the end of a communicator's youth (see `state.py`), unless
+    mpi4py refuses it on this rank alone.
     """
     if result is not objects.DECLINED:
         return result

@@ -37,6 +37,7 @@ class Intracomm(Collectives):
         return (wrap if named else _Plain), (named,)
 
     def _bear(self, kind: type[Child], make: Callable[..., Any], *args: Any, **named: Any) -> Child:
+        """Make a communicator from this one by mpi4py's method `make`, as a `kind`."""
         state = self._state
         state.prepare_for_children()
         return _born(kind(make(self, *args, **named)), state)
@@ -104,6 +105,7 @@ class Distgraphcomm(Intracomm, MPI.Distgraphcomm):
 
 
 def _born(child: Child, parent: State) -> Child:
+    """Give a new communicator its state, unless it is the null one."""
     if child:
         vars(child)["_state"] = state = State(child, parent.heritage())
         child.Set_attr(keyval(), state)
@@ -126,7 +128,7 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
         ctypes.memmove(MPI._addressof(early), MPI._addressof(comm), MPI._sizeof(comm))
         return early
     if not isinstance(comm, Intracomm):
-        kinds = (Cartcomm, Graphcomm, Distgraphcomm)
+        kinds = (Cartcomm, Graphcomm, Distgraphcomm)  # the second base of each is mpi4py's class
         comm = next((k for k in kinds if isinstance(comm, k.__bases__[1])), Intracomm)(comm)
     if not MPI.Is_finalized():
         comm._state.come_of_age()

@@ -36,7 +36,7 @@ _FOLDED: list[tuple[str, str, dict[str, Any]]] = [
 _Datatype, _Op = MPI.Datatype, MPI.Op
 _predefined: dict[int, Kind] = {}  # by handle
 _by_code: dict[str, Kind] = {}
-_by_number: list[Any] = [None] * 32  # NumPy's number of a dtype
+_by_number: list[Any] = [None] * 32  # by NumPy's type number
 
 
 class Folding:

@@ -257,7 +257,7 @@ class Message:
         return values
 
     def write_values(self, values: Array) -> None:
-        """Into its start."""
+        """Write them to the start of the buffer."""
         if self.reachable:
             nd.copy_bytes(
                 nd.typed(self.memory, nd.dtype(values), self.start, len(values)), values, 0

@@ -21,8 +21,9 @@ from pycoll._util import system
 from pycoll.errors import PeerError
 
 DECLINED = object()
-# A reduction opens with a record from each rank: a scalar, or one of these with two words.
-_ARRAY, _ENCODED = -1, -2  # a type number and the shape's hash; a length
+# A reduction opens with a record of three words from each rank: a scalar's code and its value,
+# or _ARRAY, a type number and the shape's hash, or _ENCODED, a length and 0.
+_ARRAY, _ENCODED = -1, -2
 # A rank that folds decodes all the objects, so past these MPI's tree is quicker.
 _MOST_RANKS, _MOST_NBYTES = 16, 64 << 10
 # The ops that mean the same on arrays here as in Python, and for which kinds of dtype.
@@ -186,7 +187,7 @@ def _tree(op: Any, values: list[Any], first: int, count: int) -> Any:
 
 
 def _prefix(op: Any, values: list[Any], rank: int) -> Any:
-    """Of the ranks before `rank`, and of that one too if its value is there."""
+    """The fold of the ranks before `rank`, and of that one too if its value is there."""
     is_open, end = len(values) > rank, rank
     total = values[rank] if is_open else None
     while end:

@@ -49,7 +49,7 @@ class State:
         return self._heritage
 
     def come_of_age(self) -> None:
-        """The user has handed it to `accelerate`."""
+        """End its youth, since the user has handed it to `accelerate`."""
         self._youth = 0
         # Timing, a timeout or a forced algorithm has to hold from a communicator's first call.
         if not settings.are_all_defaults():
@@ -63,7 +63,7 @@ class State:
             self._set_up()
 
     def root_of(self, root: Any) -> int:
-        """-1 for one that MPI is to refuse."""
+        """The root's rank, or -1 for a root that MPI is to refuse."""
         rank = system.whole_number(root)
         if rank < 0 and hasattr(root, "__index__"):
             rank = system.whole_number(operator.index(root))
@@ -108,12 +108,12 @@ class State:
         self.engine = self.session.engine
 
     def _begin(self, timing: Any) -> Session:
-        """Requests advance as MPI's own do."""
+        """A session whose requests advance as MPI's own do."""
         wait = None if settings.setting("wait", str) else "poll"
         return session.begin(self._owner, {"wait": wait, "progress": "calls", "timing": timing})
 
     def note(self, name: str) -> None:
-        """MPI runs this call."""
+        """Count a call that MPI runs."""
         self.delegated[name] = self.delegated.get(name, 0) + 1
 
     def release(self) -> None:

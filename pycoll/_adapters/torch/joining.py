@@ -90,7 +90,7 @@ def _mpi_ranks(group: StoreGroup, wishes: Wishes) -> list[int] | None:
 
 
 def _is_mpirun_rank() -> bool:
-    """The children of torchrun or `mp.spawn` may inherit mpirun's variables, but not its line."""
+    """The children of torchrun or `mp.spawn` inherit mpirun's variables, but are not its ranks."""
     is_child = multiprocessing.parent_process() is not None or dist.is_torchelastic_launched()
     return platform.is_under_mpirun() and not is_child
 

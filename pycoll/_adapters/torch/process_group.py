@@ -48,7 +48,7 @@ def _listed(tensors: Any) -> list[Tensor]:
 
 
 def _nested(tensors: Any) -> Any:
-    """Those short forms also leave out the outer list."""
+    """The short forms of torch's methods leave out the outer list."""
     return [tensors] if tensors and isinstance(tensors[0], Tensor) else tensors
 
 

@@ -34,7 +34,7 @@ def _dtype_of(kind: torch.dtype) -> DType:
     if name in np.sctypeDict and np.dtype(name).kind in "biufc" and np.dtype(name).isbuiltin == 1:
         return np.dtype(name)
     raw = np.dtype(f"u{kind.itemsize}")
-    # Such as float8 can be moved, but not folded.
+    # Other types that NumPy lacks, such as float8, become records: they move, but do not fold.
     return np.dtype(dlpack.bfloat16() if name == "bfloat16" else [(name, raw)])
 
 

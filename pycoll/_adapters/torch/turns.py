@@ -18,8 +18,8 @@ class Turns:
 
     def __init__(self, engine: Engine) -> None:
         self.engine = engine
-        self.wanting: list[None] = []
-        self.concluding: threading.Thread | None = None  # the last collective's future
+        self.wanting: list[None] = []  # an item for each waiting thread, since `append` is atomic
+        self.concluding: threading.Thread | None = None  # completes the last collective's future
         self._lock = threading.RLock()
 
     def await_callbacks(self) -> None:
@@ -31,7 +31,7 @@ class Turns:
             )
 
     def have_callbacks_ended(self) -> bool:
-        """It waits. Their time counts only while no call is open, which has its own timeout."""
+        """Waits for them. Time with a call open does not count: that has its own timeout."""
         thread, waited = self.concluding, 0.0
         if thread is None or callbacks.is_current():
             return True

@@ -113,8 +113,9 @@ class Work(dist.Work):
         return self._tensors
 
     def get_future(self) -> Future[list[Tensor]]:
-        """Nothing can advance a call from inside a future's `wait`. So unless the progress thread
-        will, the call is finished now. So it is in a callback, whose calls must not outlast it.
+        """Nothing can advance a call from inside a future's `wait`, so unless the progress thread
+        will, the call is finished now. That is also done in a callback, whose calls must not
+        outlast it.
         """
         if self._future is None:
             turns, engine = self._turns, self._turns.engine

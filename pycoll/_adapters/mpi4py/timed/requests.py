@@ -1,6 +1,6 @@
 """The requests of a timed communicator, and waiting for lists that mix them with MPI's own.
 
-They are no instances of mpi4py's class, whose `Waitall` would take them for null and not wait.
+They are not instances of mpi4py's class, whose `Waitall` would take them for null and not wait.
 """
 
 from __future__ import annotations
@@ -395,6 +395,7 @@ def _take(
 def _take_one(
     requests: Sequence[Any], indices: list[int] | None, method: str, status: MPI.Status | None
 ) -> tuple[int, bool, Any]:
+    """As `testany`: an index, whether the wait is over, and the result of `method`."""
     if indices:
         return indices[0], True, getattr(requests[indices[0]], method)(status)
     if indices is None:

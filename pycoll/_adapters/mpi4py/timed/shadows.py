@@ -1,4 +1,4 @@
-"""The collectives that MPI runs: non-blocking and neighbourhood ones, and odd ones.
+"""The collectives that MPI runs: non-blocking and neighbourhood ones, and those we decline.
 
 MPI moves the data, so the result is its own. Beside it runs a *shadow*: pycoll's call of as many
 bytes, which is timed and traced. The request is complete when both are.
@@ -26,7 +26,7 @@ from pycoll._util.ndarrays import Array
 Given = Mapping[str, Any]  # a call's arguments, by mpi4py's names
 Shadow = Callable[[Any, str, Given], list[Any]]
 
-_ANY_OP = "or"
+_ANY_OP = "or"  # a shadow folds bytes of zero, and its result is not used
 
 
 def _zeros(nbytes: int) -> Array:

@@ -26,7 +26,7 @@ _venues: dict[tuple[str, int], MPI.Intracomm] = {}  # where the ranks of a windo
 
 
 def name_uncovered(what: str, comm: MPI.Comm) -> None:
-    """Its lowest rank speaks for a communicator."""
+    """Warn that `what` is left to MPI. Rank 0 speaks for the communicator."""
     if not comm.rank:
         _name(what)
 
