@@ -107,7 +107,9 @@ class Rehearsal:
         apart = tuple(range(ranks))
         hosts = Hosts(self._model.hosts_of(apart, apart) or apart)
         link = self._model.break_even_on(hosts.of)
-        topology = Topology(hosts, False, Caches(0, 0), injected_link=link, modelled=hosts)
+        topology = Topology(
+            hosts, shared=False, caches=Caches(0, 0), injected_link=link, modelled=hosts
+        )
         forced = {collective: algorithm} if algorithm else {}
         self.choice = choose(case_of(collective, ranks, nbytes), topology, forced)
         self._hosts = topology.hosts

@@ -144,7 +144,7 @@ def _await_closes(closes: dict[Engine, Call], deadline: float) -> None:
         reminder.check()
         return False
 
-    progress.wait_until(done, True)
+    progress.wait_until(done, sleeps=True)
 
 
 def _spare_peers(error: BaseException) -> bool:

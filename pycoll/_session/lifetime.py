@@ -71,7 +71,7 @@ def wait_for_ranks(
         reminder.check()
         return False
 
-    progress.wait_until(done, engine.poll is None)
+    progress.wait_until(done, sleeps=engine.poll is None)
 
 
 class Stall:

@@ -101,7 +101,7 @@ def _wait_alone(rank: int, settings: Settings, timeout: float, done: Callable[[]
             reminder.check()
         return False
 
-    progress.wait_until(met, settings.wait == "sleep")
+    progress.wait_until(met, sleeps=settings.wait == "sleep")
 
 
 def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
@@ -119,7 +119,8 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
 
 def _of_bystander(rank: int, size: int) -> Session:
     members = [Member(0, place, 0, place) for place in range(size)]
-    family = Family(Settings(), members, hardware.seat().caches, False, False, 0)
+    caches = hardware.seat().caches
+    family = Family(Settings(), members, caches, crowded=False, crowded_here=False, cache_share=0)
     group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, for_lanes=lambda: None)
     session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
     session.engine.shut = (

@@ -25,7 +25,7 @@ _collector: Engine | None = None
 
 
 def _share(engine: Engine, name: str, value: Any = None) -> Any:
-    return engine.call(pickles.gather(engine, name, value, 0, False))
+    return engine.call(pickles.gather(engine, name, value, 0, to_root=False))
 
 
 def _begin(engine: Engine, path: Any, capacity: int, clock: Any) -> tuple[Path, int, float]:
@@ -42,9 +42,8 @@ def _begin(engine: Engine, path: Any, capacity: int, clock: Any) -> tuple[Path, 
             require_writable(where)
     except ConfigError as error:
         problem = str(error)
-    where, problem, job = _share(engine, "trace", (where, problem, int.from_bytes(os.urandom(6))))[
-        0
-    ]
+    mine = (where, problem, int.from_bytes(os.urandom(6)))
+    where, problem, job = _share(engine, "trace", mine)[0]
     if problem:
         raise ConfigError(problem)
     if clock is not None and clock.is_virtual:

@@ -28,6 +28,7 @@ Event = dict[str, Any]
 
 _MOMENT_NS = 4  # room for an arrow's end, however a reader rounds microseconds
 _NESTING_TRACKS = 8  # of a communicator. Further ones hold one slice at a time, and need no search
+_BEGIN, _END = 3, 4  # columns of a part's records, as `records.Log` writes them
 _Channel = tuple[int, int, int, int]  # a communicator's token, a writer, a reader and any tag
 
 
@@ -140,8 +141,12 @@ def write(path: Path, parts: list[Part], complete: bool) -> None:
 
 def _events(parts: list[Part]) -> Iterator[Event]:
     # A rank that was killed may have counted a record that it never wrote.
-    parts = [part._replace(records=part.records[part.records[:, 4] > 0]) for part in parts]
-    firsts = [int(p.records[:, 3].min()) + p.about["offset_ns"] for p in parts if len(p.records)]
+    parts = [part._replace(records=part.records[part.records[:, _END] > 0]) for part in parts]
+    firsts = [
+        int(part.records[:, _BEGIN].min()) + part.about["offset_ns"]
+        for part in parts
+        if len(part.records)
+    ]
     origin = min(firsts, default=0)
     written: defaultdict[_Channel, _Queue] = defaultdict(_Queue)
     for part in parts:
@@ -204,7 +209,7 @@ def _arrows(starts: dict[_Channel, _Queue], finishes: dict[_Channel, _Queue]) ->
 
 def _recorded(part: Part, origin: int) -> Iterator[_Slice]:
     records, shift = part.records, part.about["offset_ns"] - origin
-    in_order = records[np.argsort(records[:, 3], kind="stable")].tolist()
+    in_order = records[np.argsort(records[:, _BEGIN], kind="stable")].tolist()
     for code, peer, nbytes, begin, end, call in in_order:
         end = max(end, begin + 1)
         yield _Slice(begin + shift, end + shift, KINDS[code & 255], code >> 8, peer, nbytes, call)

@@ -80,7 +80,7 @@ def _by_instructions(
     for access in accesses:
         kind, local, at, folder = access
         if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
-            yield from send(False)  # this write sends what an earlier read brings
+            yield from send(wants_answer=False)  # this write sends what an earlier read brings
         whole = folder is not None and not folder.reduction.operation.elementwise
         stride = max(local.size if whole else _MESSAGE_NBYTES // dtype.itemsize, 1)
         flat = None if access.reads else plain(local).reshape(-1)
@@ -95,5 +95,5 @@ def _by_instructions(
                     Instruction(kind, at + start, length, data, folder and folder.function)
                 )
             if (nbytes := nbytes + length * dtype.itemsize) >= _MESSAGE_NBYTES:
-                yield from send(False)
+                yield from send(wants_answer=False)
     yield from send(complete)

@@ -250,7 +250,7 @@ class Exposure:
             if self.is_shared(peer):
                 at = self._counter(peer, index) + (1 + slot) * POST_INDICES
                 stamp = float(self._words[engine.rank].view(np.float64)[at])
-            engine.clock.take_in(peer, 0, stamp, False)
+            engine.clock.take_in(peer, 0, stamp, is_answer=False)
 
     def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
         """Injected time for one message to the peer, and for its answer if there is one."""
@@ -262,4 +262,4 @@ class Exposure:
         self.server.landed = max(self.server.landed, landed)
         if answer_nbytes is not None:
             arrival = clock.arrival(peer, answer_nbytes, landed, 0.0)
-            clock.take_in(peer, answer_nbytes, arrival, True)
+            clock.take_in(peer, answer_nbytes, arrival, is_answer=True)

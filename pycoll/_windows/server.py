@@ -12,6 +12,7 @@ from pycoll.transport.channel import Lane, Mailbox
 from pycoll.transport.signals import T, Work
 
 _BACKLOG = 32  # messages that may be on their way out before a write waits
+_PROTOCOL = 5  # of pickle
 
 
 class Instruction(NamedTuple):
@@ -49,7 +50,7 @@ class Server:
         return bool(self.targets)
 
     def tell(self, peer: int, window: int, instructions: list[Instruction]) -> Work[None]:
-        self._mailbox.send(peer, pickle.dumps((window, None, instructions), 5))
+        self._mailbox.send(peer, pickle.dumps((window, None, instructions), _PROTOCOL))
         self._unflushed.add(peer)
         while self._mailbox.unsent() > _BACKLOG:
             yield None
@@ -60,7 +61,7 @@ class Server:
 
     def _ticket(self, peer: int, window: int, instructions: list[Instruction]) -> int:
         self._tickets += 1
-        self._mailbox.send(peer, pickle.dumps((window, self._tickets, instructions), 5))
+        self._mailbox.send(peer, pickle.dumps((window, self._tickets, instructions), _PROTOCOL))
         self._unflushed.discard(peer)
         return self._tickets
 
@@ -85,7 +86,7 @@ class Server:
         return bool(self._unflushed or self._clock)
 
     def after_flush(self, work: Work[T]) -> Work[T]:
-        yield from self.flush(True)
+        yield from self.flush(in_collective=True)
         return (yield from work)
 
     def serve(self) -> None:
@@ -107,7 +108,7 @@ class Server:
                 instructions.popleft()
             self._inbox.popleft()
             if ticket is not None and not self._draining:
-                self._mailbox.send(peer, pickle.dumps((None, ticket, answers), 5))
+                self._mailbox.send(peer, pickle.dumps((None, ticket, answers), _PROTOCOL))
 
     def drain(self) -> None:
         """Writes still land. Nobody waits for answers any more, and the counts are fixed."""

@@ -83,10 +83,10 @@ class Carrier:
     def meet(self) -> None:
         """Before a blocking call of MPI's, whose waits would hold up open requests."""
         engine = self.session.engine
-        self.collectively(engine.call, pickles.gather(engine, "split", None, 0, False))
+        self.collectively(engine.call, pickles.gather(engine, "split", None, 0, to_root=False))
 
     def acquire(self) -> None:
-        if not self._turn.acquire(False):
+        if not self._turn.acquire(blocking=False):
             self._queueing += 1
             try:
                 self._turn.acquire()
@@ -114,7 +114,7 @@ class Carrier:
 
     @contextlib.contextmanager
     def _if_idle(self) -> Iterator[bool]:
-        has_turn = self._turn.acquire(False)
+        has_turn = self._turn.acquire(blocking=False)
         try:
             yield has_turn and not self.session.engine.busy
         finally:

@@ -288,12 +288,12 @@ class PointToPoint:
 
     @carried
     def Probe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Any = None) -> bool:
-        fill(status, _probe(self._carrier, source, tag, True))
+        fill(status, _probe(self._carrier, source, tag, blocks=True))
         return True
 
     @carried
     def Iprobe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Any = None) -> bool:
-        if found := _probe(self._carrier, source, tag, False):
+        if found := _probe(self._carrier, source, tag, blocks=False):
             fill(status, found)
         return found is not None
 
@@ -307,10 +307,10 @@ class PointToPoint:
 
     @carried
     def Mprobe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Any = None) -> Any:
-        return self._match(_probe(self._carrier, source, tag, True), status)
+        return self._match(_probe(self._carrier, source, tag, blocks=True), status)
 
     @carried
     def Improbe(self, source: int = ANY_SOURCE, tag: int = ANY_TAG, status: Any = None) -> Any:
-        return self._match(_probe(self._carrier, source, tag, False), status)
+        return self._match(_probe(self._carrier, source, tag, blocks=False), status)
 
     probe, iprobe, mprobe, improbe = Probe, Iprobe, Mprobe, Improbe

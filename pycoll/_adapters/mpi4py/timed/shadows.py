@@ -67,7 +67,7 @@ def _gather(comm: Any, name: str, given: Given) -> list[Any]:
     if is_in_place(given["sendbuf"]):
         part = _zeros(_lengths(name, given["recvbuf"], comm.size)[comm.rank])
     else:
-        part = _zeros(*lengths_of(given["sendbuf"], 1, False))
+        part = _zeros(*lengths_of(given["sendbuf"], 1, is_vector=False))
     calls = comm._carrier.calls
     return [calls.iallgather(part) if name[0] == "A" else calls.igather(part, given.get("root", 0))]
 
@@ -83,7 +83,8 @@ def _start_fold(calls: Methods, name: str, nbytes: int, root: int) -> Any:
 
 
 def _fold(comm: Any, name: str, given: Given) -> list[Any]:
-    nbytes = sum(lengths_of(_input(given), comm.size if name.endswith("block") else 1, False))
+    blocks = comm.size if name.endswith("block") else 1
+    nbytes = sum(lengths_of(_input(given), blocks, is_vector=False))
     collective = name.lower().removesuffix("_block")
     return [_start_fold(comm._carrier.calls, collective, nbytes, given.get("root", 0))]
 
@@ -99,7 +100,7 @@ def _exchange(comm: Any, payloads: Sequence[Array]) -> list[Any]:
 def _neighbours(comm: Any, name: str, given: Given) -> list[Any]:
     count = comm.outdegree
     if "allgather" in name:
-        lengths = lengths_of(given["sendbuf"], 1, False) * count
+        lengths = lengths_of(given["sendbuf"], 1, is_vector=False) * count
     else:
         lengths = _lengths(name, given["sendbuf"], count) if count else []
     return _exchange(comm, [_zeros(nbytes) for nbytes in lengths])

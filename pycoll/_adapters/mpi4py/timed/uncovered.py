@@ -38,7 +38,7 @@ def _name(what: str) -> None:
 def _meet(comm: MPI.Intracomm) -> None:
     """Once all ranks have come, none is blocked in a send to one that is inside MPI."""
     with own_work():
-        progress.wait_until(comm.Ibarrier().Test, False)
+        progress.wait_until(comm.Ibarrier().Test, sleeps=False)
         deliver_unclaimed()
 
 
