@@ -178,8 +178,8 @@ class Window:
     def _run(
         self, text: str, peers: Collection[int], work: Work[None], waits: bool = False
     ) -> None:
-        hopes = [peer for peer in peers if peer != self._engine.rank]
-        self._engine.call(Scripted(None, work, f"window.{text}", hopes, waits))
+        others = [peer for peer in peers if peer != self._engine.rank]
+        self._engine.call(Scripted(None, work, f"window.{text}", others, waits))
 
     def _now_ns(self) -> int:
         clock = self._engine.clock

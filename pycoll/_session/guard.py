@@ -72,7 +72,7 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
     if engine.faults.failure and engine.faults.failure.since == DEAD:
         return [engine.faults.failure.rank]
 
-    def hopeless(peer: int) -> bool:
+    def cannot_come(peer: int) -> bool:
         messages = filter(None, (control.recovering.get(peer), control.failures.get(peer)))
         gone = peer in control.left or control.is_gone(peer)
         return gone or any(guard_call not in message.guards for message in messages)
@@ -84,7 +84,7 @@ def _recover(engine: Engine, guard_call: int) -> list[int]:
             control.poll()
             if may_stall and stall.has_lasted():
                 return True
-            return any(map(hopeless, absent())) or time.monotonic() > deadline
+            return any(map(cannot_come, absent())) or time.monotonic() > deadline
 
         wait_for_ranks(engine, "at the end of a guard", absent, gives_up)
         return absent()

@@ -55,8 +55,8 @@ class _Introduction(NamedTuple):
 def read_wishes(keywords: Mapping[str, Any], world_rank: int) -> Wishes:
     own_timing = keywords.get("timing") is not None
     try:
-        pretence = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
-        return Wishes(Settings.read(keywords), None, pretence or 0, own_timing)
+        host = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
+        return Wishes(Settings.read(keywords), None, host or 0, own_timing)
     except ConfigError as error:
         return Wishes(Settings(), str(error), 0, own_timing)
 
@@ -81,7 +81,7 @@ def connect(parent: Group, wishes: Wishes, log_nbytes: int) -> Connection:
         )
         everyone: list[_Introduction] = share(group, mine)
         _compare(everyone)
-        family = _found_family(group, settings, everyone)
+        family = _make_family(group, settings, everyone)
         _share_memory(group, family, everyone, log_nbytes)
         modelled = family.modelled_hosts(family.members)
         topology = family.topology(tuple(member.host for member in family.members), modelled)
@@ -145,8 +145,8 @@ def _check_timing(model: Model, group: Group, size: int) -> None:
         raise ConfigError(
             f"timing: straggler {rank} is out of range: the ranks are 0 to {size - 1}"
         )
-    if model.idle_factors and group.rank == 0:
-        warn_once(model.idle_factors)
+    if model.caveat and group.rank == 0:
+        warn_once(model.caveat)
 
 
 def clock_offset(group: Group, hosts: Hosts) -> float:
@@ -174,7 +174,7 @@ def _compare(everyone: list[_Introduction]) -> None:
         raise MismatchError(disagreement("a communicator's settings", said))
 
 
-def _found_family(group: Group, settings: Settings, everyone: list[_Introduction]) -> Family:
+def _make_family(group: Group, settings: Settings, everyone: list[_Introduction]) -> Family:
     hosts: dict[tuple[int, int], list[int]] = {}
     machines: dict[str, list[_Introduction]] = {}
     for rank, one in enumerate(everyone):

@@ -22,7 +22,7 @@ _COLLECTIVES = {
     "Read_all_begin Write_all_begin Read_at_all_begin Write_at_all_begin Read_ordered_begin "
     "Write_ordered_begin Set_view Set_size Preallocate Set_info Set_atomicity Sync Close",
 }
-_venues: dict[tuple[str, int], MPI.Intracomm] = {}  # where the ranks of a window or a file meet
+_comms: dict[tuple[str, int], MPI.Intracomm] = {}  # on which the ranks of a window or a file meet
 
 
 def name_uncovered(what: str, comm: MPI.Comm) -> None:
@@ -51,7 +51,7 @@ def _maker(family: str, method: Any) -> Any:
             name_uncovered(f"MPI.{family}", comm := MPI.Intracomm(given[0]))
             _meet(comm)
             made = kind(method(*arguments, **keywords))
-            _venues[family, made.handle] = comm.Dup()
+            _comms[family, made.handle] = comm.Dup()
             return made
 
     return classmethod(make)
@@ -60,11 +60,11 @@ def _maker(family: str, method: Any) -> Any:
 def _after_meeting(family: str, method: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(method)
     def call(owner: Any, *arguments: Any, **keywords: Any) -> Any:
-        if venue := _venues.get(key := (family, owner.handle)):
-            _meet(venue)
+        if comm := _comms.get(key := (family, owner.handle)):
+            _meet(comm)
         result = method(owner, *arguments, **keywords)
-        if venue and not owner:
-            _venues.pop(key).Free()
+        if comm and not owner:
+            _comms.pop(key).Free()
         return result
 
     return call
@@ -79,7 +79,7 @@ def members_of(family: str) -> dict[str, Any]:
     end = members[_COLLECTIVES[family].split()[-1]]
 
     def free(owner: Any) -> None:
-        (end if (family, owner.handle) in _venues and not MPI.Is_finalized() else plain.free)(owner)
+        (end if (family, owner.handle) in _comms and not MPI.Is_finalized() else plain.free)(owner)
 
     return members | {"free": free}
 
