@@ -50,7 +50,7 @@ class Station:
         self.hosts: Sequence[int] = ()  # of all ranks, once they have met
         self.shares_link = self.has_begun = False
         self.journal = Journal() if keeps_journal else None
-        self.overflow = 0.0  # the sum of its collectives' `overflow`
+        self.overflow = 0.0  # seconds that sharing receivers' links would add to its collectives
         self._failed_polls = {"test": 0, "iprobe": 0}
         self._calls = self._late_calls = 0
         self._lost = self._first_call_at = 0.0
