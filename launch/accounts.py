@@ -11,7 +11,7 @@ from pycoll._setup import station
 from pycoll._util import exits
 
 FOLDER_VARIABLE = "_PYCOLL_REHEARSAL"
-JOURNALS = "journals"  # a file of this name in the folder asks for them
+JOURNALS = "journals"  # a file of this name in the folder asks each rank to keep a journal
 
 
 class Account(NamedTuple):
@@ -20,8 +20,8 @@ class Account(NamedTuple):
     computing: float
     communicating: float
     waiting: float
-    overflow: float  # by which receivers' links would have lengthened its collectives
-    stretches: int  # of computing
+    overflow: float  # what contention at receivers' links would have added to its collectives
+    stretches: int  # how many separate runs of computing there were
     host: int
 
     @property

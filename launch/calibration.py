@@ -27,10 +27,10 @@ _LEAST_NOISE = 0.015  # a break must explain more than errors of this size would
 _MOST_PASSES = 8
 _ATTEMPTS = 3
 _AGREEMENT = 1.25  # a size is settled once its two best times are within this ratio
-_LEAST_SHARE = 0.02  # of the longest message's time that its bytes take, for a bandwidth to show
+_LEAST_SHARE = 0.02  # for a bandwidth to show, bytes must take this share of the longest's time
 _WORST_FIT = 0.15  # the median error of a line that stands in for several
 _BURST = 4  # short messages each way
-_MOST_OVERHEAD = 0.9  # of the time that does not grow with the size
+_MOST_OVERHEAD = 0.9  # as a share of the time that does not grow with the size
 
 
 class Segment(NamedTuple):
@@ -60,7 +60,8 @@ class Probe:
         self._comm, self._budget = comm, seconds_per_size
         self._buffer = np.ones(largest, np.uint8)
         self._peer = comm.size - 1 - comm.rank
-        self._is_injected = comm._engine.clock is not None  # which only pycoll's own calls feel
+        # An injected timing slows only pycoll's own calls, so those are timed instead of MPI's.
+        self._is_injected = comm._engine.clock is not None
 
     def one_way(self, nbytes: int) -> float:
         comm, peer, world = self._comm, self._peer, MPI.COMM_WORLD

@@ -70,7 +70,7 @@ def run(
     environment = starter.environment(
         ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
     )
-    packed = pack(program, True, False)
+    packed = pack(program, accelerate=True, stats=False)
     command = starter.command(ranks, [sys.executable, "-m", "pycoll.launch.rank_main", packed])
     pipe = subprocess.PIPE if show else None
     both = show is not None and os.isatty(1)

@@ -12,7 +12,7 @@ from pycoll.transport.slurm import plugin_for
 
 
 def default_plugin(srun: str) -> str | None:
-    """What `--mpi` is when it is not given. `None` if the tasks would not be introduced at all."""
+    """What `--mpi` is when it is not given. `None` if each task would be a world of its own."""
     plugin = os.environ.get("SLURM_MPI_TYPE") or _site_plugin(Path(srun).with_name("scontrol"))
     return None if plugin in ("none", "(null)") else plugin
 

@@ -18,7 +18,7 @@ def main() -> None:
     comm = pycoll.Communicator(timeout=20, transport="auto")
     wrong = []
     ranks = np.arange(1, comm.size + 1)
-    # One of our kernels, one of NumPy's loops as the core calls it, and one as Python does.
+    # The three ways to fold: our own kernel, NumPy's loop called from C, and from Python.
     with warnings.catch_warnings(record=True) as warned:
         warnings.simplefilter("always")
         for op, dtype in [("sum", "float64"), ("max", "float64"), ("max", "datetime64[s]")]:

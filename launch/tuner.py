@@ -55,7 +55,7 @@ class Search:
         winner = self._quickest(case, sizes[-1], rivals, seconds / 3)
         winner = self._quickest(case, sizes[-1], self._retilings(winner, sizes[-1]), seconds / 3)
         gain = 1.0
-        if winner[:3] != built_in[:3]:
+        if winner[:3] != built_in[:3]:  # the algorithm, the slice size and the window
             # Measure afresh: the quickest of many is also the luckiest.
             shares = []
             for nbytes in sizes:
@@ -64,6 +64,7 @@ class Search:
                 )
                 shares.append(sorted(n / o for o, n in zip(old, new, strict=True)))
             gain = 1 / statistics.geometric_mean(map(statistics.median, shares))
+            # It must win clearly, and at each size in all rounds but the worst.
             if gain < 1 / _CLEAR_WIN or any(rounds[-2] >= 1 for rounds in shares):
                 winner, gain = built_in, 1.0
         return Tuned(winner.algorithm.name, winner.slice_nbytes, winner.window), gain

@@ -1,1 +1,1 @@
-"""The subcommands of `pycoll`, a module for each. Each has `main(argv)`."""
+"""The subcommands of `pycoll`, but for `bench`: a module for each, with `main(argv, prog)`."""

@@ -26,7 +26,7 @@ def _calibrate(options: argparse.Namespace) -> int:
     comm = Communicator(timing=options.timing)
     if comm.size < 2:
         raise ConfigError("it needs two ranks: mpirun -n 2 pycoll calibrate --output FILE")
-    probe = calibration.Probe(comm, options.maxbytes, 0.025)
+    probe = calibration.Probe(comm, options.maxbytes, seconds_per_size=0.025)
     sizes = calibration.sizes_up_to(options.maxbytes)
     points, segments = calibration.measure_and_fit(
         sizes,

@@ -113,7 +113,10 @@ def _srun(path: str, mpi: launcher.Library) -> Finding:
 def _trial(
     subject: str, command: Sequence[str], environment: Mapping[str, str] | None = None
 ) -> Iterator[Finding]:
-    """In processes of its own, which may crash. PMI_FD stays open, for one to stand in for us."""
+    """Run the trial in processes of its own, since it may crash.
+
+    Descriptors stay open: under a launcher, the child joins the job through this rank's PMI_FD.
+    """
     pipe, nothing = subprocess.PIPE, subprocess.DEVNULL
     with subprocess.Popen(
         command,

@@ -33,7 +33,7 @@ Row = dict[str, Any]
 
 _SHARES = {"computing": "#2f855a", "communicating": "#2b6cb0", "waiting": "#e08a1e"}
 _RANK_NBYTES = 30 << 20  # that Python, NumPy and MPI take before the program does anything
-_NOTABLE = 0.1  # as a share of the time
+_NOTABLE = 0.1  # as a share of a run's time
 _SHORT_STRETCH_SECONDS = 200e-6  # taking over a core slows a rank by tens of microseconds
 
 
@@ -49,7 +49,7 @@ def _program(options: argparse.Namespace) -> list[str]:
 
 
 def _timing(options: argparse.Namespace, counts: Sequence[int]) -> Timing:
-    """Whatever can be wrong is found before the first run."""
+    """The timing, on the virtual clock. This also checks the other options, before any run."""
     if not options.timing:
         raise ConfigError(
             f"give --timing: a config string, a file, or one of {', '.join(Timing.presets())}"
@@ -73,7 +73,7 @@ def _timing(options: argparse.Namespace, counts: Sequence[int]) -> Timing:
     if options.simgrid:
         platform_xml.write_cluster(model, 1)
         options.simgrid.mkdir(parents=True, exist_ok=True)
-    if model.remarks:  # the ranks get the values alone, and tell the rest themselves
+    if model.remarks:  # the ranks get only the values, so they cannot make these remarks
         print(f"Note: {'; '.join(model.remarks)}.")
     return Timing(model)
 
@@ -138,7 +138,7 @@ def _row(run: Run, first: Run) -> Row:
 
 
 def _doubts(run: Run, cpu_factor: float) -> Iterator[str]:
-    """Where what is left out is likely to matter."""
+    """Warnings for a run in which what the model leaves out is likely to matter."""
     if (more := max(account.overflow for account in run.accounts)) > _NOTABLE * run.seconds:
         yield (
             "collectives send a rank more at once than its link could take in: "

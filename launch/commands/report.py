@@ -12,7 +12,7 @@ from pycoll._util.text import format_seconds, round_nbytes
 from pycoll.bench import console
 from pycoll.errors import ConfigError
 
-_MAP_SIDE = 12
+_MAP_SIDE = 12  # with more ranks, the busiest links are listed instead of a matrix of traffic
 
 
 def _report(options: argparse.Namespace) -> int:

@@ -39,7 +39,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     return parser
 
 
-def _checked(variables: dict[str, str]) -> None:
+def _check(variables: dict[str, str]) -> None:
     """One error here is better than one from every rank."""
     from pycoll._setup.settings import Settings
     from pycoll._util.files import require_writable
@@ -89,7 +89,7 @@ def main(argv: Sequence[str], prog: str) -> int:
             os.environ.update(variables)
             return rank_main.run(program, options.accelerate, options.stats)
         if variables:
-            _checked(variables)
+            _check(variables)
         _become_launcher(options, program, variables)
     except Error as error:
         if options.ranks is None:

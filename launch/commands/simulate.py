@@ -83,9 +83,9 @@ def _plot(options: argparse.Namespace, names: list[str], times: Times) -> None:
             axes = figure.add_subplot(1, len(panels), index)
             for name in names:
                 points = sorted(
-                    (max(case[not by_ranks], 1), row[name])
-                    for case, row in times.items()
-                    if case[by_ranks] == panel and row.get(name)
+                    (max(ranks if by_ranks else nbytes, 1), row[name])
+                    for (ranks, nbytes), row in times.items()
+                    if (nbytes if by_ranks else ranks) == panel and row.get(name)
                 )
                 if points:
                     axes.loglog(*zip(*points, strict=True), "o-", label=name, markersize=3)

@@ -25,8 +25,8 @@ def _show(table: Table, as_json: bool) -> None:
     ordered = sorted(table.choices.items())
     if as_json:
         choices = [
-            {"collective": name, "max_nbytes": 1 << size} | t._asdict()
-            for (name, size), t in ordered
+            {"collective": name, "max_nbytes": 1 << size_class} | tuned._asdict()
+            for (name, size_class), tuned in ordered
         ]
         about = {"version": VERSION, "machine": table.machine, "transport": table.transport}
         print(json.dumps(about | {"hosts": table.hosts.of, "choices": choices}, indent=1))
@@ -35,9 +35,8 @@ def _show(table: Table, as_json: bool) -> None:
     else:
         rows = []
         for (name, tuned), run in itertools.groupby(ordered, lambda item: (item[0][0], item[1])):
-            largest = (
-                "any" if name in ("gather", "barrier") else format_nbytes(1 << list(run)[-1][0][1])
-            )
+            last_class = [size_class for (_, size_class), _ in run][-1]
+            largest = "any" if name in ("gather", "barrier") else format_nbytes(1 << last_class)
             rows.append(
                 [
                     name,

@@ -77,7 +77,7 @@ class Catalog:
 
 
 def _family_of(item: pytest.Item) -> tuple[str, str]:
-    """Not from the test's own id, which suites and plugins rewrite, with the rank for one."""
+    """Not from the test's own id, which suites and plugins may rewrite, say to add the rank."""
     assert item.parent
     return item.parent.nodeid, getattr(item, "originalname", item.name)
 

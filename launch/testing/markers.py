@@ -68,7 +68,7 @@ def _is_count(value: object) -> bool:
 
 
 def is_adopted(item: pytest.Item) -> bool:
-    """Whether a test that we run was written for another plugin."""
+    """Whether a test that we run was written for another plugin: pytest-mpi or mpi-pytest."""
     return item.get_closest_marker("ranks") is None
 
 

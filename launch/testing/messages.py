@@ -20,7 +20,7 @@ T = TypeVar("T")
 class Run(NamedTuple):
     """Run a test. `keep` is the next one's collectors, whose fixtures stay set up.
 
-    Where parameters depend on the number of ranks, these collect tests that the session does not.
+    Where parameters depend on the number of ranks, the ranks collect tests the session lacks.
     The last test of a family stands for those too: `known` is the names that the session has, and
     `turn` says which of the tests is meant.
     """

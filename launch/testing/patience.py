@@ -8,7 +8,7 @@ import time
 from pycoll.launch.testing.messages import Absent, Done, Exited, Message, Reported
 
 GRACE_SECONDS = 3  # for ranks still in the test, once one has failed and finished
-_BLOCKED_SECONDS = 10  # the same while that one has not: its teardown may be waiting for them
+_BLOCKED_SECONDS = 10  # the same, until it finishes: its teardown may be waiting for them
 TEARDOWN_SECONDS = 20
 
 

@@ -86,7 +86,8 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
     try:
         counts = markers.counts_in(marker)
     except markers.MarkerError as error:
-        raise pytest.fail.Exception(f"{metafunc.definition.nodeid}: {error}", False) from None
+        message = f"{metafunc.definition.nodeid}: {error}"
+        raise pytest.fail.Exception(message, pytrace=False) from None
     metafunc.fixturenames.append(markers.PARAMETER)
     metafunc.parametrize(markers.PARAMETER, counts, ids=[f"{count}ranks" for count in counts])
 

@@ -78,7 +78,7 @@ class Pool:
                     link: Connection[Any, Any] = Connection(accepted.detach())
                     rank, pid, warned = link.recv()
                     self._links[rank], self._pids[rank], self.start.events[rank] = link, pid, warned
-        self._output.printed()
+        self._output.printed()  # dropped: what was printed while collecting belongs to no test
 
     def run(self, order: Run, seconds: float) -> Outcome:
         outcome, self._debugged = Outcome({rank: [] for rank in self._links}), None

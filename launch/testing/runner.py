@@ -114,7 +114,7 @@ class Runner(abc.ABC):
 
 
 def _doubts(item: pytest.Item, outcome: Outcome) -> list[tuple[int, Warned]]:
-    """Our own warnings. A suite written for mpirun keeps its verdicts, and gets one for a stray."""
+    """Our own warnings. In a suite written for mpirun, a stray message warns and does not fail."""
     if markers.is_adopted(item):
         texts = [(rank, event.text) for rank, event in outcome.of_kind(Stray)]
     else:

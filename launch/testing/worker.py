@@ -130,7 +130,7 @@ class Worker:
         return True
 
     def _tell(self, message: Message) -> None:
-        """Each send wakes the session, which takes a core from a rank. So dull news waits."""
+        """Each send wakes the session, which takes a core from a rank. So some are batched."""
         with self._sending:
             self._unsent.append(message)
             if not _can_wait(message):

@@ -12,7 +12,7 @@ from mpi4py import MPI
 
 import pycoll
 
-_PROBES = 16  # an MPI may take in as little as one message at each
+_PROBES = 16  # an MPI may take in as little as one message at each probe
 
 
 class _StandIn(MPI.Intracomm):
