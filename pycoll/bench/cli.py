@@ -29,6 +29,7 @@ from pycoll.transport import platform
 from pycoll.transport.mpi.library import MPI
 
 _ROUND_SECONDS = 0.02
+_SCALAR_REDUCTIONS = tuple(name for name in REDUCTIONS if name != "reduce_scatter")
 _SHARED_FLAGS = ("everyday", "transport", "streamed", "rounds", "seconds", "json")
 _EXTRAS = {
     "ordered": "with ordered=True",
@@ -132,10 +133,11 @@ def _workloads(options: argparse.Namespace, size: int) -> list[Workload]:
     dtype = options.dtype or np.dtype(np.float32)
     counts = list(dict.fromkeys(-(-nbytes // dtype.itemsize) for nbytes in _sizes(options)))
     if options.scalar:
-        collectives = [name for name in collectives if name in REDUCTIONS[:4]]
+        collectives = [name for name in collectives if name in _SCALAR_REDUCTIONS]
         dtype, counts = np.dtype(float), [1]
         if not collectives or options.also:
-            raise ConfigError(f"--scalar is for {', '.join(REDUCTIONS[:4])}, and takes no --also")
+            names = ", ".join(_SCALAR_REDUCTIONS)
+            raise ConfigError(f"--scalar is for {names}, and takes no --also")
     if not 0 <= options.root < size:
         raise ConfigError(f"root {options.root} is out of range: the ranks are 0 to {size - 1}")
     if dtype.kind == "c" and options.op in ("min", "max"):

@@ -64,7 +64,7 @@ def _in_bursts(burst: int, timer: timeit.Timer, calls: int) -> float:
     marks, length = [], min(burst, calls)
     for _ in range(calls // length):
         seconds, end = timer.timeit(length), time.perf_counter()
-        marks += [end, seconds - end]
+        marks += [end, seconds - end]  # the start is negated, so that the maximum is the earliest
     _yielding_barrier()
     return sum(_slowest(marks)) / (calls // length * length)
 

@@ -129,7 +129,7 @@ class Runner:
         if "accelerated" in also:
             calls["accelerated"] = (workload.mpi_call(), theirs, accelerate(MPI.COMM_WORLD))
         if "traced" in also and (log := self.ours["traced"]._engine.executor.log):
-            log.words[0] = 0
+            log.words[0] = 0  # its count of records: each workload starts with an empty log
         if "window" in also:
             x, out = shared["x"], shared["out"]
             room = cleanup.enter_context(

@@ -79,7 +79,8 @@ class Workload(NamedTuple):
             return np.concatenate([self._repeat(self._pattern(peer), part) for peer in everyone])
         reduction = ops.bind(ops.resolve(self.op), self.dtype, self.size)
         ranks = {"scan": range(rank + 1), "exscan": range(rank)}.get(name, everyone)
-        patterns = [self._pattern(peer).astype(reduction.dtypes[2]) for peer in ranks]
+        _, _, accumulator = reduction.dtypes
+        patterns = [self._pattern(peer).astype(accumulator) for peer in ranks]
         patterns = patterns or [np.full(_PERIOD, reduction.identity)]
         assert reduction.operation.function is not None
         folded = functools.reduce(reduction.operation.function, patterns)

@@ -32,7 +32,7 @@ class Scope:
 
     def __init__(self, rank: int, size: int, seed: int) -> None:
         self.rank, self.size, self.seed = rank, size, seed
-        mpi = importlib.import_module("mpi4py.MPI")  # itself: a stand-in would slow the twins
+        mpi = importlib.import_module("mpi4py.MPI")  # not our proxy, which would slow the twins
         self.variables: dict[str, Any] = {"np": np, "pycoll": pycoll, "MPI": mpi}
 
     def name(self, value: object, hint: str) -> str:

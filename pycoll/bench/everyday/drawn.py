@@ -17,18 +17,8 @@ from pycoll.bench.everyday.ops import Op
 
 # A choice that is written twice is twice as likely.
 _WIDE = ("float64", "float64", "float32", "int64", "int32")
-_NUMBERS: tuple[str, ...] = (
-    *_WIDE,
-    *_WIDE,
-    "float16",
-    "int16",
-    "int8",
-    "uint8",
-    "uint32",
-    "uint64",
-    "bool",
-)
-_NUMBERS += ("complex128", "complex64")
+_NUMBERS: tuple[str, ...] = (*_WIDE, *_WIDE, "float16", "int16", "int8", "uint8", "uint32")
+_NUMBERS += ("uint64", "bool", "complex128", "complex64")
 _MOVABLE = (*_NUMBERS, "records", "records", "datetime64[s]", "U4", "S8")
 _LAYOUTS = ("strided", "reversed", "fortran", "swapped", "readonly", "list", "memoryview")
 _FOLDS = ("allreduce", "allreduce", "allreduce", "reduce", "scan", "exscan")
@@ -232,7 +222,8 @@ def _object_move(dice: _Dice) -> Recipe:
 
 def _object_fold(dice: _Dice) -> Recipe:
     collective, op = dice.pick(_FOLDS), dice.pick(list(objects.OPS))
-    kind, root = dice.pick(objects.OPS[op][2]), dice.root(collective)
+    _, _, kinds = objects.OPS[op]
+    kind, root = dice.pick(kinds), dice.root(collective)
     return partial(objects.fold, collective=collective, kind=kind, op=op, root=root)
 
 
@@ -299,6 +290,6 @@ _KINDS = [kind for kind, share in _SHARES.items() for _ in range(share)]
 
 
 def draw(seed: int, number: int, size: int) -> Recipe:
-    """The same on every rank, and whatever else is drawn."""
+    """The same on every rank. It does not depend on which other numbers are drawn."""
     dice = _Dice(seed, number, size)
     return dice.pick(_KINDS)(dice)

@@ -157,6 +157,6 @@ _DRAWS = [kind for kind, share in _SHARES.items() for _ in range(share)]
 
 
 def draw(seed: int, number: int, size: int) -> Recipe:
-    """The same on every rank, and whatever else is drawn."""
+    """The same on every rank. It does not depend on which other numbers are drawn."""
     dice = Dice(seed, number, size)
     return dice.pick(_DRAWS)(dice)

@@ -12,7 +12,7 @@ from pycoll.bench.everyday import drawn, drawn_adapter, listed
 from pycoll.bench.everyday.calls.split import split
 from pycoll.bench.everyday.cell import AS_PLAIN, Cell, Recipe, Scope, same
 from pycoll.bench.everyday.results import OURS, Row
-from pycoll.bench.measure import Contender, race
+from pycoll.bench.measure import Contender, Timing, race
 from pycoll.errors import ConfigError
 from pycoll.transport.mpi.library import MPI
 
@@ -89,7 +89,9 @@ def run(case: Case, comm: object, rounds: int, round_seconds: float) -> Row:
     contenders = {OURS: Contender(cell.ours.statement, variables | {"comm": comm})}
     for name, twin in cell.twins.items():
         contenders[name] = Contender(twin.statement, variables | {"comm": MPI.COMM_WORLD})
-    timings = {} if wrong else race(contenders, False, rounds, round_seconds)
+    timings: dict[str, Timing] = {}
+    if not wrong:
+        timings = race(contenders, isolated=False, rounds=rounds, round_seconds=round_seconds)
     rival = None if wrong else min(cell.twins, key=lambda name: timings[name].seconds)
     return Row(
         table=case.table,

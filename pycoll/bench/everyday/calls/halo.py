@@ -11,6 +11,8 @@ from pycoll.bench.everyday.cell import Cell, Code, Scope, label, mpi_call, our_c
 from pycoll.bench.everyday.twin import Twin
 from pycoll.transport.mpi.library import MPI
 
+_WRONG = 101  # in ghost cells before the exchange; the field's values are below 100
+
 
 def _before_and_after(
     scope: Scope, form: Form, dims: Sequence[int], width: int, periodic: bool
@@ -28,9 +30,9 @@ def _before_and_after(
     before = after.copy()
     for axis, (at, ranks) in enumerate(zip(coordinates, dims, strict=True)):
         if periodic or at > 0:
-            before.swapaxes(0, axis)[:width] = 101
+            before.swapaxes(0, axis)[:width] = _WRONG
         if periodic or at < ranks - 1:
-            before.swapaxes(0, axis)[-width:] = 101
+            before.swapaxes(0, axis)[-width:] = _WRONG
     if not periodic:  # a corner beyond the boundary holds what the neighbour's does, filled or not
         for axis, (at, ranks) in enumerate(zip(coordinates, dims, strict=True)):
             for edge in [slice(width)] * int(at == 0) + [slice(-width, None)] * int(
@@ -96,6 +98,6 @@ def halo(
             "i" * nonblocking + "halo", form, dims=axes > 1 and "x".join(map(str, dims)), **keywords
         ),
         our_call("halo", u, *[str(dims)] * (axes > 1), nonblocking=nonblocking, **keywords),
-        {"Sendrecv": spelled(True), "Isend": spelled(False)},
+        {"Sendrecv": spelled(blocking=True), "Isend": spelled(blocking=False)},
         after,
     )

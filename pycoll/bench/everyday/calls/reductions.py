@@ -81,7 +81,7 @@ def fold(
     twins = {"in place" if out == IN_PLACE else "buffers": spelled(out == IN_PLACE)}
     packs = form.layout in ("strided", "reversed", "swapped", "list") or inner != form.dtype
     if packs and out != IN_PLACE and collective in ("allreduce", "scan"):
-        twins["in place"] = spelled(True)
+        twins["in place"] = spelled(in_place=True)
     name = "i" * nonblocking + collective
     return Cell(
         label(name, form, op=op.label, root=root, initial=initial, out=out), ours, twins, expected
@@ -122,7 +122,7 @@ def reduce_scatter(
 
 def cumsum(scope: Scope, form: Form, axis: int) -> Cell:
     rank, counts = scope.rank, [form.shape[axis]] * scope.size
-    inputs = [form.values(scope, peer, 3) for peer in range(scope.size)]
+    inputs = [form.values(scope, peer, below=3) for peer in range(scope.size)]
     expected = arrays.parts_of(np.cumsum(np.concatenate(inputs, axis), axis), counts, axis)[rank]
     given = form.holding(inputs[rank])
     x = scope.name(given, "x")

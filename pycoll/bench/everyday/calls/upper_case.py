@@ -59,10 +59,13 @@ class Collective:
         """Of the send buffer and the receive buffer."""
         rank, size, rows = scope.rank, scope.size, (*self.form.shape, 1)[0]
         one, each, cut = _Blocks([rows]), _Blocks([rows] * size), ragged_counts(rows, size)
-        mine, ragged = _Blocks([cut[rank]]), _Blocks(cut, True)
+        mine, ragged = _Blocks([cut[rank]]), _Blocks(cut, ragged=True)
         # An exchange in place must send each rank as much as it receives from it.
         cuts = [ragged_counts(rows, size, peer * (2 - self.in_place)) for peer in range(size)]
-        exchange = _Blocks(cuts[rank], True), _Blocks([cut[rank] for cut in cuts], True)
+        exchange = (
+            _Blocks(cuts[rank], ragged=True),
+            _Blocks([cut[rank] for cut in cuts], ragged=True),
+        )
         sent, received = {
             "Gather": (one, each),
             "Allgather": (one, each),
