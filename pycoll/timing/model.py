@@ -34,7 +34,7 @@ class Cost(NamedTuple):
     wire: float
     send: float
     isend: float
-    write: float  # a schedule's or a window's
+    write: float  # the send overhead of a schedule's or a window's write
     receive: float
     is_detached: bool  # its sender does not wait for its receiver
 
@@ -105,7 +105,7 @@ class Model:
 
     @property
     def least_latency(self) -> float:
-        """Of any message between two hosts."""
+        """A lower bound on the latency of any message between two hosts."""
         factors = [chunk.coefficients[0] for chunk in self.latency_factor]
         return (self.latency or 0.0) * max(min([1.0, *factors]), 0.0)
 
@@ -122,7 +122,7 @@ class Model:
         return tuple([numbers.setdefault(host, len(numbers)) for host in real])
 
     def break_even_on(self, hosts: Sequence[int] | None) -> int | None:
-        """That of the link which matters to ranks on these hosts."""
+        """`break_even_nbytes` of the link that matters to ranks on these hosts."""
         far, near = self.break_even_nbytes, self.local.break_even_nbytes
         return (far or near) if hosts is None or any(hosts) else (near or far)
 

@@ -58,13 +58,14 @@ def _span(texts: list[str]) -> str:
 
 
 def _unlike(network: Network) -> list[Point]:
-    """The routers, and two of each kind of host: a third has no route that those have not."""
+    """The routers, and two of each kind of host: a third would add no new route."""
     edges: defaultdict[str, set[object]] = defaultdict(set)
     for zone in network.zones:
         for table in (zone.routes, zone.bypasses):
             for (source, target), route in table.items():
-                edges[source].add((table is zone.routes, "to", target, route[:2]))
-                edges[target].add((table is zone.routes, "from", source, route[:2]))
+                cost = route.link, route.length
+                edges[source].add((table is zone.routes, "to", target, cost))
+                edges[target].add((table is zone.routes, "from", source, cost))
     seen: Counter[object] = Counter()
     kept = []
     for point in network.points.values():

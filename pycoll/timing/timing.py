@@ -41,12 +41,12 @@ class Timing:
         """
         if not isinstance(config, str):
             raise TypeError(f"Timing.parse takes a string, not {config!r}")
-        return cls(_told(Model.of(*_read(config))))
+        return cls(_warn_of_remarks(Model.of(*_read(config))))
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], extra: str = "") -> Timing:
         """Read a file of what `parse` takes. Entries in `extra` replace the file's."""
-        return cls(_told(_load(path, extra)))
+        return cls(_warn_of_remarks(_load(path, extra)))
 
     @staticmethod
     def presets() -> dict[str, str]:
@@ -99,7 +99,7 @@ def as_timing(value: object) -> Timing:
     return Timing(Model.of(*_read(value)))
 
 
-def _told(model: Model) -> Model:
+def _warn_of_remarks(model: Model) -> Model:
     if model.remarks:
         warn_once("; ".join(model.remarks))
     return model

@@ -31,7 +31,7 @@ def quote(text: str) -> str:
 
 
 def _decimal(text: str, units: dict[str, str]) -> Decimal:
-    """Decimal, so that "10us" is the very float that "1e-5" is."""
+    """Decimal, so that "10us" and "1e-5" give the same float."""
     match = _NUMBER.fullmatch(text) if len(text) <= _LONGEST_NUMBER else None
     if not match:
         comma = "; write a decimal point, not a comma" if re.search(r"[0-9],[0-9]", text) else ""

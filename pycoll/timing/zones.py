@@ -24,7 +24,7 @@ _NOT_NETWORK |= {"storage", "storage_type"}
 
 
 class Link(NamedTuple):
-    """Or several in a row. Decimal, so that three links of 10 us make the very float of 30 us."""
+    """One link, or several in a row. Decimal, so that three of 10 us make exactly 30 us."""
 
     latency: Decimal = Decimal(0)
     bandwidth: float = math.inf
