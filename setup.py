@@ -40,6 +40,7 @@ GENERATED = Path(f"build/cython-{Cython.__version__}")
 
 
 def sources():
+    """The modules to compile. Not `system`: its .pxd is the same in C, and needs no module."""
     for folder in map(Path, ("pycoll", "transport")):
         for root, _, names in os.walk(folder):  # which does not follow the links in pycoll/
             for path in sorted(Path(root, name) for name in names):
@@ -80,9 +81,8 @@ class AllOrNothing(build_ext):
     """Compiled modules call each other in C, so a part of them is of no use."""
 
     def run(self):
-        if (
-            self.editable_mode
-        ):  # not in a temporary folder, so that only what changed is built again
+        # Not in a temporary folder, so that only what changed is built again.
+        if self.editable_mode:
             self.build_lib, self.build_temp = "build/editable", "build/editable-objects"
         super().run()
 

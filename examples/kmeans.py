@@ -34,4 +34,4 @@ if __name__ == "__main__":
         start = everything[:3]
     centres = kmeans(comm, comm.scatter(everything), comm.bcast(start))
     if comm.rank == 0:
-        print("centres:", (centres.round(1) + 0).tolist())
+        print("centres:", (centres.round(1) + 0).tolist())  # adding 0 turns -0.0 into 0.0

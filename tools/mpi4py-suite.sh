@@ -7,6 +7,7 @@ if [ ! -d "$tests" ]; then
     python -m pip download --quiet --no-deps --no-binary mpi4py --no-build-isolation -d build "mpi4py==$version"
     tar -xzf "build/mpi4py-$version.tar.gz" -C build
 fi
+# The pattern picks test_cco_buf.py, test_cco_vec.py and test_cco_obj.py.
 for ranks in 1 2 3 5; do
     timeout 1800 pycoll run -n $ranks --accelerate tools/accelerated_share.py \
         -m unittest discover -q -s "$tests" \

@@ -43,9 +43,10 @@ def long_messages(comm):
         {(name, n): contender(call, n, parts) for name, (call, parts) in calls.items()}
         for n in (short, long)
     ]
-    race(by_length[0], False, 30, 0.05)  # for long enough to fill every pool of buffers
+    # For long enough to fill every pool of buffers.
+    race(by_length[0], isolated=False, rounds=30, round_seconds=0.05)
     before = peak_mib()
-    times = race(by_length[0] | by_length[1], False, 15, 0.05)
+    times = race(by_length[0] | by_length[1], isolated=False, rounds=15, round_seconds=0.05)
     extra = comm.allreduce(peak_mib() - before, "max")
     if comm.rank == 0:
         growths = {name: times[name, long].seconds / times[name, short].seconds for name in calls}

@@ -33,7 +33,8 @@ def require_flat(comm, what, before):
     growth = comm.allreduce(np.subtract(holdings(), before), "max")
     if comm.rank == 0:
         print("{}: grew by {:.1f} MiB, {:.0f} descriptors, {:.0f} handles".format(what, *growth))
-    assert growth[0] < 4 and not growth[1:].any()
+    mebibytes, descriptors, handles = growth
+    assert mebibytes < 4 and not descriptors and not handles
 
 
 def mixed_calls(comm, calls):
