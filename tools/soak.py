@@ -3,6 +3,7 @@
 import argparse
 import os
 import random
+import resource
 import shutil
 import signal
 import subprocess
@@ -26,7 +27,7 @@ def holdings():
     handle = probe.py2f()
     probe.Free()
     pages = int(Path("/proc/self/statm").read_text().split()[1])
-    return pages / 256, len(os.listdir("/proc/self/fd")), handle
+    return pages * resource.getpagesize() / 2**20, len(os.listdir("/proc/self/fd")), handle
 
 
 def require_flat(comm, what, before):

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 from collections.abc import Sequence
 
 from pycoll._setup.settings import Settings
@@ -44,8 +43,7 @@ def _explain(options: argparse.Namespace) -> int:
         hosts,
         shared=settings.transport != "mpi" and (fullest > 1 or size == 1),
         caches=hardware.seat().caches,
-        crowded=fullest
-        > (options.cores or min(len(hardware.allowed_cores()), quotas.core_budget())),
+        crowded=fullest > options.cores,
         single_copy=True,
         is_intel=hardware.seat().is_intel,
         injected_link=model.break_even_on(modelled) if model else None,
@@ -105,7 +103,8 @@ def main(argv: Sequence[str], prog: str) -> int:
     add(
         "--cores",
         type=console.positive,
-        help=f"of each host (default: this one's {os.cpu_count()})",
+        default=min(len(hardware.allowed_cores()), quotas.core_budget()),
+        help="of each host (default: the %(default)s that may be used here)",
     )
     add("--algorithm")
     add("--transport", choices=("auto", "shm", "mpi"))

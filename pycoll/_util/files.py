@@ -18,15 +18,22 @@ def require_writable(path: Path) -> None:
         raise ConfigError(f"cannot write {path}: it is a folder")
     if not folder.is_dir():
         raise ConfigError(f"cannot write {path}: there is no folder {folder}")
-    if not os.access(path if path.exists() else folder, os.W_OK):
+    if path.exists() and not os.access(path, os.W_OK):
         raise ConfigError(f"cannot write {path}: permission denied")
+    if not _is_stream(path) and not os.access(folder, os.W_OK):  # where the draft goes
+        raise ConfigError(f"cannot write {path}: permission denied in {folder}")
+
+
+def _is_stream(path: Path) -> bool:
+    """A pipe or a terminal."""
+    return path.exists() and not path.is_file()
 
 
 @contextlib.contextmanager
 def replacing(path: Path, binary: bool = False) -> Iterator[IO[Any]]:
     """A new file that takes the place of `path` once it is whole."""
     mode, encoding, newline = ("wb", None, None) if binary else ("w", "utf-8", "")
-    if path.exists() and not path.is_file():  # a pipe or a terminal
+    if _is_stream(path):
         with open(path, mode, encoding=encoding, newline=newline) as file:
             yield file
         return

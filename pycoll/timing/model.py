@@ -149,8 +149,6 @@ class Model:
             )
         return "; ".join(remarks) or None
 
-    idle_factors = caveat  # as the set-up of a communicator calls it
-
     def entries(self) -> Iterator[tuple[str, str]]:
         """The keys that differ from their defaults, with their values as text."""
         for name, key in KEYS.items():

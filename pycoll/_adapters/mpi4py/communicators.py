@@ -120,6 +120,12 @@ def _named(comm: MPI.Comm) -> MPI.Comm:
     raise ValueError(f"cannot serialize 'mpi4py.MPI.{type(comm).__name__}' instance")
 
 
+def kind_for(comm: MPI.Intracomm) -> type[Intracomm]:
+    """The accelerated class that has the methods of its topology."""
+    kinds = (Cartcomm, Graphcomm, Distgraphcomm)  # the second base of each is mpi4py's class
+    return next((kind for kind in kinds if isinstance(comm, kind.__bases__[1])), Intracomm)
+
+
 def wrap(comm: MPI.Intracomm) -> Intracomm:
     if not isinstance(comm, MPI.Intracomm) or comm == MPI.COMM_NULL:
         raise TypeError(f"accelerate takes a live mpi4py intracommunicator, not {comm!r}")
@@ -128,8 +134,7 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
         ctypes.memmove(MPI._addressof(early), MPI._addressof(comm), MPI._sizeof(comm))
         return early
     if not isinstance(comm, Intracomm):
-        kinds = (Cartcomm, Graphcomm, Distgraphcomm)  # the second base of each is mpi4py's class
-        comm = next((k for k in kinds if isinstance(comm, k.__bases__[1])), Intracomm)(comm)
+        comm = kind_for(comm)(comm)
     if not MPI.Is_finalized():
         comm._state.come_of_age()
     return comm

@@ -96,6 +96,25 @@ def test_each_kind_of_call_is_charged_and_traced(tmp_path):
     assert "point to point" in report and "point to point" in (tmp_path / "t.html").read_text()
 
 
+def test_a_timed_communicator_keeps_its_topology(tmp_path):
+    text = """
+        from mpi4py import MPI
+        world, other = MPI.COMM_WORLD, 1 - MPI.COMM_WORLD.rank
+        for plain in (
+            world.Create_cart([2], [True]),
+            world.Create_graph([1, 2], [1, 0]),
+            world.Create_dist_graph_adjacent([other], [other]),
+        ):
+            timed = pycoll.accelerate(plain)
+            copy, request = timed.Idup()
+            request.Wait()
+            for comm in (timed, timed.Dup(), copy):
+                assert isinstance(comm, type(plain))
+                assert comm.neighbor_allgather(world.rank) == [other] * plain.indegree
+    """
+    pycoll("run", "-n", 2, "--timing", f"latency:1us {VIRTUAL}", script(tmp_path, text))
+
+
 def test_timing_alone_leaves_mpi4py_as_it_is_and_says_so(tmp_path):
     text = "from mpi4py import MPI; say(type(MPI.COMM_WORLD) is MPI.Intracomm)"
     job = pycoll("run", "-n", 2, "--timing", "latency:1s", script(tmp_path, text))

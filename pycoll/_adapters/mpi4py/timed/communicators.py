@@ -84,8 +84,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
     def Idup(self, info: MPI.Info | None = None) -> Any:
         name_uncovered("all but the blocking collectives of a communicator from Idup", self)
-        is_cart = isinstance(self, MPI.Cartcomm)
-        return (accelerated.Cartcomm if is_cart else accelerated.Intracomm)(self).Idup(info)
+        return accelerated.kind_for(self)(self).Idup(info)
 
     def Free(self) -> None:
         with own_work():
@@ -124,7 +123,12 @@ class Distgraphcomm(_Topology, MPI.Distgraphcomm):  # type: ignore[misc]
     __module__ = "mpi4py.MPI"
 
 
-_KINDS: dict[type, type] = {accelerated.Intracomm: Intracomm, accelerated.Cartcomm: Cartcomm}
+_KINDS: dict[type, type] = {
+    accelerated.Intracomm: Intracomm,
+    accelerated.Cartcomm: Cartcomm,
+    accelerated.Graphcomm: Graphcomm,
+    accelerated.Distgraphcomm: Distgraphcomm,
+}
 
 
 def _in_turn(method: Callable[..., Any]) -> Callable[..., Any]:
@@ -177,7 +181,5 @@ def timed(comm: accelerated.Intracomm) -> accelerated.Intracomm:
     if isinstance(comm, Intracomm) or (session is not None and session.engine.clock is None):
         return comm
     with own_work():
-        opened: Intracomm = (Cartcomm if isinstance(comm, MPI.Cartcomm) else Intracomm)(
-            comm
-        )._open()
+        opened: Intracomm = _KINDS[accelerated.kind_for(comm)](comm)._open()
     return opened
