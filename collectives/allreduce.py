@@ -16,6 +16,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("allreduce", left_fold=True)
 def flat(s: Schedule) -> None:
     """Everyone publishes its input and folds all of them for itself."""
+    # Rounds: 1. Bytes: pn.
     s.write(s.others, s.input)
     s.fold_ranks(range(s.size), s.input, into=s.output)
 
@@ -23,6 +24,7 @@ def flat(s: Schedule) -> None:
 @algorithm("allreduce", left_fold=True)
 def star(s: Schedule) -> None:
     """Rank 0 folds all inputs and publishes the result."""
+    # Rounds: 2. Bytes: pn.
     if s.rank == 0:
         s.fold_ranks(range(s.size), s.input, into=s.output, to=s.others)
     else:
@@ -33,6 +35,7 @@ def star(s: Schedule) -> None:
 @algorithm("allreduce", keeps_order=True)
 def binomial(s: Schedule) -> None:
     """Up a binomial tree and down again."""
+    # Rounds: 2 log p. Bytes: n log p.
     reduce.binomial(s)
     bcast.binomial(s.group(range(s.size), s.output, s.output))
 
@@ -40,6 +43,7 @@ def binomial(s: Schedule) -> None:
 @algorithm("allreduce", keeps_order=True)
 def recursive_doubling(s: Schedule) -> None:
     """Swap and fold whole partial results with the rank 1, 2, 4, ... away."""
+    # Rounds: log p. Bytes: n log p.
     cube = Hypercube(s)
     mine = cube.enter(s.output)
     if not cube.sits_out:
@@ -54,6 +58,7 @@ def recursive_doubling(s: Schedule) -> None:
 @algorithm("allreduce", blocks=block_per_rank, left_fold=True)
 def partitioned(s: Schedule) -> None:
     """Each rank folds one block of all inputs, and publishes it once for all readers."""
+    # Rounds: 2. Bytes: 2n.
     fold_own_block(s, s.output[s.rank], s.others)
     for peer in s.others:
         s.read(peer, into=s.output[peer])
@@ -62,6 +67,7 @@ def partitioned(s: Schedule) -> None:
 @algorithm("allreduce", blocks=block_per_rank)
 def ring(s: Schedule) -> None:
     """Partial results go once round the ring, then the finished blocks do."""
+    # Rounds: 2(p - 1). Bytes: 2n.
     fold_round_ring(s, share=True)
     pass_round_ring(s)
 
@@ -69,6 +75,7 @@ def ring(s: Schedule) -> None:
 @algorithm("allreduce", blocks=block_per_corner, keeps_order=True)
 def halving_doubling(s: Schedule) -> None:
     """Recursive halving, then recursive doubling of the finished blocks (Rabenseifner)."""
+    # Rounds: 2 log p. Bytes: 2n.
     cube = Hypercube(s)
     mine = cube.enter(s.output)
     if not cube.sits_out:

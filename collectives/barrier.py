@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("barrier")
 def flat(s: Schedule) -> None:
     """Every rank notifies every other."""
+    # Rounds: 1.
     s.post(s.others)
     for peer in s.others:
         s.wait(peer)
@@ -16,6 +17,7 @@ def flat(s: Schedule) -> None:
 @algorithm("barrier")
 def dissemination(s: Schedule) -> None:
     """Notify the rank 1, 2, 4, ... ahead, and wait for the one as far behind."""
+    # Rounds: log p. Source: Hensgen, Finkel and Manber, 1988.
     for distance in doubling(s.size):
         s.post(s.ahead(distance))
         s.wait(s.ahead(-distance))

@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("exscan", left_fold=True)
 def flat(s: Schedule) -> None:
     """Everyone publishes its input, and folds those of the lower ranks for itself."""
+    # Rounds: 1. Bytes: pn.
     s.write(range(s.rank + 1, s.size), s.input)
     s.fold(range(s.rank), into=s.output)
 
@@ -15,6 +16,7 @@ def flat(s: Schedule) -> None:
 @algorithm("exscan", left_fold=True)
 def chain(s: Schedule) -> None:
     """Keep what the rank before sends, and pass it on with this rank's input folded in."""
+    # Rounds: p - 1. Bytes: n.
     if s.rank == 0:
         s.write(1, s.input)
         s.fold([], into=s.output)
@@ -26,6 +28,7 @@ def chain(s: Schedule) -> None:
 @algorithm("exscan", keeps_order=True)
 def recursive_doubling(s: Schedule) -> None:
     """Shift the inputs up by one rank, then scan them by recursive doubling."""
+    # Rounds: log p + 1. Bytes: n log p.
     s.write(s.rank + 1, s.input)
     if s.rank == 0:
         s.fold([], into=s.output)

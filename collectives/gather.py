@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("gather", direct=True, writes_one=True)
 def flat(s: Schedule) -> None:
     """Each rank writes its block to the root."""
+    # Rounds: 1. Bytes: n.
     if s.rank == s.root:
         s.copy(s.input[s.rank], into=s.output[s.rank])
         for peer in s.others:
@@ -19,6 +20,7 @@ def flat(s: Schedule) -> None:
 @algorithm("gather", relays=True)
 def binomial(s: Schedule) -> None:
     """Up a binomial tree, each subtree's blocks in one message."""
+    # Rounds: log p. Bytes: n.
     parent, children = binomial_tree(s)
     held = s.output if parent is None else s.scratch() if children else s.input
     s.copy(s.input[s.rank], into=held[s.rank])

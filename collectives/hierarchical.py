@@ -35,6 +35,7 @@ class Levels:
 @algorithm("barrier", name="hierarchical", by_host=True)
 def barrier_by_host(s: Schedule) -> None:
     """Leaders wait for their hosts, meet by dissemination, and release their hosts."""
+    # Rounds: log h + 2.
     levels = Levels(s)
     if levels.leads:
         for follower in levels.followers:
@@ -49,6 +50,7 @@ def barrier_by_host(s: Schedule) -> None:
 @algorithm("bcast", name="hierarchical", by_host=True)
 def bcast_by_host(s: Schedule) -> None:
     """Down a binomial tree of leaders, then once within each host."""
+    # Rounds: log h + 1. Bytes: n log h between hosts.
     levels = Levels(s)
     if levels.leads:
         bcast.binomial(levels.across(s.input, s.output))
@@ -58,6 +60,7 @@ def bcast_by_host(s: Schedule) -> None:
 @algorithm("reduce", name="hierarchical", by_host=True, keeps_order=True)
 def reduce_by_host(s: Schedule) -> None:
     """Each leader folds its host's inputs, then up a binomial tree of leaders."""
+    # Rounds: 1 + log h. Bytes: (p/h + log h) n.
     levels, total = Levels(s), s.scratch()
     reduce.flat(levels.within(s.input, total))
     if levels.leads:
@@ -67,6 +70,7 @@ def reduce_by_host(s: Schedule) -> None:
 @algorithm("allreduce", name="hierarchical", by_host=True, keeps_order=True)
 def allreduce_by_host(s: Schedule) -> None:
     """Each leader folds its host's inputs, leaders double recursively, and each publishes."""
+    # Rounds: 2 + log h. Bytes: n log h between hosts.
     levels, total = Levels(s), s.scratch()
     reduce.flat(levels.within(s.input, total))
     if levels.leads:
@@ -81,6 +85,7 @@ def two_per_host(hosts: Hosts) -> int:
 @algorithm("allreduce", blocks=two_per_host, by_host=True, keeps_order=True)
 def hierarchical_partitioned(s: Schedule) -> None:
     """As hierarchical, but each leader finishes a block, and half a slice crosses as half folds."""
+    # Rounds: 4. Bytes: 2n(h - 1)/h between hosts.
     levels, total = Levels(s), s.scratch()
     count = len(levels.leaders)
     halves = [slice(0, count), slice(count, 2 * count)]
@@ -114,6 +119,7 @@ def _stripes_by_corners(hosts: Hosts) -> int:
 @algorithm("allreduce", blocks=_stripes_by_corners, by_host=True, keeps_order=True)
 def hierarchical_striped(s: Schedule) -> None:
     """Several ranks of a host each fold a stripe, and halve and double it with the other hosts."""
+    # Rounds: 2 + 2 log h. Bytes: 2n between hosts, shared by up to four ranks of each.
     local, total = Levels(s).local, s.scratch()
     width = len(s.input) // stripes(s.hosts)
     owned = {local[n]: slice(n * width, (n + 1) * width) for n in range(stripes(s.hosts))}
@@ -144,6 +150,7 @@ def _totals_before(s: Schedule, total: Region) -> list[Region | int]:
 @algorithm("scan", name="hierarchical", by_host=True, keeps_order=True)
 def scan_by_host(s: Schedule) -> None:
     """A chain within each host, an exscan of the hosts' totals, and each rank folds that in."""
+    # Rounds: p/h + log h + 1. Bytes: n log h between hosts.
     scan.chain(Levels(s).within(s.input, s.output))
     s.fold([*_totals_before(s, s.output), s.output], into=s.output)
 
@@ -151,6 +158,7 @@ def scan_by_host(s: Schedule) -> None:
 @algorithm("exscan", name="hierarchical", by_host=True, keeps_order=True)
 def exscan_by_host(s: Schedule) -> None:
     """As for scan, with each rank keeping what reaches it along its host's chain."""
+    # Rounds: p/h + log h + 1. Bytes: n log h between hosts.
     local, running, total = Levels(s).local, s.scratch(), s.scratch()
     nearby = [running] if s.rank != local[0] else []
     if nearby:
@@ -162,6 +170,7 @@ def exscan_by_host(s: Schedule) -> None:
 @algorithm("scatter", name="hierarchical", by_host=True)
 def scatter_by_host(s: Schedule) -> None:
     """The root sends each leader its host's blocks in one message, to be handed out."""
+    # Rounds: 2. Bytes: n.
     levels, held = Levels(s), s.input
     if s.rank == s.root:
         for leader, ranks in levels.abroad:
@@ -193,6 +202,7 @@ def _collect(s: Schedule, levels: Levels, held: Region) -> None:
 @algorithm("gather", name="hierarchical", by_host=True, relays=True)
 def gather_by_host(s: Schedule) -> None:
     """Each leader collects its host's blocks, and sends them to the root in one message."""
+    # Rounds: 2. Bytes: n.
     levels = Levels(s)
     held = s.output if s.rank == s.root else s.scratch()
     _collect(s, levels, held)
@@ -206,6 +216,7 @@ def gather_by_host(s: Schedule) -> None:
 @algorithm("allgather", name="hierarchical", by_host=True)
 def allgather_by_host(s: Schedule) -> None:
     """Leaders collect their hosts' blocks and swap them, so each block crosses to a host once."""
+    # Rounds: 3. Bytes: n between hosts.
     levels = Levels(s)
     _collect(s, levels, s.output)
     if levels.leads:
@@ -218,6 +229,7 @@ def allgather_by_host(s: Schedule) -> None:
 @algorithm("reduce_scatter", name="hierarchical", by_host=True, keeps_order=True)
 def reduce_scatter_by_host(s: Schedule) -> None:
     """Leaders fold their hosts' inputs, swap the blocks that each host owns, and hand them out."""
+    # Rounds: 3. Bytes: n between hosts.
     levels, total = Levels(s), s.scratch()
     reduce.flat(levels.within(s.input, total))
     if levels.leads:

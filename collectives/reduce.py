@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("reduce", left_fold=True)
 def flat(s: Schedule) -> None:
     """Everyone writes to the root, which folds all inputs in one pass."""
+    # Rounds: 1. Bytes: pn.
     if s.rank == s.root:
         s.fold_ranks(range(s.size), s.input, into=s.output)
     else:
@@ -17,6 +18,7 @@ def flat(s: Schedule) -> None:
 @algorithm("reduce", keeps_order=True)
 def binomial(s: Schedule) -> None:
     """Up a binomial tree."""
+    # Rounds: log p. Bytes: n log p.
     parent, children = binomial_tree(s)
     work = s.scratch() if parent else s.output
     mine = s.input
@@ -32,6 +34,7 @@ def binomial(s: Schedule) -> None:
 @algorithm("reduce", left_fold=True)
 def chain(s: Schedule) -> None:
     """Pass the running result from each rank to the next, and from the last to the root."""
+    # Rounds: p. Bytes: n.
     last = s.size - 1
     operands = range(max(s.rank - 1, 0), s.rank + 1)
     if s.rank == last == s.root:
@@ -45,6 +48,7 @@ def chain(s: Schedule) -> None:
 @algorithm("reduce", blocks=block_per_rank, left_fold=True)
 def partitioned(s: Schedule) -> None:
     """Each rank folds one block of all inputs, and writes it to the root."""
+    # Rounds: 2. Bytes: 2n.
     if s.rank != s.root:
         fold_own_block(s, None, [s.root])
         return
@@ -56,6 +60,7 @@ def partitioned(s: Schedule) -> None:
 @algorithm("reduce", blocks=block_per_corner, keeps_order=True)
 def halving_doubling(s: Schedule) -> None:
     """Recursive halving, then the finished blocks retrace it towards the root (Rabenseifner)."""
+    # Rounds: 2 log p. Bytes: 2n.
     cube = Hypercube(s)
     work = s.output if s.rank == s.root else s.scratch()
     mine = cube.enter(work)

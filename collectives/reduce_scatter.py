@@ -8,18 +8,21 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("reduce_scatter", left_fold=True)
 def flat(s: Schedule) -> None:
     """Each block goes straight to its owner, which folds all shares in one pass."""
+    # Rounds: 1. Bytes: n.
     fold_own_block(s, s.output[s.rank], [])
 
 
 @algorithm("reduce_scatter")
 def ring(s: Schedule) -> None:
     """Each block's partial result travels round the ring and ends at its owner."""
+    # Rounds: p - 1. Bytes: n.
     fold_round_ring(s, share=False)
 
 
 @algorithm("reduce_scatter")
 def halving_ring(s: Schedule) -> None:
     """Halve the run of unfinished blocks each round, rounding up, so any number of ranks fits."""
+    # Rounds: log p. Bytes: n.
     order = [s.rank, *s.others]
     held = s.scratch()[order]
     s.copy(s.input[order], into=held)

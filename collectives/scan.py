@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("scan", left_fold=True)
 def flat(s: Schedule) -> None:
     """Everyone publishes its input, and folds those of the lower ranks for itself."""
+    # Rounds: 1. Bytes: pn.
     s.write(range(s.rank + 1, s.size), s.input)
     s.fold([*range(s.rank), s.input], into=s.output)
 
@@ -15,6 +16,7 @@ def flat(s: Schedule) -> None:
 @algorithm("scan", left_fold=True)
 def chain(s: Schedule) -> None:
     """Pass the running result from each rank to the next; once sliced, all links are busy."""
+    # Rounds: p - 1. Bytes: n.
     before = [s.rank - 1] if s.rank else []
     s.fold([*before, s.input], into=s.output, to=s.rank + 1)
 
@@ -22,6 +24,7 @@ def chain(s: Schedule) -> None:
 @algorithm("scan", keeps_order=True)
 def recursive_doubling(s: Schedule) -> None:
     """Pass the running result 1, 2, 4, ... ranks on (Hillis and Steele)."""
+    # Rounds: log p. Bytes: n log p.
     mine = s.input
     for distance in doubling(s.size):
         s.write(s.rank + distance, mine)

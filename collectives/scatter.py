@@ -8,6 +8,7 @@ from pycoll.collectives.schedule import Schedule
 @algorithm("scatter", direct=True)
 def flat(s: Schedule) -> None:
     """The root writes each rank its block."""
+    # Rounds: 1. Bytes: n.
     if s.rank == s.root:
         for peer in s.others:
             s.write(peer, s.input[peer])
@@ -19,6 +20,7 @@ def flat(s: Schedule) -> None:
 @algorithm("scatter")
 def binomial(s: Schedule) -> None:
     """Down a binomial tree, each subtree's blocks in one message."""
+    # Rounds: log p. Bytes: n.
     parent, children = binomial_tree(s)
     held = s.input
     if parent:
