@@ -23,7 +23,7 @@ class Levels:
         self.followers = [rank for rank in self.local if rank != self.leader]
         # Each other host's leader, and its ranks.
         pairs = list(zip(self.leaders, s.hosts.members, strict=True))
-        self.abroad = pairs[self.host + 1 :] + pairs[: self.host]
+        self.other_hosts = pairs[self.host + 1 :] + pairs[: self.host]
 
     def within(self, input: Region, output: Region) -> Schedule:
         return self._s.group(self.local, input, output, self.local.index(self.leader))
@@ -88,6 +88,7 @@ def hierarchical_partitioned(s: Schedule) -> None:
     # Rounds: 4. Bytes: 2n(h - 1)/h between hosts.
     levels, total = Levels(s), s.scratch()
     count = len(levels.leaders)
+    # The slice goes in two halves, so that one is on the network while the other is folded.
     halves = [slice(0, count), slice(count, 2 * count)]
     for half in halves:
         reduce.flat(levels.within(s.input[half], total[half]))
@@ -108,7 +109,10 @@ def hierarchical_partitioned(s: Schedule) -> None:
 
 
 def stripes(hosts: Hosts) -> int:
-    """A slice has to fit an outbox, so more stripes would make its messages too short."""
+    """How many ranks of each host share the traffic between hosts.
+
+    A slice has to fit an outbox, so more stripes would make its messages too short.
+    """
     return min(4, *map(len, hosts.members))
 
 
@@ -173,7 +177,7 @@ def scatter_by_host(s: Schedule) -> None:
     # Rounds: 2. Bytes: n.
     levels, held = Levels(s), s.input
     if s.rank == s.root:
-        for leader, ranks in levels.abroad:
+        for leader, ranks in levels.other_hosts:
             s.write(leader, s.input[ranks])
     elif levels.leads:
         held = s.scratch()
@@ -207,7 +211,7 @@ def gather_by_host(s: Schedule) -> None:
     held = s.output if s.rank == s.root else s.scratch()
     _collect(s, levels, held)
     if s.rank == s.root:
-        for leader, ranks in levels.abroad:
+        for leader, ranks in levels.other_hosts:
             s.read(leader, into=s.output[ranks])
     elif levels.leads:
         s.write(s.root, held[levels.local])
@@ -220,8 +224,8 @@ def allgather_by_host(s: Schedule) -> None:
     levels = Levels(s)
     _collect(s, levels, s.output)
     if levels.leads:
-        s.write([leader for leader, _ in levels.abroad], s.output[levels.local])
-        for leader, ranks in levels.abroad:
+        s.write([leader for leader, _ in levels.other_hosts], s.output[levels.local])
+        for leader, ranks in levels.other_hosts:
             s.read(leader, into=s.output[ranks])
     bcast.flat(levels.within(s.output, s.output))
 
@@ -233,7 +237,7 @@ def reduce_scatter_by_host(s: Schedule) -> None:
     levels, total = Levels(s), s.scratch()
     reduce.flat(levels.within(s.input, total))
     if levels.leads:
-        for leader, ranks in levels.abroad:
+        for leader, ranks in levels.other_hosts:
             s.write(leader, total[ranks])
         s.fold_ranks(levels.leaders, total[levels.local], into=total[levels.local])
     _hand_out(s, levels, total)

@@ -19,11 +19,11 @@ class Edge(NamedTuple):
 def binomial_tree(s: Schedule) -> tuple[Edge | None, list[Edge]]:
     """This rank's parent, and its children from the smallest subtree to the largest.
 
-    Aligned runs of 1, 2, 4, ... ranks merge in pairs. The root speaks for any run that holds it,
-    and the lowest rank for the others. So subtrees are consecutive ranks, whatever the root.
+    Aligned runs of 1, 2, 4, ... ranks merge in pairs. The root leads any run that holds it,
+    and the lowest rank leads any other. So subtrees are consecutive ranks, whatever the root.
     """
 
-    def speaker(first: int, width: int) -> int:
+    def leader(first: int, width: int) -> int:
         return s.root if first <= s.root < first + width else first
 
     children: list[Edge] = []
@@ -32,10 +32,10 @@ def binomial_tree(s: Schedule) -> tuple[Edge | None, list[Edge]]:
         other = mine ^ width
         if other >= s.size:
             continue
-        parent = speaker(min(mine, other), 2 * width)
+        parent = leader(min(mine, other), 2 * width)
         if parent != s.rank:
             return Edge(parent, slice(mine, mine + width)), children
-        children.append(Edge(speaker(other, width), slice(other, other + width)))
+        children.append(Edge(leader(other, width), slice(other, other + width)))
     return None, children
 
 
@@ -55,7 +55,8 @@ def block_per_corner(hosts: Hosts) -> int:
 class Hypercube:
     """Fits any number of ranks to a power of two: the first few pair up, and one of each sits out.
 
-    Neighbours pair, so rank order survives. The root never sits out.
+    The ranks that remain are the cube's *corners*. Neighbours pair, so rank order survives.
+    The root never sits out.
     """
 
     def __init__(self, s: Schedule) -> None:

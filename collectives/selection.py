@@ -23,6 +23,8 @@ MIB = 1 << 20
 MANY_RANKS = 16  # on one host
 _FEW_ROUNDS = "with this many ranks, a few rounds cost less than reading from everyone"
 _NETWORK_SLICE_NBYTES = max_slice_nbytes(1)  # which fits any outbox
+_BREAK_EVEN_NBYTES = 64 * KIB  # assumed of a real network; see `_over_network`
+_SLICES_IN_FLIGHT = 2
 
 
 def size_class(nbytes: int) -> int:
@@ -57,13 +59,13 @@ class Topology:
         return self.shared and len(self.hosts.members) == 1
 
     def longest_slice(self, algorithm: Algorithm | None = None) -> int:
-        """The bytes of one whose writes fit the outboxes of every host."""
+        """The bytes of the longest slice whose writes fit the outboxes of every host."""
         nbytes = max_slice_nbytes(min(map(len, self.hosts.members)))
         return nbytes * (self.size if algorithm and algorithm.writes_one else 1)
 
     @property
     def transport(self) -> str:
-        """What "auto" has come to."""
+        """The transport in use: "shm" or "mpi", or "auto" for a mix of the two."""
         return "shm" if self.one_memory else "auto" if self.shared else "mpi"
 
 
@@ -95,8 +97,8 @@ class Case(NamedTuple):
 class Choice(NamedTuple):
     algorithm: Algorithm
     slice_nbytes: int
-    window: int
-    direct_from: int
+    window: int  # slices in flight
+    direct_from: int  # blocks of this many bytes are read where they lie
     reason: str
 
     def tiling(self, topology: Topology, itemsize: int, whole: bool = False) -> Tiling:
@@ -139,14 +141,15 @@ def choose(
                 f"algorithm {case.collective}={algorithm.name} does not suit: {why}; use {others}"
             )
         return tile(algorithm, case, topology, "it was asked for")
-    tuned = tuning.get(case[:2]) if tuning and topology.injected_link is None else None
+    key = case.collective, case.size_class
+    tuned = tuning.get(key) if tuning and topology.injected_link is None else None
     if tuned and not objection(algorithm := find(case.collective, tuned.algorithm), case, topology):
         choice = tile(algorithm, case, topology, "the tuning file says so")
         fitted = min(
             tuned.slice_nbytes, topology.longest_slice(algorithm) if topology.shared else NEVER
         )
         return choice._replace(slice_nbytes=fitted, window=tuned.window)
-    names, reason = _rank(case, topology)
+    names, reason = _candidates(case, topology)
     best, *_ = ranked = [find(case.collective, name) for name in names.split()]
     algorithm = next(a for a in ranked if not objection(a, case, topology))
     if algorithm is not best:
@@ -154,7 +157,7 @@ def choose(
     return tile(algorithm, case, topology, reason)
 
 
-def _rank(case: Case, topology: Topology) -> tuple[str, str]:
+def _candidates(case: Case, topology: Topology) -> tuple[str, str]:
     """Algorithms from best to worst, and why the first is best."""
     if topology.injected_link is not None:
         flat, reason = _over_network(case, topology.size, topology.injected_link)
@@ -165,13 +168,14 @@ def _rank(case: Case, topology: Topology) -> tuple[str, str]:
     if topology.one_memory:
         many = topology.size > MANY_RANKS and not topology.crowded
         return (many and _among_many(case, topology)) or _within_host(case, topology)
-    flat, reason = _over_network(case, topology.size, 64 * KIB)
+    flat, reason = _over_network(case, topology.size, _BREAK_EVEN_NBYTES)
     if topology.shared and (by_host := _by_host(case, topology)):
         return f"{by_host} {flat}", "shared memory does the work that need not cross between hosts"
     return flat, reason
 
 
 def _by_host(case: Case, topology: Topology) -> str | None:
+    """The algorithms to try before the flat ones, where hosts hold several ranks."""
     hosts, short = len(topology.layout.members), case.nbytes <= 64 * KIB
     many_small = hosts > max(16, 4 * topology.size // hosts)
     match case.collective:
@@ -310,14 +314,14 @@ def tile(algorithm: Algorithm, case: Case, topology: Topology, reason: str) -> C
     else:
         slice_nbytes = _slice_within_host(algorithm, case, topology)
         direct_from = _direct_within_host(algorithm.collective, topology)
-    return Choice(algorithm, slice_nbytes, 2, direct_from if algorithm.direct else NEVER, reason)
+    direct_from = direct_from if algorithm.direct else NEVER
+    return Choice(algorithm, slice_nbytes, _SLICES_IN_FLIGHT, direct_from, reason)
 
 
 def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> int:
     if not topology.one_memory or topology.crowded:
-        return topology.longest_slice(
-            algorithm
-        )  # each slice costs a context switch or an MPI message
+        # Each slice costs a context switch or an MPI message.
+        return topology.longest_slice(algorithm)
     blocks = algorithm.blocks(topology.layout)
     piece = topology.caches.private_nbytes // 2  # it and its copy fit a core's own cache together
     if algorithm.collective == "scatter":
@@ -330,8 +334,9 @@ def _slice_within_host(algorithm: Algorithm, case: Case, topology: Topology) -> 
 
 
 def _direct_within_host(collective: str, topology: Topology) -> int:
-    """On AMD's cores the kernel copies at half our speed, so its one copy only matches our two.
+    """The block size from which a peer reads straight from the input, with no staging.
 
+    On AMD's cores the kernel copies at half our speed, so its one copy only matches our two.
     There it gains where staging would leave one rank to copy for many, or would overflow a cache.
     """
     if not topology.single_copy or collective not in ("scatter", "alltoall"):

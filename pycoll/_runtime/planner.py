@@ -30,7 +30,7 @@ ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEF
 # Headers (shapes, lengths, agreement) are also free of injected time and leave no records.
 Content = Literal["arrays", "scalars", "header"]
 RECORD_NBYTES = 24  # for each rank: a scalar, or the lengths of an alltoall
-_FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the first cache for its second pass
+_FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the L1 cache for its second pass
 # The collective that moves the pickles of each call on objects.
 _MOVES_OBJECTS = {
     **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
@@ -218,7 +218,8 @@ class Planner:
 
         def program(axis: int) -> Program:
             plan = halo.plan(self._rank, topology.layout, dims, axis, periodic[axis])
-            return Program(plan, Tiling.fit(topology.longest_slice(), plan.blocks, 1, 2), None)
+            tiling = Tiling.fit(topology.longest_slice(), plan.blocks, itemsize=1, in_flight=2)
+            return Program(plan, tiling, None)
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
         return Route(sign("halo", dtype, details, ragged=True), program)
@@ -233,9 +234,10 @@ class Planner:
         return len(choices) == 1
 
     def _plan_move(self, collective: str, root: int, content: Content, size: int) -> Program:
-        # Only the root of a gather knows its size.
+        """`size` is a size class. Only the root of a gather knows its own, so that is ignored."""
         case = Case(collective, 0 if collective == "gather" else size)
-        return self.follow(self.choice(case, content), case, root, None, content == "header")
+        choice = self.choice(case, content)
+        return self.follow(choice, case, root, None, is_header=content == "header")
 
     def follow(
         self,
@@ -246,7 +248,10 @@ class Planner:
         is_header: bool = False,
         has_initial: bool = False,
     ) -> Program:
-        """With `has_initial`, this rank folds that into its input as it loads each slice."""
+        """The program that carries out a choice.
+
+        With `has_initial`, this rank folds `initial` into its input as it loads each slice.
+        """
         topology, algorithm = self._topology, choice.algorithm
         itemsize, fills = 1, True
         converted: tuple[int, ...] = ()
