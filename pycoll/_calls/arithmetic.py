@@ -49,7 +49,7 @@ def _fold(pairwise: Any, values: list[Any]) -> Any:
 
 
 def fold_numbers(route: Route, op: Any, values: list[Any], sample: Any) -> Any:
-    """Of Python's own numbers, or of none."""
+    """Fold Python's own numbers. With no values, the identity for the type of `sample`."""
     if route.own:
         return _fold(router.function_of(op), values) if values else router.identity_of(op)
     function = route.function
@@ -87,7 +87,7 @@ def _identity(operation: ops.Operation, kind: type) -> Any:
 
 
 def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
-    """Of values that promote to the route's dtype."""
+    """Fold values that promote to the route's dtype."""
     folder = router.folder_for(route, op, ()) if route.own else route.folder
     if not values and initial is None:
         return None if folder.identity is None else np.array(folder.identity, folder.output)[()]

@@ -70,6 +70,9 @@ class Send(Call):
         self.receipt: tuple[int, int] | None = None  # the one that it waits for
 
     def bind(self, engine: Engine, dest: int, tag: int, blocked: bool, attended: bool) -> None:
+        """blocked: the caller waits, so the receiver may take the payload early to end a deadlock.
+        attended: as for `Lane.send`.
+        """
         self.engine, self.dest, self.tag = engine, dest, tag
         self.blocked, self.attended = blocked, attended
 
@@ -142,7 +145,7 @@ class Send(Call):
 
 
 def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: bool) -> Send | None:
-    """`None` if it has gone already."""
+    """The call, or `None` if the message has gone already."""
     peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
     if nd.is_simple(x) and peer != _NOBODY and engine.one_memory and repeats.is_clear(engine):
         messages = engine.matcher()

@@ -32,7 +32,7 @@ OpLike: TypeAlias = "str | Op | Callable[[Any, Any], Any]"
 Counts: TypeAlias = Iterable[int] | None
 
 _WAITS, _STARTS = True, False  # whether the caller blocks
-_CUTS, _COPIES = True, False  # scatter, bcast
+_CUTS, _COPIES = True, False  # whether `spread` scatters or broadcasts
 
 
 def _gather(

@@ -36,6 +36,7 @@ class Ragged(Collective):
         self.open(engine, route, out)
         self.source, self.signed, self.omitted = source, source, 1
         self.omitted <<= axis
+        # `ahead` counts the steps of the data's plan that ran before the lengths had come.
         self.axis, self.counted, self.receives, self.stride, self.ahead = axis, counted, True, 1, 0
 
     def announce(self) -> None:
@@ -43,7 +44,7 @@ class Ragged(Collective):
         raise NotImplementedError
 
     def lay_out_own(self) -> None:
-        """As far as this rank's writes go."""
+        """Lay out this rank's writes alone, which need no peer's length."""
         raise NotImplementedError
 
     def lay_out(self) -> int:
@@ -132,7 +133,10 @@ class Ragged(Collective):
 
 
 class Gather(Ragged):
-    """To every rank, or to a root."""
+    """To every rank, or to a root.
+
+    Each rank announces its rows, and with a `stride` of 3 its dtype and row shape (`forms.py`).
+    """
 
     def announce(self) -> None:
         engine, rows = self.engine, nd.dims(self.source)[self.axis]

@@ -144,7 +144,7 @@ class Records(Collective):
 
 
 def exchange_records(engine: Engine, route: Route) -> None:
-    """On a communicator that has no open collective."""
+    """Allgather `engine.sent` into `engine.received`. No collective may be open."""
     phase = collective.START
     if repeats.is_clear(engine):
         if repeats.exchange(engine, route, True):
@@ -174,7 +174,7 @@ def load(engine: Engine, count: int) -> list[Any]:
 
 
 def _fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: Any) -> Any:
-    """Of the records that have come, which all hold a value of the same type as `x`."""
+    """Fold the records that have come, which all hold a value of the same type as `x`."""
     received, count = nd.words(engine.received, 0), route.folded
     if count < 0:
         return None

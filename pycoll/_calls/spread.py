@@ -30,7 +30,7 @@ from pycoll.transport.layout import Layout
 
 _BYTE = np.dtype(np.uint8)
 _SPARE = -1  # the index of the header that a root writes into
-_AWAIT_ROOT, _TOKEN = 10, 11  # further phases
+_AWAIT_ROOT, _TOKEN = 10, 11  # phases beside those of `collective`
 
 
 class Refusal(NamedTuple):
@@ -193,7 +193,7 @@ class Spread(Collective):
             self.held = self.header.value()
         if type(self.held) is Refusal:
             raise LateError(self.refusal or self._share_of(self.held))
-        if self.engine.clock is not None:  # a header is free, so send the value's like
+        if self.engine.clock is not None:  # headers take no injected time, so charge for a token
             self._start_bcast(nd.zero_words(1), "scalars", _TOKEN)
         return self.engine.clock is not None
 

@@ -17,8 +17,9 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
 
 # In words: a head, the entries, the texts. An entry is a digest, the call's kind, its traits with
-# its number of dimensions, and the first of those. A text is a kind, then words with a gap.
-ENTRIES = _ENTRIES = 1024
+# its number of dimensions, and the lengths of the first few. A text is a kind, then the template of
+# the call's description, in which `_GAP` stands for the shape.
+ENTRIES = _ENTRIES = 1024  # compiled, the second is a C variable that Python cannot see
 _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
 _TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * ENTRY_WORDS, 256, 32
@@ -52,6 +53,7 @@ class Entry(NamedTuple):
 
     @property
     def is_absence(self) -> bool:
+        """Whether the rank closed the communicator or refused the call, and so took no part."""
         return bool(self.traits & (CLOSES | _REFUSED))
 
 

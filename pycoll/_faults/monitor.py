@@ -21,7 +21,7 @@ SPEAK_SECONDS = 0.5  # a rank that has waited this long tells others what it is 
 FEW_RANKS = 8
 _FEW_NEEDS = 4
 _INQUIRY_SECONDS = 1.0  # how long to wait for every rank's side of a mismatch
-_LONGEST_GAP_SECONDS = 0.25  # more between two looks was spent elsewhere, not waiting
+_LONGEST_GAP_SECONDS = 0.25  # any more between two looks was spent elsewhere, not waiting
 
 
 class Monitor:
@@ -149,7 +149,7 @@ class Monitor:
     # Calls that differ.
 
     def difference(self, made: int) -> Failure | None:
-        """Among the first so many calls, by what has been heard, with no inquiry."""
+        """A mismatch among the first `made` calls, judged without asking the peers."""
         return self._mismatch(*self._first_difference(made)[:2]) if self._differs(made) else None
 
     def _answer_veto(self) -> Failure | None:
@@ -233,17 +233,18 @@ class Monitor:
                     return Failure("peer", text, DEAD, peer)
         if not self.is_hopeless(request):
             return None
-        hopes = request.hopes()
-        for peer in hopes:
+        peers = request.hopes()
+        for peer in peers:
             message = self._control.failures.get(peer)
             if message and message.failure:
                 return message.failure._replace(since=view.current)
-        text = f"{name_ranks(hopes)} left while rank {view.rank} was in {self._name(request)}"
-        return Failure("left", text, view.current, min(hopes))
+        text = f"{name_ranks(peers)} left while rank {view.rank} was in {self._name(request)}"
+        return Failure("left", text, view.current, min(peers))
 
     def is_hopeless(self, request: Awaited) -> bool:
-        hopes = () if request.number else request.hopes()
-        return bool(hopes) and all(self._is_finished(peer, request) for peer in hopes)
+        """Whether it is no collective, and every peer that could complete it has finished."""
+        peers = () if request.number else request.hopes()
+        return bool(peers) and all(self._is_finished(peer, request) for peer in peers)
 
     def _is_finished(self, peer: int, request: Awaited) -> bool:
         """Whether the peer will do no more for this request, and all that it did send has come."""

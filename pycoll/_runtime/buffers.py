@@ -120,7 +120,7 @@ def _kind_of(item: Any) -> int:
 
 
 def labels_of(x: Any) -> Labels | None:
-    """Of an input that `as_array` has taken."""
+    """The unit and labels, if any, of an input that `as_array` has accepted."""
     if nd.is_array(x) or type(x) in _BARE:
         return None
     if not isinstance(x, (list, tuple, deque)):
@@ -176,7 +176,7 @@ def rank_in(size: int, value: Any, name: str) -> int:
 
 
 def axis_of(array: Array, value: Any, name: str) -> int:
-    """Counted from the left."""
+    """The axis that `value` names, counted from the left."""
     ndim, quick = nd.ndim(array), system.whole_number(value)
     if 0 <= quick < ndim:
         return quick

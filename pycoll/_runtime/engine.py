@@ -28,7 +28,7 @@ _GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
 _RECALL_SECONDS = 0.01
 _LOOK_SECONDS = 0.001
-_SWEEP_FROM = 64
+_SWEEP_FROM = 64  # kept sends and receives, above which the finished ones are dropped
 _SPINS = 64
 
 
@@ -75,7 +75,7 @@ class Engine(Endpoint):
         self.layout, self.header_layout, self.records = Layout(), Layout(), Layout()
         self.records.even(self.size, self.size, 24, False, True)  # three words from each rank
         self.sent, self.received = nd.zero_words(3 * self.size), nd.zero_words(3 * self.size)
-        self.dims = nd.zero_words(64)
+        self.dims = nd.zero_words(64)  # NumPy's most dimensions
         self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
 
         self._sweep_at = _SWEEP_FROM
@@ -420,7 +420,7 @@ class Engine(Endpoint):
             return
         watched = self._first
         if mine and not any(call.number for call in mine):
-            # Of several, any one will do, so watch one that still has hope.
+            # Of several, any one will do, so watch one that a peer can still complete.
             hopeful = [call for call in mine if not self.faults.monitor.is_hopeless(call)]
             watched = (hopeful or mine)[0]
         if watched is not None and not watched.serial:

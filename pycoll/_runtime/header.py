@@ -56,7 +56,7 @@ def load_scalar(code: int, source: Words, first: int) -> Any:
 
 
 def numpy_dtype(code: int) -> DType | None:
-    """`None` for one of Python's numbers."""
+    """The dtype for a scalar's code, or `None` for one of Python's numbers."""
     return None if code >= _BOOL else nd.dtype_of(code)
 
 
@@ -170,7 +170,7 @@ class Header:
         self.parse()
 
     def parse(self) -> None:
-        """Once all its words have come."""
+        """Work out the dtype, once all the header's words have come."""
         if not self.is_array():
             self.dtype = None
         elif self.code != _OTHER:

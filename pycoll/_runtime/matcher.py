@@ -124,7 +124,7 @@ class Matcher:
     # Receiving.
 
     def post(self, receive: Posted, spins: int) -> None:
-        """If no other receive is waiting, it looks so many more times for its message."""
+        """Match a receive or queue it. If it is the only one, first poll `spins` more times."""
         early = self._find(receive.source, receive.tag) if self._listed else None
         if early is not None:
             self._unlist(early)

@@ -325,7 +325,7 @@ class Pacer:
         call.ending.at = receipt - self._offset
 
     def post(self, call: Call) -> float:
-        """Returns the moment."""
+        """A receive is posted. Returns the rank's time at that point."""
         if self._lag:
             self.timeline.compute(self._lag)
         if self._journal is not None:
@@ -335,7 +335,7 @@ class Pacer:
         return moment
 
     def arrival(self, peer: int, nbytes: int, stamp: float, posted_at: float) -> float:
-        """As stamps count, since it may go back as a receipt."""
+        """When a transfer ends, on the stamps' shared clock, since it may go back as a receipt."""
         return self._direct.arrival(peer, nbytes, abs(stamp), posted_at) + self._offset
 
     def received(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
@@ -408,7 +408,7 @@ class Pacer:
     # Windows. Their calls all block, so they move the rank's time as they go.
 
     def access(self, peer: int, nbytes: int) -> Work[float]:
-        """Send a message that needs no receive. Returns when it lands, as stamps count."""
+        """Send a message that needs no receive. Returns when it lands, on the stamps' clock."""
         clock = self._direct
         clock.time = self.timeline.time
         if self._takes_turns and clock.queues_for((peer,), nbytes):

@@ -40,7 +40,7 @@ class Call:
         self.signed: Array | None = None  # the array whose shape the ranks must agree on
         self.omitted = 0  # but for these axes
         self.number = self.digest = self.serial = 0
-        self.done = self.reported = False  # the second by waitany or testany
+        self.done = self.reported = False  # reported: waitany or testany has returned it
         self.polls = False  # no peer will wake a rank that sleeps on it
         self.value: Any = None
         self.error: BaseException | None = None
@@ -48,7 +48,7 @@ class Call:
         self.script: Work[Any] | None = None  # if set, it is run in place of `advance`
         self.worker: Worker | None = None
         self.next: Call | None = None  # in the queue
-        self.tested_at = 0.0  # first, in vain
+        self.tested_at = 0.0  # when a test first found it unfinished
         self.hooks: list[Hook] | None = None  # to be called once it is done
         self.ending: Any = None  # by injected timing
         self.entry: Any = None  # in a rehearsal's journal
@@ -279,7 +279,7 @@ def forget(worker: Worker) -> None:
 
 
 def any_has_work() -> bool:
-    """Whether any communicator may have some."""
+    """Whether any communicator may have open work."""
     return len(_listed) > 0
 
 
@@ -416,7 +416,7 @@ def _can_be_woken(held: list[Worker], calls: list[Call]) -> bool:
 
 
 def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> bool:
-    """Says whether it slept deafly, after which MPI needs a burst of polls."""
+    """Says whether it slept where no peer could wake it. MPI then needs a burst of polls."""
     _make_room(idle)
     if sleeps and _can_be_woken(held, calls) and held[0].doze(_SLEEP_SECONDS):
         return False

@@ -54,7 +54,7 @@ class Route:
         self._programs: list[Any] = [None] * 65
 
     def program(self, nbytes: int) -> Program:
-        """Class c holds the sizes above 2**(c - 1), up to 2**c."""
+        """The program for this size's class, as `selection.size_class` defines it."""
         return self.program_at(system.bit_length(max(nbytes - 1, 0)))
 
     def program_at(self, index: int) -> Program:
@@ -143,7 +143,7 @@ def _key_of(function: Any) -> object:
 
 
 def function_of(op: Any) -> Any:
-    """Of an op that is the user's own."""
+    """The function of an op that is the user's own."""
     return op.function if isinstance(op, Op) else op
 
 
