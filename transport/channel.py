@@ -162,7 +162,7 @@ class Lane:
         raise NotImplementedError
 
     def is_idle(self) -> bool:
-        """Whether none is."""
+        """Whether no payload is on its way."""
         raise NotImplementedError
 
     def has_frame(self, peer: int) -> bool:
@@ -180,10 +180,10 @@ class Lane:
         """This rank's buffers are going back to their owners, sent or not."""
 
     def restart(self) -> None:
-        """Once it has drained, and before any peer sends again."""
+        """Begin afresh, once it has drained and before any peer sends again."""
 
     def close(self) -> None:
-        """Once it is idle, and all that was sent to this rank has come."""
+        """Free it, once it is idle and all that was sent to this rank has come."""
 
     def sent_to(self, peer: int) -> int:
         return int(self.sent[peer])

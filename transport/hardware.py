@@ -58,6 +58,7 @@ def read_seat(sysfs: Path, cores: frozenset[int]) -> Seat:
 
 
 def _is_intel(sysfs: Path) -> bool:
+    """Linux numbers the vendors of x86 processors, and Intel is 0."""
     with suppress(OSError):
         return (sysfs / "cpu/modalias").read_text().startswith("cpu:type:x86,ven0000")
     return False

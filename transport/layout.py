@@ -67,4 +67,5 @@ class Layout:
 
 
 def part_length(rows: int, parts: int, part: int) -> int:
+    """The rows that `numpy.array_split` gives to one part."""
     return rows if parts == 1 else (rows + parts - 1 - part) // parts

@@ -13,7 +13,7 @@ KINDS = (
     *("read", "write", "read_reduce", "write_reduce", "batch", "post", "wait"),
     *("call", "injected", "computing"),
 )
-ONE_SIDED = -1  # as a record's call: a window's access. Point to point has `of_tag`, or once had 0.
+ONE_SIDED = -1  # as a record's call: a window's access. Point to point has `of_tag`
 _LARGEST_TAG = 1 << 62
 _BRIEF_NS = 20_000
 _CODES = {kind: code for code, kind in enumerate(KINDS)}

@@ -132,7 +132,7 @@ class Relay:
             self._started += 1
 
     def _has_label(self, peer: _Peer) -> bool:
-        """If not, it is about to."""
+        """Whether the peer has cached this call's label. From now on it counts as having it."""
         head, known = self.head, True
         mixed = head[_CACHED_AT] ^ head[_CACHED_AT + 2] % 251  # the call's kind, and a length
         head[_SLOT] = slot = mixed & _SLOTS - 1

@@ -1,4 +1,4 @@
-"""The UB operations, as the steps of a schedule.
+"""The UB (UnifiedBus) operations, as the steps of a schedule.
 
 Every operation is one case of a single step: *fold the sources from left to right, store the
 result, and offer it to some peers*. So a rank can take a block, add its own, keep the sum and pass

@@ -16,7 +16,7 @@ COMPILED = True
 cdef enum:
     # Dropping the GIL and taking it back costs a quarter of a short call, so those keep it.
     KEEP_GIL_NBYTES = 32768
-    KEEP_GIL_LENGTH = 1024  # elements, which are never as many bytes
+    KEEP_GIL_LENGTH = 1024  # elements: at any itemsize, within KEEP_GIL_NBYTES
     KEEP_GIL_NS = 2000
     SPIN_NS = 20000
 

@@ -67,7 +67,7 @@ def end_job(
             # user the rest, and a rank that has the original traceback goes before them all.
             deadline = time.monotonic() + 0.4 * min(rank, 5) + 0.5 * isinstance(error, PeerError)
             while time.monotonic() < deadline:
-                mpi.COMM_SELF.Iprobe()  # this rank's notices may still be on their way out
+                mpi.COMM_SELF.Iprobe()  # its control messages may still be on their way out
                 time.sleep(0.005)
         # In one write, or the tracebacks of ranks that fail together come out shuffled.
         with contextlib.redirect_stderr(io.StringIO()) as text:

@@ -45,7 +45,7 @@ class _Persistent:
 
 
 class _Inbox(Frame):
-    """It is also the frame that it holds."""
+    """A buffer with its persistent receive. It is also the frame that it holds."""
 
     def open(self, comm: Any, peer: int, tag: int) -> None:
         self.holder = nd.vector(_WORD, _BOX_WORDS)
@@ -130,7 +130,7 @@ class MpiLane(Lane):
         return None if peer == self._rank and nbytes <= _EAGER_NBYTES else sending
 
     def _copies(self, peer: _Peer, nbytes: int, attended: bool) -> bool:
-        """A message costs both of its ends.
+        """Whether to send a payload of medium length eagerly, which spares two more messages.
 
         An `isend` may not stand in the way of the messages behind it while its sender is away.
         """
@@ -167,7 +167,7 @@ class MpiLane(Lane):
         return None if request is None or request.Test() else self._watch(request)
 
     def _send_for(self, peer: _Peer, length: int) -> _Persistent | None:
-        """If the outbox is free, and a message of this length has been sent before."""
+        """A persistent send, if the outbox is free and this length has been sent before."""
         if peer.leaving is not None:
             if not peer.leaving.has_left():
                 return None

@@ -51,7 +51,7 @@ def start() -> None:
 
 
 def is_running() -> bool:
-    """Without loading it."""
+    """Whether MPI is running. Asking does not load it."""
     mpi = sys.modules.get("mpi4py.MPI")
     return mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
 

@@ -43,7 +43,7 @@ class Sending(Transfer):
         self._lane = lane
         self.requests: list[Any] = []
         self._finished = 0
-        self.creditor: Payloads | None = None  # until its trailer has been sent
+        self.creditor: Payloads | None = None  # which owes it a trailer, until that is sent
 
     def has_left(self) -> bool:
         while self._finished < len(self.requests):
@@ -131,7 +131,7 @@ class Announced(Frame):
 
 
 class Payloads:
-    """Those to and from one peer. `busy` and `stages` are the whole lane's."""
+    """The long payloads to and from one peer. `busy` and `stages` are the whole lane's."""
 
     def __init__(
         self,

@@ -55,7 +55,7 @@ class Arena:
 
     @property
     def mapped(self) -> int:
-        """How many rows are."""
+        """How many rows are mapped."""
         return len(self._rows)
 
     def map_up_to(self, row: int) -> None:
@@ -82,7 +82,7 @@ class Arena:
             return self._next_row - 1
 
     def give_back(self, row: int) -> None:
-        """No peer has been told to use it."""
+        """Free a part that is as good as new, and that no peer will use."""
         with self._lock:
             self._free.append(row)
             self._warm += 1
@@ -126,7 +126,7 @@ def can_read_each_other(share: Share, members: Sequence[int]) -> bool:
     admits = len({probes[member][0] for member in members}) == 1 and _may_admit_siblings()
     if admits:
         _name_tracer(os.getppid())
-    share(None)  # so that all have
+    share(None)  # a barrier, so that all have named their tracer
     works = probe()
     if admits and not works:
         _name_tracer(0)

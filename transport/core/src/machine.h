@@ -8,7 +8,7 @@
 enum {
     PC_LINE = 64,
     PC_PAGE = 4096,
-    PC_APART = 128, /* processors fetch lines in pairs, so flags of different writers keep this */
+    PC_APART = 128, /* between flags of different writers: processors fetch lines in pairs */
 };
 
 /* The clock of Python's time.monotonic. */
