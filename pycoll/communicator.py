@@ -148,7 +148,7 @@ class Communicator(Methods):
             return Window(self._engine, self._session.expose(n, dtype))
 
     def on_task(self, callback: Callable[[Task], object]) -> Callable[[], None]:
-        """Call `callback` for each UB operation of this rank. Returns its remover."""
+        """Call `callback` for each transfer or wait of this rank. Returns its remover."""
         return profiler_of(self._engine).add(callback)
 
     def trace(

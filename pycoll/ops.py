@@ -87,6 +87,8 @@ def resolve(op: object) -> Operation:
         return _BY_NAME[_NAMES[op]] if op in _NAMES else _from_ufunc(op)
     if callable(op) or isinstance(op, Op):
         return _from_op(op if isinstance(op, Op) else Op(op))
+    if isinstance(op, np.ndarray):  # as in mpi4py's Allreduce(x, y)
+        raise TypeError("op cannot be an array; a receive buffer is given as out=")
     raise TypeError(f"op must be a name, a ufunc, a function or a pycoll.Op, not {op!r}")
 
 

@@ -16,7 +16,6 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
 
-PYTHON_NUMBERS = (bool, int, float, complex)
 _DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _CACHED_DTYPES = 256
 _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
@@ -163,6 +162,8 @@ def integer(value: Any, name: str) -> int:
     try:
         return _index(value)
     except TypeError:
+        if name == "root" and isinstance(value, np.ndarray):  # as in mpi4py's Gather(x, y)
+            raise TypeError("root must be an integer; a receive buffer is given as out=") from None
         raise TypeError(f"{name} must be an integer, not {value!r}") from None
 
 

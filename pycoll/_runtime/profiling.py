@@ -21,7 +21,7 @@ __all__ = ["Task"]
 
 @dataclass(frozen=True, slots=True)
 class Task:
-    """One UB operation of this rank, as `comm.on_task` reports it.
+    """One transfer or wait of this rank, as `comm.on_task` reports it.
 
     kind: "read", "write", "read_reduce", "write_reduce", "batch", "post" or "wait".
     nbytes: for a batch, the sum of its `entries`.

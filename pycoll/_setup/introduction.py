@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from pycoll._setup import station
 from pycoll._setup.connection import Connection
 from pycoll._setup.family import Family, Member, can_share
-from pycoll._setup.settings import Settings, setting, trace_path
+from pycoll._setup.settings import Settings, setting, trace_path, warn_of_misspelt_variables
 from pycoll._tuning.table import Table
 from pycoll._util.text import disagreement, name_ranks, who_said_what
 from pycoll._util.warnings import warn_once
@@ -54,6 +54,8 @@ class _Introduction(NamedTuple):
 
 def read_wishes(keywords: Mapping[str, Any], world_rank: int) -> Wishes:
     own_timing = keywords.get("timing") is not None
+    if world_rank == 0:
+        warn_of_misspelt_variables()
     try:
         host = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
         return Wishes(Settings.read(keywords), None, host or 0, own_timing)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import difflib
+import functools
 import math
 import numbers
 import os
@@ -10,6 +12,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from pycoll._util.text import truth_of, unknown
+from pycoll._util.warnings import warn
 from pycoll.collectives.registry import REDUCTIONS, Order, find
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
@@ -78,6 +81,17 @@ def are_all_defaults() -> bool:
     return not any(setting(name, str) for name in names)
 
 
+@functools.cache
+def warn_of_misspelt_variables() -> None:
+    """Only near misses, since a program may have PYCOLL_ variables of its own."""
+    known = [name.upper() for name in (*_PARSERS, *_OTHER_VARIABLES)]
+    for variable in os.environ:
+        name = variable.removeprefix("PYCOLL_")
+        if name != variable and name not in known:
+            for close in difflib.get_close_matches(name.upper(), known, n=1, cutoff=0.75):
+                warn(f"{variable} has no effect; did you mean PYCOLL_{close}?")
+
+
 def parse_truth(value: Any) -> bool:
     truth = truth_of(str(value))
     if truth is None:
@@ -129,6 +143,7 @@ def _path(value: Any) -> str:
     return os.fsdecode(value)
 
 
+_OTHER_VARIABLES = ("trace", "pretend_hosts", "launcher", "excepthook")
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "transport": _one_of("auto", "shm", "mpi"),
     "algorithms": parse_algorithms,

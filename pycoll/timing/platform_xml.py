@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import re
+from collections.abc import Set
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -24,8 +25,8 @@ _NEUTRAL = {"smpi/lat-factor": "0:1", "smpi/bw-factor": "0:1"}
 _NEUTRAL |= dict.fromkeys(("smpi/test", "smpi/iprobe", "smpi/wtime"), "0")
 
 
-def read(text: str, link_given: bool) -> Reading:
-    """The file's entries, led by the route between its hosts unless a link is given otherwise."""
+def read(text: str, given: Set[str]) -> Reading:
+    """The file's entries, led by the route between its hosts unless the `given` keys set a link."""
     root = _parse(text)
     entries = [
         (name, prop.get("value", "").strip())
@@ -35,7 +36,10 @@ def read(text: str, link_given: bool) -> Reading:
     ]
     named = {canonical(key) for key, value in limited(entries) if value}
     own, remarks = _of_hosts(root)
-    if link_given or {"latency", "bandwidth"} <= named or root.tag == "config":
+    has_cores = any(element.get("core", "1").strip() != "1" for element in root.iter())
+    if has_cores and "ranks-per-host" not in named | given:
+        remarks.append("each rank gets a host, whatever its `core`, unless `ranks-per-host` is set")
+    if any({"latency", "bandwidth"} <= keys for keys in (given, named)) or root.tag == "config":
         return Reading(entries + own, remarks)
     try:
         link, of_link = _link(root)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+from collections.abc import Set
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -108,13 +109,13 @@ def _warn_of_remarks(model: Model) -> Model:
 def _load(path: str | os.PathLike[str], extra: str = "") -> Model:
     additions = _read(extra)
     Model.of(additions.entries)  # so that a mistake in these is not blamed on the file
-    link_given = {"latency", "bandwidth"} <= {canonical(key) for key, _ in additions.entries}
+    given = {canonical(key) for key, _ in additions.entries}
     try:
         with Path(path).open("rb") as file:
             data = file.read(MAX_NBYTES + 1)
         _require_short(len(data))
-        entries, remarks = _read(text.decode(data), link_given)
-        if not entries and not link_given:
+        entries, remarks = _read(text.decode(data), given)
+        if not entries and not {"latency", "bandwidth"} <= given:
             raise ConfigError(
                 "the file sets nothing: it has no key, and no route between two hosts"
             )
@@ -135,11 +136,11 @@ def _require_short(length: int) -> None:
         raise ConfigError(f"a timing may be at most {format_nbytes(MAX_NBYTES)} long")
 
 
-def _read(config: str, link_given: bool = False) -> Reading:
+def _read(config: str, given: Set[str] = frozenset()) -> Reading:
     _require_short(len(config))
     stripped = config.lstrip("\ufeff \t\r\n").rstrip("\x1a")
     if stripped.startswith("<"):
-        return platform_xml.read(stripped, link_given)
+        return platform_xml.read(stripped, given)
     lead, entries = text.split(config)
     text.refuse_flags(entries)
     names: dict[str, None] = {}  # in the order of their last mention, which is all that counts

@@ -157,6 +157,8 @@ def test_bad_arguments_are_named_and_leave_the_communicator_usable(fast):
         (ValueError, "root 3 is out of range", lambda: fast.reduce(x, root=3)),
         (ValueError, "root -1", lambda: fast.bcast(x, -1)),
         (TypeError, "root must be an integer, not 1.0", lambda: fast.gather(x, 1.0)),
+        (TypeError, "buffer is given as out=", lambda: fast.gather(x, np.ones(18))),
+        (TypeError, "buffer is given as out=", lambda: fast.allreduce(x, np.ones(6))),
         (ValueError, r"shape \(5,\).*shape \(6,\)", lambda: fast.scan(x, out=np.ones(5))),
         (ValueError, r"shape \(5,\).*shape \(6,\)", lambda: fast.reduce(x, out=np.ones(5))),
         (ValueError, "dtype float32.*dtype float64", lambda: fast.scan(x, out=np.ones(6, "f4"))),

@@ -1,4 +1,5 @@
 import math
+import os
 import sys
 
 import pytest
@@ -18,6 +19,13 @@ def test_without_a_launcher_the_world_has_one_rank():
     code = "import pycoll; c = pycoll.world(); print(c.size, c is pycoll.world(), c.scan([4, 2]))"
     job = run([sys.executable, "-c", code])
     assert (job.status, job.out, job.err) == (0, "1 True [4 2]\n", "")
+
+
+def test_a_misspelt_variable_is_named_once():
+    code = "import pycoll; pycoll.world().dup().barrier(); pycoll.Communicator().barrier()"
+    variables = {"PYCOLL_TIMOUT": "3", "PYCOLL_CHECK": "fast", "PYCOLL_MY_OWN": "1"}
+    job = run([sys.executable, "-c", code], os.environ | variables)
+    assert job.err == "pycoll: PYCOLL_TIMOUT has no effect; did you mean PYCOLL_TIMEOUT?\n"
 
 
 def test_keywords_beat_the_environment(monkeypatch):

@@ -200,6 +200,13 @@ def test_what_changes_a_charge_is_taken_or_named():
     )
 
 
+def test_a_hosts_cores_are_not_dropped_in_silence(tmp_path):
+    (path := tmp_path / "p.xml").write_text(platform(cluster('core="4"')))
+    assert "unless `ranks-per-host` is set" in as_timing(str(path))._model.caveat
+    assert not as_timing(f"{path} ranks-per-host:4 local-latency:1us")._model.remarks
+    assert not as_timing(platform(cluster('core="1"')))._model.remarks
+
+
 def test_a_remark_is_made_once(tmp_path, capsys, monkeypatch):
     monkeypatch.setattr(warnings, "_said", set())
     (path := tmp_path / "p.xml").write_text(platform(ROUTES["torus"][0]))
