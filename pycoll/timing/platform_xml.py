@@ -25,7 +25,7 @@ _NEUTRAL = {"smpi/lat-factor": "0:1", "smpi/bw-factor": "0:1"}
 _NEUTRAL |= dict.fromkeys(("smpi/test", "smpi/iprobe", "smpi/wtime"), "0")
 
 
-def read(text: str, given: Set[str]) -> Reading:
+def read(text: str, given: Set[str | None]) -> Reading:
     """The file's entries, led by the route between its hosts unless the `given` keys set a link."""
     root = _parse(text)
     entries = [

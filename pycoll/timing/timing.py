@@ -136,7 +136,7 @@ def _require_short(length: int) -> None:
         raise ConfigError(f"a timing may be at most {format_nbytes(MAX_NBYTES)} long")
 
 
-def _read(config: str, given: Set[str] = frozenset()) -> Reading:
+def _read(config: str, given: Set[str | None] = frozenset()) -> Reading:
     _require_short(len(config))
     stripped = config.lstrip("\ufeff \t\r\n").rstrip("\x1a")
     if stripped.startswith("<"):
