@@ -15,7 +15,7 @@ try() { # MPI, what to install, the transport that it must end up on
     "$1/bin/pip" install --quiet --no-cache-dir -c "$checkout/constraints.txt" "$1" "$2"
     echo "$2 under $1:"
     timeout 300 "$1/bin/pycoll" run -n 3 -m pycoll.bench -s 8,1M --rounds 1 >table.txt
-    grep " $3's " table.txt # the heading names the best transport that there is
+    grep "$3's" table.txt # the heading names the best transport that there is
     grep ^Verdict table.txt
 }
 
