@@ -49,12 +49,19 @@ def read_seat(sysfs: Path, cores: frozenset[int]) -> Seat:
         caches, sharers = _caches_of(sysfs, min(unseen))
         last_caches[min(sharers, default=0)] = caches.shared_nbytes
         unseen -= (sharers or unseen) | {min(unseen)}
-    for node in sysfs.glob("node/node[0-9]*"):
+    for node in _found(sysfs, "node/node[0-9]*"):
         with suppress(OSError, ValueError):
             if cores & _cores_in(node / "cpulist"):
                 nodes.add(int(node.name.removeprefix("node")))
     caches = _caches_of(sysfs, min(cores))[0]
     return Seat(cores, caches, last_caches, frozenset(nodes or {0}), _is_intel(sysfs))
+
+
+def _found(sysfs: Path, pattern: str) -> list[Path]:
+    """Nothing if it cannot be listed, as when the process is out of descriptors."""
+    with suppress(OSError):
+        return list(sysfs.glob(pattern))
+    return []
 
 
 def _is_intel(sysfs: Path) -> bool:
@@ -67,7 +74,7 @@ def _is_intel(sysfs: Path) -> bool:
 def _caches_of(sysfs: Path, core: int) -> tuple[Caches, frozenset[int]]:
     """With the cores that share its level 3, if sysfs knows of one."""
     nbytes, sharers = {}, frozenset[int]()
-    for index in sysfs.glob(f"cpu/cpu{core}/cache/index*"):
+    for index in _found(sysfs, f"cpu/cpu{core}/cache/index*"):
         with suppress(OSError, ValueError):
             level = int((index / "level").read_text())
             nbytes[level] = int((index / "size").read_text().strip().removesuffix("K")) << 10

@@ -40,6 +40,8 @@ def test_slices_cover_each_element_once(lengths, slice_nbytes, itemsize, direct_
     assert slices == 1 or any(tiling.piece(length, slices - 1)[1] for length in lengths)
 
 
-@pytest.mark.parametrize("members", [1, 2, 3, 8, 17, 64, 100, 256, 1024, 4096])
-def test_shared_memory_for_collectives_is_at_most_4_mib_a_rank(members):
-    assert sizes_for(members, calllog.NBYTES).pipes_at <= 4 << 20
+@pytest.mark.parametrize("members", [1, 2, 3, 8, 17, 63, 64, 127, 128, 256, 1024, 4096])
+def test_shared_memory_for_collectives_is_bounded(members):
+    """The outbox that the architecture page gives, and 2 MiB for all else."""
+    outbox_mib = 2 if members < 64 else 4 if members < 128 else 8
+    assert sizes_for(members, calllog.NBYTES).pipes_at <= (outbox_mib + 2) << 20
