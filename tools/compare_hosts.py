@@ -20,7 +20,8 @@ def _ratios(python: Path, layout: str | None, runs: int, *options: str) -> dict[
     bench = ["-m", "pycoll.bench", *options, "--json", path]
     for _ in range(runs):
         if layout:
-            output_of([python, ROOT / "tests/rig.py", layout, python, *bench], {})
+            # Without -P, tests/pycoll would be taken for the package.
+            output_of([python, "-P", ROOT / "tests/rig.py", layout, python, *bench], {})
         else:
             launch(python, 2, *bench)
         for row in json.loads(path.read_text())["rows"]:
