@@ -140,7 +140,7 @@ class Send(Call):
     def text(self) -> str:
         return f"send(dest={self.dest}, tag={self.tag})"
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         return [self.dest] if self.dest not in (self.engine.rank, _NOBODY) else []
 
 
@@ -190,7 +190,7 @@ class Listening(Posted):
         source, tag = [None if n == matcher.ANY else n for n in (self.source, self.tag)]
         return f"source={'PROC_NULL' if source == _NOBODY else source}, tag={tag}"
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         ranks = range(self.engine.size) if self.source == matcher.ANY else [self.source]
         return [rank for rank in ranks if rank != self.engine.rank]
 
@@ -291,10 +291,10 @@ class Receive(Listening):
     def text(self) -> str:
         return f"recv({self.wanted()})"
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         if self.matched and not (self.lent and self.engine.matcher().lane.gave_up(self.source)):
             return ()  # the rest is on its way
-        return Listening.hopes(self)
+        return Listening.awaited_peers(self)
 
 
 def receive(
@@ -323,11 +323,11 @@ class SendReceive(Receive):
     def text(self) -> str:
         return f"sendrecv({self.wanted()})"
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         return (
-            Receive.hopes(self)
+            Receive.awaited_peers(self)
             if self.sending is None or self.is_receive()
-            else self.sending.hopes()
+            else self.sending.awaited_peers()
         )
 
     def outgoing(self) -> tuple[int, int] | None:

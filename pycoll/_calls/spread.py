@@ -148,7 +148,7 @@ class Spread(Collective):
     def _program_for(self, row: int) -> Program:
         return self.route.program(row * self.header.dims[self.header.axis] if self.cuts else row)
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         return self.route.header.sources[:1] if self.phase == _AWAIT_ROOT else ()
 
     def _header_of(self, key: int) -> Header:

@@ -115,7 +115,7 @@ class Faults:
 
     # Looking.
 
-    def glance(self) -> None:
+    def poll_control(self) -> None:
         """At the start of a call: take in messages, so that none piles up or goes unheeded."""
         self.control.poll(PERSISTENT)
         if self._view.has_calls() and self.control.troubled and (failure := self.monitor.verdict()):

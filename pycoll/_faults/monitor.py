@@ -233,7 +233,7 @@ class Monitor:
                     return Failure("peer", text, DEAD, peer)
         if not self.is_hopeless(request):
             return None
-        peers = request.hopes()
+        peers = request.awaited_peers()
         for peer in peers:
             message = self._control.failures.get(peer)
             if message and message.failure:
@@ -243,7 +243,7 @@ class Monitor:
 
     def is_hopeless(self, request: Awaited) -> bool:
         """Whether it is no collective, and every peer that could complete it has finished."""
-        peers = () if request.number else request.hopes()
+        peers = () if request.number else request.awaited_peers()
         return bool(peers) and all(self._is_finished(peer, request) for peer in peers)
 
     def _is_finished(self, peer: int, request: Awaited) -> bool:
@@ -267,7 +267,7 @@ class Monitor:
         return [p for p, n in latest if n.in_collective and n.current == request.number]
 
     def _needs(self, request: Awaited) -> frozenset[int]:
-        return frozenset(self._view.unheard() if request.number else request.hopes())
+        return frozenset(self._view.unheard() if request.number else request.awaited_peers())
 
     def _absentees(self, request: Awaited) -> tuple[list[int], str]:
         """The ranks that never arrived, and the end of a sentence that says so."""

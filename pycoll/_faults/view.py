@@ -25,7 +25,7 @@ class Awaited(Protocol):
     def traits(self) -> int:
         """Those of its signature."""
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         """The peers of which one must act for it to go on, unless a running plan knows them."""
 
     def is_receive(self) -> bool:

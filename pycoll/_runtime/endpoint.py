@@ -202,8 +202,8 @@ class Endpoint(Worker):
 
     def unheard(self) -> Collection[int]:
         needs, opened = self.executor.still_needs(), self.executor.relay
-        if self._first is not None and self._first.hopes():
-            needs = set(self._first.hopes())
+        if self._first is not None and self._first.awaited_peers():
+            needs = set(self._first.awaited_peers())
         return [peer for peer in needs if opened is None or not opened.has_message(peer)]
 
     def drop_calls(self, error: BaseException) -> None:

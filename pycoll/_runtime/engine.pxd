@@ -13,7 +13,7 @@ from pycoll.transport cimport channel
 from pycoll.transport.layout cimport Layout
 
 cdef int64_t CHORES_MASK, _SPINS
-cdef double _GLANCE_SECONDS
+cdef double _POLL_SECONDS
 
 
 cdef class Scripted(Call):
@@ -29,7 +29,7 @@ cdef class Engine(Endpoint):
     cdef Py_ssize_t _sweep_at
     cdef bint _strict, allows_inline, _in_background
     cdef int64_t _calls, _moves, _began_ns, _watched, headers_seen
-    cdef double _glanced_at
+    cdef double _polled_at
 
     cdef bint advance(self, bint patient) except -1
     cdef bint drive(self, Call call) except -1

@@ -24,7 +24,7 @@ from pycoll.transport.layout import Layout
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
 CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
-_GLANCE_SECONDS = 0.05  # between looks for control messages that cannot ring
+_POLL_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
 _RECALL_SECONDS = 0.01
 _LOOK_SECONDS = 0.001
@@ -51,7 +51,7 @@ class Scripted(Call):
     def text(self) -> str:
         return self._text or Call.text(self)
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         return self._peers
 
     def is_receive(self) -> bool:
@@ -80,7 +80,7 @@ class Engine(Endpoint):
 
         self._sweep_at = _SWEEP_FROM
         self._calls = self._moves = self._began_ns = self._watched = 0
-        self._glanced_at = 0.0
+        self._polled_at = 0.0
         self._in_background = False
         progress.register(self)
 
@@ -142,7 +142,7 @@ class Engine(Endpoint):
             self.occupy()
             self.faults.require_health()
             self.log.append(calllog.refusal(name, error), None, 0)
-            self.faults.glance()
+            self.faults.poll_control()
             self.faults.tell("stalled")
             self._heed_faults()
             self.leave()
@@ -222,10 +222,10 @@ class Engine(Endpoint):
         progress.heed_eviction()
         due = self.executor.is_rung() or (self._troubled and call.signature is not None)
         if not (due or self.one_memory):
-            due = system.now() > self._glanced_at + _GLANCE_SECONDS
+            due = system.now() > self._polled_at + _POLL_SECONDS
         if due:
-            self._glanced_at = system.now()
-            self.faults.glance()
+            self._polled_at = system.now()
+            self.faults.poll_control()
             self._heed_faults()
             if call.signature is None:
                 self.faults.require_health()

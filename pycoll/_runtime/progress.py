@@ -119,7 +119,7 @@ class Call:
     def traits(self) -> int:
         return 0 if self.signature is None else self.signature.traits
 
-    def hopes(self) -> Collection[int]:
+    def awaited_peers(self) -> Collection[int]:
         return ()
 
     def is_receive(self) -> bool:
