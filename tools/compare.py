@@ -53,7 +53,8 @@ PRINTED = {
 def run_printed(suite):
     command = ["make", "--silent", "--no-print-directory", "-C", ROOT, PRINTED[suite], "ARGS="]
     lines = [line.rstrip() for line in output_of(command, {}).strip("\n").splitlines()]
-    write_section(f"make compare {suite}", ["```text", *lines, "```"])
+    is_markdown = lines[0].startswith("|")
+    write_section(f"make compare {suite}", lines if is_markdown else ["```text", *lines, "```"])
 
 
 def measure(suite, runs):

@@ -13,7 +13,7 @@ from pycoll.transport cimport channel
 from pycoll.transport.layout cimport Layout
 
 cdef int64_t CHORES_MASK, _SPINS
-cdef double _POLL_SECONDS
+cdef double _CONTROL_POLL_SECONDS
 
 
 cdef class Scripted(Call):

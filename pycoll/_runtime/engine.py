@@ -24,7 +24,7 @@ from pycoll.transport.layout import Layout
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
 CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
-_POLL_SECONDS = 0.05  # between looks for control messages that cannot ring
+_CONTROL_POLL_SECONDS = 0.05  # between looks for control messages that cannot ring
 _RELIEVE_SECONDS = 0.002
 _RECALL_SECONDS = 0.01
 _LOOK_SECONDS = 0.001
@@ -222,7 +222,7 @@ class Engine(Endpoint):
         progress.heed_eviction()
         due = self.executor.is_rung() or (self._troubled and call.signature is not None)
         if not (due or self.one_memory):
-            due = system.now() > self._polled_at + _POLL_SECONDS
+            due = system.now() > self._polled_at + _CONTROL_POLL_SECONDS
         if due:
             self._polled_at = system.now()
             self.faults.poll_control()
