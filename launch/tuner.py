@@ -46,7 +46,7 @@ class Search:
         topology = self._engine.topology
         built_in = choose(case, topology, {})
         sizes = [64, 64 << 10, 1 << 20] if case.collective == "gather" else [case.nbytes]
-        by_host = len(topology.hosts.members) not in (1, topology.size)
+        by_host = len(topology.layout.members) not in (1, topology.size)
         rivals = [
             tile(a, case, topology, "")
             for a in suitable(case, topology)

@@ -36,7 +36,8 @@ _COLLECTIVES = (
 )
 _TRANSPORTS = ("shm", "mpi", "auto")
 _TILING = struct.Struct("<QI")  # slice size and window; the algorithm's name follows
-_SLICES, _WINDOWS = range(64, (64 << 20) + 1), range(1, 17)
+_SLICES = range(64, (1 << 40) + 1)  # a gather's slice holds a piece from every rank
+_WINDOWS = range(1, 17)
 
 
 def this_machine() -> str:

@@ -129,3 +129,12 @@ def test_a_launchers_ranks_are_admitted_where_yama_stands_in_the_way(
     monkeypatch.setattr(os, "getppid", lambda: 77)
     assert arena.can_read_each_other(lambda value: [value] * 2, [0, 1]) == (tracers == [77])
     assert asked == [(b"Yama", tracer) for tracer in tracers]
+
+
+def test_another_hosts_denial_leaves_this_hosts_tracer_alone(monkeypatch):
+    named = []
+    monkeypatch.setattr(arena, "_name_tracer", named.append)
+    monkeypatch.setattr(arena, "_may_admit_siblings", lambda: True)
+    monkeypatch.setattr(arena, "_can_read", lambda *probe: True)
+    assert not arena.can_read_each_other(lambda value: [value, value, False, False], [0, 1])
+    assert named == []

@@ -118,16 +118,19 @@ def can_read_each_other(share: Share, members: Sequence[int]) -> bool:
     token = np.frombuffer(os.urandom(8), np.uint8)
     probes = share((os.getppid(), os.getpid(), token.ctypes.data, token.tobytes()))
 
-    def probe() -> bool:
-        return all(share(all(_can_read(*probes[member][1:]) for member in members)))
+    def probe() -> list[bool]:
+        return share(all(_can_read(*probes[member][1:]) for member in members))
 
-    if probe():
+    verdicts = probe()
+    if all(verdicts):
         return True
-    admits = len({probes[member][0] for member in members}) == 1 and _may_admit_siblings()
+    is_denied_here = not all(verdicts[member] for member in members)
+    are_siblings = len({probes[member][0] for member in members}) == 1
+    admits = is_denied_here and are_siblings and _may_admit_siblings()
     if admits:
         _name_tracer(os.getppid())
     share(None)  # a barrier, so that all have named their tracer
-    works = probe()
+    works = all(probe())
     if admits and not works:
         _name_tracer(0)
     return works

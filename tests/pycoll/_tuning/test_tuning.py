@@ -1,3 +1,4 @@
+import itertools
 import random
 import struct
 
@@ -8,8 +9,10 @@ import pycoll
 from pycoll._tuning import container
 from pycoll._tuning.container import Entry
 from pycoll._tuning.table import Table, this_machine
+from pycoll.collectives.registry import COLLECTIVES
 from pycoll.collectives.schedule import Hosts
-from pycoll.collectives.selection import Tuned
+from pycoll.collectives.selection import Case, Topology, Tuned, choose
+from pycoll.transport.hardware import Caches
 from tests.fuzzing import TABLE, fuzz_tunings
 from tests.support import same
 
@@ -92,3 +95,15 @@ def test_all_ranks_follow_rank_zeros_file(make, transport, tmp_path, monkeypatch
     assert ("was made for 4 ranks" in capsys.readouterr().err) == first
     with pytest.raises(pycoll.ConfigError, match="cut short"):
         tuned(3, EXAMPLE[:50])
+
+
+@pytest.mark.parametrize("size", [96, 256])
+@pytest.mark.parametrize("by_cache", [False, True])
+def test_the_built_in_choices_of_a_large_host_can_be_stored(size, by_cache):
+    domains = Hosts(tuple(rank // 8 for rank in range(size))) if by_cache else None
+    topology = Topology(Hosts.one(size), True, Caches(2 << 20, 32 << 20), domains=domains)
+    table = Table("large", "shm", topology.hosts, {})
+    for key in itertools.product(COLLECTIVES, [0, 16, 25]):
+        algorithm, slice_nbytes, window, *_ = choose(Case(*key), topology, {})
+        table.choices[key] = Tuned(algorithm.name, slice_nbytes, window)
+    assert Table.decode(table.encode()) == table
