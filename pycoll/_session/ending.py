@@ -23,6 +23,7 @@ from pycoll.errors import PeerError
 from pycoll.transport.mpi import abort, process
 
 GRACE_SECONDS = 10.0  # for peers to come to their own ends, before the job is aborted
+_ABORT_SECONDS = 0.5  # for one rank's abort to reach the others
 _installed = _installed_in_mpi = False
 _finishers: list[Callable[[], None]] = []
 _orphans: list[object] = []  # kept, so that a forked child never frees an MPI object
@@ -113,6 +114,7 @@ def _close_all(deadline: float) -> None:
         lifetime.depart(engine)
     if errors:
         _await_peers()
+        time.sleep(_ABORT_SECONDS)  # the wait also ends when a peer reports this error and aborts
         abort.end_job(errors[0], partial(traceback.print_exception, errors[0]), spares=False)
     while _finishers:
         _finishers.pop()()
