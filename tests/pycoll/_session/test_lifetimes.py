@@ -37,6 +37,7 @@ def interrupt(call, seconds):
 
     before = signal.signal(signal.SIGUSR1, handler)
     timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1))
+    gc.disable()  # Python drops an exception raised in a weak reference's callback: an old timer's
     try:
         with pytest.raises(AlarmError):  # noqa: PT012 (the signal may come at once)
             timer.start()
@@ -44,6 +45,7 @@ def interrupt(call, seconds):
     finally:
         timer.cancel()
         signal.signal(signal.SIGUSR1, before)
+        gc.enable()
 
 
 def test_a_handlers_exception_is_raised_from_the_wait_whatever_else_is_open(anyway):
