@@ -1,16 +1,20 @@
-"""What each rank of `pycoll run` runs: the user's program, and an abort if it exits non-zero."""
+"""What each rank of `pycoll run` runs: the user's program, as `python` would run it."""
 
 from __future__ import annotations
 
+import builtins
 import importlib.abc
 import importlib.util
+import io
 import json
 import os
+import pkgutil
 import runpy
 import sys
-import traceback
-from collections.abc import Sequence
-from importlib.machinery import ModuleSpec
+from collections.abc import Callable, Sequence
+from functools import partial
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
 from types import ModuleType
 from typing import Any
 
@@ -20,19 +24,25 @@ from pycoll.transport import platform
 from pycoll.transport.mpi import abort
 
 
-def pack(program: Sequence[str], accelerate: bool, stats: bool) -> str:
-    return json.dumps([program, accelerate, stats]).encode().hex()
+def command(program: Sequence[str], accelerate: bool, stats: bool) -> list[str]:
+    """By this file's path, since `-m` would import from the current folder.
+
+    A lone ":" would make the launcher start a second program, so the arguments travel as one.
+    """
+    return [sys.executable, __file__, json.dumps([program, accelerate, stats]).encode().hex()]
 
 
-class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
+class _OnImportOfMpi(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Waits for the program's own import of MPI, since it may set `mpi4py.rc` first."""
 
-    def __init__(self, stats: bool) -> None:
-        self._stats = stats
+    def __init__(self, action: Callable[[Any], None] | None) -> None:
+        self._action = action
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name != "mpi4py.MPI":
             return None
+        # If another library has started MPI, the ranks need not import this at the same point.
+        self._starts_mpi = b"/libmpi" not in Path("/proc/self/maps").read_bytes()
         sys.meta_path.remove(self)
         try:
             spec = importlib.util.find_spec(name)
@@ -47,20 +57,35 @@ class _AccelerateOnImport(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 
     def exec_module(self, module: Any) -> None:
         self._loader.exec_module(module)
-        from pycoll._adapters.mpi4py import communicators, statistics
+        module.__loader__ = module.__spec__.loader = self._loader
+        sys.meta_path.remove(self)
+        if self._starts_mpi and abort.needs_roll_call():
+            abort.install()
+            abort.open_roll_call(module.COMM_WORLD, _spin)
+        if self._action:
+            self._action(module)
 
-        communicators.replace_world(module)
-        if _is_observed():
-            from pycoll._adapters.mpi4py.timed import communicators as timed
-            from pycoll._adapters.mpi4py.timed import stand_ins
-            from pycoll.launch import accounts
 
-            if self._stats:
-                statistics.install(timed.Intracomm, timed.Cartcomm)
-            accounts.report_at_exit()
-            stand_ins.cover_world()
-        elif self._stats:
-            statistics.install()
+def _spin(done: Callable[[], bool]) -> None:
+    while not done():
+        os.sched_yield()
+
+
+def _accelerate(stats: bool, module: Any) -> None:
+    from pycoll._adapters.mpi4py import communicators, statistics
+
+    communicators.replace_world(module)
+    if _is_observed():
+        from pycoll._adapters.mpi4py.timed import communicators as timed
+        from pycoll._adapters.mpi4py.timed import stand_ins
+        from pycoll.launch import accounts
+
+        if stats:
+            statistics.install(timed.Intracomm, timed.Cartcomm)
+        accounts.report_at_exit()
+        stand_ins.cover_world()
+    elif stats:
+        statistics.install()
 
 
 def _is_observed() -> bool:
@@ -81,34 +106,35 @@ def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
     is_ours = program[0] == "-m" and program[1].partition(".")[0] in ("pycoll", "pytest")
     if _is_observed() and not is_ours:
         exits.last_actions.append(lambda: _say_if_unused(accelerate or stats))
-    if accelerate or stats:
-        sys.meta_path.insert(0, _AccelerateOnImport(stats))
-    pid = os.getpid()
-    # runpy puts this back when the program returns, and pickle then looks in it for its classes.
-    main = sys.modules["__main__"] = ModuleType("__main__")
+    action = partial(_accelerate, stats) if accelerate or stats else None
+    sys.meta_path.insert(0, _OnImportOfMpi(action))
     try:
-        if program[0] == "-m":
-            sys.argv, sys.path[0] = list(program[1:]), os.getcwd()
-            names = runpy.run_module(program[1], run_name="__main__", alter_sys=True)
-        else:
-            sys.argv, sys.path[0] = list(program), os.path.dirname(os.path.realpath(program[0]))
-            names = runpy.run_path(program[0], run_name="__main__")
-        vars(main).update(names)
+        _run_as_main(program)
     except SystemExit as stop:
-        for frame, _ in traceback.walk_tb(stop.__traceback__):
-            if frame.f_globals.get("__name__") == "__main__" and frame.f_globals is not globals():
-                vars(main).update(frame.f_globals)
-        if stop.code not in (0, None) and os.getpid() == pid and abort.has_peers():
-            _end_job(stop)
+        abort.note_exit(stop)
         raise
     return 0
 
 
-def _end_job(stop: SystemExit) -> None:
-    """Finalizing MPI would wait for ranks that may be waiting for this one."""
-    if not isinstance(stop.code, int):
-        print(stop.code, file=sys.stderr)
-    abort.end_job(stop, lambda: None, stop.code if isinstance(stop.code, int) else 1)
+def _run_as_main(program: Sequence[str]) -> None:
+    """Not by runpy's public functions, which take the module away again when it returns."""
+    main = sys.modules["__main__"] = ModuleType("__main__")
+    run_module = runpy._run_module_as_main  # type: ignore[attr-defined]
+    first = slice(0 if sys.flags.safe_path else 1)  # the entry that Python made for this process
+    sys.argv, path = list(program), os.path.join(os.getcwd(), program[0])
+    if program[0] == "-m":
+        sys.argv, sys.path[first] = ["-m", *program[2:]], [os.getcwd()][first]
+        run_module(program[1])
+    elif pkgutil.get_importer(path):  # a folder or an archive
+        sys.path[first] = [path]
+        run_module("__main__", alter_argv=False)
+    else:
+        sys.path[first] = [os.path.dirname(os.path.realpath(path))][first]
+        loader = SourceFileLoader("__main__", path)
+        vars(main).update(__file__=path, __cached__=None, __loader__=loader, __builtins__=builtins)
+        text = loader.get_data(path)
+        code = pkgutil.read_code(io.BytesIO(text)) or loader.source_to_code(text, path)
+        exec(code, vars(main))
 
 
 if __name__ == "__main__":

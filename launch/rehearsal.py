@@ -11,9 +11,8 @@ from pathlib import Path
 from typing import NamedTuple
 
 from pycoll.errors import Error
-from pycoll.launch import launcher
+from pycoll.launch import launcher, rank_main
 from pycoll.launch.accounts import FOLDER_VARIABLE, JOURNALS, Account
-from pycoll.launch.rank_main import pack
 from pycoll.timing.model import Model
 from pycoll.transport.simulated import simgrid
 from pycoll.transport.simulated.journal import Action
@@ -70,8 +69,7 @@ def run(
     environment = starter.environment(
         ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
     )
-    packed = pack(program, accelerate=True, stats=False)
-    command = starter.command(ranks, [sys.executable, "-m", "pycoll.launch.rank_main", packed])
+    command = starter.command(ranks, rank_main.command(program, accelerate=True, stats=False))
     pipe = subprocess.PIPE if show else None
     both = show is not None and os.isatty(1)
     out, err = (pipe, subprocess.STDOUT) if both else (None, pipe)

@@ -5,12 +5,11 @@ MPI; making a communicator does.
 """
 
 import importlib
+import sys
 from typing import TYPE_CHECKING, Any
 
-from pycoll._util import exits as _exits  # noqa: F401 (it has to come before the program's handlers)
+from pycoll._util import exits as _exits
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
-from pycoll.transport.mpi import abort as _abort
-from pycoll.transport.platform import launched_rank as _launched_rank
 
 if TYPE_CHECKING:
     from pycoll._adapters import accelerate
@@ -49,9 +48,13 @@ __all__ = [
     "world",
 ]
 
-# A rank may raise before it makes a communicator, while its peers already wait in theirs.
-if _launched_rank() is not None:
-    _abort.install()
+
+@_exits.final_actions.append
+def _end_with_the_job() -> None:
+    """A rank may raise before it makes a communicator, while its peers already wait in theirs."""
+    if "mpi4py.MPI" in sys.modules:
+        importlib.import_module("pycoll.transport.mpi.abort").end()
+
 
 # Loaded on first use, so that the pytest plugin and the launcher do not pay for NumPy.
 _MODULES = {

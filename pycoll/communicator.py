@@ -17,6 +17,7 @@ from pycoll._runtime.profiling import Task, profiler_of
 from pycoll._session import guard, tracing
 from pycoll._session.session import Session, begin
 from pycoll._trace.recording import DEFAULT_RECORDS
+from pycoll._util import exits
 from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
 from pycoll.transport.timeline import own_work
@@ -172,3 +173,10 @@ def world() -> Communicator:
         if _world is None or _world._session.closed:
             _world = Communicator()
         return _world
+
+
+@exits.final_actions.append
+def _forget_world() -> None:
+    """If it has failed, it holds the program's variables by the error's traceback."""
+    global _world
+    _world = None

@@ -65,8 +65,11 @@ class Group(Protocol):
     def poller(self) -> Callable[[], object]:
         """A function that lets the group's own library move its users' data."""
 
+    def open_roll_call(self) -> None:
+        """Collective. If it has all ranks of the job, prepare for them to end together."""
+
     def catch_up(self) -> None:
-        """In a long wait: finish collectives that this rank gave up on, but its peers are in."""
+        """Now and then: do what peers that have failed, or are setting up, need of this rank."""
 
     def admit_thread(self) -> None:
         """Raise unless the calling thread may communicate."""

@@ -55,10 +55,8 @@ def _become_launcher(
     """Signals and the exit status are then the launcher's."""
     starter = launcher.find()
     environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
-    forward = [name for name in environment if name.startswith("PYCOLL_") or name == "PYTHONPATH"]
-    # A lone ":" would make the launcher start a second program, so the arguments travel as one.
-    packed = rank_main.pack(program, options.accelerate, options.stats)
-    words = [sys.executable, "-m", "pycoll.launch.rank_main", packed]
+    forward = [name for name in environment if name.startswith(("PYCOLL_", "PYTHON"))]
+    words = rank_main.command(program, options.accelerate, options.stats)
     command = starter.command(options.ranks, words, options.hosts, forward)
     sys.stdout.flush()
     os.execve(command[0], command, environment)

@@ -61,10 +61,13 @@ class Faults:
         return self.failure is not None and self.failure.is_ending
 
     @property
-    def is_fatal(self) -> bool:
-        """Whether some rank is dead or frozen, and so not to be waited for."""
-        failure = self.failure
-        return failure is not None and (failure.kind == "timeout" or failure.since == DEAD)
+    def missing(self) -> Collection[int]:
+        """The ranks that are dead or frozen, and so not to be waited for."""
+        if (failure := self.failure) is None:
+            return ()
+        if failure.kind == "timeout":
+            return failure.missing or self.control.staying()
+        return [failure.rank] if failure.since == DEAD else ()
 
     @property
     def is_torn(self) -> bool:

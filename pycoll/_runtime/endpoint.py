@@ -127,6 +127,18 @@ class Endpoint(Worker):
         """A count that grows while anything moves on a lane."""
         return sum([lane.moves() for lane in self._lanes.values()])
 
+    def data_moves(self) -> int:
+        """The same for calls alone, since ranks that are stuck send control messages too."""
+        lanes = self._lanes
+        return self.executor.moves() + sum([lanes[i].moves() for i in DATA_LANES if i in lanes])
+
+    def unreceived(self) -> list[tuple[int, int]]:
+        """The source and tag of each message that has come, and that no receive has matched."""
+        if self._matcher is None and self.one_memory:
+            if not self.link.is_written_to(channel.MESSAGES):
+                return []
+        return self.matcher().unmatched()
+
     def take_in_everything(self) -> None:
         """When no more is to be sent: read every frame whole, so that the lanes can drain."""
         matcher = self.matcher()
@@ -263,6 +275,14 @@ class Endpoint(Worker):
         self._matcher = self.server = self.profiler = self.link = None
         self.log, self.serving = CallLog(nd.zero_words(calllog.HEAD_NBYTES // 8)), False
         self.connection.close()
+
+    def let_go(self) -> None:
+        """At exit. A traceback or a function holds the program's variables, its open files too."""
+        self.profiler = self.executor.callback = None
+        if self.has_work() and not self.busy:
+            self.drop_calls(Error(f'communicator "{self.name}" was closed during a call'))
+        if self._faults is not None and self._faults.failure is not None:
+            self._faults.cause = self._faults.failure.error(self.rank)
 
     def _close_calls(self) -> None:
         for call in list(self._others):

@@ -225,6 +225,7 @@ class Engine(Endpoint):
             due = system.now() > self._polled_at + _CONTROL_POLL_SECONDS
         if due:
             self._polled_at = system.now()
+            self.connection.group.catch_up()
             self.faults.poll_control()
             self._heed_faults()
             if call.signature is None:

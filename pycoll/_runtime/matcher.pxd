@@ -31,6 +31,7 @@ cdef class Early:
 cdef int _push(dict index, tag, item) except -1
 cdef object _first(dict index, tag)
 cdef int _pop(dict index, tag) except -1
+cdef int64_t _tag_of(Early early) noexcept
 cdef bint _matches(Frame frame, int source, int64_t tag) noexcept
 cdef Posted _older(Posted first, Posted second)
 

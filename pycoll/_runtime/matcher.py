@@ -204,6 +204,14 @@ class Matcher:
         while (frame := self._next(ANY)) is not None:
             self._match(frame)
 
+    def unmatched(self) -> list[tuple[int, int]]:
+        self.take_in()
+        found = []
+        for source, messages in self._in_order.items():
+            for early in messages:
+                found.append((source, _tag_of(early)))
+        return found
+
     def relieve(self, source: int, only_blocked: bool) -> None:
         """Fetch the payloads of early messages, at the price of holding them.
 
@@ -319,6 +327,10 @@ class Matcher:
             head[_STAMP] = nd.bits_of(arrival)
             self.lane.send(frame.source, head, self._header_at, None, False)
         return arrival
+
+
+def _tag_of(early: Early) -> int:
+    return early.frame.words[_TAG]
 
 
 def _matches(frame: Frame, source: int, tag: int) -> bool:

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 import ctypes
-import math
 import os
 import sys
 import time
 import traceback
-from collections.abc import Callable
-from functools import partial
+from collections.abc import Callable, Collection
 
 from pycoll._calls.collective import meeting
 from pycoll._runtime import progress
@@ -17,31 +15,44 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._session import lifetime
 from pycoll._util import exits
-from pycoll._util.interrupts import follows_interrupt, is_interrupt
+from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn
-from pycoll.errors import PeerError
-from pycoll.transport.mpi import abort, process
+from pycoll.transport.group import Group
+from pycoll.transport.mpi import abort
 
-GRACE_SECONDS = 10.0  # for peers to come to their own ends, before the job is aborted
-_ABORT_SECONDS = 0.5  # for one rank's abort to reach the others
-_installed = _installed_in_mpi = False
+_LAST_CALLS_SECONDS = 10.0  # for the open calls of a group whose ranks do not end together
 _finishers: list[Callable[[], None]] = []
 _orphans: list[object] = []  # kept, so that a forked child never frees an MPI object
 
 
-def install() -> None:
-    global _installed, _installed_in_mpi
-    if not _installed:
-        _installed = True
+class _Communicators(abort.Communicators):
+    def close_all(self) -> None:
+        _end()
+
+    def moves(self) -> int:
+        return sum(engine.log.count + engine.data_moves() for engine in list(lifetime.engines))
+
+    def are_in_a_call(self) -> bool:
+        return any(engine.busy for engine in list(lifetime.engines))
+
+    def missing(self) -> Collection[int]:
+        return {
+            engine.connection.members[rank].world_rank
+            for engine in (*lifetime.engines, *lifetime.departing)
+            if engine.has_failed and engine.connection.group.ends_together
+            for rank in engine.faults.missing
+        }
+
+
+def install(group: Group) -> None:
+    """Before a communicator is made on `group`."""
+    if _end not in exits.actions:
         # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
         exits.actions.append(_end)
         os.register_at_fork(after_in_child=_disown)
-    if not _installed_in_mpi and process.is_running():
-        _installed_in_mpi = True
-        process.before_finalize(_end)
-        abort.sparing.append(_spare_peers)
+        abort.communicators = _Communicators()
+    if group.ends_together:
         abort.install()
-        process.watch_abort_status()
 
 
 def _disown() -> None:
@@ -49,58 +60,62 @@ def _disown() -> None:
     for engine in lifetime.engines:
         engine.shut = "belongs to the parent of this forked process"
         progress.forget(engine)
-    states = (lifetime.engines, lifetime.closing, lifetime.departing, lifetime.at_exit)
-    for inherited in (*states, abort.before_abort):
+    for inherited in (lifetime.engines, lifetime.closing, lifetime.departing, lifetime.at_exit):
         _orphans.append(inherited.copy())
         inherited.clear()
 
 
 def _end() -> None:
-    deadline = time.monotonic() + (GRACE_SECONDS if process.aborts_at_exit() else math.inf)
+    engines = [*lifetime.engines, *lifetime.departing, *lifetime.disclaimed]
     try:
-        _close_all(deadline)
+        abort.note_uncaught_error()
+        _close_all()
     except BaseException as error:
         if not is_interrupt(error):
             raise
-        _end_after(error, deadline)
-    # MPI may use their buffers until after Python has ended.
-    for engine in (*lifetime.departing, *lifetime.disclaimed):
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+        _end_after(error)
+    finally:
+        # MPI may use their buffers until after Python has ended.
+        for engine in (*lifetime.engines, *lifetime.departing, *lifetime.disclaimed):
+            ctypes.pythonapi.Py_IncRef(ctypes.py_object(engine))
+        for engine in engines:
+            engine.let_go()
 
 
-def _end_after(interrupt: BaseException, deadline: float) -> None:
+def _end_after(interrupt: BaseException) -> None:
     """The peers are likely to have had the same signal, and to be saving their work."""
     try:
-        for engine in _seize_all(deadline):
+        for engine in _seize_all():
             engine.quit(interrupt)
         if isinstance(interrupt, KeyboardInterrupt) and abort.has_peers():
             warn("this rank is only waiting for the others; interrupt it again to end the job")
-        _close_all(deadline)
+        _close_all()
     except BaseException as error:
         if abort.has_peers():
-            abort.end_job(error, lambda: None, spares=False)
+            abort.abort_after_shutdown(130 if isinstance(error, KeyboardInterrupt) else 1)
         raise
 
 
-def _seize_all(deadline: float) -> list[Engine]:
+def _seize_all() -> list[Engine]:
     """The open communicators, once daemon threads have left them."""
     engines = list(lifetime.engines)
     if engines:
         progress.evict_other_threads()
     while busy := [engine for engine in engines if not engine.seize()]:
-        if time.monotonic() > deadline:
+        if abort.should_stop_waiting():
             break
         time.sleep(0.001)
     return [engine for engine in lifetime.engines if engine not in busy]
 
 
-def _close_all(deadline: float) -> None:
-    engines = _seize_all(deadline)
+def _close_all() -> None:
+    engines = _seize_all()
     while lifetime.at_exit:
         _finishers.append(lifetime.at_exit.pop()())
     for engine in [engine for engine in engines if not engine.connection.group.ends_together]:
         engines.remove(engine)
-        if news := lifetime.close_alone(engine, getattr(sys, "last_value", None), GRACE_SECONDS):
+        cause = getattr(sys, "last_value", None)
+        if news := lifetime.close_alone(engine, cause, _LAST_CALLS_SECONDS):
             warn(str(news))
     last_calls = [engine.log.count for engine in engines]
     closes = {
@@ -108,21 +123,20 @@ def _close_all(deadline: float) -> None:
         for engine in engines
         if not (engine.has_failed or engine.shut)
     }
-    _await_closes(closes, deadline)
-    errors = list(filter(None, map(_unseen_error, engines, last_calls)))
+    _await_closes(closes)
+    errors = [] if abort.has_failed() else list(filter(None, map(_unseen, engines, last_calls)))
+    if errors:
+        abort.fail(errors[0], "".join(traceback.format_exception(errors[0])))
+        exits.set_status(1)
     for engine in engines:
         lifetime.depart(engine)
-    if errors:
-        _await_peers()
-        time.sleep(_ABORT_SECONDS)  # the wait also ends when a peer reports this error and aborts
-        abort.end_job(errors[0], partial(traceback.print_exception, errors[0]), spares=False)
     while _finishers:
         _finishers.pop()()
     for engine in list(lifetime.departing):
-        lifetime.await_departures(engine, deadline)
+        lifetime.await_departures(engine, abort.should_stop_waiting)
 
 
-def _unseen_error(engine: Engine, last_call: int) -> BaseException | None:
+def _unseen(engine: Engine, last_call: int) -> BaseException | None:
     if not engine.has_failed or (error := engine.faults.news(last_call)) is None:
         return None
     if engine.faults.is_ending:  # as when a signal stops a root just after its bcast
@@ -131,7 +145,7 @@ def _unseen_error(engine: Engine, last_call: int) -> BaseException | None:
     return error
 
 
-def _await_closes(closes: dict[Engine, Call], deadline: float) -> None:
+def _await_closes(closes: dict[Engine, Call]) -> None:
     """No timeout: a rank that has made its share of the calls may leave long before the others."""
 
     def complain() -> None:
@@ -141,30 +155,9 @@ def _await_closes(closes: dict[Engine, Call], deadline: float) -> None:
     reminder = Reminder(complain)
 
     def done() -> bool:
-        if all(call.done for call in closes.values()) or time.monotonic() > deadline:
+        if all(call.done for call in closes.values()) or abort.should_stop_waiting():
             return True
         reminder.check()
         return False
 
     progress.wait_until(done, sleeps=True)
-
-
-def _spare_peers(error: BaseException) -> bool:
-    """Before an abort: if the peers may be ending too, wait for them. Says whether it could."""
-    engines = [*lifetime.engines, *lifetime.departing]
-    ending = isinstance(error, PeerError) and any(engine.faults.is_ending for engine in engines)
-    if not (engines and (ending or isinstance(error, SystemExit) or follows_interrupt(error))):
-        return False
-    for engine in _seize_all(time.monotonic() + GRACE_SECONDS):
-        engine.abandon(error)
-        lifetime.depart(engine)
-    _await_peers()
-    return True
-
-
-def _await_peers() -> None:
-    """Not for ever, since one may be in an mpi4py call that needs this rank."""
-    deadline = time.monotonic() + GRACE_SECONDS
-    for engine in list(lifetime.departing):
-        if not engine.faults.is_fatal:
-            lifetime.await_departures(engine, deadline)

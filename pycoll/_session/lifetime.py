@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import math
 import sys
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Mapping
 
 from pycoll._calls.collective import meeting
@@ -18,11 +20,12 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
-from pycoll._util.warnings import Reminder, warn_of_wait
+from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import Error
 
 CLOSED = "is closed"
 _STALL_SECONDS = 2.0
+_REPORTED_KINDS = 5
 engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank has left
 closing: dict[Engine, Call] = {}  # by `close_later`, and still waiting for some peer to close
 _closers: dict[Engine, int] = {}  # the thread that closed each, whose waits advance it
@@ -123,7 +126,8 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         if news and not (engine.faults.is_ending and follows_interrupt(sys.exception())):
             raise news
     elif not freed:
-        await_departures(engine, time.monotonic() + engine.timeout)
+        deadline = time.monotonic() + engine.timeout
+        await_departures(engine, lambda: time.monotonic() > deadline)
 
 
 def close_later(engine: Engine) -> None:
@@ -171,6 +175,7 @@ def close_alone(
     if not (engine.has_failed or engine.are_lanes_idle()):  # a send that nobody has waited for
         engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
     news = engine.faults.news(last_call) or engine.faults.parting_news(last_call)
+    _report_unreceived(engine)
     if engine.link is not None:
         engine.link.leave()
     del engines[engine]
@@ -207,6 +212,7 @@ def depart(engine: Engine) -> bool:
     quiet = not engine.has_failed and engine.is_quiet()
     engine.shut = CLOSED
     if quiet:
+        _report_unreceived(engine)
         engine.link.leave()
         del engines[engine]
         engine.dismantle()
@@ -230,7 +236,7 @@ def disclaim(engine: Engine, error: BaseException) -> None:
         del departing[engine]
 
 
-def await_departures(engine: Engine, deadline: float) -> None:
+def await_departures(engine: Engine, gives_up: Callable[[], bool]) -> None:
     stall = Stall(engine)
 
     def absent() -> list[int]:
@@ -240,7 +246,7 @@ def await_departures(engine: Engine, deadline: float) -> None:
     def stop() -> bool:
         engine.connection.group.catch_up()
         with _lock:
-            if _reap(engine) or time.monotonic() > deadline:
+            if _reap(engine) or gives_up():
                 return True
             control = engine.faults.control
             return (control.may_have_missed or not control.staying()) and stall.has_lasted()
@@ -273,4 +279,21 @@ def _try_to_free(engine: Engine) -> None:
     elif drained(engine, control.left) and control.mailbox.is_idle():
         engines.pop(engine, None)
         del departing[engine]
+        _report_unreceived(engine)
         engine.dismantle()
+
+
+def _report_unreceived(engine: Engine) -> None:
+    """After a failure that is to be expected."""
+    if engine.has_failed or not (counts := Counter(engine.unreceived())):
+        return
+    kinds = [
+        f"{f'{count} ' * (count > 1)}from rank {source} with tag {tag}"
+        for (source, tag), count in itertools.islice(counts.items(), _REPORTED_KINDS)
+    ]
+    total = f"{counts.total()} messages" if counts.total() > 1 else "a message"
+    more = ", and others" * (len(counts) > len(kinds))
+    warn(
+        f'rank {engine.rank} never received {total} on communicator "{engine.name}": '
+        f"{', '.join(kinds)}{more}"
+    )

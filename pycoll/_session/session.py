@@ -49,8 +49,9 @@ def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
 
 
 def begin_on(parent: Group, wishes: Wishes) -> Session:
-    ending.install()
+    ending.install(parent)
     _meet(parent, wishes.settings)
+    parent.open_roll_call()
     return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
 
 

@@ -17,7 +17,6 @@ from pycoll._setup.introduction import clock_offset
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll._util.files import require_writable
 from pycoll.errors import ConfigError
-from pycoll.transport.mpi import abort
 from pycoll.transport.timeline import own_work
 
 _whole_job: Recording | None = None
@@ -89,7 +88,6 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
         _whole_job = Recording(
             Path(path).absolute(), group.world_size, group.world_rank, DEFAULT_RECORDS
         )
-        abort.before_abort.append(_whole_job.salvage)
         lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == group.world_size:
         _collector = duplicate()

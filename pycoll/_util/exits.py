@@ -1,20 +1,81 @@
 """What pycoll does as the process ends.
 
-Python runs exit handlers in the reverse order of their registration. This one is registered when
-pycoll is imported, so that the handlers which a program registers later may still communicate.
+That comes after all of the program's exit handlers, whenever they were registered. So they may
+still communicate, and none of them is held up while this rank waits for its peers.
 """
 
 import atexit
+import contextlib
+import gc
+import io
 from collections.abc import Callable
 
 actions: list[Callable[[], None]] = []
 last_actions: list[Callable[[], None]] = []  # once all communicators are closed
+final_actions: list[Callable[[], None]] = []  # which may wait for the job's other ranks
 has_begun = False
 
 
-@atexit.register
 def run() -> None:
     global has_begun
     has_begun = True
     for action in actions + last_actions:
         action()
+
+
+class _AfterHandlers:
+    """`atexit` lets go of its handlers once it has called them all."""
+
+    is_due = False  # multiprocessing makes a forked child let go of them without calling them
+
+    def __call__(self) -> None:
+        self.is_due = True
+
+    def __del__(self) -> None:
+        if self.is_due:
+            try:
+                run()
+            finally:
+                for action in final_actions:
+                    action()
+
+
+atexit.register(_AfterHandlers())
+
+
+def flush_files() -> None:
+    """Python would have done so by now, had it not to wait, and the job may be killed meanwhile."""
+    import ctypes
+
+    files: list[io.IOBase] = [
+        found
+        for found in gc.get_objects()
+        if type(found) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
+    ]
+    for file in files:
+        with contextlib.suppress(OSError, ValueError):
+            # To flush a compressed file would change its bytes.
+            if isinstance(getattr(getattr(file, "buffer", file), "raw", None), io.FileIO):
+                file.flush()
+    ctypes.CDLL(None).fflush(None)
+
+
+def set_status(status: int) -> None:
+    """Python has chosen its own by now. But an exit handler of C's may call `exit` again."""
+    import ctypes
+
+    libc = ctypes.CDLL(None)
+    libc["__cxa_atexit"](libc.exit, ctypes.c_void_p(status), None)
+
+
+def start_watchdog(seconds: float, status: int) -> None:
+    """End the process after this time, wherever it is. It needs no interpreter and no signal."""
+    import ctypes
+    import struct
+
+    library, timer, sigev_thread = ctypes.CDLL("librt.so.1"), ctypes.c_void_p(), 2
+    function = ctypes.cast(library["_exit"], ctypes.c_void_p).value
+    event = struct.pack("PiiP", status, 0, sigev_thread, function).ljust(64, b"\0")
+    library.timer_create(1, event, ctypes.byref(timer))  # on CLOCK_MONOTONIC
+    due = struct.pack("4l", 0, 0, int(seconds), int(seconds % 1 * 1e9))
+    library.timer_settime(timer, 0, due, None)

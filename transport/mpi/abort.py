@@ -1,4 +1,8 @@
-"""Ending the whole job when one rank dies of an exception, wherever the others are waiting."""
+"""The end of an MPI job in which a rank has failed.
+
+The rank ends as it would under plain Python, and so do its peers, for as long as they take. The job
+is aborted only if all that are left wait inside MPI, and only once this interpreter has shut down.
+"""
 
 from __future__ import annotations
 
@@ -6,81 +10,374 @@ import contextlib
 import io
 import os
 import sys
+import threading
 import time
-from collections.abc import Callable
-from types import TracebackType
+from collections.abc import Callable, Collection
+from types import ModuleType, TracebackType
 from typing import Any
 
+from pycoll._util import exits
 from pycoll._util.text import truth_of
+from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
+from pycoll.transport.mpi import process
+from pycoll.transport.mpi.library import MPI
+from pycoll.transport.mpi.rollcall import Notice, RollCall, Watch
 
 ExceptHook = Callable[[type[BaseException], BaseException, TracebackType | None], Any]
 
-_EXIT_SKEW_SECONDS = 1.0  # for ranks that cannot be asked, and are on their way to the same exit
-before_abort: list[Callable[[], None]] = []
-# Each may wait for peers that are ending too, and says whether it did.
-sparing: list[Callable[[BaseException], bool]] = []
+GRACE_SECONDS = 10.0  # for peers to end, where there is no roll call to ask them by
+_PEERS_SECONDS = 1.5  # for the interpreters of ranks that have ended to shut down, before an abort
+_SHUTDOWN_SECONDS = 4.0  # for this one, whose destructors may make collective calls
+_FLUSH_SECONDS = 0.02  # a wait at exit that takes this long flushes the program's files
+_POLL_SECONDS = 0.005
+_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
+
+
+class Communicators:
+    """This rank's pycoll communicators, as far as the end of the job goes. At first it has none."""
+
+    def close_all(self) -> None:
+        pass
+
+    def moves(self) -> int:
+        """A count that changes while their calls get on."""
+        return 0
+
+    def are_in_a_call(self) -> bool:
+        return False
+
+    def missing(self) -> Collection[int]:
+        """The ranks of the world that they have timed out on, or found dead."""
+        return ()
+
+
+communicators = Communicators()
+_pid = os.getpid()
+_lock = threading.RLock()  # for the roll call
+_roll: RollCall | None = None
+_opening: RollCall | None = None
+_watch: Watch | None = None
 _hook: ExceptHook | None = None
-_ending = False
-
-
-def install() -> None:
-    """Chain onto the current exception hook, unless PYCOLL_EXCEPTHOOK is off."""
-    global _hook
-    off = truth_of(os.environ.get("PYCOLL_EXCEPTHOOK", "")) is False
-    if off or sys.excepthook is _hook:
-        return
-    previous, pid = sys.excepthook, os.getpid()
-
-    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        interactive = sys.flags.inspect or hasattr(sys, "ps1")
-        if has_peers() and os.getpid() == pid and not (_ending or interactive):
-            end_job(error, lambda: previous(kind, error, trace))
-        else:
-            previous(kind, error, trace)
-
-    sys.excepthook = _hook = hook
+_is_installed = _is_in_mpi = _is_aborting = _has_met = False
+_is_effect = False  # of another rank's end
+_status = 0  # not 0 once this rank has failed
+_failed_at = _moves = 0.0
+_waited_from: float | None = None
 
 
 def has_peers() -> bool:
-    mpi = sys.modules.get("mpi4py.MPI")
-    running = mpi is not None and mpi.Is_initialized() and not mpi.Is_finalized()
-    return bool(mpi and running and mpi.COMM_WORLD.size > 1)
+    return process.is_running() and os.getpid() == _pid and MPI.COMM_WORLD.size > 1
 
 
-def end_job(
-    error: BaseException, report: Callable[[], object], status: int = 1, spares: bool = True
-) -> None:
-    """Report the error, and abort every rank. If it `spares` them, peers may first end properly."""
-    global _ending
-    _ending = True
-    mpi = sys.modules["mpi4py.MPI"]
-    rank = mpi.COMM_WORLD.rank
-    try:
-        with contextlib.suppress(BaseException):  # a further Ctrl-C ends this wait
-            sys.stdout.flush()
-            spared = not spares or any(spare(error) for spare in sparing)
-            if not spared and isinstance(error, SystemExit):
-                time.sleep(_EXIT_SKEW_SECONDS)
-        if isinstance(error, MismatchError | CollectiveTimeoutError | PeerError):
-            # Many ranks have this error. They take turns, so that the first one's abort spares the
-            # user the rest, and a rank that has the original traceback goes before them all.
-            deadline = time.monotonic() + 0.4 * min(rank, 5) + 0.5 * isinstance(error, PeerError)
-            while time.monotonic() < deadline:
-                mpi.COMM_SELF.Iprobe()  # its control messages may still be on their way out
-                time.sleep(0.005)
+def _is_wanted() -> bool:
+    interactive = sys.flags.inspect or hasattr(sys, "ps1")
+    return not interactive and truth_of(os.environ.get("PYCOLL_EXCEPTHOOK", "")) is not False
+
+
+# Setting up.
+
+
+def install() -> None:
+    """For a program that uses pycoll. It may be called again, and must be once MPI runs."""
+    global _hook, _is_installed, _is_in_mpi, _pid
+    if not _is_installed:
+        _is_installed, _pid = True, os.getpid()
+    if _is_wanted() and sys.excepthook is not _hook:
+        sys.excepthook = _hook = _hook_around(sys.excepthook)
+    if process.is_running() and not _is_in_mpi:
+        _is_in_mpi = True
+        # MPI_Finalize deletes COMM_SELF's attributes before anything else.
+        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_before_finalize), True)
+        _note_abort_status(sys.modules["mpi4py.MPI"])
+
+
+def needs_roll_call() -> bool:
+    return _roll is None and _opening is None and has_peers()
+
+
+def open_roll_call(world: Any, wait: Callable[[Callable[[], bool]], None]) -> None:
+    """Collective. `world` has the ranks of the job in their order, and no attribute to copy."""
+    global _opening
+    _opening = RollCall(world)
+    wait(_try_to_open)
+
+
+def _try_to_open() -> bool:
+    global _opening, _roll
+    if _opening is not None and _opening.try_to_open():
+        _roll, _opening = _opening, None
+    return _opening is None
+
+
+def _finish_opening() -> None:
+    """If a signal has cut that short here, it may still have gone well on the others."""
+    deadline = time.monotonic() + _PEERS_SECONDS
+    while not _try_to_open() and time.monotonic() < deadline:
+        time.sleep(_POLL_SECONDS)
+
+
+def _before_finalize(*_: object) -> None:
+    communicators.close_all()
+    _meet()
+
+
+def _note_abort_status(mpi: ModuleType) -> None:
+    """`python -m mpi4py` aborts the job after a non-zero exit. It has a setter for that, only."""
+    setter = mpi._set_abort_status
+
+    def note(status: int) -> None:
+        setter(status)
+        if isinstance(sys.exception(), SystemExit) and not _is_aborting:
+            note_exit(SystemExit(status))
+
+    vars(mpi)["_set_abort_status"] = note
+
+
+def _hook_around(previous: ExceptHook) -> ExceptHook:
+    def hook(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        # A program may call the hook itself, and carry on.
+        if _status or error is not getattr(sys, "last_value", None) or not has_peers():
+            previous(kind, error, trace)
+            return
         # In one write, or the tracebacks of ranks that fail together come out shuffled.
-        with contextlib.redirect_stderr(io.StringIO()) as text:
-            report()
-        cause = type(error).__name__
-        if isinstance(sys.stderr, io.StringIO):  # torch's hook, which would print it afterwards
-            sys.stderr = sys.__stderr__ or sys.stderr
-        sys.stderr.write(
-            f"{text.getvalue()}pycoll: rank {rank} is ending the job after this {cause}\n"
-        )
-        for action in (sys.stderr.flush, sys.stdout.flush, *before_abort):
-            with contextlib.suppress(Exception):
-                action()
-        time.sleep(0.1)  # launchers drop output that they have not forwarded yet
+        try:
+            with contextlib.redirect_stderr(io.StringIO()) as text:
+                previous(kind, error, trace)
+        finally:
+            fail(error, text.getvalue())
+
+    return hook
+
+
+# Failing.
+
+
+def note_exit(stop: SystemExit) -> None:
+    """The program is ending by this."""
+    if stop.code not in (0, None) and not _status and has_peers():
+        fail(stop, None)
+
+
+def has_failed() -> bool:
+    return bool(_status)
+
+
+def fail(error: BaseException, report: str | None) -> None:
+    """This rank is ending by `error`. Print `report`, unless another rank has said the same."""
+    global _is_effect, _status, _failed_at, _watch
+    code = error.code if isinstance(error, SystemExit) else None
+    _status = 130 if isinstance(error, KeyboardInterrupt) else code if type(code) is int else 1
+    _is_effect, _failed_at = isinstance(error, PeerError), time.monotonic()
+    with _lock:
+        is_news = True
+        try:
+            is_news = _roll is None or _is_news(_roll, error)
+        finally:
+            if report and is_news:
+                sys.stderr.write(report)
+                sys.stderr.flush()
+        if _roll is None:
+            return
+        watches = not any(notice.watches for notice in _roll.failures.values())
+        if is_news or watches:
+            printed = None if report is None else _summary(error)
+            missing = tuple(communicators.missing())
+            _roll.tell(Notice("failed", _status, printed, watches, missing))
+        if watches:
+            _watch = Watch(_roll)
+            if not exits.has_begun and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+                threading.Thread(target=_watch_shutdown, name="pycoll exit", daemon=True).start()
+
+
+def _summary(error: BaseException) -> str:
+    """Only pycoll's own errors are compared."""
+    return str(error) if isinstance(error, MismatchError | CollectiveTimeoutError) else ""
+
+
+def _is_news(roll: RollCall, error: BaseException) -> bool:
+    """Many ranks have these errors, so they take turns. One that has the cause goes first."""
+    turn = 0.2 * min(roll.rank, 5) + 0.3 * _is_effect if _is_effect or _summary(error) else 0.0
+    while True:
+        roll.listen()
+        printed = {notice.printed for notice in roll.failures.values()} - {None}
+        if printed and (_is_effect or (_summary(error) and _summary(error) in printed)):
+            return False
+        if time.monotonic() > _failed_at + turn:
+            return True
+        time.sleep(_POLL_SECONDS)
+
+
+# Watching.
+
+
+def answer_roll_call() -> None:
+    """From within a call: tell a rank that has failed whether this one is getting on."""
+    global _moves
+    if _roll is not None and _roll.is_pinged() and _lock.acquire(blocking=False):
+        try:
+            before, _moves = _moves, communicators.moves()
+            if _roll is not None:
+                _roll.answer(before != _moves and _waited_from is None)
+        finally:
+            _lock.release()
+
+
+def _are_peers_stuck(worked_at: float) -> bool:
+    global _watch
+    with _lock:
+        if _roll is None:
+            return False
+        _roll.listen()
+        if any(notice.watches and rank < _roll.rank for rank, notice in _roll.failures.items()):
+            _watch = None
+        missing = {*communicators.missing()}.union(*(n.missing for n in _roll.failures.values()))
+        return _watch is not None and _watch.are_peers_stuck(worked_at, missing)
+
+
+def _watch_shutdown() -> None:
+    """The program's exit handlers and threads may be waiting for peers that wait for this rank."""
+    worked_at, before = 0.0, None
+    while _watch is not None and _waited_from is None:
+        began, spent = time.monotonic(), time.process_time()
+        time.sleep(10 * _POLL_SECONDS)
+        # MPI spins as it waits, where a handler that sleeps or runs a command takes no time.
+        spins = time.process_time() - spent > 0.05 * (time.monotonic() - began)
+        state = (_lines_of_other_threads(), _written())
+        if state != before or not (spins or communicators.are_in_a_call()):
+            worked_at, before = time.monotonic(), state
+        if _are_peers_stuck(worked_at) and worked_at < began and _waited_from is None:
+            exits.flush_files()
+            _announce_abort()
+            MPI.COMM_WORLD.Abort(_status)
+
+
+def _written() -> list[str]:
+    with contextlib.suppress(OSError), open("/proc/self/io") as counts:
+        return [line for line in counts if line.startswith("wchar")]
+    return []
+
+
+def _lines_of_other_threads() -> list[tuple[int, int]]:
+    lines = []
+    for thread, innermost in sys._current_frames().items():
+        frame: Any = innermost
+        while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
+            frame = frame.f_back
+        if frame is not None and thread != threading.get_ident():
+            lines.append((id(frame), frame.f_lasti))
+    return lines
+
+
+def should_stop_waiting() -> bool:
+    """Every wait at exit asks this at each turn. True once the job is to be aborted."""
+    global _waited_from
+    now = time.monotonic()
+    if _waited_from is None:
+        _waited_from = now
+    elif 0 < _waited_from < now - _FLUSH_SECONDS:
+        _waited_from = 0.0
+        exits.flush_files()
+    if _roll is None:
+        return bool(_status) and now > _failed_at + GRACE_SECONDS
+    if not _is_aborting and _are_peers_stuck(0.0):
+        abort_after_shutdown()
+    return _is_aborting or _roll.is_aborting
+
+
+def _announce_abort() -> None:
+    with _lock:
+        warn(f"rank {MPI.COMM_WORLD.rank} has failed, and ends the job: the others cannot finish")
+        if _roll is not None:
+            _roll.tell(Notice("aborting"))
+            deadline = time.monotonic() + _PEERS_SECONDS
+            while time.monotonic() < deadline:
+                _roll.listen()
+                time.sleep(_POLL_SECONDS)
+
+
+def abort_after_shutdown(status: int = 0) -> None:
+    """mpi4py then aborts in place of finalizing, from `Py_AtExit`."""
+    global _is_aborting
+    from mpi4py.run import set_abort_status
+
+    _is_aborting, status = True, _status or status
+    set_abort_status(status)
+    try:
+        _announce_abort()
     finally:
-        mpi.COMM_WORLD.Abort(130 if isinstance(error, KeyboardInterrupt) else status)
+        exits.start_watchdog(_SHUTDOWN_SECONDS, status)
+
+
+# Ending.
+
+
+def note_uncaught_error() -> None:
+    """At exit, since the program may have put a hook of its own in place of ours."""
+    error = getattr(sys, "last_value", None)
+    if error is not None and not _status and has_peers() and _is_wanted() and _is_uncaught(error):
+        fail(error, "")
+
+
+def _is_uncaught(error: BaseException) -> bool:
+    """pytest and debuggers set `last_value` too, to an error that they have caught."""
+    return error.__traceback__ is not None and error.__traceback__.tb_frame.f_back is None
+
+
+def _meet() -> None:
+    """Wait for all ranks to end, as MPI_Finalize would."""
+    global _roll, _has_met
+    if not has_peers():
+        return
+    _finish_opening()
+    if (roll := _roll) is None:
+        return
+    reminder = Reminder(lambda: warn_of_wait(roll.rank, "at exit for the other ranks"))
+    began = time.monotonic()
+    while not should_stop_waiting():
+        with _lock:
+            if roll.try_to_close():
+                _roll = None
+                break
+        if _watch is not None:
+            reminder.check()
+        time.sleep(min((time.monotonic() - began) / 8, _POLL_SECONDS))
+    _has_met = True
+    # A launcher reports the first rank's status, or a mixture of all. It is to be the cause's.
+    causes = [notice.status for notice in roll.failures.values() if notice.status != 1]
+    if _is_effect and causes:
+        exits.set_status(causes[0])
+
+
+def _is_imported_by_the_program() -> bool:
+    """As against by torch or pytest, which import the package because it is installed."""
+    package = sys.modules["pycoll"]
+    return (
+        "Communicator" in vars(package)
+        or "world" in vars(package)
+        or any(
+            value is package
+            for name, module in list(sys.modules.items())
+            if type(module) is ModuleType and name.partition(".")[0] != "pycoll"
+            for value in list(vars(module).values())
+        )
+    )
+
+
+def end() -> None:
+    """The very last that pycoll does in any process that has imported it."""
+    global _hook
+    _hook = None  # it holds the program's own, and with that its variables
+    if not has_peers():
+        return
+    # Without a roll call, peers may still be waiting for this rank to make a communicator.
+    if not _is_installed and not (hasattr(sys, "last_value") and _is_imported_by_the_program()):
+        return
+    note_uncaught_error()
+    try:
+        _meet()
+    except KeyboardInterrupt:
+        abort_after_shutdown(130)
+    if _status and not (_has_met or _is_aborting):
+        exits.flush_files()
+        exits.start_watchdog(max(_failed_at + GRACE_SECONDS - time.monotonic(), 2.0), _status)

@@ -15,7 +15,7 @@ import numpy as np
 from pycoll.errors import Error
 from pycoll.transport.channel import Lane
 from pycoll.transport.group import Wait
-from pycoll.transport.mpi import blocking, process
+from pycoll.transport.mpi import abort, blocking, process
 from pycoll.transport.mpi.lane import MpiLane
 from pycoll.transport.mpi.library import MPI
 
@@ -158,8 +158,15 @@ class MpiGroup:
     def poller(self) -> Callable[[], object]:
         return _poller()
 
+    def open_roll_call(self) -> None:
+        if abort.needs_roll_call() and self.size == self.world_size:
+            world = self._call(self._comm.Split, 0, self.world_rank)
+            abort.open_roll_call(world, self._wait)
+            world.Free()
+
     def catch_up(self) -> None:
         blocking.pay()
+        abort.answer_roll_call()
 
     def admit_thread(self) -> None:
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():

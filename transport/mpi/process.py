@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import sys
-from collections.abc import Callable
 from typing import NamedTuple
 
 from pycoll.errors import Error
@@ -13,7 +12,6 @@ from pycoll.transport.mpi.library import MPI
 
 _MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
 _started_in: int | None = None
-_abort_status = 0
 
 
 class Bystander(NamedTuple):
@@ -67,30 +65,6 @@ def obstacle_to_threads() -> str | None:
         f"{names.get(level, 'SINGLE')}; leave mpi4py.rc.thread_level and MPI4PY_RC_THREAD_LEVEL "
         "at their default, with an MPI that is built for threads"
     )
-
-
-def before_finalize(action: Callable[[], None]) -> None:
-    """MPI_Finalize deletes COMM_SELF's attributes before anything else."""
-    keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, value: action())
-    MPI.COMM_SELF.Set_attr(keyval, True)
-
-
-def watch_abort_status() -> None:
-    """`python -m mpi4py` aborts the job after a non-zero exit. It has a setter for that, only."""
-    setter = getattr(MPI, "_set_abort_status", None)
-
-    def note(status: int) -> None:
-        global _abort_status
-        _abort_status = status
-        if setter:
-            setter(status)
-
-    if setter:
-        vars(sys.modules["mpi4py.MPI"])["_set_abort_status"] = note
-
-
-def aborts_at_exit() -> bool:
-    return bool(_abort_status)
 
 
 def foreign_launcher() -> str | None:

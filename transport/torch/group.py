@@ -146,6 +146,9 @@ class StoreGroup:
     def poller(self) -> Callable[[], object]:
         return _nothing
 
+    def open_roll_call(self) -> None:
+        pass
+
     def catch_up(self) -> None:
         pass
 

@@ -26,6 +26,8 @@ def job(tmp_path, transport):
 def test_an_exception_ends_the_job_with_one_traceback(job, waiting):
     result = job(f"""
         from mpi4py import MPI
+        from pycoll.transport.mpi import rollcall
+        rollcall.PAUSE_SECONDS = 0.3
         sys.excepthook = lambda *error: (say("their hook"), sys.__excepthook__(*error))
         with pycoll.world() as comm:
             if comm.rank == 1:
@@ -104,6 +106,24 @@ def test_a_mismatch_that_nobody_waited_for_fails_the_job_at_exit(job):
     assert result.err.count("MismatchError: ranks disagree about call 1") == 1
 
 
+@pytest.mark.parametrize("ending", ["", "comm.close()"])
+def test_messages_that_nobody_received_are_reported(job, ending):
+    result = job(f"""
+        comm = pycoll.world()
+        if comm.rank == 1:
+            for tag in (7, 8, 8, 9):
+                comm.send(np.ones(3), 0, tag)
+        elif comm.rank == 0:
+            comm.recv(1, 9)
+        {ending}
+    """)
+    assert result.status == 0
+    assert result.err == (
+        'pycoll: rank 0 never received 3 messages on communicator "world": '
+        "from rank 1 with tag 7, 2 from rank 1 with tag 8\n"
+    )
+
+
 def test_a_killed_rank_ends_the_job(job):
     result = job("""
         comm = pycoll.world()
@@ -123,7 +143,7 @@ def test_a_frozen_rank_is_named(job):
         comm.barrier()
     """)
     assert result.status != 0
-    assert result.err.count("CollectiveTimeoutError") == 2  # the traceback, and the last word
+    assert result.err.count("CollectiveTimeoutError") == 1
     assert "rank 1 never arrived" in result.err
 
 
@@ -133,7 +153,8 @@ def test_a_wait_sleeps_and_answers_ctrl_c(job):
         import threading
         comm = pycoll.world()
         if comm.rank == 0:
-            time.sleep(100)
+            time.sleep(2)
+            sys.exit()
         def interrupt():
             states = []
             for _ in range(100):

@@ -97,22 +97,8 @@ def test_no_rank_is_cut_short(jobs, name, way):
     ended_well(jobs[name, way].result(), name)
 
 
-def test_a_peer_that_never_ends_is_not_waited_for_past_the_grace(tmp_path):
-    text = """
-        from mpi4py import MPI
-        from pycoll._session import ending
-        ending.GRACE_SECONDS = 0.2
-        if pycoll.world().rank:
-            sys.exit(7)
-        MPI.COMM_WORLD.Barrier()
-    """
-    assert launch(2, *RUN, script(tmp_path, text)).status == 7
-
-
 def test_under_python_m_mpi4py_a_late_rank_is_in_the_trace(tmp_path):
     text = """
-        from pycoll._session import ending
-        ending.GRACE_SECONDS = 0.2
         pycoll.world().allreduce(np.ones(3))
         time.sleep(2.5 * pycoll.world().rank)
     """
@@ -126,8 +112,8 @@ def test_under_python_m_mpi4py_a_late_rank_is_in_the_trace(tmp_path):
 def test_under_python_m_mpi4py_a_failing_exit_still_aborts(tmp_path):
     text = """
         from mpi4py import MPI
-        from pycoll._session import ending
-        ending.GRACE_SECONDS = 0.2
+        from pycoll.transport.mpi import rollcall
+        rollcall.PAUSE_SECONDS = 0.1
         sys.exit(7) if pycoll.world().rank else MPI.COMM_WORLD.Barrier()
     """
     assert launch(2, "-m", "mpi4py", script(tmp_path, text)).status == 7
