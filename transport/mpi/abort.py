@@ -87,8 +87,7 @@ def install() -> None:
         sys.excepthook = _hook = _hook_around(sys.excepthook)
     if process.is_running() and not _is_in_mpi:
         _is_in_mpi = True
-        # MPI_Finalize deletes COMM_SELF's attributes before anything else.
-        MPI.COMM_SELF.Set_attr(MPI.Comm.Create_keyval(delete_fn=_before_finalize), True)
+        process.before_finalize(_before_finalize)
         _note_abort_status(sys.modules["mpi4py.MPI"])
 
 
@@ -117,7 +116,7 @@ def _finish_opening() -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _before_finalize(*_: object) -> None:
+def _before_finalize() -> None:
     communicators.close_all()
     _meet()
 

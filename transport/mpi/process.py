@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import sys
+from collections.abc import Callable
 from typing import NamedTuple
 
 from pycoll.errors import Error
@@ -65,6 +66,12 @@ def obstacle_to_threads() -> str | None:
         f"{names.get(level, 'SINGLE')}; leave mpi4py.rc.thread_level and MPI4PY_RC_THREAD_LEVEL "
         "at their default, with an MPI that is built for threads"
     )
+
+
+def before_finalize(action: Callable[[], None]) -> None:
+    """MPI_Finalize deletes COMM_SELF's attributes before anything else, the last one first."""
+    keyval = MPI.Comm.Create_keyval(delete_fn=lambda comm, keyval, value: action())
+    MPI.COMM_SELF.Set_attr(keyval, True)
 
 
 def foreign_launcher() -> str | None:
