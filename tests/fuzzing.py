@@ -36,7 +36,7 @@ PLATFORM = """<platform><zone id="all" routing="Floyd">
 <host id="q" coordinates="4 6 0"/></zone><link id="l" bandwidth="1GBps" latency="5us"/>
 <zoneRoute src="c" dst="d" gw_src="nc_router" gw_dst="r"><link_ctn id="l"/></zoneRoute>
 <zoneRoute src="v" dst="d" gw_src="p" gw_dst="a"><link_ctn id="l"/></zoneRoute></zone></platform>"""
-TRACE = (Path(__file__).parent / "compatibility/released/trace.json").read_bytes()
+TRACE = (Path(__file__).parent / "compatibility/released/abf4d71/trace.json").read_bytes()
 JSON_VALUES = [
     *(b"null", b"true", b"[]", b"{}", b"[[1]]", b'""', b'"\\ud800"', b'"write"', b'"collective"'),
     *(

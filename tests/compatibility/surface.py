@@ -1,18 +1,52 @@
-"""Reading the public surface of the installed pycoll, and the record of the released one."""
+"""Reading the public surface of the installed pycoll, and the records of the released ones."""
 
 import contextlib
+import functools
 import inspect
 import json
 import re
 import sys
 from pathlib import Path
 
+import pytest
+
 import pycoll
 from tests.support import run
 
 RELEASED = Path(__file__).parent / "released"
-RECORD = json.loads((Path(__file__).parent / "surface.json").read_text())
 PYCOLL = [sys.executable, "-m", "pycoll"]
+
+
+def load(path):
+    return json.loads(path.read_text())
+
+
+def each_record(section):
+    """Run a test with the argument `record`: this section of each release that has it."""
+    surfaces = {path.parent.name: load(path) for path in sorted(RELEASED.glob("*/surface.json"))}
+    records = {name: surface[section] for name, surface in surfaces.items() if section in surface}
+    return pytest.mark.parametrize("record", records.values(), ids=records)
+
+
+def each_entry(section):
+    """Run a test with `name` and `values`, for each entry of this section in each release."""
+    entries = [
+        pytest.param(name, values, id=f"{path.parent.name}-{name}")
+        for path in sorted(RELEASED.glob("*/surface.json"))
+        for name, values in load(path)[section].items()
+    ]
+    return pytest.mark.parametrize(("name", "values"), entries)
+
+
+def each_file(pattern):
+    """Run a test with `stored`: each release's file of such a name."""
+    paths = sorted(RELEASED.glob(f"*/{pattern}"))
+    return pytest.mark.parametrize("stored", paths, ids=lambda p: f"{p.parent.name}-{p.name}")
+
+
+@functools.cache
+def help_of(*command):
+    return output_of(*command, "--help")
 
 
 def output_of(*arguments, cwd=None):

@@ -5,28 +5,36 @@ import sys
 import pytest
 
 import pycoll
-from tests.compatibility.surface import RECORD, flags_in, output_of
+from tests.compatibility.surface import each_entry, each_record, flags_in, help_of, output_of
 from tests.support import run
 
 
-@pytest.mark.parametrize("command", RECORD["flags"])
-def test_flags(command):
-    assert set(RECORD["flags"][command]) <= flags_in(output_of(command, "--help"))
+@each_entry("flags")
+def test_commands_keep_their_flags(name, values):
+    assert name in help_of().split()
+    assert set(values) <= flags_in(help_of(name))
 
 
 def test_the_benchmark_is_a_module_too():
     job = run([sys.executable, "-m", "pycoll.bench", "--help"])
-    assert set(RECORD["flags"]["bench"]) <= flags_in(job.out)
+    assert flags_in(job.out) == flags_in(help_of("bench"))
 
 
-def test_version_and_help():
+def test_the_version():
     assert output_of("--version") == f"pycoll {pycoll.__version__}\n"
-    assert set(RECORD["flags"]) <= set(output_of("--help").split())
 
 
-def test_the_plugin(pytestconfig):
-    for option in ("--ranks-timeout", "--shake", "--shake-seed"):
+@each_record("plugin")
+def test_the_plugin_keeps_its_options_and_markers(pytestconfig, record):
+    for option in record["options"]:
         assert pytestconfig.getoption(option, "absent") != "absent"
-    assert float(pytestconfig.getini("ranks_timeout")) == 120
+    assert {name: float(pytestconfig.getini(name)) for name in record["ini"]} == record["ini"]
     markers = {line.partition("(")[0] for line in pytestconfig.getini("markers")}
-    assert {"ranks", "timing"} <= markers
+    assert set(record["markers"]) <= markers
+
+
+@pytest.mark.ranks(2)
+@each_record("plugin")
+def test_the_plugin_keeps_its_fixtures(request, record):
+    for name in record["fixtures"]:
+        assert request.getfixturevalue(name) is not None

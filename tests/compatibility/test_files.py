@@ -1,8 +1,4 @@
-"""The files in released/ open whole, and new ones have every key that those have.
-
-0.1.0 wrote them all, and they are never written again. tuning.json is its `tune --show --json` of
-tuning.bin.
-"""
+"""Each release's files open whole, and new ones have every key that those have."""
 
 import csv
 import json
@@ -12,12 +8,41 @@ import re
 import pytest
 
 import pycoll
-from tests.compatibility.surface import PYCOLL, RELEASED, output_of
+from tests.compatibility.surface import PYCOLL, RELEASED, each_file, load, output_of
 from tests.support import run, script
 
+JOB = """
+    comm = pycoll.world()
+    comm.allreduce(np.ones(100))
+    comm.sendrecv(np.ones(100), (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size)
+"""
+BENCH = "run -n 2 -m pycoll.bench --rounds 1 --seconds 0.001"
+WRITERS = {
+    "trace.json": "run -n 3 job.py",
+    "bench.json": f"{BENCH} -c scan -s 8,1K --json bench.json --csv bench.csv",
+    "everyday.json": f"{BENCH} --everyday -k offset --json everyday.json",
+    "rehearsal.json": "rehearse -n 1,3 --timing ethernet-10g --json rehearsal.json job.py",
+}
 
-def load(path):
-    return json.loads(path.read_text())
+
+@pytest.fixture(scope="module")
+def new(tmp_path_factory):
+    """Gives a file of each kind, as it is written today."""
+    folder = tmp_path_factory.mktemp("new")
+    script(folder, JOB)
+
+    def written(name):
+        if not (folder / name).exists():
+            variables = {"PYCOLL_TRACE": name} if name == "trace.json" else {}
+            job = run([*PYCOLL, *WRITERS[name].split()], os.environ | variables, cwd=folder)
+            assert job.status == 0, job.out + job.err
+        return folder / name
+
+    return written
+
+
+def contents_of(stored):
+    return load(stored.with_name("contents.json"))[stored.name]
 
 
 def keys_of(value, path=""):
@@ -29,21 +54,26 @@ def keys_of(value, path=""):
     return {(path, float if type(value) is int else type(value))}
 
 
-@pytest.mark.parametrize("name", ["timing.txt", "timing.xml"])
-def test_a_timing_file_opens(name):
-    assert pycoll.Timing.load(RELEASED / name) == pycoll.Timing.parse(
-        "latency:3.6844e-06s bandwidth:10315000000Bps "
-        "smpi/lat-factor:0:0.21258;21:1.0983 smpi/bw-factor:0:0.00053467;21:1.0"
-    )
-    timing = pycoll.Timing.load(RELEASED / name)
-    for nbytes, latency_factor, bandwidth_factor in [(1, 0.21258, 0.00053467), (1000, 1.0983, 1)]:
-        seconds = 3.6844e-6 * latency_factor + (nbytes + 16) / (10.315e9 * bandwidth_factor)
-        assert timing.transfer_time(nbytes) == pytest.approx(seconds)
+def test_each_stored_file_is_of_a_kind_that_is_tested():
+    tested = {*WRITERS, "bench.csv", "timing.txt", "timing.xml", "tuning.bin", "tuning.json"}
+    assert {path.name for path in RELEASED.glob("*/*")} - tested == {
+        "surface.json",
+        "contents.json",
+    }
 
 
-def test_a_tuning_file_opens():
-    shown = json.loads(output_of("tune", "--show", RELEASED / "tuning.bin", "--json"))
-    released = load(RELEASED / "tuning.json")
+@each_file("timing.*")
+def test_a_timing_file_opens(stored):
+    timing, contents = pycoll.Timing.load(stored), contents_of(stored)
+    assert timing == pycoll.Timing.parse(contents["config"])
+    for nbytes, seconds in contents["transfer_seconds"].items():
+        assert timing.transfer_time(int(nbytes)) == pytest.approx(seconds)
+
+
+@each_file("tuning.bin")
+def test_a_tuning_file_opens(stored):
+    shown = json.loads(output_of("tune", "--show", stored, "--json"))
+    released = load(stored.with_suffix(".json"))
     assert keys_of(released) <= keys_of(shown)
     for key in ("machine", "transport", "hosts"):
         assert shown[key] == released[key]
@@ -51,48 +81,45 @@ def test_a_tuning_file_opens():
         assert before.items() <= now.items()
 
 
-def test_a_tuning_file_is_obeyed():
-    call = ["allgather", "-n", "2", "--bytes", "256"]
-    assert re.search(
-        r"algorithm +bruck", output_of("explain", *call, "--tuning", RELEASED / "tuning.bin")
-    )
+@each_file("tuning.bin")
+def test_a_tuning_file_is_obeyed(stored):
+    contents = contents_of(stored)
+    explained = output_of("explain", *contents["call"].split(), "--tuning", stored)
+    assert re.search(rf"algorithm +{contents['algorithm']}", explained)
 
 
-def test_a_trace_opens(tmp_path):
-    report = output_of("report", RELEASED / "trace.json", "--html", tmp_path / "page.html")
-    assert "3 ranks, 153 ms" in report and "Rank 2 is late" in report
-    assert re.search(r"allreduce +3 +299 ms +6.86 ms", report)
-    assert report.count("2.34 KiB") == 6  # three calls of 800 bytes, on each link
-    assert "Rank 2 is late" in (tmp_path / "page.html").read_text()
+@each_file("trace.json")
+def test_a_trace_opens(tmp_path, stored):
+    contents = contents_of(stored)
+    report = " ".join(output_of("report", stored, "--html", tmp_path / "page.html").split())
+    assert [line for line in [*contents["report"], contents["verdict"]] if line not in report] == []
+    assert contents["verdict"] in (tmp_path / "page.html").read_text()
 
 
-def test_a_new_trace_has_the_released_keys(tmp_path):
-    path = script(tmp_path, "pycoll.world().allreduce(np.ones(100))")
-    variables = {"PYCOLL_TRACE": str(tmp_path / "trace.json")}
-    job = run([*PYCOLL, "run", "-n", "3", path], os.environ | variables)
-    assert job.status == 0, job.err
-    new, released = load(tmp_path / "trace.json"), load(RELEASED / "trace.json")
-    assert keys_of(released) <= keys_of(new)
-    assert new["otherData"]["format"] == "pycoll-trace"
-
-    def kinds(trace):
-        return {(event["ph"], event.get("cat")) for event in trace["traceEvents"]}
-
-    assert kinds(released) <= kinds(new)
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_new_file_has_every_released_key(new, name):
+    now = load(new(name))
+    for before in map(load, RELEASED.glob(f"*/{name}")):
+        assert keys_of(before) <= keys_of(now)
+        assert now.get("otherData", now)["format"] == before.get("otherData", before)["format"]
 
 
-def test_new_benchmark_files_have_the_released_keys(tmp_path):
-    options = "-c scan -s 8,1K --rounds 1 --seconds 0.001 --json bench.json --csv bench.csv"
-    output_of("run", "-n", "2", "-m", "pycoll.bench", *options.split(), cwd=tmp_path)
-    new, released = load(tmp_path / "bench.json"), load(RELEASED / "bench.json")
-    assert keys_of(released) <= keys_of(new)
-    for key in ("format", "ranks", "hosts", "mode", "dtype", "op", "root"):
-        assert new[key] == released[key]
-    new_rows, released_rows = (
-        csv.DictReader((folder / "bench.csv").read_text().splitlines())
-        for folder in (tmp_path, RELEASED)
-    )
-    for now, before in zip(new_rows, released_rows, strict=True):
+@each_file("trace.json")
+def test_a_new_trace_has_the_released_kinds_of_event(new, stored):
+    def kinds(path):
+        return {(event["ph"], event.get("cat")) for event in load(path)["traceEvents"]}
+
+    assert kinds(stored) <= kinds(new("trace.json"))
+
+
+@each_file("bench.json")
+def test_new_benchmark_files_describe_a_run_alike(new, stored):
+    paths = (new("bench.json"), stored)
+    now, before = map(load, paths)
+    for key in ("ranks", "hosts", "mode", "dtype", "op", "root"):
+        assert now[key] == before[key]
+    tables = [csv.DictReader(path.with_suffix(".csv").read_text().splitlines()) for path in paths]
+    for now, before in zip(*tables, strict=True):
         assert before.keys() <= now.keys()
         for column in ("collective", "nbytes", "ranks", "dtype", "op", "mode", "wrong"):
             assert now[column] == before[column]

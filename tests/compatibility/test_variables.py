@@ -5,32 +5,23 @@ import os
 import pytest
 
 import pycoll
-from tests.compatibility.surface import PYCOLL, RELEASED
+from tests.compatibility.surface import PYCOLL, each_file, load
 from tests.support import run, script
-
-SETTINGS = {
-    "PYCOLL_TRANSPORT": ["auto", "shm", "mpi"],
-    "PYCOLL_ALGORITHMS": ["scan=chain,allreduce=ring"],
-    "PYCOLL_ORDERED": ["1", "0", "true", "false"],
-    "PYCOLL_CHECK": ["fast", "strict"],
-    "PYCOLL_TIMEOUT": ["60", "59.5"],
-    "PYCOLL_PROGRESS": ["calls", "thread"],
-    "PYCOLL_TIMING": ["ethernet-10g", "latency:1us", RELEASED / "timing.xml"],
-    "PYCOLL_TUNING": [RELEASED / "tuning.bin"],
-    "PYCOLL_PRETEND_HOSTS": ["0,1", "0"],
-}
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("variable", SETTINGS)
-def test_a_setting_is_read_and_takes_its_values(monkeypatch, variable):
-    monkeypatch.setenv(variable, "nonsense")
-    with pytest.raises(pycoll.ConfigError, match=f"{variable}|tuning file nonsense"):
-        pycoll.Communicator()
-    for value in SETTINGS[variable]:
-        monkeypatch.setenv(variable, str(value))
-        with pycoll.Communicator() as comm:
-            assert comm.allreduce([comm.rank + 1]) == [3]
+@each_file("surface.json")
+def test_each_setting_is_read_and_takes_its_values(monkeypatch, stored):
+    monkeypatch.chdir(stored.parent)  # some values name the release's files
+    for variable, values in load(stored)["settings"].items():
+        monkeypatch.setenv(variable, "nonsense")
+        with pytest.raises(pycoll.ConfigError, match=f"{variable}|tuning file nonsense"):
+            pycoll.Communicator()
+        for value in values:
+            monkeypatch.setenv(variable, value)
+            with pycoll.Communicator() as comm:
+                assert comm.allreduce([comm.rank + 1]) == [3]
+        monkeypatch.delenv(variable)
 
 
 def test_the_launcher_can_be_named(tmp_path):
