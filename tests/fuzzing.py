@@ -16,7 +16,6 @@ from pycoll._tuning.table import Table
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Tuned
 from pycoll.launch import cli
-from pycoll.timing import text
 
 SIMGRID = json.loads((Path(__file__).parent / "pycoll/timing/data/simgrid.json").read_text())
 TABLE = Table(
@@ -89,8 +88,9 @@ def fuzz_timings(rng, rounds):
     for _ in range(rounds):
         data = mutate(rng.choice(seeds).encode(rng.choice(["utf-8"] * 9 + ["utf-16"])), rng)
         try:
-            with contextlib.redirect_stderr(io.StringIO()):
-                timing = Timing.parse(text.decode(data))
+            with contextlib.redirect_stderr(io.StringIO()), tempfile.NamedTemporaryFile() as file:
+                Path(file.name).write_bytes(data)
+                timing = Timing.load(file.name)
         except ConfigError:
             continue
         assert Timing.parse(str(timing)) == timing == Timing.parse(timing.to_xml()), data

@@ -1,14 +1,31 @@
-"""Writing users' files so that a failure never leaves half of one."""
+"""Reading users' files, and writing them so that a failure never leaves half of one."""
 
 from __future__ import annotations
 
 import contextlib
+import json
 import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import IO, Any
 
+from pycoll._util.text import format_nbytes
 from pycoll.errors import ConfigError
+
+
+def read_text(path: str | os.PathLike[str], max_nbytes: int = 1 << 20) -> str:
+    """A file in UTF-8 or UTF-16, with or without a byte order mark. Line ends stay as they are.
+
+    A byte that is neither becomes U+FFFD, which does no harm in a comment. It is for the caller to
+    name the file in an `OSError`, or in the `ConfigError` for one that is too long.
+    """
+    with open(path, "rb") as file:
+        data = file.read(max_nbytes + 1)
+    if len(data) > max_nbytes:
+        raise ConfigError(f"it may be at most {format_nbytes(max_nbytes)} long")
+    # JSON's rule is exact for text that begins in ASCII. Statistical detectors are not: they take
+    # a short list of IP addresses for Chinese, or for no text at all.
+    return data.decode(json.detect_encoding(data), errors="replace")
 
 
 def require_writable(path: Path) -> None:

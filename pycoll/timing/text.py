@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import codecs
 import re
 
 from pycoll.errors import ConfigError
@@ -33,24 +32,12 @@ _LOOKALIKES = str.maketrans(
 )
 
 
-def decode(data: bytes) -> str:
-    """UTF-8 or UTF-16, with or without a mark; else an 8-bit code page, as old editors save."""
-    if data.startswith((codecs.BOM_UTF32_LE, codecs.BOM_UTF32_BE)):
-        return data.decode("utf-32", errors="replace")
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", errors="replace")
-    if b"\0" in data[:2]:
-        return data.decode("utf-16-le" if data[0] else "utf-16-be", errors="replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
-
-
 def split(text: str) -> tuple[str, Entries]:
     """What stands before the first key, and the entries."""
     lines = (line.partition("#")[0] for line in text.translate(_LOOKALIKES).splitlines())
     text = "\n".join(line.rstrip().removesuffix("\\") for line in lines)
+    if unreadable := re.search(r"(?<!\S)\S*\N{REPLACEMENT CHARACTER}\S*", text):
+        raise ConfigError(f"{quote(unreadable[0])} has a byte that is not UTF-8; save it as UTF-8")
     text = _ABOUT_OUTPUT.sub(" ", text)
     keys = []
     after, in_value = 0, False

@@ -6,8 +6,8 @@ import operator
 import os
 from collections.abc import Set
 from dataclasses import dataclass, field
-from pathlib import Path
 
+from pycoll._util.files import read_text
 from pycoll._util.text import format_nbytes
 from pycoll._util.warnings import warn_once
 from pycoll.errors import ConfigError
@@ -111,10 +111,7 @@ def _load(path: str | os.PathLike[str], extra: str = "") -> Model:
     Model.of(additions.entries)  # so that a mistake in these is not blamed on the file
     given = {canonical(key) for key, _ in additions.entries}
     try:
-        with Path(path).open("rb") as file:
-            data = file.read(MAX_NBYTES + 1)
-        _require_short(len(data))
-        entries, remarks = _read(text.decode(data), given)
+        entries, remarks = _read(read_text(path, MAX_NBYTES), given)
         if not entries and not {"latency", "bandwidth"} <= given:
             raise ConfigError(
                 "the file sets nothing: it has no key, and no route between two hosts"

@@ -99,6 +99,14 @@ def test_published_sets_load_however_they_are_saved(tmp_path, name):
             assert Timing.load(tmp_path / "t") == timing
 
 
+def test_an_old_code_page_may_be_in_comments_and_is_named_elsewhere(tmp_path):
+    (path := tmp_path / "t").write_bytes("# Zürich\nlatency:10us".encode("cp1252"))
+    assert Timing.load(path) == Timing.parse("latency:10us")
+    path.write_bytes("smpi/host-speed:1Gf\xa0latency:10us".encode("cp1252"))
+    with pytest.raises(ConfigError, match="save it as UTF-8"):
+        Timing.load(path)
+
+
 def test_the_look_up():
     timing = Timing.parse("os:10:5:1; 1::3:2:7; ois:0:1:0;4e+05:2 ms:0 or:2us")
     assert [timing.send_overhead(n) for n in (0, 2, 10, 11, 100)] == [3, 7, 23, 16, 105]
