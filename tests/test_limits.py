@@ -123,18 +123,18 @@ CALL |= {"args": {"call": 1, "communicator": "world"}}
 @pytest.mark.parametrize(
     ("data", "complaint"),
     [
-        (b"[" * 10**5, "expecting '{'"),
+        (b"[" * 10**5, "not a JSON object"),
         (b'{"traceEvents": ' + b"[" * 10**5, "nested too deeply"),
         (changed(b'{"0": 0, "1": 0, "2": 0}', b"{}"), "lists no ranks"),
         (changed(b', "2": 0', b""), "events of rank 2, which it does not list"),
-        (changed(b'"nbytes":800', b'"nbytes":' + b"9" * 400), "an nbytes is 999"),
-        (changed(b'"nbytes":800', b'"nbytes":' + b"9" * 5000), "too many digits"),
-        (changed(b'"ts":483.632', b'"ts":' + b"9" * 400), "which is no time"),
-        (changed(b'"ts":483.632', b'"ts":NaN'), "a ts is nan"),
+        (changed(b'"nbytes":800', b'"nbytes":-9'), "an nbytes is -9"),
+        (changed(b'"nbytes":800', b'"nbytes":' + b"9" * 5000), "bad JSON before byte"),
+        (changed(b'"ts":483.632', b'"ts":1e300'), "which is no time"),
+        (changed(b'"ts":483.632', b'"ts":NaN'), "bad JSON before byte"),
         (changed(b'"name":"allreduce"', b'"name":5'), "name is 5"),
         (changed(b'"version": 1', b'"version": 2'), "later version"),
         (TRACE[:-200], "not a whole pycoll trace"),
-        (TRACE * 2, "expecting the end"),
+        (TRACE * 2, "bad JSON before byte"),
         (changed(b"allreduce", b"a" * (13 << 20)), "longer than the limit of 4 MiB"),
         (with_events([CALL | {"name": f"n{n}"} for n in range(1001)]), "limit of 1,000 kinds"),
     ],
@@ -151,14 +151,14 @@ def test_a_long_trace(refusal, tmp_path):
     assert "longer than the limit of 2 GiB" in refusal("report", path)
 
 
-def test_a_trace_reads_alike_in_any_pieces_and_layout(tmp_path, monkeypatch):
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
+def test_a_trace_reads_alike_in_any_encoding_and_layout(tmp_path, monkeypatch, encoding):
     (path := tmp_path / "t.json").write_bytes(TRACE)
     expected = summary.load(path)
-    reordered = json.dumps(dict(reversed(json.loads(TRACE).items())), indent=1)
-    for nbytes, encoding in ((300, "utf-8"), (301, "utf-8-sig"), (499, "utf-16")):
-        monkeypatch.setattr(stream, "MAX_VALUE_NBYTES", nbytes)
-        path.write_text(reordered, encoding, newline="\r\n")
-        assert summary.load(path) == expected
+    reordered = json.dumps(dict(reversed(json.loads(TRACE).items())), indent=200)
+    path.write_text(reordered, encoding, newline="\r\n")
+    monkeypatch.setattr(stream, "MAX_VALUE_NBYTES", path.stat().st_size // 2)  # not of the whole
+    assert summary.load(path) == expected
 
 
 @pytest.mark.parametrize("name", ["1.log", "1.json"])

@@ -25,7 +25,7 @@ build() { # a folder, in whose dist/ the wheel will be; then options
 
 check() { # what this is, then the tests
     echo "== $1: $(python --version)," \
-        $(python -m pip freeze --all | grep -iE '^(numpy|cython|setuptools|pytest|rich)==') \
+        $(python -m pip freeze --all | grep -iE '^(numpy|cython|setuptools|pytest|rich|ijson)==') \
         "mpi4py==$(python -c 'import mpi4py; print(mpi4py.__version__)')"
     timeout 600 python -m pytest -q --maxfail 3 "${@:2}"
 }

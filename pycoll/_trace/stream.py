@@ -1,14 +1,16 @@
-"""Reading a JSON object piece by piece, since a whole trace may not fit in memory."""
+"""A trace's events one at a time, since a whole trace may not fit in memory."""
 
 from __future__ import annotations
 
 import codecs
 import json
 import os
-import re
 from collections.abc import Iterator
+from io import BufferedReader
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import Any
+
+import ijson
 
 from pycoll._util.text import format_nbytes
 from pycoll.errors import ConfigError
@@ -16,25 +18,63 @@ from pycoll.errors import ConfigError
 MAX_NBYTES = 2 << 30
 MAX_VALUE_NBYTES = 4 << 20  # of one event, or of the list of ranks
 
-_MARK = re.compile(r"[ \t\r\n]*(.?)[ \t\r\n]*", re.DOTALL)
+_Tokens = Iterator[tuple[str, Any]]
 
 
 def members(path: Path, long_key: str) -> Iterator[tuple[str, Any]]:
     """The object's keys and values. The list at `long_key` comes as one pair for each item."""
     with open(path, "rb") as file:
-        _require_short(os.fstat(file.fileno()).st_size)
-        reader, has_list = _Reader(file), False
-        for _ in reader.items("{", "}"):
-            key = reader.value()
-            reader.expect(":")
-            if key == long_key:
-                has_list = True
-                yield from ((key, reader.value()) for _ in reader.items("[", "]"))
-            else:
-                yield key, reader.value()
-        reader.expect("")
+        source, has_list = _Limited(file), False
+        # Not `ijson.items`, whose memory grows with the square of the depth of nesting.
+        tokens = ijson.basic_parse(source, use_float=True)
+        try:
+            if next(tokens)[0] != "start_map":
+                raise ValueError("it is not a JSON object")
+            for token, key in tokens:
+                if token == "map_key":
+                    token, scalar = next(tokens)
+                    is_long = key == long_key and token == "start_array"
+                    has_list |= is_long
+                    for value in _items(tokens) if is_long else [_value(token, scalar, tokens)]:
+                        source.value_nbytes = 0
+                        yield key, value
+        except RecursionError:
+            raise ValueError("it is nested too deeply") from None
+        except ijson.JSONError as error:
+            cause = str(error).splitlines()[0]  # the rest quotes the file
+            raise ValueError(f"bad JSON before byte {source.nbytes:,} ({cause})") from None
     if not has_list:
         raise KeyError(long_key)
+
+
+def _items(tokens: _Tokens) -> Iterator[Any]:
+    return (_value(*first, tokens) for first in iter(tokens.__next__, ("end_array", None)))
+
+
+def _value(token: str, value: Any, tokens: _Tokens) -> Any:
+    if token == "start_map":
+        keys = iter(tokens.__next__, ("end_map", None))
+        return {key: _value(*next(tokens), tokens) for _, key in keys}
+    return list(_items(tokens)) if token == "start_array" else value
+
+
+class _Limited:
+    """The file as UTF-8, which is all that ijson reads, up to the limits."""
+
+    def __init__(self, file: BufferedReader) -> None:
+        _require_short(os.fstat(file.fileno()).st_size)
+        self._file, self.nbytes, self.value_nbytes = file, 0, 0
+        self._decoder = codecs.getincrementaldecoder(json.detect_encoding(file.peek(4)))()
+
+    def read(self, size: int) -> bytes:
+        if self.value_nbytes > MAX_VALUE_NBYTES:
+            raise ValueError(
+                f"a value is longer than the limit of {format_nbytes(MAX_VALUE_NBYTES)}"
+            )
+        data = self._file.read(size)
+        self.nbytes, self.value_nbytes = self.nbytes + len(data), self.value_nbytes + len(data)
+        _require_short(self.nbytes)  # a pipe does not tell its length
+        return self._decoder.decode(data).encode()
 
 
 def _require_short(nbytes: int) -> None:
@@ -43,57 +83,3 @@ def _require_short(nbytes: int) -> None:
             f"it is longer than the limit of {format_nbytes(MAX_NBYTES)}; "
             "trace fewer ranks or records"
         )
-
-
-class _Reader:
-    """It has the longest value's worth of text at hand, so no value is cut by a read."""
-
-    def __init__(self, file: BinaryIO) -> None:
-        head = file.read(4)
-        self._file, self._nbytes, self._is_at_end = file, len(head), False
-        self._decoder = codecs.getincrementaldecoder(json.detect_encoding(head))()
-        self._text, self._at, self._passed = self._decoder.decode(head), 0, 0
-        self._scan = json.JSONDecoder().raw_decode
-
-    def _fill(self) -> None:
-        while len(self._text) - self._at < MAX_VALUE_NBYTES and not self._is_at_end:
-            data = self._file.read(MAX_VALUE_NBYTES)
-            self._nbytes, self._is_at_end = self._nbytes + len(data), not data
-            _require_short(self._nbytes)  # a pipe does not tell its length
-            self._text = self._text[self._at :] + self._decoder.decode(data, self._is_at_end)
-            self._at, self._passed = 0, self._passed + self._at
-
-    def expect(self, *marks: str) -> str:
-        """One of these characters, between any blanks. The end of the text is ""."""
-        self._fill()
-        match = _MARK.match(self._text, self._at)
-        assert match
-        if match[1] not in marks:
-            wanted = " or ".join(repr(mark) if mark else "the end" for mark in marks)
-            raise ValueError(f"expecting {wanted} at character {self._passed + match.start(1):,}")
-        self._at = match.end()
-        return match[1]
-
-    def items(self, opening: str, closing: str) -> Iterator[None]:
-        """Stops before each item of a list or an object, for the caller to read it."""
-        self.expect(opening)
-        if self._text.startswith(closing, self._at):
-            self.expect(closing)
-            return
-        yield
-        while self.expect(",", closing) == ",":
-            yield
-
-    def value(self) -> Any:
-        try:
-            value, self._at = self._scan(self._text, self._at)
-        except RecursionError:
-            raise ValueError("it is nested too deeply") from None
-        except json.JSONDecodeError as error:
-            cause = f"bad JSON at character {self._passed + error.pos:,}"
-            if not self._is_at_end:
-                cause += f", or a value longer than the limit of {format_nbytes(MAX_VALUE_NBYTES)}"
-            raise ValueError(cause) from None
-        except ValueError:
-            raise ValueError("a number has too many digits") from None
-        return value
