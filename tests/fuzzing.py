@@ -11,7 +11,8 @@ import time
 from pathlib import Path
 
 from pycoll import ConfigError, Timing
-from pycoll._trace.recording import Recording, parts_folder
+from pycoll._trace.folder import parts_folder
+from pycoll._trace.recording import Recording
 from pycoll._tuning.table import Table
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Tuned

@@ -27,6 +27,7 @@ from pycoll.launch.rehearsal import ProgramError, Run
 from pycoll.timing import platform_xml
 from pycoll.timing.timing import Timing, as_timing
 from pycoll.transport import platform, quotas
+from pycoll.transport.simulated import simgrid
 
 VERSION = 1
 Row = dict[str, Any]
@@ -72,7 +73,7 @@ def _timing(options: argparse.Namespace, counts: Sequence[int]) -> Timing:
         console.require_plottable(options.plot)
     if options.simgrid:
         platform_xml.write_cluster(model, 1)
-        options.simgrid.mkdir(parents=True, exist_ok=True)
+        simgrid.prepare(options.simgrid, counts[-1])
     if model.remarks:  # the ranks get only the values, so they cannot make these remarks
         print(f"Note: {'; '.join(model.remarks)}.")
     return Timing(model)

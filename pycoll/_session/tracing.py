@@ -21,6 +21,7 @@ from pycoll.transport.timeline import own_work
 
 _whole_job: Recording | None = None
 _collector: Engine | None = None
+_world_size = 0
 
 
 def _share(engine: Engine, name: str, value: Any = None) -> Any:
@@ -80,7 +81,7 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
 
     The first one that has all ranks is duplicated, to collect the records at exit.
     """
-    global _whole_job, _collector
+    global _whole_job, _collector, _world_size
     group = engine.connection.group
     if _whole_job is None:
         # Until all ranks have met to draw a number, the job's size stands in. An earlier job of
@@ -88,6 +89,7 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
         _whole_job = Recording(
             Path(path).absolute(), group.world_size, group.world_rank, DEFAULT_RECORDS
         )
+        _world_size = group.world_size
         lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == group.world_size:
         _collector = duplicate()
@@ -103,7 +105,9 @@ def _collect() -> Callable[[], None]:
     """Start gathering the records, and return what is left to do once that is over."""
     recording, collector = _whole_job, _collector
     assert recording
-    if collector is None or collector.has_failed:
+    if collector is None:
+        return lambda: recording.leave(_world_size)
+    if collector.has_failed:
         return recording.salvage
     request = collector.start(pickles.gather(collector, "end of trace", recording.part(), 0, True))
     return lambda: (

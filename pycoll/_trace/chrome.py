@@ -20,7 +20,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pycoll._faults.calllog import NAMES
-from pycoll._util.files import replacing
+from pycoll._util.files import head_of, replacing
 from pycoll.transport.records import KINDS, ONE_SIDED
 
 VERSION = 1
@@ -125,6 +125,11 @@ class _Tracks:
 def _may_hold(outer: _Slice, inner: _Slice) -> bool:
     room = outer.begin + _MOMENT_NS * outer.sends
     return inner.end <= outer.end and inner.begin >= room and not outer.takes
+
+
+def is_trace(path: Path) -> bool:
+    """Whether `write` wrote it."""
+    return b'"format": "pycoll-trace"' in head_of(path, 64)
 
 
 def write(path: Path, parts: list[Part], complete: bool) -> None:

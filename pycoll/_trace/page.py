@@ -4,11 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from html import escape
+from pathlib import Path
 
 from pycoll._trace.summary import Summary
+from pycoll._util.files import head_of
 from pycoll._util.text import format_seconds, round_nbytes
 
 _MAP_SIDE = 32  # more ranks than this share rows and columns
+_HINT = "For the timeline, open the trace in Perfetto."  # every release's page has it
 _STYLE = """
 body { font: 15px/1.45 system-ui, sans-serif; color: #1c2430 }
 body { max-width: 56em; margin: 2em auto; padding: 0 1em }
@@ -95,13 +98,18 @@ def _traffic(summary: Summary) -> str:
     return f'<div class="scroll">{table}</div>'
 
 
+def is_page(path: Path) -> bool:
+    """Whether `render` made it."""
+    return _HINT.encode() in head_of(path, 1 << 14)
+
+
 def render(summary: Summary, title: str) -> str:
     notes = [f"{len(summary.ranks)} ranks, {format_seconds(summary.seconds)}.", *summary.caveats]
     return f"""<!doctype html>
 <html lang="en"><meta charset="utf-8"><meta name="viewport" content="width=device-width">
 <title>{escape(title)}</title><style>{_STYLE}</style>
 <h1>{escape(title)}</h1>
-<p class="note">{" ".join(notes)} For the timeline, open the trace in Perfetto.</p>
+<p class="note">{" ".join(notes)} {_HINT}</p>
 <p class="verdict">{summary.verdict}</p>
 <h2>Where the time went</h2>
 <p class="note">Added up over the ranks. Waiting lasts until the last rank has entered a

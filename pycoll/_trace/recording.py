@@ -9,53 +9,59 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import itertools
 import json
 import mmap
 import os
-from collections.abc import Sequence
+import weakref
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pycoll._trace import chrome, leftovers
 from pycoll._trace.chrome import Part
+from pycoll._trace.folder import Folder, parts_folder
+from pycoll.errors import ConfigError
 from pycoll.transport.records import Log, log_nbytes
 
 DEFAULT_RECORDS = 100_000
 
 
-class Recovery(NamedTuple):
-    is_written: bool
-    damaged: list[str]  # the names of the files that could not be used
-
-
-def parts_folder(path: Path) -> Path:
-    return path.with_name(path.name + ".parts")
-
-
 class Recording:
     def __init__(self, path: Path, job: int, rank: int, capacity: int) -> None:
-        """`job` tells this trace's parts from those that an earlier job left."""
+        """`job` tells this trace's parts from those that another job left."""
         self.path = path
         self._about: dict[str, Any] = {"version": chrome.VERSION, "job": job, "rank": rank}
         self._about |= {"offset_ns": 0, "communicators": []}
-        self._file: Path | None = parts_folder(path) / f"{rank}.log"
+        self._stem: str | None = None  # of its files, if it has any
         nbytes = log_nbytes(2 * capacity)
         try:
-            self.log = Log(self._map(self._file, nbytes), capacity)
+            with contextlib.suppress(FileExistsError):
+                parts_folder(path).mkdir()
+            with Folder(path) as folder:
+                words = self._map(folder, nbytes)
         except OSError:  # this host has no such folder, or no room in it
-            self.log, self._file = Log(np.zeros(nbytes // 8, np.int64), capacity), None
+            words = np.zeros(nbytes // 8, np.int64)
+        self.log = Log(words, capacity)
 
-    @staticmethod
-    def _map(file: Path, nbytes: int) -> Any:
-        file.parent.mkdir(exist_ok=True)
-        file.unlink(missing_ok=True)
-        with open(file, "w+b") as opened:
-            if hasattr(os, "posix_fallocate"):  # or a full disk would be SIGBUS later
-                os.posix_fallocate(opened.fileno(), 0, nbytes)
-            opened.truncate(nbytes)
-            return np.frombuffer(mmap.mmap(opened.fileno(), nbytes), np.int64)
+    def _map(self, folder: Folder, nbytes: int) -> NDArray[np.int64]:
+        stem = _vacate(folder, self._about["rank"])
+        with contextlib.ExitStack() as undo:
+            with folder.open(f"{stem}.json", "xb") as about:
+                undo.callback(folder.remove, f"{stem}.json")
+                about.write(json.dumps(self._about).encode())
+                self._about_file = os.fstat(about.fileno())
+            log = undo.enter_context(folder.open(f"{stem}.log", "x+b"))
+            undo.callback(folder.remove, f"{stem}.log")
+            words = _lock_and_map(log, nbytes)
+            undo.pop_all()
+        self._stem = stem
+        # Closing the file gives up the lock, and exit handlers still record.
+        weakref.finalize(self, log.close).atexit = False
+        return words
 
     def add_communicator(self, name: str, token: int, ranks: Sequence[int]) -> int:
         """Returns the tag for its records. `ranks` are its ranks' numbers in the trace."""
@@ -69,9 +75,16 @@ class Recording:
         self._save_about()
 
     def _save_about(self) -> None:
-        if self._file:
-            with contextlib.suppress(OSError):
-                self._file.with_suffix(".json").write_text(json.dumps(self._about))
+        """In one write that covers the last, so that a reader never finds the file empty."""
+        if not self._stem:
+            return
+        with (
+            contextlib.suppress(OSError),
+            Folder(self.path) as folder,
+            folder.open(f"{self._stem}.json", "r+b") as file,
+        ):
+            if os.path.samestat(found := os.fstat(file.fileno()), self._about_file):
+                file.write(json.dumps(self._about).encode().ljust(found.st_size))
 
     def part(self) -> Part:
         return Part(self._about, self.log.records(), self.log.dropped)
@@ -80,31 +93,54 @@ class Recording:
         """Rank 0 has every rank's part. Until it has written the trace, the files are the copy."""
         if parts is not None:
             chrome.write(self.path, parts, complete=True)
-            _remove(parts_folder(self.path))
+            with contextlib.suppress(OSError), Folder(self.path) as folder:
+                leftovers.clear(folder, self._about["job"])
 
     def salvage(self) -> None:
-        if self._file:
-            recover(self.path, self._about["job"])
-        elif self._about["rank"] == 0:
+        """The job has failed, and its other ranks may not live to do this."""
+        # The job's own error is the one to show, and the parts stay for `pycoll report`.
+        with contextlib.suppress(OSError, ConfigError), self._leftovers() as found:
+            if found and found.parts:
+                chrome.write(self.path, found.parts, complete=False)
+                leftovers.clear(found.folder, found.job)
+
+    def leave(self, ranks: int) -> None:
+        """End well in a job whose `ranks` never all met. The last one out makes the trace."""
+        self._about["has_ended"] = True
+        self._save_about()
+        with self._leftovers() as found:
+            if found and found.parts and not found.is_running:
+                chrome.write(self.path, found.parts, found.is_complete)
+                if len(found.parts) == ranks:  # or one has yet to begin, and will need them
+                    leftovers.clear(found.folder, found.job)
+
+    @contextlib.contextmanager
+    def _leftovers(self) -> Iterator[leftovers.Leftovers | None]:
+        """This job's parts. With no files, rank 0 writes its own as the trace."""
+        if self._stem:
+            with leftovers.opened(self.path, self._about["job"]) as found:
+                yield found
+            return
+        if self._about["rank"] == 0:
             chrome.write(self.path, [self.part()], complete=False)
+        yield None
 
 
-def recover(path: Path, job: int | None = None) -> Recovery:
-    """Write the trace from the parts of `job`, by default the latest."""
-    folder = parts_folder(path)
-    with contextlib.suppress(OSError), open(folder / "lock", "w") as lock:
-        fcntl.flock(lock, fcntl.LOCK_EX)  # several ranks may fail together
-        parts, damaged = leftovers.read(folder, job)
-        if parts:
-            chrome.write(path, parts, complete=False)
-            _remove(folder)
-        return Recovery(bool(parts), damaged)
-    return Recovery(False, [])
+def _vacate(folder: Folder, rank: int) -> str:
+    """A free stem. A part of a job that has ended makes way; any other file keeps its name."""
+    for attempt in itertools.count():
+        stem = f"{rank}-{attempt}" if attempt else str(rank)
+        if leftovers.job_of(folder, stem) is not None and not folder.is_held(stem):
+            folder.remove_part(stem)
+        if not folder.has(f"{stem}.json") and not folder.has(f"{stem}.log"):
+            break
+    return stem
 
 
-def _remove(folder: Path) -> None:
-    with contextlib.suppress(OSError):
-        for file in folder.iterdir():
-            if file.name == "lock" or (file.stem.isdecimal() and file.suffix in (".log", ".json")):
-                file.unlink(missing_ok=True)
-        folder.rmdir()
+def _lock_and_map(log: IO[bytes], nbytes: int) -> NDArray[np.int64]:
+    with contextlib.suppress(OSError):  # some file systems have no locks
+        fcntl.lockf(log, fcntl.LOCK_EX)
+    if hasattr(os, "posix_fallocate"):  # or a full disk would be SIGBUS later
+        os.posix_fallocate(log.fileno(), 0, nbytes)
+    log.truncate(nbytes)
+    return np.frombuffer(mmap.mmap(log.fileno(), nbytes), np.int64)

@@ -41,6 +41,7 @@ class Summary:
     seconds: float = 0.0
     injected: float = 0.0
     computing: float = 0.0
+    is_running: bool = False
     messages: Share = field(default_factory=Share)  # point to point
     collectives: defaultdict[str, Share] = field(default_factory=lambda: defaultdict(Share))
     caused: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
@@ -84,7 +85,8 @@ class Summary:
 
     @property
     def caveats(self) -> list[str]:
-        return ["The job failed, so the trace may be partial."] * (not self.complete) + [
+        state = "is still running" if self.is_running else "failed"
+        return [f"The job {state}, so the trace may be partial."] * (not self.complete) + [
             f"{self.dropped:,} later records were dropped."
         ] * (self.dropped > 0)
 

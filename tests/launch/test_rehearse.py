@@ -31,8 +31,12 @@ def rehearse(folder, *words):
 
 def test_a_rehearsal_gives_its_figures_and_files(tmp_path):
     files = shlex.split("--json r.json --plot r.png --trace t.json --simgrid replay")
+    private = [tmp_path / name for name in ("r.json", "r.png", "t.json")]
+    for path in private:
+        path.touch(0o600)
     job = rehearse(tmp_path, "-n", "4,2", "--timing", TIMING, *files)
     assert (job.status, job.err) == (0, "")
+    assert {path.stat().st_mode & 0o777 for path in private} == {0o600}
     assert "ran on 2 -n x\nran on 4 -n x\n" in job.out
     assert ["4", "4", "s", "0.50", "25%", "0%", "100%", "0%"] in map(str.split, job.out.split("\n"))
     runs = json.loads((tmp_path / "r.json").read_text())["runs"]

@@ -6,35 +6,57 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from pathlib import Path
 
-from pycoll._util.files import replacing
+from pycoll._util.files import head_of
+from pycoll._util.warnings import warn
 from pycoll.timing import platform_xml
 from pycoll.timing.model import Model
+from pycoll.transport.simulated.export_folder import ExportFolder
 from pycoll.transport.simulated.journal import Action, Pause, Transfer, Wait
 
 _BYTE = 6  # SimGrid's code for MPI_BYTE
+_INDEX = "trace.txt"
+
+
+def prepare(path: Path, ranks: int) -> ExportFolder:
+    """Make the folder, and refuse it if a file of the user's is where the traffic must go."""
+    folder = ExportFolder(path)
+    if not folder.has_list:  # an export with no checksums is known by its index
+        index = head_of(path / _INDEX, 1 << 22).decode(errors="replace").splitlines()
+        if index and index == _rank_files(len(index)):
+            for name in (_INDEX, *index):
+                folder.adopt(name)
+    for name in (_INDEX, *_rank_files(ranks)):
+        if folder.is_users(name):
+            raise folder.refusal(name)
+    return folder
+
+
+def _rank_files(ranks: int) -> list[str]:
+    return [f"rank-{rank}.txt" for rank in range(ranks)]
 
 
 def export(
-    folder: Path, model: Model, hosts: Sequence[int], actions_of: Callable[[int], Iterable[Action]]
+    path: Path, model: Model, hosts: Sequence[int], actions_of: Callable[[int], Iterable[Action]]
 ) -> list[str]:
-    """`hosts` has each rank's. Returns the command that replays the files, from within `folder`."""
+    """`hosts` has each rank's. Returns the command that replays the files, from within `path`."""
     platform = platform_xml.write_cluster(model, max(hosts) + 1, max(Counter(hosts).values()))
-    folder.mkdir(parents=True, exist_ok=True)
-    tags = _Tags()
-    for rank in range(len(hosts)):
-        with open(folder / f"rank-{rank}.txt", "w") as file:
-            file.writelines(f"{rank} {line}\n" for line in _lines(rank, actions_of(rank), tags))
-    files = {
-        "platform.xml": platform,
-        "hosts.txt": "".join(f"node-{host}\n" for host in hosts),
-        "trace.txt": "".join(f"rank-{rank}.txt\n" for rank in range(len(hosts))),
-    }
-    for name, text in files.items():
-        with replacing(folder / name) as replaced:
-            replaced.write(text)
+    placement = "".join(f"node-{host}\n" for host in hosts)
+    folder, names, tags = prepare(path, len(hosts)), _rank_files(len(hosts)), _Tags()
+    try:
+        for rank, name in enumerate(names):
+            lines = _lines(rank, actions_of(rank), tags)
+            folder.write(name, (f"{rank} {line}\n" for line in lines))
+        folder.write(_INDEX, (f"{name}\n" for name in names))
+        for name, text in {"platform.xml": platform, "hosts.txt": placement}.items():
+            if not folder.is_users(name):
+                folder.write(name, [text])
+            elif head_of(path / name, len(text) + 1) != text.encode():
+                warn(f"kept your {path / name}, which the replay uses; remove it to get pycoll's")
+    finally:
+        folder.save_list()
     return [
         *("smpirun", "-np", str(len(hosts)), "-platform", "platform.xml"),
-        *("-hostfile", "hosts.txt", "-replay", "trace.txt"),
+        *("-hostfile", "hosts.txt", "-replay", _INDEX),
         # pycoll's model has neither acknowledgements on the way back nor a TCP window.
         *("--cfg=network/crosstraffic:0", "--cfg=network/TCP-gamma:0"),
     ]
