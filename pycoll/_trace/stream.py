@@ -53,8 +53,12 @@ def _items(tokens: _Tokens) -> Iterator[Any]:
 
 def _value(token: str, value: Any, tokens: _Tokens) -> Any:
     if token == "start_map":
-        keys = iter(tokens.__next__, ("end_map", None))
-        return {key: _value(*next(tokens), tokens) for _, key in keys}
+        value = {}
+        for token, key in tokens:
+            if token == "end_map":
+                break
+            token, member = next(tokens)
+            value[key] = _value(token, member, tokens) if member is None else member
     return list(_items(tokens)) if token == "start_array" else value
 
 

@@ -107,7 +107,9 @@ def replacing(path: Path, binary: bool = False, follow: bool = True) -> Iterator
             if exists:
                 _copy_permissions(path, descriptor)
             yield file
-            if exists:  # or a crash could leave neither the old file nor the new
+            # Or a crash could leave neither file. Made-up names come by the thousand, and what
+            # they hold can be made again.
+            if exists and follow:
                 file.flush()
                 os.fsync(descriptor)
         draft.replace(path)
