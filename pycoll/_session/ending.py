@@ -19,13 +19,14 @@ from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn
 from pycoll.transport.group import Group
 from pycoll.transport.mpi import abort
+from pycoll.transport.mpi.activity import Communicators
 
 _LAST_CALLS_SECONDS = 10.0  # for the open calls of a group whose ranks do not end together
 _finishers: list[Callable[[], None]] = []
 _orphans: list[object] = []  # kept, so that a forked child never frees an MPI object
 
 
-class _Communicators(abort.Communicators):
+class _Communicators(Communicators):
     def close_all(self) -> None:
         _end()
 
@@ -50,7 +51,7 @@ def install(group: Group) -> None:
         # Python's own exit must be caught earlier than MPI's, while the interpreter is whole.
         exits.actions.append(_end)
         os.register_at_fork(after_in_child=_disown)
-        abort.communicators = _Communicators()
+        abort.include(_Communicators())
     if group.ends_together:
         abort.install()
 

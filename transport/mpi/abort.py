@@ -12,7 +12,7 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable, Collection
+from collections.abc import Callable
 from types import ModuleType, TracebackType
 from typing import Any
 
@@ -21,6 +21,7 @@ from pycoll._util.text import truth_of
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
 from pycoll.transport.mpi import process
+from pycoll.transport.mpi.activity import Activity, Communicators
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.mpi.rollcall import Notice, RollCall, Watch
 
@@ -31,28 +32,9 @@ _PEERS_SECONDS = 1.5  # for the interpreters of ranks that have ended to shut do
 _SHUTDOWN_SECONDS = 4.0  # for this one, whose destructors may make collective calls
 _FLUSH_SECONDS = 0.02  # a wait at exit that takes this long flushes the program's files
 _POLL_SECONDS = 0.005
-_PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__)))
-
-
-class Communicators:
-    """This rank's pycoll communicators, as far as the end of the job goes. At first it has none."""
-
-    def close_all(self) -> None:
-        pass
-
-    def moves(self) -> int:
-        """A count that changes while their calls get on."""
-        return 0
-
-    def are_in_a_call(self) -> bool:
-        return False
-
-    def missing(self) -> Collection[int]:
-        """The ranks of the world that they have timed out on, or found dead."""
-        return ()
-
 
 communicators = Communicators()
+_activity = Activity(communicators)
 _pid = os.getpid()
 _lock = threading.RLock()  # for the roll call
 _roll: RollCall | None = None
@@ -62,7 +44,7 @@ _hook: ExceptHook | None = None
 _is_installed = _is_in_mpi = _is_aborting = _has_met = False
 _is_effect = False  # of another rank's end
 _status = 0  # not 0 once this rank has failed
-_failed_at = _moves = 0.0
+_failed_at = 0.0
 _waited_from: float | None = None
 
 
@@ -76,6 +58,11 @@ def _is_wanted() -> bool:
 
 
 # Setting up.
+
+
+def include(given: Communicators) -> None:
+    global communicators, _activity
+    communicators, _activity = given, Activity(given)
 
 
 def install() -> None:
@@ -190,8 +177,10 @@ def fail(error: BaseException, report: str | None) -> None:
 
 
 def _summary(error: BaseException) -> str:
-    """Only pycoll's own errors are compared."""
-    return str(error) if isinstance(error, MismatchError | CollectiveTimeoutError) else ""
+    """The same for the ranks that share one of pycoll's errors, each in its own words."""
+    if isinstance(error, CollectiveTimeoutError):
+        return f"timeout {error.missing}"
+    return str(error).partition("\n")[0] if isinstance(error, MismatchError) else ""
 
 
 def _is_news(roll: RollCall, error: BaseException) -> bool:
@@ -211,13 +200,11 @@ def _is_news(roll: RollCall, error: BaseException) -> bool:
 
 
 def answer_roll_call() -> None:
-    """From within a call: tell a rank that has failed whether this one is getting on."""
-    global _moves
+    """From within a call, or the progress thread: tell a failed rank if this one is getting on."""
     if _roll is not None and _roll.is_pinged() and _lock.acquire(blocking=False):
         try:
-            before, _moves = _moves, communicators.moves()
             if _roll is not None:
-                _roll.answer(before != _moves and _waited_from is None)
+                _roll.answer(_waited_from is None and _activity.has_worked())
         finally:
             _lock.release()
 
@@ -236,36 +223,15 @@ def _are_peers_stuck(worked_at: float) -> bool:
 
 def _watch_shutdown() -> None:
     """The program's exit handlers and threads may be waiting for peers that wait for this rank."""
-    worked_at, before = 0.0, None
+    worked_at, activity = 0.0, Activity(communicators)
     while _watch is not None and _waited_from is None:
-        began, spent = time.monotonic(), time.process_time()
         time.sleep(10 * _POLL_SECONDS)
-        # MPI spins as it waits, where a handler that sleeps or runs a command takes no time.
-        spins = time.process_time() - spent > 0.05 * (time.monotonic() - began)
-        state = (_lines_of_other_threads(), _written())
-        if state != before or not (spins or communicators.are_in_a_call()):
-            worked_at, before = time.monotonic(), state
-        if _are_peers_stuck(worked_at) and worked_at < began and _waited_from is None:
+        if has_worked := activity.has_worked():
+            worked_at = time.monotonic()
+        if _are_peers_stuck(worked_at) and not has_worked and _waited_from is None:
             exits.flush_files()
             _announce_abort()
             MPI.COMM_WORLD.Abort(_status)
-
-
-def _written() -> list[str]:
-    with contextlib.suppress(OSError), open("/proc/self/io") as counts:
-        return [line for line in counts if line.startswith("wchar")]
-    return []
-
-
-def _lines_of_other_threads() -> list[tuple[int, int]]:
-    lines = []
-    for thread, innermost in sys._current_frames().items():
-        frame: Any = innermost
-        while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE):
-            frame = frame.f_back
-        if frame is not None and thread != threading.get_ident():
-            lines.append((id(frame), frame.f_lasti))
-    return lines
 
 
 def should_stop_waiting() -> bool:
