@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 
 import pycoll
+from pycoll._util import procfs
 from pycoll.collectives import selection
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.transport import hardware, quotas
 from pycoll.transport.shm import arena
-from tests.support import call, everyone, oracle, same
+from tests.support import call, everyone, launch, oracle, same, script
 from tests.transport.machines import MIB, machine, pin, write
 
 
@@ -110,11 +111,19 @@ def test_the_choices_for_many_cores_are_right(monkeypatch, chiplets, mpi_comm, c
 
 
 @pytest.mark.parametrize(
-    ("scope", "launched", "helps", "tracers"),
-    [(1, 2, True, [77]), (1, 2, False, [77, 0]), (1, None, True, []), (2, 2, True, [])],
+    ("scope", "parent", "helps", "tracers"),
+    [
+        (1, "hydra_pmi_proxy", True, [77]),
+        (1, "prterun", False, [77, 0]),
+        (1, "slurmstepd", True, [77]),
+        (1, "pt_elastic", True, [77]),
+        (1, "bash", True, []),
+        (1, "python3", True, []),
+        (2, "prterun", True, []),
+    ],
 )
 def test_a_launchers_ranks_are_admitted_where_yama_stands_in_the_way(
-    tmp_path, monkeypatch, scope, launched, helps, tracers
+    tmp_path, monkeypatch, scope, parent, helps, tracers
 ):
     asked = []
 
@@ -125,10 +134,33 @@ def test_a_launchers_ranks_are_admitted_where_yama_stands_in_the_way(
     monkeypatch.setattr(arena, "_YAMA", write(tmp_path, {"scope": scope}) / "scope")
     monkeypatch.setattr(arena.ctypes, "CDLL", lambda name: Libc())
     monkeypatch.setattr(arena, "_can_read", lambda *probe: helps and bool(asked))
-    monkeypatch.setattr(arena.platform, "launched_on_host", lambda: launched)
+    monkeypatch.setenv("MPI_LOCALNRANKS", "2")
+    above = [
+        (77, procfs.Stat(False, 70, parent, False)),
+        (70, procfs.Stat(False, 1, "prted", False)),
+    ]
+    monkeypatch.setattr(procfs, "ancestors", lambda: above)
     monkeypatch.setattr(os, "getppid", lambda: 77)
     assert arena.can_read_each_other(lambda value: [value] * 2, [0, 1]) == (tracers == [77])
     assert asked == [(b"Yama", tracer) for tracer in tracers]
+
+
+def test_a_real_launcher_is_told_from_a_wrapper_that_has_its_variables(tmp_path):
+    path = script(
+        tmp_path,
+        """
+        from pathlib import Path
+        from pycoll.transport.shm import arena
+        arena._YAMA, arena._can_read = Path("scope"), lambda *probe: False
+        arena._name_tracer = lambda pid: pid and say(sys.argv[1])
+        arena.can_read_each_other(lambda value: [value] * 2, [0, 1])
+        """,
+    )
+    (tmp_path / "scope").write_text("1")
+    both = "import os, sys; python = [sys.executable, sys.argv[1]]\n"
+    both += 'assert not os.spawnv(os.P_WAIT, python[0], [*python, "wrapper"])\n'
+    both += 'os.execv(python[0], [*python, "launcher"])'
+    assert launch(1, "-c", both, path, cwd=tmp_path)[:3] == (0, "launcher\n", "")
 
 
 def test_another_hosts_denial_leaves_this_hosts_tracer_alone(monkeypatch):

@@ -6,6 +6,7 @@ import functools
 import itertools
 import math
 import os
+import threading
 import time
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -13,9 +14,10 @@ from typing import Any
 import numpy as np
 
 from pycoll.errors import Error
+from pycoll.transport import platform
 from pycoll.transport.channel import Lane
 from pycoll.transport.group import Wait
-from pycoll.transport.mpi import abort, blocking, process
+from pycoll.transport.mpi import abort, blocking, process, world
 from pycoll.transport.mpi.lane import MpiLane
 from pycoll.transport.mpi.library import MPI
 
@@ -25,20 +27,29 @@ _UNUSED_TAG = 32767
 
 def group_of(mpi_comm: Any) -> MpiGroup:
     """A user's communicator, or for `None` the world. It stays the user's, so duplicate it."""
-    process.start()
+    if mpi_comm is None and platform.is_under_torchrun():
+        process.refuse_other_launcher()  # before MPI is loaded: there may be none
     comm = MPI.COMM_WORLD if mpi_comm is None else mpi_comm
-    if not isinstance(comm, MPI.Comm) or comm == MPI.COMM_NULL or comm.Is_inter():
+    is_live = isinstance(comm, MPI.Comm) and comm != MPI.COMM_NULL
+    if is_live:
+        # Without MPI_Init, only a session can have made it.
+        is_made = comm not in (MPI.COMM_WORLD, MPI.COMM_SELF)
+        process.start(has_session=is_made and not MPI.Is_finalized())
+    if not is_live or comm.Is_inter():
         raise TypeError(f"mpi_comm must be a live mpi4py intracommunicator, not {comm!r}")
+    is_alone = world.find().size == 1 and not platform.is_under_mpirun()
+    if comm != MPI.COMM_SELF and (is_alone or platform.is_under_torchrun()):
+        process.refuse_other_launcher()
     name = "world" if comm == MPI.COMM_WORLD else comm.Get_name() or "unnamed"
     return MpiGroup(MPI.Intracomm(comm), name)
 
 
 def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
     """Collective among these ranks alone, which must all have come. The caller frees it."""
-    world = MPI.Intracomm(MPI.COMM_WORLD)
-    everyone = world.Get_group()
+    parent = MPI.Intracomm(MPI.COMM_WORLD)
+    everyone = parent.Get_group()
     members = everyone.Incl(world_ranks)
-    comm = world.Create_group(members)
+    comm = parent.Create_group(members)
     for handle in (members, everyone):
         handle.Free()
     return MpiGroup(comm, name)
@@ -47,8 +58,14 @@ def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
 @functools.cache
 def _poller() -> Callable[[], object]:
     # A probe that finds a message need not do anything else, so ask for one that never comes.
-    world = MPI.Intracomm(MPI.COMM_WORLD)
-    return functools.partial(world.Iprobe, world.rank, _UNUSED_TAG)
+    comm = world.find().comm
+    return functools.partial(comm.Iprobe, comm.rank, _UNUSED_TAG)
+
+
+def _is_main_thread() -> bool:
+    if world.is_initialized():
+        return MPI.Is_thread_main()
+    return threading.current_thread() is threading.main_thread()  # Open MPI's answer would crash
 
 
 def _spin(done: Callable[[], bool]) -> None:
@@ -69,11 +86,11 @@ class MpiGroup:
 
     @property
     def world_rank(self) -> int:
-        return MPI.COMM_WORLD.rank
+        return world.find().rank
 
     @property
     def world_size(self) -> int:
-        return MPI.COMM_WORLD.size
+        return world.find().size
 
     def handle(self) -> MPI.Intracomm:
         if not self._comm:
@@ -160,16 +177,16 @@ class MpiGroup:
 
     def open_roll_call(self) -> None:
         if abort.needs_roll_call() and self.size == self.world_size:
-            world = self._call(self._comm.Split, 0, self.world_rank)
-            abort.open_roll_call(world, self._wait)
-            world.Free()
+            ordered = self._call(self._comm.Split, 0, self.world_rank)
+            abort.open_roll_call(ordered, self._wait)
+            ordered.Free()
 
     def catch_up(self) -> None:
         blocking.pay()
         abort.answer_roll_call()
 
     def admit_thread(self) -> None:
-        if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not MPI.Is_thread_main():
+        if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not _is_main_thread():
             raise Error(
                 "MPI was started at a thread level that lets only the main thread communicate; "
                 "leave mpi4py.rc.thread_level at its default"

@@ -1,52 +1,41 @@
-"""Whether this process may use MPI: it may be a rank's child, or started by the wrong launcher."""
+"""Whether this process may use MPI: it may have been started by the wrong launcher."""
 
 from __future__ import annotations
 
-import os
 import sys
 from collections.abc import Callable
-from typing import NamedTuple
 
 from pycoll.errors import Error
 from pycoll.transport import platform, slurm
+from pycoll.transport.mpi import children, world
 from pycoll.transport.mpi.library import MPI
 
-_MARK = "_PYCOLL_RANK"  # "pid rank size", for children to find
-_started_in: int | None = None
+_has_started = False
 
 
-class Bystander(NamedTuple):
-    """A rank's child process, with its parent's place in the world.
-
-    A spawned child imports the main module again, `comm = pycoll.world()` and all. Starting MPI
-    there would take over its parent's connection to the launcher, and raising would make a pool
-    start children for ever. So it gets a communicator that refuses only to communicate.
-    """
-
-    rank: int
-    size: int
-
-
-def bystander() -> Bystander | None:
-    pid, *place = map(int, os.environ.get(_MARK, str(os.getpid())).split())
-    if pid == os.getpid():
-        return None
-    process = sys.modules.get("multiprocessing.process")
-    spawned = process is not None and (
-        process.parent_process() or getattr(process.current_process(), "_inheriting", False)
-    )
-    return Bystander(*place) if spawned or _started_in is not None else None
-
-
-def start() -> None:
-    global _started_in
-    if not MPI.Is_initialized() or MPI.Is_finalized():
+def start(has_session: bool = False) -> None:
+    """Raises unless MPI is running, and its world has all that an MPI's launcher has started."""
+    global _has_started
+    if not (has_session or world.is_initialized()):
         raise Error("MPI is not running: it has been finalized, or mpi4py.rc.initialize is off")
-    if _started_in is None:
-        if problem := foreign_launcher():
+    if not _has_started:
+        rank, size, _ = world.find()
+        if size == 1 and (problem := _foreign_launcher()):
             raise Error(problem)
-        _started_in = os.getpid()
-        os.environ[_MARK] = f"{_started_in} {MPI.COMM_WORLD.rank} {MPI.COMM_WORLD.size}"
+        _has_started = True
+        children.claim(rank, size)
+
+
+def refuse_other_launcher() -> None:
+    """Raises if another launcher has started this process as one of several."""
+    if found := platform.other_launcher():
+        launcher, size = found
+        raise Error(
+            f"this is one of the {size} processes of {launcher}, but pycoll's communicators join "
+            f"only MPI's ranks, so each would compute alone. Use `pycoll run -n {size} ...`, or "
+            'torch.distributed with the back end "pycoll". To work alone on purpose, use '
+            "pycoll.Communicator(MPI.COMM_SELF)."
+        )
 
 
 def is_running() -> bool:
@@ -74,9 +63,10 @@ def before_finalize(action: Callable[[], None]) -> None:
     MPI.COMM_SELF.Set_attr(keyval, True)
 
 
-def foreign_launcher() -> str | None:
-    launched = platform.launched_size() or 1
-    if launched == 1 or MPI.COMM_WORLD.size > 1:
+def _foreign_launcher() -> str | None:
+    """Why MPI's world has one rank, if the launcher has started more. PMIx tells only a rank."""
+    launched = platform.launched_size() or (platform.launched_rank() or 0) + 1
+    if launched == 1:
         return None
     if platform.srun_task():
         vendor = MPI.get_vendor()[0]

@@ -142,8 +142,8 @@ def _may_admit_siblings() -> bool:
     Name only a launcher: init or a shell would admit many more of the user's processes.
     """
     with suppress(OSError):
-        is_launched = os.getppid() > 1 and bool(platform.launched_on_host())
-        return is_launched and _YAMA.read_text().strip() == "1"
+        is_launcher = os.getppid() > 1 and platform.launcher_pid() == os.getppid()
+        return is_launcher and _YAMA.read_text().strip() == "1"
     return False
 
 
