@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from pycoll._util import exits as _exits
 from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
+from pycoll.transport.mpi import children as _children
 
 if TYPE_CHECKING:
     from pycoll._adapters import accelerate
@@ -47,6 +48,8 @@ __all__ = [
     "waitany",
     "world",
 ]
+
+_children.claim_if_first()
 
 
 @_exits.final_actions.append

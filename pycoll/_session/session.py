@@ -29,7 +29,7 @@ from pycoll._windows.exposure import Exposure, agree_on_shape
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport import hardware
 from pycoll.transport.group import Group, Wait, share
-from pycoll.transport.mpi import process
+from pycoll.transport.mpi import children, process
 from pycoll.transport.mpi.group import group_of
 from pycoll.transport.signals import Work
 
@@ -39,7 +39,7 @@ _Child = TypeVar("_Child", bound="Session | None")
 
 
 def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
-    if bystander := process.bystander():
+    if bystander := children.bystander():
         return _of_bystander(*bystander)
     parent = group_of(mpi_comm)
     wishes = read_wishes(keywords, parent.world_rank)

@@ -22,6 +22,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType, Words
 from pycoll.errors import MismatchError
+from pycoll.transport.mpi import world
 
 _BYTE = np.dtype(np.uint8)
 _IN_PLACE, _BOTTOM, _index = MPI.IN_PLACE, MPI.BOTTOM, operator.index
@@ -274,7 +275,7 @@ def _copy_by_mpi(call: str, source: Any, into: Any) -> None:
 
 @functools.cache
 def _alone() -> Any:
-    return MPI.COMM_SELF.Dup()
+    return world.alone().Dup()
 
 
 def _code_of(view: memoryview) -> str:
