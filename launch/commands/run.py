@@ -27,7 +27,7 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     )
     add = parser.add_argument
     add("-n", "-np", dest="ranks", type=int, help="how many ranks to launch")
-    add("--hosts", help="a:2,b:2 or a host file, in the launcher's own format")
+    add("--hosts", help="a:2,b:2 or a host file of any MPI's")
     add("--accelerate", action="store_true", help="run mpi4py's COMM_WORLD collectives on pycoll")
     add("--stats", action="store_true", help="--accelerate, and a table of the calls at exit")
     add("--timing", metavar="CONFIG", help="slow pycoll's calls down to this network")
