@@ -33,6 +33,12 @@ print(json.dumps([MPI.Get_library_version(), paths[0] if paths else None]))
 """
 
 
+def python(*arguments: str) -> list[str]:
+    """A command for this Python that imports nothing from the current folder."""
+    flags = ["-P"] + ["-E"] * sys.flags.ignore_environment + ["-s"] * sys.flags.no_user_site
+    return [sys.executable, *flags, *arguments]
+
+
 class Library(NamedTuple):
     family: str
     version: str
@@ -48,7 +54,7 @@ def _family(version: str) -> str:
 @functools.cache
 def library() -> Library:
     """The MPI that mpi4py loads in this environment."""
-    answer = subprocess.run([sys.executable, "-c", _ASK_MPI4PY], capture_output=True, text=True)
+    answer = subprocess.run(python("-c", _ASK_MPI4PY), capture_output=True, text=True)
     if answer.returncode:
         lines = answer.stderr.strip().splitlines() or ["no message"]
         cause = next((line for line in lines if "Error" in line and line[0] != " "), lines[-1])
@@ -112,11 +118,11 @@ class Launcher(NamedTuple):
             words += placement.for_srun(hosts, ranks) if hosts else []
         elif self.family == OPEN_MPI:
             words += ["--oversubscribe"] + ["--allow-run-as-root"] * (os.geteuid() == 0)
-            words += placement.for_open_mpi(hosts) if hosts else []
+            words += placement.for_open_mpi(hosts, ranks) if hosts else []
             words += [word for name in forward for word in ("-x", name)]
         elif hosts:
-            intel = self.family == INTEL_MPI
-            words += placement.for_intel_mpi(hosts) if intel else placement.for_mpich(hosts)
+            place = placement.for_intel_mpi if self.family == INTEL_MPI else placement.for_mpich
+            words += place(hosts, ranks)
         return [*words, *program]
 
     def environment(

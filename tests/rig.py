@@ -49,7 +49,6 @@ class Rig:
         ranks = sum(int(count) for _, count in slots)
         if starter.family == launcher.OPEN_MPI:
             flags = ["--prtemca", "plm_ssh_agent", self.agent, "--bind-to", "none"]
-            flags += ["--map-by", "node" if dealt else "slot"]
             flags += ["--mca", "mpi_yield_when_idle", str(int(ranks > os.cpu_count()))]
         else:  # without UCX_TLS, MPICH finds that it can bypass the link
             flags = [
@@ -64,6 +63,8 @@ class Rig:
             slots = [(host, 1 if dealt else count) for host, count in slots]
         hosts = ",".join(f"{self.names[host]}:{count}" for host, count in slots)
         command = starter.command(ranks, [*map(str, flags), *map(str, program)], hosts, ["PATH"])
+        if dealt and "--map-by" in command:
+            command[command.index("--map-by") + 1] = "node"
         return [self.agent, self.names["a"], "exec " + shlex.join(command)]
 
     def crossed(self):

@@ -18,8 +18,9 @@ import pycoll
 from pycoll.launch import launcher, srun, trial
 from pycoll.transport import platform, slurm
 from pycoll.transport.core import executor
+from pycoll.transport.mpi import children
 
-_TRIAL = [sys.executable, "-m", trial.__name__]
+_TRIAL = launcher.python("-m", trial.__name__)
 _TRIAL_SECONDS = 60
 _REBUILD = "Build it again here: `pip install --force-reinstall --no-deps --no-cache-dir .`"
 
@@ -183,6 +184,7 @@ def _single_copy(works: bool) -> Finding:
 def main(argv: Sequence[str], prog: str) -> int:
     example = "Example: srun --mpi=pmix -n 4 pycoll doctor"
     argparse.ArgumentParser(prog, description=__doc__, epilog=example).parse_args(argv)
+    children.withdraw_claim()  # under a launcher, the trial is the rank
     if platform.launched_rank():  # it takes part in rank 0's trial, and rank 0 reports
         with contextlib.suppress(subprocess.TimeoutExpired):
             subprocess.run(_TRIAL, capture_output=True, close_fds=False, timeout=_TRIAL_SECONDS)

@@ -69,3 +69,10 @@ def test_under_a_launcher_it_tries_those_ranks():
     job = launch(3, "-m", "pycoll", "doctor")
     assert job.status == 0, job.out + job.err
     assert job.out.count("ok    these 3 ranks") == job.out.count("ok    shared memory") == 1
+
+
+def test_it_runs_nothing_that_lies_in_the_current_folder(tmp_path):
+    for name in ("json", "numpy", "mpi4py"):
+        (tmp_path / f"{name}.py").write_text("open('ran', 'w')")
+    job = run([sys.executable, "-P", "-m", "pycoll", "doctor"], cwd=tmp_path)
+    assert "ok    two ranks" in job.out and not (tmp_path / "ran").exists(), job.out
