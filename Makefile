@@ -124,8 +124,10 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 $(VENV)/.testing: $(VENV)/.made
 	$(PIP) pytest pytest-mpi hypothesis matplotlib
 	$(PIP) astropy pint unyt pandas xarray
-	$(PIP) pytest-cov pytest-randomly pytest-timeout pytest-xdist
+	$(PIP) pytest-cov pytest-randomly pytest-rerunfailures pytest-timeout pytest-xdist
 	$(PEER)/mpi-pytest mpi-pytest
+	$(RUN) -m pip install --quiet --disable-pip-version-check --no-deps --upgrade \
+		--target $(VENV)/peers/old-pytest pytest==7.2.2 pluggy==1.0.0 attrs==25.3.0
 	touch $@
 
 $(VENV)/.torch: $(VENV)/.made

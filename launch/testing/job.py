@@ -2,18 +2,31 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
+import os
 import subprocess
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import pytest
 
 from pycoll.launch import launcher
-from pycoll.launch.testing import markers, measuring
+from pycoll.launch.testing import markers, measuring, rank_start
 
-LOG = "launcher.log"
+LOG, DESCRIPTION = "launcher.log", "job.json"
+
+
+@contextlib.contextmanager
+def socket_in(folder: Path) -> Iterator[str]:
+    """The address where the ranks find their session. It may have only about 100 characters."""
+    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
+    try:
+        short = f"/proc/self/fd/{descriptor}"
+        yield os.path.join(short if os.path.isdir(short) else folder, "socket")
+    finally:
+        os.close(descriptor)
 
 
 def start(
@@ -25,12 +38,14 @@ def start(
         "timed": any(map(markers.is_timed, items)),
         "measured": bool(variables),
         "logged": _logs_beyond_reports(config),
+        "path": config.stash.get(markers.first_path_key, sys.path),
     }
-    (folder / "job.json").write_text(json.dumps(job))
-    python = [sys.executable, "-u", *(f"-W{option}" for option in sys.warnoptions)]
+    (folder / DESCRIPTION).write_text(json.dumps(job))
+    python = launcher.python("-u", *(f"-W{option}" for option in sys.warnoptions))
+    script = [rank_start.__file__, str(folder / DESCRIPTION)]
     with open(folder / LOG, "wb") as log:
         return subprocess.Popen(
-            starter.command(size, [*python, "-m", "pytest", *_arguments(config, folder)]),
+            starter.command(size, [*python, *script, *_arguments(config, folder)]),
             env=starter.environment(size, variables | {markers.WORKER_VARIABLE: str(folder)}),
             cwd=config.invocation_params.dir,
             stdin=subprocess.DEVNULL,
@@ -53,6 +68,8 @@ def _arguments(config: pytest.Config, folder: Path) -> list[str]:
     added = ["--capture=no"]
     if config.pluginmanager.has_plugin("cacheprovider"):
         added += ["-o", f"cache_dir={folder / 'cache'}"]
+    if config.getoption("debug", None):  # or each rank would empty the session's file
+        added.append(f"--debug={os.devnull}")
     if hasattr(config.option, "numprocesses"):
         added.append("-n0")
     if hasattr(config.option, "cov_source"):

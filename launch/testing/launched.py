@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 import pycoll
-from pycoll.launch.testing import markers, verdict
+from pycoll.launch.testing import markers, reruns, verdict
 from pycoll.launch.testing.messages import Began, Exited, Outcome, Reported, Run, Stray, Warned
 from pycoll.launch.testing.pool import Pool
 from pycoll.launch.testing.runner import Runner
@@ -75,9 +75,9 @@ class LaunchingRunner(Runner):
         known = None
         if item in self._last_of_family:
             known = frozenset(self._catalog.members(identity.family))
-        turn, turns = 0, 1
+        turn, turns, attempt = 0, 1, reruns.attempt_of(item)
         while turn < turns:
-            order = Run(identity, markers.is_adopted(item), timing, keep, known, turn)
+            order = Run(identity, markers.is_adopted(item), timing, keep, known, turn, attempt)
             yield (outcome := self._on_pool(ranks, order, seconds))
             turn += 1
             turns = max((began.turns for _, began in outcome.of_kind(Began)), default=0)

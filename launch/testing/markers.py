@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import os
+import sys
 from typing import Any, NamedTuple
 
 import pytest
@@ -18,6 +19,7 @@ _SHAKE_JITTER = "5ms"  # unless the test's timing has its own
 count_key = pytest.StashKey[int]()  # on the copies of a unittest method
 pytest_timeout_key = pytest.StashKey[float]()
 own_launcher_key = pytest.StashKey[bool]()
+first_path_key = pytest.StashKey[list[str]]()  # `sys.path`, before any conftest or test was found
 
 
 class MarkerError(Exception):
@@ -48,6 +50,9 @@ def under_own_launcher(config: pytest.Config) -> bool:
 
 
 def with_mpi(config: pytest.Config) -> bool:
+    """Whether pytest-mpi's options ask for ranks. A suite may have its own of the same name."""
+    if "pytest_mpi" not in sys.modules:
+        return False
     return bool(config.getoption("--with-mpi", False) or config.getoption("--only-mpi", False))
 
 

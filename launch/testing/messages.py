@@ -31,6 +31,7 @@ class Run(NamedTuple):
     keep: tuple[str, ...]
     known: frozenset[str] | None
     turn: int
+    attempt: int | None  # as pytest-rerunfailures counts them
 
 
 class Settle(NamedTuple):

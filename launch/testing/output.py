@@ -13,7 +13,6 @@ _STACKS, _REPORT = "stacks", "report"
 _NOISE = (
     "/_pytest/",
     "/pluggy/",
-    "/pytest/__main__",
     os.path.dirname(__file__),
     "<frozen runpy>",
     "Extension modules:",

@@ -61,7 +61,8 @@ class Pool:
 
     def _launch(self, items: Sequence[pytest.Item]) -> None:
         with socket.socket(socket.AF_UNIX) as server:
-            server.bind(str(self._folder / "socket"))
+            with job.socket_in(self._folder) as address:
+                server.bind(address)
             server.listen(self._size)
             server.settimeout(_POLL_SECONDS)
             self._job = job.start(self._config, self._size, items, self._folder)

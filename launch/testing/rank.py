@@ -14,6 +14,7 @@ from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 
 import pycoll
+from pycoll.launch.testing import reruns
 from pycoll.launch.testing.fixtures import Place, comm_key, place_key
 from pycoll.launch.testing.messages import (
     Exited,
@@ -74,6 +75,7 @@ class Rank:
             if mpi_pytest := self._config.pluginmanager.get_plugin("mpi-pytest"):
                 # Or it would refuse a test that lacks its marker, or launch one that has it.
                 patch.setattr(mpi_pytest, "_plugin_in_use", False, raising=False)
+            reruns.hold_off(self._config, patch)
             self._config.stash[place_key] = Place(world.comm, world.plain, timing)
             try:
                 runtestprotocol(item, nextitem=keep)
@@ -97,12 +99,13 @@ class Rank:
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(
-        self, call: pytest.CallInfo[None]
+        self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
         if self._running and call.excinfo is not None:
             self._running.error = error = call.excinfo.value
             report.pycoll_secondhand = is_secondhand(error)  # type: ignore[attr-defined]
+            reruns.attach(item, report, error)
         return report
 
     @pytest.hookimpl(wrapper=True)

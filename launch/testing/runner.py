@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import pytest
 from _pytest.junitxml import xml_key
 
-from pycoll.launch.testing import markers, verdict
+from pycoll.launch.testing import markers, reruns, verdict
 from pycoll.launch.testing.catalog import catalog_key
 from pycoll.launch.testing.messages import Began, Exited, Outcome, Stray, SuiteProperty, Warned
 
@@ -39,7 +39,14 @@ class Runner(abc.ABC):
         """After the last test."""
 
     def run(self, item: pytest.Item, nextitem: pytest.Item | None) -> None:
+        if reruns.run(item, nextitem, lambda: self._attempt(item, nextitem)):
+            return
         item.ihook.pytest_runtest_logstart(nodeid=item.nodeid, location=item.location)
+        for report in self._attempt(item, nextitem):
+            item.ihook.pytest_runtest_logreport(report=report)
+        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+
+    def _attempt(self, item: pytest.Item, nextitem: pytest.Item | None) -> list[pytest.TestReport]:
         reports = self._decide(item)
         teardown = reports[-1]
         for error in verdict.parting_errors(item, self._tear_down(item, nextitem)):
@@ -47,9 +54,7 @@ class Runner(abc.ABC):
                 verdict.annotate(teardown, "and then", error.longreprtext)
             else:
                 teardown.outcome, teardown.longrepr = error.outcome, error.longrepr
-        for report in reports:
-            item.ihook.pytest_runtest_logreport(report=report)
-        item.ihook.pytest_runtest_logfinish(nodeid=item.nodeid, location=item.location)
+        return reports
 
     def _decide(self, item: pytest.Item) -> list[pytest.TestReport]:
         """The reports of the first run that fails, else those of the last."""

@@ -20,7 +20,7 @@ import pytest
 from mpi4py import MPI
 
 import pycoll
-from pycoll.launch.testing import fixtures, markers, measuring, output, verdict
+from pycoll.launch.testing import fixtures, job, markers, measuring, output, reruns, verdict
 from pycoll.launch.testing.catalog import catalog_key
 from pycoll.launch.testing.messages import (
     Absent,
@@ -67,7 +67,7 @@ class Worker:
     def __init__(self, config: pytest.Config, folder: str) -> None:
         self._config, self._folder = config, Path(folder)
         self._stacks = output.redirect(self._folder, MPI.COMM_WORLD.rank)
-        self._job = json.loads((self._folder / "job.json").read_text())
+        self._job = json.loads((self._folder / job.DESCRIPTION).read_text())
         self._world = World(MPI.COMM_WORLD, self._job["timed"])
         MPI.COMM_WORLD = self._world.comm  # type: ignore[misc]
         config.stash[markers.own_launcher_key] = False
@@ -115,7 +115,9 @@ class Worker:
                 catalog.fingerprint(item)  # before a test can change its parameters
         if self._job["timed"]:
             pycoll.world()  # it lasts, so it must not be made under one test's timing
-        with Client(str(self._folder / "socket")) as self._link:
+        with job.socket_in(self._folder) as address:
+            self._link = Client(address)
+        with self._link:
             self._link.send((self._world.plain.rank, os.getpid(), self._early_warnings))
             logs = logging.handlers.QueueHandler(self)  # type: ignore[arg-type]
             if self._job["logged"]:
@@ -176,6 +178,7 @@ class Worker:
             self._tell(Absent("\n".join(self._collection_errors)))
             return
         self._latest, self._timing = (item := items[order.turn]), order.timing
+        reruns.set_attempt(item, order.attempt)
         self._tell(Began(item.name, catalog.fingerprint(item), len(items)))
         self._tear_down(item, item.parent)  # what was kept for a test that did not come
         shared = [node for node in item.listchain()[:-1] if node.nodeid in order.keep]
