@@ -21,7 +21,7 @@ def flat(s: Schedule) -> None:
     s.fold_ranks(range(s.size), s.input, into=s.output)
 
 
-@algorithm("allreduce", left_fold=True)
+@algorithm("allreduce", left_fold=True, folds_once=True)
 def star(s: Schedule) -> None:
     """Rank 0 folds all inputs and publishes the result."""
     # Rounds: 2. Bytes: pn.
@@ -32,7 +32,7 @@ def star(s: Schedule) -> None:
         s.read(0, into=s.output)
 
 
-@algorithm("allreduce", keeps_order=True)
+@algorithm("allreduce", keeps_order=True, folds_once=True)
 def binomial(s: Schedule) -> None:
     """Up a binomial tree and down again."""
     # Rounds: 2 log p. Bytes: n log p.
@@ -55,7 +55,7 @@ def recursive_doubling(s: Schedule) -> None:
     cube.leave()
 
 
-@algorithm("allreduce", blocks=block_per_rank, left_fold=True)
+@algorithm("allreduce", blocks=block_per_rank, left_fold=True, folds_once=True)
 def partitioned(s: Schedule) -> None:
     """Each rank folds one block of all inputs, and publishes it once for all readers."""
     # Rounds: 2. Bytes: 2n.
@@ -64,7 +64,7 @@ def partitioned(s: Schedule) -> None:
         s.read(peer, into=s.output[peer])
 
 
-@algorithm("allreduce", blocks=block_per_rank)
+@algorithm("allreduce", blocks=block_per_rank, folds_once=True)
 def ring(s: Schedule) -> None:
     """Partial results go once round the ring, then the finished blocks do."""
     # Rounds: 2(p - 1). Bytes: 2n.
@@ -72,7 +72,7 @@ def ring(s: Schedule) -> None:
     pass_round_ring(s)
 
 
-@algorithm("allreduce", blocks=block_per_corner, keeps_order=True)
+@algorithm("allreduce", blocks=block_per_corner, keeps_order=True, folds_once=True)
 def halving_doubling(s: Schedule) -> None:
     """Recursive halving, then recursive doubling of the finished blocks (Rabenseifner)."""
     # Rounds: 2 log p. Bytes: 2n.

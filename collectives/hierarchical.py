@@ -82,7 +82,7 @@ def two_per_host(hosts: Hosts) -> int:
     return 2 * len(hosts.members)
 
 
-@algorithm("allreduce", blocks=two_per_host, by_host=True, keeps_order=True)
+@algorithm("allreduce", blocks=two_per_host, by_host=True, keeps_order=True, folds_once=True)
 def hierarchical_partitioned(s: Schedule) -> None:
     """As hierarchical, but each leader finishes a block, and half a slice crosses as half folds."""
     # Rounds: 4. Bytes: 2n(h - 1)/h between hosts.
@@ -120,7 +120,7 @@ def _stripes_by_corners(hosts: Hosts) -> int:
     return stripes(hosts) * block_per_corner(Hosts.one(len(hosts.members)))
 
 
-@algorithm("allreduce", blocks=_stripes_by_corners, by_host=True, keeps_order=True)
+@algorithm("allreduce", blocks=_stripes_by_corners, by_host=True, keeps_order=True, folds_once=True)
 def hierarchical_striped(s: Schedule) -> None:
     """Several ranks of a host each fold a stripe, and halve and double it with the other hosts."""
     # Rounds: 2 + 2 log h. Bytes: 2n between hosts, shared by up to four ranks of each.

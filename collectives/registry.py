@@ -39,6 +39,7 @@ class Algorithm:
     relays: bool = False
     by_host: bool = False
     writes_one: bool = False
+    folds_once: bool = False
 
     def plan(self, rank: int, hosts: Hosts, root: int = 0) -> Plan:
         schedule = Schedule(rank, hosts, root, self.blocks(hosts))
@@ -74,6 +75,7 @@ def algorithm(
     relays: bool = False,
     by_host: bool = False,
     writes_one: bool = False,
+    folds_once: bool = False,
 ) -> Callable[[Writer], Writer]:
     """Register a schedule, by default under its function's name. The checker tests each claim.
 
@@ -84,14 +86,15 @@ def algorithm(
     relays: a gather or alltoall in which ranks pass on others' blocks, and so need their lengths.
     by_host: it works host by host, so it keeps order only where hosts hold consecutive ranks.
     writes_one: no rank writes more than one block, so a piece may be as long as a whole slice.
+    folds_once: an allreduce in which one rank finishes each element, and the others copy that.
     """
     order = Order.LEFT if left_fold else Order.RANK if keeps_order else Order.ANY
     count = blocks or (block_per_rank if collective in PER_RANK else one_block)
 
     def register(write: Writer) -> Writer:
         key = name or write.__name__
-        entry = Algorithm(collective, key, write, count, order, direct, relays, by_host, writes_one)
-        ALGORITHMS[collective][key] = entry
+        traits = direct, relays, by_host, writes_one, folds_once
+        ALGORITHMS[collective][key] = Algorithm(collective, key, write, count, order, *traits)
         return write
 
     return register

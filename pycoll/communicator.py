@@ -99,7 +99,10 @@ class Communicator(Methods):
     # Making and ending communicators.
 
     def split(self, color: int | None, key: int = 0) -> Communicator | None:
-        """A communicator for each color, ordered by key and then by rank; `None` for no color."""
+        """A communicator for each color, ordered by key and then by rank.
+
+        A rank whose color is `None` or `MPI.UNDEFINED` gets `None`.
+        """
         with own_work():
             session = self._session.split(color, key)
         return Methods.__new__(Communicator)._attach(session) if session else None

@@ -3,6 +3,9 @@
 from __future__ import annotations
 
 import functools
+import gc
+import math
+import operator
 import types
 import zlib
 from collections.abc import Callable
@@ -11,7 +14,8 @@ from typing import Any, Literal
 
 import numpy as np
 
-from pycoll._util import ufuncs
+from pycoll._util import dtypes, ufuncs
+from pycoll._util import ndarrays as nd
 from pycoll._util.text import unknown
 
 DType = np.dtype[Any]
@@ -51,6 +55,7 @@ class Operation:
     freedom: Literal["commutative", "associative", "none"]
     elementwise: bool = True
     identity: Any = None  # for the user's own, `True` if it has one
+    pure: bool = True  # it is known to hold no state, and so to do the same on every rank
 
     @functools.cached_property
     def own(self) -> bool:
@@ -73,6 +78,41 @@ _COMMUTATIVE = {*_NAMES, np.fmin, np.fmax, np.logical_xor, np.gcd, np.logaddexp,
 _COMMUTATIVE.update(ufuncs.BY_NAME.values())
 LOGICAL = (np.logical_or, np.logical_and, np.logical_xor)
 _MEAN = Operation("mean", np.add, "commutative")
+_COMPILED_TYPES = (np.ufunc, types.BuiltinFunctionType)
+_PURE = frozenset(
+    function
+    for functions in (vars(np), vars(operator), vars(math), ufuncs.BY_NAME)
+    for function in functions.values()
+    if type(function) in _COMPILED_TYPES
+) | {min, max}
+_WRAPPERS = 8  # the most that are looked through
+
+
+def is_pure(function: object) -> bool:
+    """Any other may read a closure, a default or a global that differs between ranks."""
+    return type(function) in _COMPILED_TYPES and function in _PURE
+
+
+def is_from_python(function: object) -> bool:
+    """Whether `np.frompyfunc` made it."""
+    return isinstance(function, np.ufunc) and function.ntypes == 1 and "O->O" in function.types[0]
+
+
+def innermost(function: Any) -> Any:
+    """The function inside a partial, a vectorized function or the like."""
+    for _ in range(_WRAPPERS):
+        if hasattr(function, "__code__"):
+            break
+        if is_from_python(function):  # it shows its function only to the collector
+            inner = next(filter(callable, gc.get_referents(function)), None)
+        elif isinstance(function, np.vectorize):
+            inner = function.pyfunc
+        else:
+            inner = getattr(function, "func", None) or getattr(function, "__wrapped__", None)
+        if inner is None:
+            break
+        function = inner
+    return function
 
 
 def resolve(op: object) -> Operation:
@@ -95,14 +135,17 @@ def resolve(op: object) -> Operation:
 def _from_ufunc(function: np.ufunc) -> Operation:
     if (function.nin, function.nout) != (2, 1):
         raise TypeError(f"op must take two operands and give one result, unlike {function!r}")
-    name = _NAMES.get(function, function.__name__)
+    if is_from_python(function):
+        name = f"ufunc of {_function_name(function)}"
+        return Operation(name, None, "none", True, function.identity is not None or None, False)
+    pure = is_pure(function)
+    # Another library's may have any name, even that of one of our ops.
+    name = _NAMES.get(function, function.__name__) if pure else f"ufunc {function.__name__}"
     if function.signature:
         freedom: Any = "associative" if function is np.matmul else "none"
-        return Operation(name, None, freedom, elementwise=False)
+        return Operation(name, None, freedom, elementwise=False, pure=pure)
     freedom = "commutative" if function in _COMMUTATIVE else "none"
-    if function.types == ["OO->O"]:  # made by np.frompyfunc
-        return Operation(name, None, freedom, identity=function.identity is not None or None)
-    return Operation(name, function, freedom, identity=function.identity)
+    return Operation(name, function, freedom, identity=function.identity, pure=pure)
 
 
 _BY_NAME = {name: _from_ufunc(function) for name, function in _NAMED.items()}
@@ -117,17 +160,29 @@ def _from_op(op: Op) -> Operation:
         "commutative" if op.commutative else "associative",
         bool(op.elementwise),
         op.identity is not None or None,
+        is_pure(op.function),
     )
 
 
 def _function_name(function: Callable[..., Any]) -> str:
-    function = getattr(function, "func", function)  # a functools.partial
+    function = innermost(function)
     name: str = getattr(function, "__name__", type(function).__name__)
     code = getattr(function, "__code__", None)
+    if function is sum or (code and _takes_an_axis(function, code)):
+        # It would take its right operand for a start or an axis, and often not complain.
+        raise TypeError(
+            f"op {name} works on the elements of one operand, and does not combine two; pass a "
+            'name such as "sum" or "max", or a ufunc such as np.add or np.maximum'
+        )
     if code is None:
         return f"function {name}"
     # Two functions of one name, lambdas above all, are told apart by their code.
     return f"function {name} #{zlib.crc32(_spell(code).encode()):08x}"
+
+
+def _takes_an_axis(function: object, code: types.CodeType) -> bool:
+    module = str(getattr(function, "__module__", ""))
+    return module.partition(".")[0] == "numpy" and code.co_varnames[1:2] == ("axis",)
 
 
 def _spell(constant: object) -> str:
@@ -153,9 +208,13 @@ class Reduction:
         return tuple(dtype.itemsize for dtype in self.dtypes)
 
 
-@functools.lru_cache(maxsize=256)
 def bind(operation: Operation, dtype: DType, size: int) -> Reduction:
     """The reduction of `size` arrays of `dtype`, which is in native byte order."""
+    return _bind(operation, nd.unshared(dtype), size, dtypes.key_of(dtype))
+
+
+@functools.lru_cache(maxsize=256)
+def _bind(operation: Operation, dtype: DType, size: int, key: object) -> Reduction:
     function = operation.function
     half = dtype.name in ("float16", "bfloat16")
     output = accumulator = dtype

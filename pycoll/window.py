@@ -13,9 +13,10 @@ from numpy.typing import ArrayLike
 
 from pycoll import ops
 from pycoll._runtime import router
-from pycoll._runtime.buffers import as_array, integer, native, rank_in, target_of
+from pycoll._runtime.buffers import as_array, integer, labels_of, native, rank_in, target_of
 from pycoll._runtime.engine import Engine, Scripted
 from pycoll._runtime.profiling import Transfer
+from pycoll._util import casts, labels
 from pycoll._util.ndarrays import Array
 from pycoll._windows.access import Access, carry_out
 from pycoll._windows.exposure import POST_INDICES, Exposure
@@ -152,10 +153,12 @@ class Window:
         array = target_of(local, name) if name == "dst" else as_array(local, name)
         if array is None:
             raise TypeError("dst must be an array to write into, not None")
+        if array is not local:
+            _require_bare(kind, name, labels_of(local) or {})
         if isinstance(local, list | tuple | int | float | complex) and not isinstance(
             local, np.generic
         ):
-            array = _from_python(local, array, dtype)
+            array = _from_python(array, dtype)
         if native(array.dtype) != dtype:
             raise TypeError(f"{name} has dtype {array.dtype}, but the window has dtype {dtype}")
         if not 0 <= at <= length - array.size:
@@ -226,12 +229,20 @@ class Window:
         return local.ctypes.data - self._array.ctypes.data if inside else 0
 
 
-def _from_python(given: Any, array: Array, dtype: ops.DType) -> Array:
+def _require_bare(kind: str, name: str, found: labels.Labels) -> None:
+    """A window's values have no unit or labels. Only a plain write may drop those of its source."""
+    if (found and kind.endswith("reduce")) or (kind == "read" and "unit" in found):
+        raise ValueError(
+            f"{name} of {kind} has {labels.text_of(found)}, but a window holds bare values; pass a "
+            "plain array, in the unit and order that all ranks use"
+        )
+
+
+def _from_python(array: Array, dtype: ops.DType) -> Array:
     """Python numbers have no dtype of their own, so they take the window's if they fit it."""
-    whole = array.dtype.kind in "iu" and dtype.kind in "iu"
-    if not (whole or not array.size or np.can_cast(array.dtype, dtype, "same_kind")):
+    if array.dtype == dtype or dtype.kind not in "biufc":
         return array
-    try:
-        return np.array(given, dtype) if dtype.kind in "biufc" else array
-    except OverflowError as error:
-        raise ValueError(f"src does not fit the window: {error}") from None
+    whole = array.dtype.kind in "iu" and dtype.kind in "iu"
+    if whole or not array.size or np.can_cast(array.dtype, dtype, "same_kind"):
+        return casts.store(array, dtype, "the window")
+    return array

@@ -17,3 +17,12 @@ cdef object _kind_of(number)
 
 @cython.locals(folder=Folder)
 cdef object fold_typed(Route route, op, initial, list values)
+
+@cython.locals(folder=Folder)
+cdef object fold_mixed(Route route, op, list values)
+
+@cython.locals(count=Py_ssize_t)
+cdef object _fold_promoting(Route route, op, list values)
+
+@cython.locals(keys=list, best=int, index=int)
+cdef int extreme(list values, bint least) except -1

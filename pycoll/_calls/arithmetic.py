@@ -11,8 +11,9 @@ import numpy as np
 from pycoll import ops
 from pycoll._runtime import buffers, router
 from pycoll._runtime.router import Route
+from pycoll._util import casts
 from pycoll._util import ndarrays as nd
-from pycoll.transport.core.folder import QUIET
+from pycoll.transport.core.folder import QUIET, Folder
 
 
 def _minimum(left: Any, right: Any) -> Any:
@@ -90,12 +91,10 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     """Fold values that promote to the route's dtype."""
     folder = router.folder_for(route, op, ()) if route.own else route.folder
     if not values and initial is None:
-        return None if folder.identity is None else np.array(folder.identity, folder.output)[()]
-    operands = (
-        []
-        if initial is None
-        else [buffers.to_accumulator(initial, folder.accumulator, "initial")[()]]
-    )
+        if folder.identity is None:
+            return None
+        return buffers.to_accumulator(folder.identity, folder, "identity").astype(folder.output)[()]
+    operands = [] if initial is None else [buffers.to_accumulator(initial, folder, "initial")[()]]
     if route.own or nd.code_of(folder.accumulator) < 0:
         operands += list(np.array(values, folder.input).astype(folder.accumulator))
     else:
@@ -107,7 +106,7 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
         total = np.array(operands[:1], folder.accumulator)
         for operand in operands[1:]:
             folder.apply(total, np.array([operand], folder.accumulator), total)
-        return total.astype(folder.output)[0]
+        return total.astype(nd.unshared(folder.output))[0]
     function = route.function
     if nd.code_of(folder.accumulator) >= 0:
         function = _OPERATORS.get(function) or _ON_BOOLS.get(function, function)
@@ -116,3 +115,60 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     if route.is_mean:
         total = run(operator.truediv, total, folder.reduction.divisor)
     return total if folder.output is folder.accumulator else run(folder.output.type, total)
+
+
+def fold_mixed(route: Route, op: Any, values: list[Any]) -> Any:
+    """Fold Python's numbers and NumPy's scalars from the left, as one process would.
+
+    The route is that of the dtype to which they promote. Converting them to it first would round
+    or wrap some that are never combined with one of NumPy's, or that only need comparing.
+    """
+    folder, function = route.folder, route.function
+    if route.own:
+        total = _fold(router.function_of(op), values)
+        total = total[()] if nd.is_array(total) and not nd.ndim(total) else total
+    elif function is np.minimum or function is np.maximum:
+        total = values[extreme(values, function is np.minimum)]
+    elif function in _ON_BOOLS:
+        total = fold_numbers(route, op, values, None)
+    elif route.is_mean:
+        total = QUIET.copy().run(_mean, folder, values)
+    else:
+        total = _fold_promoting(route, op, values)
+    return casts.scalar_in(folder.output, total) if buffers.is_number(total) else total
+
+
+def _mean(folder: Folder, values: list[Any]) -> Any:
+    total = _fold(operator.add, list(np.array(values, folder.accumulator)))
+    return (total / len(values)).astype(folder.output)
+
+
+def _fold_promoting(route: Route, op: Any, values: list[Any]) -> Any:
+    count = 0
+    while count < len(values) and not nd.is_scalar(values[count]):
+        count += 1
+    if count:
+        values = [fold_numbers(route, op, values[:count], None), *values[count:]]
+    if len(values) == 1 and count:
+        return values[0]
+    dtype = route.folder.input
+    if dtype.kind != "b" and route.folder.accumulator != dtype:  # half precision rounds only once
+        return fold_typed(route, op, None, values)
+    if route.function is _add and type(values[0]) is np.bool_:
+        values[0] = np.int64(values[0])
+    return QUIET.copy().run(_fold, route.function, values)
+
+
+def extreme(values: list[Any], least: bool) -> int:
+    """Where the first of the least or the greatest is. As in NumPy, a NaN beats any number."""
+    keys, best = values, 0
+    for value in values:
+        if type(value) is not type(values[0]) or isinstance(value, complex):
+            keys = [casts.sort_key(each) for each in values]
+            break
+    for index in range(len(values)):
+        if values[index] != values[index]:
+            return index
+        if keys[index] < keys[best] if least else keys[index] > keys[best]:
+            best = index
+    return best

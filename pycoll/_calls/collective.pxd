@@ -14,14 +14,15 @@ cdef class Collective(Call):
     cdef Engine engine
     cdef Route route
     cdef int phase
-    cdef object out, target, source, output, like
+    cdef object out, target, out_labels, source, output, like
 
     cdef int open(self, Engine engine, Route route, out) except -1
     cdef object deliver(self, output)
     cdef int release(self) except -1
 
 
-cdef int heed_labels(Call call, x, out, int64_t cut) except -1
+cdef int heed_labels(Collective call, x, int64_t cut) except -1
+cdef int _compare_labels(Collective call, found, int64_t cut) except -1
 
 
 cdef class Barrier(Collective):

@@ -15,9 +15,11 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import labels, system
+from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType
 
 START, HEADER, MORE_HEADER, DATA = 0, 1, 2, 3
+_JUDGE_OUT_ALONE = ("gather", "allgather", "alltoall")
 
 
 class Collective(Call):
@@ -26,6 +28,7 @@ class Collective(Call):
         self.phase = START
         self.out: Any = None
         self.target: Any = None  # `out` as an ndarray
+        self.out_labels: Labels | None = None
         self.source: Any = None  # packed, and in native byte order
         self.output: Any = None  # where the plan stores, which may be the target itself
         self.like: DType | None = None  # the input's dtype, if that is not native
@@ -34,6 +37,8 @@ class Collective(Call):
         self.engine, self.route, self.signature = engine, route, route.signature
         if out is not None:
             self.out, self.target = out, buffers.target_of(out, "out")
+            if out is not self.target:
+                self.out_labels = buffers.labels_of(out)
 
     def deliver(self, output: Array) -> Any:
         return buffers.deliver(output, self.target, self.out, self.like)
@@ -42,12 +47,22 @@ class Collective(Call):
         self.signed = self.script = self.out = self.target = self.source = self.output = None
 
 
-def heed_labels(call: Call, x: Any, out: Any, cut: int) -> None:
-    """Ranks must agree on the unit and labels of `x` too. `cut` marks axes where `out` may not."""
+def heed_labels(call: Collective, x: Any, cut: int) -> None:
+    """Ranks must agree on the unit and labels of `x`, and so must `out` but on the `cut` axes."""
     found = buffers.labels_of(x)
-    if found and (found := labels.without_axes(found, call.omitted)):
-        labels.require_like(labels.without_axes(found, cut), out, "out")
-        assert call.signature is not None
+    if found is not None or call.out_labels is not None:
+        _compare_labels(call, found, cut)
+
+
+def _compare_labels(call: Collective, found: Labels | None, cut: int) -> None:
+    assert call.signature is not None
+    found = labels.without_axes(found, call.omitted)
+    error = labels.objection(labels.without_axes(found, cut), call.out_labels, "out")
+    if error is not None:
+        if call.signature.name not in _JUDGE_OUT_ALONE:
+            raise error
+        call.refusal, call.out, call.target = error, None, None  # the peers still get their parts
+    if found:
         call.signature = calllog.qualified(call.signature, labels.text_of(found))
 
 

@@ -7,8 +7,8 @@ from pycoll._calls.reductions cimport Fold
 from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.progress cimport Call
+from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
 
 cdef int _NOBODY
 cdef object _BYTE, _WORD, _equal, _not_equal, _add

@@ -12,8 +12,8 @@ from pycoll._calls.reductions import Fold
 from pycoll._runtime import buffers, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call
+from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
 from pycoll.ops import Op
 from pycoll.transport.core.folder import QUIET
@@ -21,7 +21,7 @@ from pycoll.transport.core.folder import QUIET
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 _NOBODY = 255
 _equal, _not_equal, _add = np.equal, np.not_equal, np.add
-_sum_dtypes: dict[DType, DType] = {}
+_sum_dtypes: dict[object, DType] = {}
 
 
 class ArgExtreme(Collective):
@@ -78,7 +78,7 @@ def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
     try:
         call = system.new(ArgExtreme)
         call.bind(engine, name, buffers.plain(buffers.as_array(x, "x")))
-        collective.heed_labels(call, x, None, 0)
+        collective.heed_labels(call, x, 0)
     except Exception as error:
         engine.refuse(name, error)
         raise
@@ -154,11 +154,12 @@ class Cumsum(Collective):
 
 
 def _sum_dtype(dtype: DType) -> DType:
-    found = _sum_dtypes.get(dtype)
+    key = dtypes.key_of(dtype)
+    found = _sum_dtypes.get(key)
     if found is None:
         if dtype.kind not in "biufcm" and dtype.name != "bfloat16":
             raise TypeError(f"cumsum is not defined for {dtype}")
-        found = _sum_dtypes[dtype] = np.zeros(0, dtype).cumsum().dtype
+        found = _sum_dtypes[key] = np.zeros(0, dtype).cumsum().dtype
     return found
 
 
@@ -169,7 +170,7 @@ def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
             array, axis = array.reshape(-1), axis or 0
         call = system.new(Cumsum)
         call.bind(engine, array, buffers.axis_of(array, axis, "axis"))
-        collective.heed_labels(call, x, None, 0)
+        collective.heed_labels(call, x, 0)
     except Exception as error:
         engine.refuse("cumsum", error)
         raise

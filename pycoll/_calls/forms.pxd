@@ -5,8 +5,8 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._util cimport ndarrays as nd
 
 cdef object NOTHING
+cdef int64_t AXIS_UNIT
 
 @cython.locals(axes=int, axis=int, bits=int, word=int64_t)
-cdef int64_t shape_word(array) except -2
-cdef object agree(Engine engine, source)
-cdef object _settle(Engine engine, source)
+cdef int64_t shape_word(array, int joined) except -2
+cdef bint are_alike(Engine engine) noexcept

@@ -131,7 +131,7 @@ def halo(engine: Engine, u: Any, dims: Any, width: Any, periodic: Any) -> Call:
         route = engine.router.route("halo", nd.dtype(target), router.NO_OP, 0, grid)
         call = system.new(Halo)
         call.bind(engine, route, u, grid)
-        collective.heed_labels(call, u, None, 0)
+        collective.heed_labels(call, u, 0)
     except Exception as error:
         engine.refuse("halo", error)
         raise

@@ -28,7 +28,7 @@ cdef class Send(Call):
     cdef int dest
     cdef int64_t tag, nbytes, began_ns
     cdef bint blocked, attended, started, is_object
-    cdef object given, payload, receipt
+    cdef object given, payload, labels, receipt
     cdef Transfer transfer
 
     cdef int bind(self, Engine engine, int dest, int64_t tag, bint blocked, bint attended) except -1
@@ -51,7 +51,7 @@ cdef class Listening(Posted):
 
 
 cdef class Receive(Listening):
-    cdef object out, target, data, like
+    cdef object out, target, out_labels, objection, data, like
     cdef bint with_status, started, lent, patient
     cdef int form
     cdef int64_t began_ns
@@ -62,6 +62,7 @@ cdef class Receive(Listening):
     cpdef bint advance(self) except -1
     cdef int _start(self) except -1
     cdef object _place(self, Frame frame, Header known)
+    cdef int _judge_out(self, sent) except -1
     cdef object _deliver(self)
     cdef int release(self) except -1
 
@@ -88,8 +89,9 @@ cdef Call send_object(Engine engine, value, dest, tag)
 @cython.locals(call=Receive)
 cdef Receive receive(Engine engine, source, tag, out, bint with_status, bint blocking)
 
-@cython.locals(call=SendReceive)
+@cython.locals(call=SendReceive, sending=Send)
 cdef Call send_receive(Engine engine, x, dest, source, send_tag, receive_tag, out)
+cdef object _apart_from(target, array)
 
 @cython.locals(call=Probe)
 cdef object probe(Engine engine, source, tag, bint blocking)

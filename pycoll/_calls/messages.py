@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Collection
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -13,8 +13,10 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Posted
 from pycoll._runtime.progress import Call, LateError
+from pycoll._util import labels, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
+from pycoll._util.labels import Labels
+from pycoll._util.ndarrays import Array
 from pycoll.handles import Status
 from pycoll.transport.channel import Frame, Transfer
 from pycoll.transport.records import of_tag
@@ -24,6 +26,13 @@ _BYTE = np.dtype(np.uint8)
 _NOBODY = -2  # as a peer
 _NO_MEMORY = -1  # as a form
 _new_tuple = tuple.__new__
+
+
+class _Labelled(NamedTuple):
+    """An array travels as the pickle of this if its header is too long for a frame's head."""
+
+    array: Array
+    labels: Labels | None
 
 
 def _tag_of(value: Any) -> int:
@@ -64,6 +73,7 @@ class Send(Call):
         super().__init__()
         self.given: Any = None  # the array to describe, or a lone value
         self.payload: Any = None
+        self.labels: Labels | None = None
         self.is_object = self.started = False
         self.nbytes = self.began_ns = 0
         self.transfer: Transfer | None = None
@@ -86,7 +96,7 @@ class Send(Call):
             self.given = x
         else:
             self.given = buffers.as_array(x, "x")
-            self.payload = buffers.plain(self.given)
+            self.payload, self.labels = buffers.plain(self.given), buffers.labels_of(x)
 
     def advance(self) -> bool:
         if self.dest == _NOBODY:
@@ -110,7 +120,7 @@ class Send(Call):
         if not messages.fits():
             messages.header.announce_pickle(np.asarray(self.given).nbytes)
             self.payload = pickles.pickled(
-                self.given.copy() if nd.is_array(self.given) else self.given
+                _Labelled(self.given.copy(), self.labels) if nd.is_array(self.given) else self.given
             )
         if self.began_ns or clock is not None:
             self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
@@ -128,7 +138,7 @@ class Send(Call):
         elif self.payload is None:
             written.hold(self.given)
         else:
-            written.describe(self.given, 0, None)
+            written.describe(self.given, 0, None, self.labels)
 
     def outgoing(self) -> tuple[int, int] | None:
         data = self.given if self.payload is None else self.payload
@@ -149,7 +159,7 @@ def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: b
     peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
     if nd.is_simple(x) and peer != _NOBODY and engine.one_memory and repeats.is_clear(engine):
         messages = engine.matcher()
-        messages.header.describe(x, 0, None)
+        messages.header.describe(x, 0, None, None)
         transfer = messages.send(peer, number, x, engine.log.last(), blocked, 0.0)
         if transfer is None:
             return None
@@ -203,6 +213,8 @@ class Receive(Listening):
         super().__init__()
         self.out: Any = None
         self.target: Any = None
+        self.out_labels: Labels | None = None
+        self.objection: ValueError | None = None  # to `out`
         self.like: Any = None
         self.data: Any = None  # the array, its pickle, or a lone value
         self.started = self.patient = False
@@ -213,6 +225,8 @@ class Receive(Listening):
         self.with_status = with_status
         if out is not None:
             self.out, self.target = out, buffers.target_of(out, "out")
+            if out is not self.target:
+                self.out_labels = buffers.labels_of(out)
 
     def accept(self, frame: Frame, known: Header) -> None:
         try:
@@ -225,6 +239,8 @@ class Receive(Listening):
     def _place(self, frame: Frame, known: Header) -> Any:
         self.form, self.lent, into = known.form, frame.lent, None
         if known.is_array():
+            if self.out_labels is not None:
+                self._judge_out(known.labels())
             dtype = buffers.native(known.dtype)
             if dtype is not known.dtype:
                 self.like = known.dtype
@@ -236,6 +252,11 @@ class Receive(Listening):
         else:
             self.data, self.nbytes = known.value(), known.reported_nbytes(0)
         return into
+
+    def _judge_out(self, sent: Labels | None) -> None:
+        self.objection = labels.objection(sent, self.out_labels, "out")
+        if self.objection is not None:
+            self.target = None
 
     def advance(self) -> bool:
         engine = self.engine
@@ -273,11 +294,18 @@ class Receive(Listening):
         return True
 
     def _deliver(self) -> Any:
+        if self.objection is not None:
+            raise LateError(self.objection)
         if self.form == header.ARRAY:
             return buffers.deliver(self.data, self.target, self.out, self.like)
         if self.form == _NO_MEMORY:
             raise LateError(self.data)
         value = pickles.unpickled(self.data) if self.form == header.PICKLED_DATA else self.data
+        if self.out_labels is not None:
+            self._judge_out(value.labels if type(value) is _Labelled else buffers.labels_of(value))
+            if self.objection is not None:
+                raise LateError(self.objection)
+        value = value.array if type(value) is _Labelled else value
         return buffers.deliver_scalar(value, self.target, self.out)
 
     def release(self) -> None:
@@ -345,12 +373,18 @@ def send_receive(
 ) -> Call:
     call = system.new(SendReceive)
     call.bind(engine, source, receive_tag, out, False)
-    if call.target is not None and not buffers.is_number(x) and not isinstance(x, str):
-        x = buffers.as_array(x, "x")
-        if nd.is_packed(x) and nd.is_packed(call.target) and nd.overlap(x, call.target):
-            x = x.copy()
-    call.sending = send(engine, x, dest, send_tag, True, False)
+    if nd.is_array(x):  # which may go at once
+        x = _apart_from(call.target, x)
+    call.sending = sending = send(engine, x, dest, send_tag, True, False)
+    if sending is not None and sending.payload is not None:
+        sending.payload = _apart_from(call.target, sending.payload)
     return call
+
+
+def _apart_from(target: Array | None, array: Array) -> Array:
+    if target is None or not (nd.is_packed(array) and nd.is_packed(target)):
+        return array
+    return array.copy() if nd.overlap(array, target) else array
 
 
 class Probe(Listening):

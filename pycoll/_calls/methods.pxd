@@ -1,5 +1,6 @@
 from pycoll._calls cimport (
-    collective, derived, forms, ghosts, messages, pickles, ragged, reductions, scalars, spread
+    collective, consensus, derived, forms, ghosts, messages, pickles, ragged, reductions, scalars,
+    spread,
 )
 from pycoll._runtime cimport buffers
 from pycoll._runtime.engine cimport Engine

@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 
 from pycoll._calls import (
     collective,
+    consensus,
     derived,
     forms,
     ghosts,
@@ -48,7 +49,7 @@ def _gather(
             is_empty = (type(x) is list or type(x) is tuple) and not x
             array = forms.NOTHING if is_empty else buffers.as_array(x, "x")
             call = ragged.gather(engine, name, array, rank, axis, out, counted)
-            collective.heed_labels(call, x, out, 0)
+            collective.heed_labels(call, x, 0)
     except BaseException as error:  # the call may have begun
         engine.refuse(name, error)
         raise
@@ -217,7 +218,8 @@ class Methods:
 
     def allreduce_object(self, obj: Any, op: OpLike = "sum") -> Any:
         """The fold of every rank's object, in rank order."""
-        return self._engine.call(pickles.fold(self._engine, "allreduce_object", obj, op, 0))
+        folding = pickles.fold(self._engine, "allreduce_object", obj, op, 0)
+        return self._engine.call(consensus.settled(folding))
 
     def scan_object(self, obj: Any, op: OpLike = "sum") -> Any:
         """The fold of the objects of the ranks up to and including this one."""

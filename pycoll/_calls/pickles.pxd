@@ -56,4 +56,4 @@ cdef GatherObjects gather_pickle(Engine engine, str name, data, root, bint to_ro
 cdef Call alltoall(Engine engine, values)
 
 @cython.locals(call=FoldObjects)
-cdef Call fold(Engine engine, str name, value, op, root)
+cdef FoldObjects fold(Engine engine, str name, value, op, root)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import pickle
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -34,6 +35,12 @@ def unpickled(data: Array) -> Any:
 
 
 def _pickle_each(values: Any, size: int) -> tuple[Array, list[int]]:
+    if type(values) is not list and isinstance(values, Mapping):
+        raise TypeError(
+            f"a {type(values).__name__} would give only its keys; call scatter_object or "
+            "alltoall_object with a list that has an object for each rank, such as "
+            "[by_rank.get(rank) for rank in range(comm.size)]"
+        )
     pickles = [_dumps(value, 5) for value in ([None] * size if values is None else values)]
     if len(pickles) != size:
         raise ValueError(f"there are {len(pickles)} objects for {size} ranks")
@@ -187,7 +194,7 @@ class FoldObjects(Gather):
         self.function = None
 
 
-def fold(engine: Engine, name: str, value: Any, op: Any, root: Any) -> Call:
+def fold(engine: Engine, name: str, value: Any, op: Any, root: Any) -> FoldObjects:
     try:
         rank = buffers.rank_in(engine.size, root, "root")
         route = engine.router.route(name, None, op, rank, None)

@@ -12,6 +12,7 @@ from pycoll._util cimport system
 from pycoll.transport cimport layout
 
 cdef object _BYTE, _WORD
+cdef int _WIDTH_AT
 
 
 cdef class Ragged(Collective):
@@ -19,6 +20,7 @@ cdef class Ragged(Collective):
     cdef int ndim, stride, ahead
     cdef bint counted, receives
     cdef object joined, dtype
+    cdef list widths
 
     cdef int bind(self, Engine engine, Route route, source, int axis, out, bint counted) except -1
     cdef int announce(self) except -1
@@ -28,15 +30,21 @@ cdef class Ragged(Collective):
     cdef bint _run_phases(self) except -1
     cdef int _send_lengths(self) except -1
     cdef int64_t rows_from(self, int peer) noexcept
+    cdef int64_t itemsize_from(self, int peer, int64_t usual) noexcept
     cdef int place(self) except -1
     cdef object conclude(self)
+    cdef int _widen(self, joined, list widths) except -1
     cdef int take_shape(self, array) except -1
 
 
 cdef class Gather(Ragged):
+    cdef object named_axis
+
+    @cython.locals(first=int64_t)
     cdef int announce(self) except -1
     cdef int lay_out_own(self) except -1
     cdef int64_t lay_out(self) except -1
+    cdef int _reconcile(self) except -1
 
 
 cdef class Exchange(Ragged):
@@ -47,16 +55,20 @@ cdef class Exchange(Ragged):
 
     cdef int cut(self, array, int axis, list counts) except -1
     cdef int64_t rows_for(self, int peer) except -1
+    @cython.locals(longest=int64_t, rows=int64_t)
     cdef int announce(self) except -1
     cdef int _write_own_lengths(self) except -1
     cdef int lay_out_own(self) except -1
+    @cython.locals(nbytes=int64_t, longest=int64_t)
     cdef int64_t lay_out(self) except -1
+    @cython.locals(itemsize=int64_t)
+    cdef int _take_widths(self) except -1
     cdef int _require_same_cut(self) except -1
     cdef int release(self) except -1
 
 
-@cython.locals(call=Gather)
-cdef Call gather(Engine engine, str name, array, int root, axis, out, bint counted)
+@cython.locals(call=Gather, along=int)
+cdef Gather gather(Engine engine, str name, array, int root, axis, out, bint counted)
 
 @cython.locals(call=Exchange, listed=list, join=int)
 cdef Call alltoall(Engine engine, x, counts, axis, join_axis, out, bint counted)

@@ -15,12 +15,13 @@ from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
-from pycoll._util.ndarrays import Array
+from pycoll._util.ndarrays import Array, DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
 from pycoll.transport import layout
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
+_WIDTH_AT = 40  # the bit of an alltoall's third word where the itemsize of strings begins
 
 
 class Ragged(Collective):
@@ -29,6 +30,7 @@ class Ragged(Collective):
     def __init__(self) -> None:
         super().__init__()
         self.joined: Any = None  # the result
+        self.widths: list[DType] | None = None  # each rank's dtype, if strings differ in width
 
     def bind(
         self, engine: Engine, route: Route, source: Array, axis: int, out: Any, counted: bool
@@ -100,19 +102,27 @@ class Ragged(Collective):
     def rows_from(self, peer: int) -> int:
         return nd.words(self.engine.received, 0)[peer * self.stride]
 
+    def itemsize_from(self, peer: int, usual: int) -> int:
+        return usual if self.widths is None else nd.itemsize(self.widths[peer])
+
     def place(self) -> None:
         """The caller has put the result's shape into the engine's `dims`, but for the axis."""
         source, dims, rows = self.source, nd.words(self.engine.dims, 0), 0
         for peer in range(self.engine.size):
             rows += self.rows_from(peer)
         dims[self.axis] = rows
+        if self.widths is not None:
+            self.dtype = np.result_type(*set(self.widths))
         self.joined = self.output = buffers.place(self.target, self.dtype, self.ndim, dims, source)
-        if self.axis:  # parts arrive one after the other, and are then interleaved
+        if self.axis or self.widths is not None:
+            # Parts arrive one after the other, and are then interleaved or widened.
             self.output = nd.vector(_BYTE, nd.nbytes(self.joined))
 
     def conclude(self) -> Any:
         joined, self.joined = self.joined, None
-        if self.axis:
+        if self.widths is not None:
+            self._widen(joined, self.widths)
+        elif self.axis:
             row, start = buffers.row_length(joined, self.axis) * nd.itemsize(self.dtype), 0
             for peer in range(self.engine.size):
                 nd.unpack(joined, self.axis, start, self.rows_from(peer), self.output, start * row)
@@ -124,6 +134,14 @@ class Ragged(Collective):
         for peer in range(self.engine.size):
             nd.words(counts, 0)[peer] = self.rows_from(peer)
         return delivered, counts
+
+    def _widen(self, joined: Array, widths: list[DType]) -> None:
+        start = offset = 0
+        for peer, dtype in enumerate(widths):
+            end = start + self.rows_from(peer)
+            slab = joined[(*[slice(None)] * self.axis, slice(start, end))]
+            slab[...] = np.ndarray(slab.shape, dtype, self.output, offset)
+            start, offset = end, offset + slab.size * dtype.itemsize
 
     def take_shape(self, array: Array) -> None:
         dims = nd.words(self.engine.dims, 0)
@@ -138,13 +156,18 @@ class Gather(Ragged):
     Each rank announces its rows, and with a `stride` of 3 its dtype and row shape (`forms.py`).
     """
 
+    def __init__(self) -> None:
+        super().__init__()
+        self.named_axis: Any = None  # for an empty list, which has only its peers' axes
+
     def announce(self) -> None:
         engine, rows = self.engine, nd.dims(self.source)[self.axis]
         sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
         sent[0] = rows
         if self.stride > 1:
-            sent[1] = 0 if self.source is forms.NOTHING else self.route.dtype_word
-            sent[2] = forms.shape_word(self.source)
+            first = self.route.dtype_word + self.axis * forms.AXIS_UNIT
+            sent[1] = 0 if self.source is forms.NOTHING else first
+            sent[2] = forms.shape_word(self.source, self.axis)
         if not self.receives:  # it may hear no lengths at all, and then needs none
             for peer in range(engine.size):
                 for word in range(self.stride):
@@ -157,32 +180,46 @@ class Gather(Ragged):
         engine.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
 
     def lay_out(self) -> int:
-        if self.stride > 1:
-            self.source = forms.agree(self.engine, self.source)
+        if self.stride > 1 and not forms.are_alike(self.engine):
+            self._reconcile()
         engine, source = self.engine, self.source
-        row = buffers.row_length(source, self.axis) * nd.itemsize(nd.dtype(source))
+        row, usual = buffers.row_length(source, self.axis), nd.itemsize(nd.dtype(source))
         engine.layout.open(engine.size)
         for peer in range(engine.size):
-            engine.layout.lengths[peer] = self.rows_from(peer) * row
+            itemsize = self.itemsize_from(peer, usual)
+            engine.layout.lengths[peer] = self.rows_from(peer) * row * itemsize
         engine.layout.in_order(False, True)
         if self.receives:
             self.take_shape(source)
             self.place()
         return engine.layout.output_length
 
+    def _reconcile(self) -> None:
+        engine, name = self.engine, self.route.signature.name
+        records, subject = engine.received.reshape(-1, 3), name_call(engine.current, engine.name)
+        each = forms.reconcile(records.tolist(), engine.rank, self.named_axis, name, subject)
+        if self.source is forms.NOTHING:
+            own = each[engine.rank]
+            self.source, self.axis = np.empty(own.shape, own.dtype), own.axis
+        if len({form.dtype for form in each}) > 1:
+            self.widths = [form.dtype for form in each]
+
 
 def gather(
     engine: Engine, name: str, array: Array, root: int, axis: Any, out: Any, counted: bool
-) -> Call:
+) -> Gather:
     """gather and allgather of an array."""
     array = array if nd.ndim(array) else array.reshape(1)
-    along, source = buffers.axis_of(array, axis, "axis"), buffers.plain(array)
+    along = 0 if array is forms.NOTHING else buffers.axis_of(array, axis, "axis")
+    source = buffers.plain(array)
     route = engine.router.route(name, nd.dtype(source), router.NO_OP, root, along)
     call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
     call.receives = name == "allgather" or engine.rank == root
-    if route.loose is not None and forms.shape_word(source) >= 0:
+    if route.loose is not None and forms.shape_word(source, along) >= 0:
         call.signature, call.stride = route.loose, 3
+    if array is forms.NOTHING:
+        call.named_axis = buffers.integer(axis, "axis")
     if source is not array:
         call.like = buffers.swapped(array)
     return call
@@ -190,7 +227,7 @@ def gather(
 
 class Exchange(Ragged):
     """An alltoall. Each rank tells each the lengths of its part for it, along the axis of joining
-    and along the axis of cutting, and the size of its longest part.
+    and along the axis of cutting, and the size of its longest part, with the width of its strings.
     """
 
     def cut(self, array: Array, axis: int, counts: list[int] | None) -> None:
@@ -215,6 +252,8 @@ class Exchange(Ragged):
             rows = sent[3 * peer + 1] = self.rows_for(peer)
             sent[3 * peer] = rows if self.axis == self.cut_axis else nd.dims(self.shaped)[self.axis]
             longest = max(longest, rows * self.row)
+        if self.route.dtype_word:
+            longest |= nd.itemsize(nd.dtype(self.shaped)) << _WIDTH_AT
         for peer in range(engine.size):
             sent[3 * peer + 2] = longest
         engine.header_layout.even(engine.size, engine.size, 24, True, True)
@@ -235,14 +274,28 @@ class Exchange(Ragged):
         if self.axis != self.cut_axis:
             self._require_same_cut()
             nd.words(engine.dims, 0)[self.cut_axis] = received[1]
+        if self.route.dtype_word:
+            self._take_widths()
         self.place()
-        row = buffers.row_length(self.joined, self.axis) * nd.itemsize(self.dtype)
+        row, usual = buffers.row_length(self.joined, self.axis), nd.itemsize(self.dtype)
         self._write_own_lengths()
         for peer in range(engine.size):
-            engine.layout.lengths[engine.size + peer] = received[3 * peer] * row
+            nbytes = received[3 * peer] * row * self.itemsize_from(peer, usual)
+            engine.layout.lengths[engine.size + peer] = nbytes
             longest = max(longest, received[3 * peer + 2])
         engine.layout.exchanged(longest)
         return longest * engine.size
+
+    def _take_widths(self) -> None:
+        """Move them out of the records."""
+        received, itemsizes = nd.words(self.engine.received, 0), []
+        for peer in range(self.engine.size):
+            itemsize = received[3 * peer + 2] >> _WIDTH_AT
+            received[3 * peer + 2] -= itemsize << _WIDTH_AT
+            itemsizes.append(itemsize)
+        if len(set(itemsizes)) > 1:
+            kind = self.dtype.kind
+            self.widths = [np.dtype((kind, n // 4 if kind == "U" else n)) for n in itemsizes]
 
     def _require_same_cut(self) -> None:
         engine, received = self.engine, nd.words(self.engine.received, 0)
@@ -278,7 +331,7 @@ def alltoall(
         call.bind(engine, route, array, join, out, counted)
         call.like = buffers.swapped(given)
         call.cut(array, cut, listed)
-        collective.heed_labels(call, x, out, 1 << cut)
+        collective.heed_labels(call, x, 1 << cut)
     except Exception as error:
         engine.refuse("alltoall", error)
         raise

@@ -15,12 +15,13 @@ from pycoll.transport.core.folder cimport Folder
 
 
 cdef class Fold(Collective):
-    cdef Program program
+    cdef Program program, closing
     cdef Folder folder
     cdef object initial
 
     cdef int bind(self, Engine engine, Route route, op, x, source, out) except -1
     cdef int lay_out(self) except -1
+    @cython.locals(program=Program)
     cpdef bint advance(self) except -1
     cdef int release(self) except -1
 
@@ -48,8 +49,9 @@ cdef Fold _first_fold(Engine engine, str name, x, op, int root, out)
 cdef Fold fold_array(Engine engine, str name, x, op, int root, out, variant)
 
 cdef object exscan(Engine engine, x, op, initial, out, bint blocking)
+cdef int _require_like(x, operand, name) except -1
 cdef Call _exscan_scalar(Engine engine, x, op, initial, out)
-cdef Call _exscan_array(Engine engine, array, op, initial, out)
+cdef Call _exscan_array(Engine engine, x, op, initial, out)
 cdef object _withhold(Collective call)
 cdef object _broadcast(value, Route route, shape, name)
 

@@ -17,6 +17,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import layout
+from pycoll.transport.core.executor import Program
 from pycoll.transport.core.folder import Folder
 
 
@@ -25,6 +26,7 @@ class Fold(Collective):
         super().__init__()
         self.folder: Folder | None = None  # in place of the program's
         self.initial: Array | None = None
+        self.closing: Program | None = None  # a bcast of rank 0's result
 
     def bind(
         self, engine: Engine, route: Route, op: Any, x: Array, source: Array, out: Any
@@ -35,6 +37,8 @@ class Fold(Collective):
         self.program = route.program(nd.nbytes(source))
         if source is not x:
             self.like = buffers.swapped(x)
+        if route.may_diverge:
+            self.closing = route.closing_bcast(system.bit_length(max(nd.nbytes(source) - 1, 0)))
         if route.own:
             self.folder = folder = router.folder_for(route, op, source.shape)
             if route.has_identity and route.signature.name == "exscan":
@@ -53,6 +57,12 @@ class Fold(Collective):
             self.phase = collective.DATA
         if not executor.run():
             return False
+        if self.closing is not None:
+            program, self.closing, blocks = self.closing, None, self.engine.layout
+            blocks.even(program.blocks, nd.nbytes(self.output), 1, True, True)
+            executor.start(program, blocks, self.output, self.output, 0)
+            if not executor.run():
+                return False
         if self.initial is not None:
             self.output[...] = self.initial
         if self.output is not None:
@@ -83,7 +93,7 @@ def _place(route: Route, source: Array, target: Array | None) -> Array | None:
             or (nd.coincide(target, source) and buffers.has_dtype(source, dtype))
         ):
             return target
-    return None if route.folded < 0 else nd.empty(dtype, ndim, dims)
+    return None if route.folded < 0 else nd.empty(nd.unshared(dtype), ndim, dims)
 
 
 def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
@@ -105,7 +115,9 @@ def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, block
         array = buffers.plain(array) if buffers.swapped(array) is None else array
         if buffers.labels_of(x):  # a bound plan knows only dtypes and shapes
             call = fold_array(engine, name, array, op, rank, out, None)
-            collective.heed_labels(call, x, out, 0)
+            collective.heed_labels(call, x, 0)
+        if name == "exscan":
+            _require_like(x, router.identity_of(op), "identity")
     except Exception as error:
         engine.refuse(name, error)
         raise
@@ -121,6 +133,7 @@ def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, block
 def _first_fold(engine: Engine, name: str, x: Array, op: Any, root: int, out: Any) -> Fold:
     try:
         call = fold_array(engine, name, x, op, root, out, None)
+        collective.heed_labels(call, None, 0)
     except Exception as error:
         engine.refuse(name, error)
         raise
@@ -153,14 +166,18 @@ def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any, blocking: bo
         if buffers.is_number(x):
             call = _exscan_scalar(engine, x, op, initial, out)
         else:
-            call = _exscan_array(engine, buffers.as_array(x, "x"), op, initial, out)
-            collective.heed_labels(call, x, out, 0)
-            if found := buffers.labels_of(x):
-                labels.require_like(found, initial, "initial")
+            _require_like(x, initial, "initial")
+            call = _exscan_array(engine, x, op, initial, out)
     except Exception as error:
         engine.refuse("exscan", error)
         raise
     return engine.make(call, blocking)
+
+
+def _require_like(x: Any, operand: Any, name: str) -> None:
+    theirs = buffers.labels_of(operand)
+    if theirs and (error := labels.objection(buffers.labels_of(x), theirs, name)):
+        raise error
 
 
 def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
@@ -172,7 +189,8 @@ def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> C
     return veto.doubtful(engine, call, doubt, _withhold(call))
 
 
-def _exscan_array(engine: Engine, array: Array, op: Any, initial: Any, out: Any) -> Call:
+def _exscan_array(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+    array = buffers.as_array(x, "x")
     route = engine.router.route("exscan", buffers.native(nd.dtype(array)), op, 0, None)
     try:
         values = _broadcast(initial, route, array.shape, "initial")
@@ -180,8 +198,10 @@ def _exscan_array(engine: Engine, array: Array, op: Any, initial: Any, out: Any)
         if is_interrupt(doubt):
             raise
         call = fold_array(engine, "exscan", array, op, 0, out, None)
+        collective.heed_labels(call, x, 0)
         return veto.doubtful(engine, call, doubt, _withhold(call))
     call = fold_array(engine, "exscan", array, op, 0, out, None if engine.rank else "initial")
+    collective.heed_labels(call, x, 0)
     if engine.rank == 0:  # it folds `initial` into each slice as it loads it: still a left fold
         call.folder = router.folder_for(call.route, op, array.shape)
         call.initial = call.folder.initial = values
@@ -199,7 +219,7 @@ def _withhold(call: Collective) -> Any:
 
 def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> Array:
     """A copy in the accumulator's dtype: 0-d, or packed in the given shape."""
-    converted = buffers.to_accumulator(value, route.folder.accumulator, name)
+    converted = buffers.to_accumulator(value, route.folder, name)
     if not nd.ndim(converted):
         return converted.copy() if converted is value else converted
     whole = np.empty(shape, route.folder.accumulator)
@@ -272,7 +292,7 @@ def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Ca
         call = system.new(FoldAndScatter)
         call.bind(engine, route, op, array, source, out)
         call.cut(listed)
-        collective.heed_labels(call, x, out, 1)
+        collective.heed_labels(call, x, 1)
     except Exception as error:
         engine.refuse("reduce_scatter", error)
         raise

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport arithmetic, collective, pickles
+from pycoll._calls cimport arithmetic, collective, consensus, pickles
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.pickles cimport GatherObjects
 from pycoll._runtime cimport buffers, header, repeats, router
@@ -75,7 +75,7 @@ cdef object _fold_alike(Engine engine, Route route, Route typed, op, x)
 @cython.locals(call=FoldScalars)
 cdef FoldScalars prepare_fold(Engine engine, str name, x, op, int root, out)
 
-@cython.locals(phase=int)
+@cython.locals(phase=int, folding=FoldScalars)
 cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
 
 cdef Route _typed_route(Engine engine, str name, x, op, int root)

@@ -10,15 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arithmetic, collective, pickles
+from pycoll._calls import arithmetic, collective, consensus, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
 from pycoll._runtime import buffers, header, repeats, router
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
+from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
@@ -200,12 +200,12 @@ class FoldScalars(Scalars):
         engine, route = self.engine, self.route
         if self.alike:
             return _fold_alike(engine, route, self.typed, self.op, self.source)
+        operands = ([] if self.initial is None else [self.initial]) + values[: route.folded]
         if dtype is None:
-            before = [] if self.initial is None else [self.initial]
-            return arithmetic.fold_numbers(
-                route, self.op, before + values[: route.folded], values[0]
-            )
+            return arithmetic.fold_numbers(route, self.op, operands, values[0])
         typed = engine.router.route(route.signature.name, dtype, self.op, self.root, None)
+        if operands and [value for value in values if not nd.is_scalar(value)]:
+            return arithmetic.fold_mixed(typed, self.op, operands)
         return arithmetic.fold_typed(typed, self.op, self.initial, values[: route.folded])
 
     def release(self) -> None:
@@ -218,6 +218,7 @@ def prepare_fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any
     call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
     call.choose(op, _typed_route(engine, name, x, op, root), root)
     buffers.require_scalar(call.target)
+    collective.heed_labels(call, None, 0)
     return call
 
 
@@ -229,11 +230,12 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocki
             _typed_route(engine, name, x, op, rank),
         )
         phase = collective.START
-        if out is None and blocking:
+        if out is None and blocking and not route.may_diverge:
             phase = _exchange_inline(engine, route, x, blocking)
         if phase != collective.DATA:
-            call = prepare_fold(engine, name, x, op, rank, out)
-            call.phase = phase
+            folding = prepare_fold(engine, name, x, op, rank, out)
+            folding.phase = phase
+            call = consensus.settled(folding)
     except BaseException as error:  # the call may have begun
         engine.refuse(name, error)
         raise
@@ -257,9 +259,10 @@ class GatherScalars(Scalars):
         self.receives, self.counted = receives, counted
 
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+        stacked = self._stack(values, dtype)  # on every rank, so that all refuse alike
         if not self.receives:
             return (None, None) if self.counted else None
-        delivered = self.deliver(self._stack(values, dtype))
+        delivered = self.deliver(stacked)
         if not self.counted:
             return delivered
         counts = nd.vector(_WORD, len(values))
@@ -271,12 +274,11 @@ class GatherScalars(Scalars):
         if self.alike:
             return header.stack_scalars(nd.words(self.engine.received, 0), len(values))
         try:
-            stacked = np.array(values, dtype)
-        except OverflowError as error:
-            raise LateError(ValueError(f"the scalars do not all fit {dtype}: {error}")) from None
-        if stacked.dtype.kind == "f" and not [v for v in values if not isinstance(v, int)]:
-            return np.array(values, object)  # NumPy would round a mix of huge and negative integers
-        return stacked
+            if dtype is not None and not [value for value in values if not nd.is_scalar(value)]:
+                return np.array(values, dtype)
+            return casts.stack(values, dtype)
+        except TypeError as error:
+            raise LateError(error) from None
 
 
 def gather(
@@ -294,6 +296,7 @@ def gather(
     call = system.new(GatherScalars)
     call.bind(engine, route, x, out)
     call.choose(receives, counted)
+    collective.heed_labels(call, None, 0)
     call.phase = phase
     return call
 
@@ -328,22 +331,13 @@ def offset(engine: Engine, n: Any) -> Any:
 
 
 class ArgExtreme(Scalars):
-    """As in NumPy, a NaN beats any number."""
-
     def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        least = self.route.signature.name == "argmin"
-        if dtype is not None:
-            values = [value if type(value) is dtype.type else dtype.type(value) for value in values]
-        best = 0
-        for peer, value in enumerate(values):
-            leader = values[best]
-            if isinstance(value, complex) or isinstance(leader, complex):
-                value, leader = np.complex128(value), np.complex128(leader)  # NumPy orders them
-            if leader == leader and (
-                value != value or (value < leader if least else value > leader)
-            ):
-                best = peer
-        return values[best], best
+        try:
+            best = arithmetic.extreme(values, self.route.signature.name == "argmin")
+        except TypeError as error:
+            raise LateError(error) from None
+        value = values[best]
+        return value if dtype is None or self.alike else casts.scalar_in(dtype, value), best
 
 
 def arg_extreme(engine: Engine, name: str, x: Any) -> Call:

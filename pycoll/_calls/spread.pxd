@@ -8,8 +8,8 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.progress cimport Call
 from pycoll._runtime.router cimport Route
+from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
 from pycoll.transport cimport layout
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.layout cimport Layout
@@ -23,7 +23,7 @@ cdef class Spread(Collective):
     cdef object axis
     cdef bint cuts
     cdef list counts
-    cdef object given, described, held
+    cdef object given, described, held, labels, objection
     cdef Header header
 
     cdef int bind(self, Engine engine, Route route, int root, x, out, bint cuts) except -1
@@ -48,6 +48,7 @@ cdef class Spread(Collective):
     cdef int release(self) except -1
 
 
+cdef bint _are_same(first, second) except -1
 cdef int64_t _rows_for(Header known, int size, int peer) except -1
 
 cdef object spread(Engine engine, bint cuts, x, root, counts, axis, out, bint blocking)

@@ -19,9 +19,11 @@ from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
+from pycoll._util import dtypes, labels, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.interrupts import is_interrupt
+from pycoll._util.labels import Labels
+from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport import layout
@@ -52,6 +54,8 @@ class Spread(Collective):
         self.counts: list[int] | None = None
         self.described: Any = None  # on the root, the array that the header describes
         self.held: Any = None  # or the value that it holds
+        self.labels: Labels | None = None  # on the root, those of its input
+        self.objection: ValueError | None = None  # to `out`, which is raised once all has moved
 
     def bind(self, engine: Engine, route: Route, root: int, x: Any, out: Any, cuts: bool) -> None:
         self.open(engine, route, out)
@@ -85,6 +89,8 @@ class Spread(Collective):
         array = buffers.as_array(x, "x")
         axis = buffers.axis_of(array, self.axis, "axis") if self.cuts else 0
         self.described, self.axis = array, axis
+        if array is not x and (found := buffers.labels_of(x)):
+            self.labels = labels.without_axes(found, 1 << self.axis if self.cuts else 0) or None
         if self.counts is not None:
             buffers.require_total(self.counts, nd.dims(array)[axis])
         if not axis:
@@ -112,9 +118,13 @@ class Spread(Collective):
             return False
         while executor.run():
             if self.phase == collective.DATA:
+                if self.objection is not None:
+                    raise LateError(self.objection)
                 self.value = self.deliver(self.output)
                 return True
             if self.phase == _TOKEN or not self._start_next():
+                if self.out_labels and (error := labels.objection(None, self.out_labels, "out")):
+                    raise LateError(error)
                 self.value = buffers.deliver_scalar(self.held, self.target, self.out)
                 return True
         return False
@@ -162,7 +172,7 @@ class Spread(Collective):
         if self.described is None:
             fresh.hold(self.held)
         else:
-            fresh.describe(self.described, self.axis, self.counts)
+            fresh.describe(self.described, self.axis, self.counts, self.labels)
             if fresh.equals(self.header):
                 self._start_data(True)
                 return
@@ -209,6 +219,9 @@ class Spread(Collective):
         engine, known, source, target = self.engine, self.header, self.source, self.target
         if self.cuts and engine.rank != self.root and (self.counts is not None or self.axis):
             self._require_agreement()
+        if self.out_labels is not None:
+            self.objection = labels.objection(known.labels(), self.out_labels, "out")
+            target = target if self.objection is None else None
         # The root's own dtype may have been renamed since its header was last sent.
         given = known.dtype if self.described is None else nd.dtype(self.described)
         dtype, dims = buffers.native(given), nd.words(engine.dims, 0)
@@ -225,7 +238,8 @@ class Spread(Collective):
             source = None  # so that it may work in place
         self.output = buffers.place(target, dtype, known.ndim, dims, source)
         if is_repeat:
-            self.remember(program, row)
+            if self.output is not target or _are_same(nd.dtype(target), dtype):
+                self.remember(program, row)  # whose results take the output's dtype
             engine.executor.signature ^= repeats.REPEAT
         engine.executor.start(program, engine.layout, self.source, self.output, 0)
         self.phase = collective.DATA
@@ -244,7 +258,7 @@ class Spread(Collective):
 
     def remember(self, program: Program, row: int) -> None:
         engine, known, output = self.engine, self.header, self.output
-        if self.like is not None or known.axis or self.counts is not None:
+        if self.like is not None or known.axis or self.counts is not None or self.labels:
             return
         name, ndim = "scatter" if self.cuts else "bcast", known.ndim
         bound = repeats.remember(
@@ -290,6 +304,10 @@ class Spread(Collective):
     def release(self) -> None:
         Collective.release(self)
         self.given = self.described = self.held = None
+
+
+def _are_same(first: DType, second: DType) -> bool:
+    return first is second or dtypes.key_of(first) == dtypes.key_of(second)
 
 
 def _rows_for(known: Header, size: int, peer: int) -> int:

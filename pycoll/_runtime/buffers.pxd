@@ -3,22 +3,24 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport.core.folder cimport Folder
 
 cdef int _NUMBER, _WIDE, _TEXT, _MAX_NDIM
 cdef int64_t _EXACT
-cdef dict _natives
-cdef object _index, _asarray, _ndarray
+cdef set _native_records
+cdef object _index, _asarray, _ndarray, _OTHER_LISTS
 
 cpdef bint is_number(x) noexcept
 cpdef object as_array(x, name)
 cdef object _convert(x, name)
+cdef bint _has_own_dtypes(x) except -1
 @cython.locals(found=int, foreign=list)
 cdef object _from_list(x, name)
 @cython.locals(found=int)
 cdef int _survey(items, list foreign, int depth) except -1
 cdef int _kind_of(item) except -1
 @cython.locals(foreign=list)
-cdef object labels_of(x)
+cpdef object labels_of(x)
 cpdef object native(dtype)
 cpdef object plain(array)
 cpdef object integer(value, name)
@@ -31,6 +33,7 @@ cdef list counts_for(int size, counts)
 @cython.locals(total=object)
 cpdef int require_total(list counts, rows) except -1
 cpdef object target_of(out, name)
+cdef int _require_own_memory(out, array, name) except -1
 cdef bint has_shape(array, int ndim, int64_t *dims) noexcept
 cdef bint has_dtype(array, dtype) except -1
 cdef object misfit(target, dtype, int ndim, int64_t *dims)
@@ -40,4 +43,5 @@ cpdef object deliver(result, target, out, like)
 cdef object swapped(array)
 cdef int require_scalar(target) except -1
 cpdef object deliver_scalar(value, target, out)
-cpdef object to_accumulator(value, dtype, name)
+cdef object _in_dtype(number, dtype)
+cpdef object to_accumulator(value, Folder folder, name)

@@ -5,23 +5,26 @@ from __future__ import annotations
 
 import operator
 from array import array as stdlib_array
-from collections import deque
+from collections import UserList, deque
 from typing import Any
 
 import numpy as np
 
+from pycoll import ops
 from pycoll._runtime.progress import LateError
-from pycoll._util import dlpack, labels, system
+from pycoll._util import casts, dlpack, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
+from pycoll.transport.core.folder import Folder
 
 _DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _CACHED_DTYPES = 256
 _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
 _NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
 _EXACT, _MAX_NDIM = 1 << 53, 64  # a float64 holds every integer below the first
-_natives: dict[DType, DType | None] = {}  # `None` for a dtype that is native as it is
+_OTHER_LISTS = (deque, range, UserList)
+_native_records: set[DType] = set()
 _index, _asarray, _ndarray = operator.index, np.asarray, np.ndarray
 
 
@@ -54,7 +57,7 @@ def as_array(x: Any, name: str) -> Array:
 def _convert(x: Any, name: str) -> Array:
     if isinstance(x, (list, tuple)):
         return _from_list(x, name)
-    if isinstance(x, deque):
+    if isinstance(x, _OTHER_LISTS):
         return _from_list(list(x), name)
     if is_number(x) or type(x) is memoryview:
         return _asarray(x)
@@ -70,9 +73,16 @@ def _convert(x: Any, name: str) -> Array:
         return _asarray(memoryview(x))
     except (TypeError, ValueError, BufferError):
         array = _asarray(x)
-    if hasattr(x, "dtypes"):  # a table
-        labels.require_exact(x, array, name)
+    if _has_own_dtypes(x):
+        casts.require_exact(x, array, f"{name} mixes")
     return array
+
+
+def _has_own_dtypes(x: Any) -> bool:
+    """A table, or a column that may have gaps. NumPy gets it in some one dtype."""
+    return hasattr(x, "dtypes") or (
+        hasattr(x, "astype") and not isinstance(getattr(x, "dtype", None), np.dtype)
+    )
 
 
 def _from_list(x: Any, name: str) -> Array:
@@ -80,13 +90,22 @@ def _from_list(x: Any, name: str) -> Array:
     found = _survey(x, foreign, _MAX_NDIM)
     for item in foreign:
         labels.require_no_mask(item, f"an item of {name}")
-        if hasattr(item, "dtypes"):
-            labels.require_exact(item, _asarray(item), f"an item of {name}")
+        if _has_own_dtypes(item):
+            casts.require_exact(item, _asarray(item), f"an item of {name} mixes")
     if foreign:
         labels.of_items(foreign + [None] * (found != 0), name)
-    array = _asarray(x)
+    try:
+        array = _asarray(x)
+    except ValueError as error:
+        if "inhomogeneous" not in str(error):
+            raise
+        raise TypeError(
+            f"the items of {name} differ in shape, so they make no array; join them with "
+            "np.concatenate (scatter and alltoall take their lengths as counts=), or use the "
+            "call's form for objects, such as scatter_object or alltoall_object"
+        ) from None
     if foreign or found & _WIDE or (found & _TEXT and found != _TEXT):
-        labels.require_exact(x, array, name)
+        casts.require_exact(x, array, f"{name} mixes")
     return array
 
 
@@ -102,6 +121,8 @@ def _survey(items: Any, foreign: list[Any], depth: int) -> int:
             found |= _survey(item, foreign, depth - 1) if depth else 0
         elif nd.is_array(item) or is_number(item) or isinstance(item, (str, bytes)):
             found |= _kind_of(item)
+        elif isinstance(item, _OTHER_LISTS):
+            found |= _survey(item, foreign, depth - 1) if depth else 0
         else:
             foreign.append(item)
     return found
@@ -115,33 +136,37 @@ def _kind_of(item: Any) -> int:
     if isinstance(item, bytes):
         return _WIDE
     kind = item.dtype.kind if nd.is_array(item) or nd.is_scalar(item) else "f"
-    return _TEXT if kind == "U" else _WIDE if kind in "iuS" else _NUMBER
+    return _TEXT if kind == "U" else _WIDE if kind in "iuSmM" else _NUMBER
 
 
 def labels_of(x: Any) -> Labels | None:
     """The unit and labels, if any, of an input that `as_array` has accepted."""
-    if nd.is_array(x) or type(x) in _BARE:
+    if nd.is_array(x) or x is None or type(x) in _BARE or is_number(x):
         return None
-    if not isinstance(x, (list, tuple, deque)):
-        return labels.of(x)
+    if not (isinstance(x, (list, tuple)) or isinstance(x, _OTHER_LISTS)):  # noqa: SIM101 (in C)
+        return labels.of(x) or None
     foreign: list[Any] = []
     _survey(x, foreign, _MAX_NDIM)
-    return labels.of_items(foreign, "x") if foreign else None
+    return (labels.of_items(foreign, "x") or None) if foreign else None
 
 
 def native(dtype: DType) -> DType:
     """The dtype in native byte order: the very same object, if it is."""
     if nd.is_plainly_native(dtype):
         return dtype
-    swapped: Any = _natives.get(dtype, _natives)
-    if swapped is _natives:
-        # `isnative` overlooks a field that is an array of swapped values.
-        swapped = dtype.newbyteorder("=")
-        swapped = None if swapped == dtype else swapped
-        if len(_natives) >= _CACHED_DTYPES:
-            _natives.clear()
-        _natives[dtype] = swapped
-    return dtype if swapped is None else swapped
+    if dtype in _native_records:
+        return dtype
+    # `isnative` overlooks a field that is an array of swapped values.
+    converted = dtype.newbyteorder("=")
+    if nd.is_plainly_native(converted):
+        code = nd.code_of(converted)  # the usual object lets a repeat run inline
+        return nd.dtype_of(code) if code >= 0 and dtype.metadata is None else converted
+    if converted != dtype:
+        return converted
+    if len(_native_records) >= _CACHED_DTYPES:
+        _native_records.clear()
+    _native_records.add(dtype)
+    return dtype
 
 
 def plain(array: Array) -> Array:
@@ -234,14 +259,25 @@ def target_of(out: Any, name: str) -> Array | None:
     array = as_array(out, name)
     if not nd.is_writable(array):
         raise ValueError(f"{name} is read-only: {array.dtype}{list(array.shape)}")
-    if array is not out and array.flags.owndata:
-        if not np.may_share_memory(array, as_array(out, name)):
-            raise TypeError(f"{name} of type {type(out).__name__} cannot be written in place")
+    if not (isinstance(out, _ndarray) or type(out) in _BARE) and nd.size(array):
+        _require_own_memory(out, array, name)
     if not nd.is_packed(array) and 0 in array.strides and nd.size(array):
         for length, stride in zip(array.shape, array.strides, strict=True):
             if length > 1 and not stride:
                 raise ValueError(f"{name} is a broadcast view, whose elements share memory")
     return array
+
+
+def _require_own_memory(out: Any, array: Array, name: str) -> None:
+    """What is written into a copy would be lost."""
+    if hasattr(out, "__dlpack__"):
+        if dlpack.is_lazy(out):
+            raise TypeError(
+                f"{name} is a lazy negation or conjugate, which cannot be written in place; pass "
+                "its resolve_conj().resolve_neg()"
+            )
+    elif not np.may_share_memory(array, as_array(out, name)):
+        raise TypeError(f"{name} of type {type(out).__name__} cannot be written in place")
 
 
 def has_shape(array: Array, ndim: int, dims: Words) -> bool:
@@ -314,25 +350,42 @@ def require_scalar(target: Array | None) -> None:
 def deliver_scalar(value: Any, target: Array | None, out: Any) -> Any:
     if target is None or value is None:
         return value
-    weak = is_number(value) and not nd.is_scalar(value)  # it fits any dtype that holds it
-    if weak and np.result_type(value, target.dtype) == native(target.dtype):
+    if is_number(value) and not nd.is_scalar(value):  # it fits any dtype that holds it
         try:
-            return deliver(np.array(value, target.dtype), target, out, None)
-        except OverflowError as error:
-            raise LateError(ValueError(f"out cannot hold the result: {error}")) from None
+            value = _in_dtype(value, native(target.dtype))
+        except (OverflowError, ValueError) as error:
+            raise LateError(ValueError(f"the result does not fit out: {error}")) from None
     return deliver(plain(_asarray(value)), target, out, None)
 
 
-def to_accumulator(value: Any, dtype: DType, name: str) -> Array:
-    """`value` in a reduction's accumulator dtype, unless that would change its kind."""
-    array = as_array(value, name)
+def _in_dtype(number: Any, dtype: DType) -> Any:
+    given = _asarray(number)
+    if has_dtype(given, dtype) or dtype.kind in "SUM" or dtype.names:
+        return given
+    if np.result_type(number, dtype) != dtype:
+        return given
+    return casts.store(given, dtype, "it") if dtype.kind in "fc" else np.array(number, dtype)
+
+
+def to_accumulator(value: Any, folder: Folder, name: str) -> Array:
+    """`value` in a reduction's accumulator dtype. It may be rounded to a float, as any operand."""
+    array, dtype = as_array(value, name), folder.accumulator
     if has_dtype(array, dtype):
         return array
     kind = array.dtype.kind
-    if dtype.kind in "iu" and kind in "iu":
-        if array.astype(dtype).tolist() != array.tolist():
-            raise ValueError(f"{name} {value!r} does not fit {dtype}")
-    elif dtype.kind != "b" and not (kind in "biuf" and dtype.kind in "fc"):
-        if not np.can_cast(array.dtype, dtype, "same_kind"):
-            raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
-    return array.astype(dtype)
+    if kind in "biufc" and folder.function in ops.LOGICAL:
+        return array.astype(dtype)
+    if kind in "biuf" and dtype.kind in "biufc":
+        converts = kind != "f" or dtype.kind in "fc" or _are_whole(array)
+    else:
+        converts = np.can_cast(array.dtype, dtype, "same_kind")
+    if not converts:
+        raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
+    converted = array.astype(dtype)
+    if not casts.keeps(array, converted):
+        raise ValueError(f"{name} {value!r} does not fit {dtype}")
+    return converted
+
+
+def _are_whole(floats: Array) -> bool:
+    return bool(np.all(np.isfinite(floats) & (np.trunc(floats) == floats)))

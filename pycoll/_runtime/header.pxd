@@ -1,13 +1,13 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
 
 cdef int ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA, SHORT_WORDS
 cdef int _BOOL, _INT, _FLOAT, _COMPLEX, _OTHER
 cdef list _DTYPES
-cdef dict _pickles, _dtypes
+cdef dict _pickles, _known
 cdef object _dumps, _loads
 
 cdef int store_scalar(x, int64_t *into, int64_t first) except -2
@@ -16,12 +16,14 @@ cdef object numpy_dtype(int code)
 cdef object _dtype_of_scalar(int code)
 cdef object stack_scalars(int64_t *records, int64_t count)
 cdef bytes _pickle_of(dtype)
-cdef object _dtype_in(bytes data)
+cdef tuple _unpickled(bytes data)
 
 
 @cython.final
 cdef class Header:
-    cdef object memory, dtype, _coded_dtype, _coded_names, _last_dtype
+    cdef object memory, dtype, _coded_dtype, _labels
+    cdef list _coded_names
+    cdef tuple _last
     cdef bytes _dtype_pickle, _last_pickle
     cdef int64_t *words
     cdef int64_t *dims
@@ -32,12 +34,14 @@ cdef class Header:
     cdef int _begin(self, int64_t form, int64_t code, int64_t ndim, int64_t axis, int64_t count) except -1
     cdef int open(self) except -1
     cdef int _end_with(self, bytes data, int64_t at) except -1
-    @cython.locals(form=int, end=int64_t)
-    cdef int describe(self, array, int axis, list counts) except -1
+    @cython.locals(form=int, end=int64_t, data=bytes)
+    cdef int describe(self, array, int axis, list counts, labels) except -1
+    cdef bytes _pickled_dtype(self)
     cdef int hold(self, value) except -1
     cdef int announce_pickle(self, int64_t nbytes) except -1
     cdef int load(self, int64_t *source, int64_t first) except -1
     cdef int parse(self) except -1
+    cdef object labels(self)
     cdef bint is_array(self) noexcept
     cdef object value(self)
     cdef int64_t reported_nbytes(self, int64_t data_nbytes) except -1

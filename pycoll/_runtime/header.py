@@ -1,8 +1,9 @@
 """What a receiver must be told before the data: an array's dtype and shape, or a lone value.
 
 A header is a run of words. The first holds its form, a code, a number of dimensions, an axis and
-its own length. For an array, the shape follows, then any counts, then the dtype as a pickle unless
-the code names it. For a scalar, two words of value follow, and for any other value its pickle.
+its own length. For an array, the shape follows, then any counts, then a pickle of its dtype and
+labels, unless the code says all. For a scalar, two words of value follow, and for any other value
+its pickle.
 """
 
 from __future__ import annotations
@@ -12,8 +13,9 @@ from typing import Any
 
 import numpy as np
 
+from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
+from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
 
 # Forms. The last is followed by a length to report: the value's pickle comes as the data.
@@ -25,7 +27,7 @@ _DTYPES = [np.dtype(kind) for kind in (bool, np.int64, float, complex)]
 
 _CACHED_DTYPES = 256
 _pickles: dict[object, bytes] = {}
-_dtypes: dict[bytes, DType] = {}
+_known: dict[bytes, tuple[DType, Labels | None]] = {}
 _dumps, _loads = pickle.dumps, pickle.loads
 
 
@@ -77,22 +79,23 @@ def stack_scalars(records: Words, count: int) -> Array:
 
 
 def _pickle_of(dtype: DType) -> bytes:
-    key = (dtype, dtype.type, dtype.isalignedstruct)  # equal dtypes may differ in these
-    data = _pickles.get(key) if dtype.metadata is None else _dumps(dtype, 5)
+    key = dtypes.key_of(dtype)
+    data = _pickles.get(key)
     if data is None:
         if len(_pickles) >= _CACHED_DTYPES:
             _pickles.clear()
-        data = _pickles[key] = _dumps(dtype, 5)
+        data = _pickles[key] = _dumps((dtype, None), 5)
     return data
 
 
-def _dtype_in(data: bytes) -> DType:
-    dtype = _dtypes.get(data)
-    if dtype is None:
-        if len(_dtypes) >= _CACHED_DTYPES:
-            _dtypes.clear()
-        dtype = _dtypes[data] = _loads(data)
-    return dtype
+def _unpickled(data: bytes) -> tuple[DType, Labels | None]:
+    """The dtype is shared, so no array may be given it: see `nd.unshared`."""
+    found = _known.get(data)
+    if found is None:
+        if len(_known) >= _CACHED_DTYPES:
+            _known.clear()
+        found = _known[data] = _loads(data)
+    return found
 
 
 class Header:
@@ -105,7 +108,8 @@ class Header:
         self.form = self.code = self.ndim = self.axis = self.count = 0
         self.dtype: Any = None
         self._coded_dtype: Any = None
-        self._coded_names: object = None
+        self._coded_names: list[Any] | None = None
+        self._labels: Labels | None = None
         self._dtype_pickle = self._last_pickle = b""
 
     def _point(self) -> None:
@@ -130,24 +134,32 @@ class Header:
         self.words[self.count - 1] = 0
         nd.write_bytes(self.words, at, data)
 
-    def describe(self, array: Array, axis: int, counts: list[int] | None) -> None:
+    def describe(
+        self, array: Array, axis: int, counts: list[int] | None, labels: Labels | None
+    ) -> None:
         self.dtype, ndim, dims = nd.dtype(array), nd.ndim(array), nd.dims(array)
         form = ARRAY if counts is None else SPLIT_ARRAY
         end = 1 + ndim + (0 if counts is None else self._size)
         code = nd.code_of(self.dtype)
-        if code >= 0:
+        if code >= 0 and labels is None:
             self._begin(form, code, ndim, axis, end)
         else:
-            if self.dtype is not self._coded_dtype or nd.names(self.dtype) is not self._coded_names:
-                self._dtype_pickle = _pickle_of(self.dtype)
-                self._coded_dtype, self._coded_names = self.dtype, nd.names(self.dtype)
-            self._begin(form, _OTHER, ndim, axis, end + (len(self._dtype_pickle) + 7) // 8)
-            self._end_with(self._dtype_pickle, end)
+            data = self._pickled_dtype() if labels is None else _dumps((self.dtype, labels), 5)
+            self._begin(form, _OTHER, ndim, axis, end + (len(data) + 7) // 8)
+            self._end_with(data, end)
+            self._labels = labels
         for index in range(ndim):
             self.dims[index] = dims[index]
         if counts is not None:
             for index in range(self._size):
                 self.dims[ndim + index] = counts[index]
+
+    def _pickled_dtype(self) -> bytes:
+        names = self._coded_names
+        if self.dtype is not self._coded_dtype or (names and not dtypes.are_unchanged(names)):
+            self._dtype_pickle = _pickle_of(self.dtype)
+            self._coded_dtype, self._coded_names = self.dtype, dtypes.names_in(self.dtype)
+        return self._dtype_pickle
 
     def hold(self, value: Any) -> None:
         code = store_scalar(value, self.words, 1)
@@ -179,8 +191,12 @@ class Header:
             at = 1 + self.ndim + (self._size if self.form == SPLIT_ARRAY else 0)
             data = nd.read_bytes(self.words, at, 8 * (self.count - at))
             if data != self._last_pickle:  # comparing is quicker than hashing
-                self._last_dtype, self._last_pickle = _dtype_in(data), data
-            self.dtype = self._last_dtype
+                self._last, self._last_pickle = _unpickled(data), data
+            self.dtype, self._labels = self._last
+
+    def labels(self) -> Labels | None:
+        """The unit and labels of the array that it describes."""
+        return self._labels if self.code == _OTHER else None
 
     def is_array(self) -> bool:
         return self.form <= SPLIT_ARRAY

@@ -59,10 +59,15 @@ def _details(**known: object) -> str:
 
 
 def _dtype_word(dtype: DType | None) -> int:
-    """Its name, if that says all and fits a word; otherwise 0."""
+    """The name of a native dtype, if that says all and fits seven bytes; otherwise 0."""
     if dtype is None or len(dtype.str) > 8 or dtype.kind == "V" or np.dtype(dtype.str) != dtype:
         return 0
-    return int.from_bytes(dtype.str.encode())
+    return int.from_bytes(dtype.str[1:].encode())
+
+
+def _text_of(dtype: DType | None) -> str | None:
+    """Signatures are cached by this, since equal dtypes may be spelled differently."""
+    return None if dtype is None else str(dtype)
 
 
 class Planner:
@@ -84,6 +89,14 @@ class Planner:
         self, name: str, dtype: DType | None, operation: Operation | None, root: int, detail: Any
     ) -> Route:
         """A `dtype` of `None` means scalars or objects, or that only the root knows it."""
+        route = self._route(name, dtype, operation, root, detail)
+        if name in ("allreduce", "allreduce_object") and self._topology.size > 1:
+            route.may_diverge = operation is not None and not operation.pure
+        return route
+
+    def _route(
+        self, name: str, dtype: DType | None, operation: Operation | None, root: int, detail: Any
+    ) -> Route:
         if operation and operation.name == "mean" and name.startswith(("scan", "exscan")):
             raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {name}")
         collective = _MOVES_OBJECTS.get(name, name)
@@ -106,7 +119,8 @@ class Planner:
             assert dtype is not None and operation is not None
             return self._reduction(name, dtype, operation, root, details, detail)
         if name in ("argmin", "argmax", "cumsum"):
-            return Route(sign(name, dtype, _details(axis=detail or None), name == "cumsum"))
+            details = _details(axis=detail or None)
+            return Route(sign(name, _text_of(dtype), details, name == "cumsum"))
         return self._ragged(name, collective, dtype, operation, root, details, detail)
 
     def _scalars(self, name: str, operation: Operation | None, root: int, details: str) -> Route:
@@ -138,11 +152,13 @@ class Planner:
         join_axis = None
         if name == "alltoall":
             join_axis, root = None if root == axis else root, 0
-        details = ", ".join(
-            filter(None, (details, _details(axis=axis or None, join_axis=join_axis)))
-        )
-        size = self._topology.size
-        word = _dtype_word(dtype) if collective != "alltoall" and not axis else 0
+        axes = _details(axis=axis or None, join_axis=join_axis)
+        size, word, text = self._topology.size, _dtype_word(dtype), _text_of(dtype)
+        if collective == "alltoall":  # of the dtype, it leaves only a string's width to the records
+            if word and dtype is not None and dtype.kind in "SU":
+                text = "str" if dtype.kind == "U" else "bytes"
+            else:
+                word = 0
         nbytes = size * (RECORD_NBYTES if collective == "alltoall" or word else 8)
         # Only the root of a gather learns the lengths, unless ranks pass on each other's blocks.
         lengths = collective
@@ -160,7 +176,7 @@ class Planner:
             and bool(header.opening_writes and programs(0).opening_writes)
             and self._ignores_size(collective)
         )
-        signature = sign(name, dtype, details, ragged=True)
+        signature = sign(name, text, ", ".join(filter(None, (details, axes))), ragged=True)
         route = Route(
             signature,
             programs,
@@ -169,8 +185,9 @@ class Planner:
             operation=operation,
             folded=self._folded(name, root),
         )
-        if word:
-            route.loose, route.dtype_word = loosened(signature, sign(name, "any", details)), word
+        route.dtype_word = word
+        if word and collective != "alltoall":
+            route.loose = loosened(signature, sign(name, "any", details))
         return route
 
     def _reduction(
@@ -187,8 +204,17 @@ class Planner:
         collective = name if operation.elementwise or name != "reduce_scatter" else "allreduce"
         order = Order.LEFT if self._settings.ordered else ORDERS[operation.freedom]
 
+        def case_of(size: int) -> Case:
+            return Case(collective, size, order, whole=not operation.elementwise)
+
+        @functools.cache
+        def closing_bcast(size: int) -> Program | None:
+            if self.choice(case_of(size)).algorithm.folds_once:
+                return None
+            return self._move("bcast", 0, "scalars", size)
+
         def program(size: int) -> Program:
-            case = Case(collective, size, order, whole=not operation.elementwise)
+            case = case_of(size)
             if detail == "chain":  # rank r, and no other, folds rank r's input
                 choice = choose(case._replace(order=Order.LEFT), self._topology, {name: "chain"})
             else:
@@ -198,11 +224,13 @@ class Planner:
         folded = self._folded(name, root)
         if not (folded or reduction.identity is not None or detail == "initial"):
             folded = -1
-        signature = sign(name, dtype, details)
+        signature = sign(name, _text_of(dtype), details)
         kernel = Program(Plan([], 1), Tiling(1), folder)  # for folding scalars
-        return Route(
+        route = Route(
             signature, program, header=kernel, operation=operation, folder=folder, folded=folded
         )
+        route.closing_bcast = closing_bcast
+        return route
 
     def _halo(
         self,
@@ -222,7 +250,7 @@ class Planner:
             return Program(plan, tiling, None)
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
-        return Route(sign("halo", dtype, details, ragged=True), program)
+        return Route(sign("halo", _text_of(dtype), details, ragged=True), program)
 
     def choice(self, case: Case, content: Content = "arrays") -> Choice:
         forced = self._settings.algorithms if content == "arrays" else {}

@@ -22,10 +22,11 @@ cdef struct Form:
 cdef class Bound:
     cdef object name, op
     cdef int root
-    cdef bint reads, receives, in_place, takes_placeholder, has_fields, lent
+    cdef bint reads, receives, in_place, takes_placeholder, lent
     cdef int64_t headers_seen
     cdef Form source, output
-    cdef object source_dtype, output_dtype, source_names, output_names, entry
+    cdef object source_dtype, output_dtype, entry
+    cdef list names  # of the fields of both dtypes
     cdef Route route
     cdef Program program
     cdef Layout layout

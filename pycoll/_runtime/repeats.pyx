@@ -15,8 +15,8 @@ from pycoll._faults cimport calllog
 from pycoll._runtime cimport engine as engines
 from pycoll._runtime cimport progress
 from pycoll._runtime.progress cimport Call
+from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
@@ -40,8 +40,9 @@ cdef class Bound:
 
     cdef int gives(self, dtype, int ndim, int64_t *dims, bint receives) except -1:
         take_form(&self.output, dtype, ndim, dims)
-        self.output_dtype, self.output_names, self.receives = dtype, nd.names(dtype), receives
-        self.has_fields |= self.output_names is not None
+        self.output_dtype, self.receives = dtype, receives
+        if dtype is not self.source_dtype and (names := dtypes.names_in(dtype)) is not None:
+            self.names = names + (self.names or [])
         return 0
 
 
@@ -75,13 +76,12 @@ cdef Bound remember(
         bound = engine.bound[slot_of(name, op, root, source)] = Bound.__new__(Bound)
     bound.name, bound.op, bound.root, bound.route, bound.program = name, op, root, route, program
     bound.reads, bound.receives, bound.in_place, bound.headers_seen = source is not None, 0, 0, -1
-    bound.source_dtype = bound.source_names = bound.output_dtype = None
+    bound.source_dtype = bound.output_dtype = bound.names = None
     bound.takes_placeholder = False
     if source is not None:
         bound.source_dtype = nd.dtype(source)
-        bound.source_names = nd.names(bound.source_dtype)
+        bound.names = dtypes.names_in(bound.source_dtype)
         take_form(&bound.source, bound.source_dtype, nd.ndim(source), nd.dims(source))
-    bound.has_fields = bound.source_names is not None
     signed = source if route.signature.has_shape else None
     calllog.describe(route.signature, signed, 0, nd.words(bound.entry, 0))
     return bound
@@ -143,13 +143,6 @@ cdef bint exchange(Engine engine, Route route, bint blocking) except -1:
     return engine.executor.attempt(route.header, engine.records, engine.sent, engine.received)
 
 
-cdef bint is_intact(Bound bound) except -1:
-    """Fields can be renamed in place."""
-    if bound.reads and nd.names(bound.source_dtype) is not bound.source_names:
-        return False
-    return nd.names(bound.output_dtype) is bound.output_names
-
-
 cdef inline bint fits(Bound bound, x, out) noexcept:
     cdef Form *source = &bound.source
     cdef Form *output = &bound.output
@@ -185,7 +178,9 @@ cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
     if not blocking and engine.driver is not None:
         if max((<Bound>found).source.nbytes, (<Bound>found).output.nbytes) >= DEFER_FROM_NBYTES:
             return MISSED
-    if ((<Bound>found).has_fields and not is_intact(<Bound>found)) or not clear(engine):
+    if (<Bound>found).names is not None and not dtypes.are_unchanged((<Bound>found).names):
+        return MISSED
+    if not clear(engine):
         return MISSED
     if not (<Bound>found).receives:
         return replay(engine, <Bound>found, x, None, blocking)

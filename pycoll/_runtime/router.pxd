@@ -2,13 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._faults.calllog cimport Signature
-from pycoll._util cimport system
+from pycoll._util cimport dtypes, system
+from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.core.folder cimport Folder
 
 cdef int64_t _RECENT
 cdef dict _operations
-cdef object _ufunc, NO_OP
+cdef object _ufunc, _is_pure, _is_from_python, NO_OP
 
 
 @cython.final
@@ -21,6 +22,8 @@ cdef class Route:
     cdef readonly int folded
     cdef readonly object operation, function
     cdef readonly Folder folder
+    cdef public bint may_diverge
+    cdef public object closing_bcast
     cdef object _make_program
     cdef list _programs
 
@@ -33,6 +36,7 @@ cdef class Route:
 cdef class _Recent:
     cdef object name, dtype, op, detail
     cdef int root
+    cdef list names
     cdef Route route
 
 

@@ -13,7 +13,8 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._faults.calllog import Signature
-from pycoll._util import system
+from pycoll._util import dtypes, system
+from pycoll._util import ndarrays as nd
 from pycoll.ops import Op, Operation
 from pycoll.transport.core.executor import Program
 from pycoll.transport.core.folder import Folder
@@ -21,7 +22,7 @@ from pycoll.transport.mpi import ops as mpi_ops
 
 _RECENT, _CACHED = 256, 2048
 _operations: dict[object, Operation] = {}
-_ufunc = np.ufunc
+_ufunc, _is_pure, _is_from_python = np.ufunc, ops.is_pure, ops.is_from_python
 
 
 class Route:
@@ -40,7 +41,7 @@ class Route:
     ) -> None:
         self.signature = signature
         self.loose: Signature | None = None  # for a gather whose ranks compare `dtype_word` instead
-        self.dtype_word = 0
+        self.dtype_word = 0  # for an alltoall, only of strings, whose widths may differ
         self.header: Any = header  # moves the shapes, lengths or scalars
         self.sends_ahead = sends_ahead  # size changes no message, so data may follow its length
         self.operation: Any = operation
@@ -50,6 +51,9 @@ class Route:
         self.function: Any = operation and operation.function
         self.is_mean = operation is not None and operation.name == "mean"
         self.folded = folded  # how many ranks' inputs this rank's result has; -1 if it gets none
+        # Every rank gets the one result, but their ops may differ, so all must take rank 0's.
+        self.may_diverge = False
+        self.closing_bcast: Any = None  # the program for that, by size class, where one is needed
         self._make_program: Any = make_program
         self._programs: list[Any] = [None] * 65
 
@@ -66,10 +70,11 @@ class Route:
 
 class _Recent:
     def __init__(
-        self, name: str, dtype: object, op: object, root: int, detail: object, route: Route
+        self, name: str, dtype: Any, op: object, root: int, detail: object, route: Route
     ) -> None:
         self.name, self.dtype, self.op, self.detail = name, dtype, op, detail
         self.root, self.route = root, route
+        self.names = None if dtype is None else dtypes.names_in(dtype)
 
 
 class Router:
@@ -86,11 +91,14 @@ class Router:
         recent = self._recent[slot]
         if recent is not None and recent.name is name and recent.dtype is dtype:
             if recent.op is op and recent.root == root and recent.detail is detail:
-                return recent.route
-        key = (name, dtype, None if op is NO_OP else operation_of(op), root, detail)
+                if recent.names is None or dtypes.are_unchanged(recent.names):
+                    return recent.route
+        operation = None if op is NO_OP else operation_of(op)
+        key = (name, None if dtype is None else dtypes.key_of(dtype), operation, root, detail)
         route = self._routes.get(key)
         if route is None:
-            route = self._plan(*key)
+            private = None if dtype is None else nd.unshared(dtype)
+            route = self._plan(name, private, operation, root, detail)
             if len(self._routes) >= _CACHED:
                 self._routes.clear()
             self._routes[key] = route
@@ -104,10 +112,10 @@ NO_OP = object()
 
 def operation_of(op: Any) -> Operation:
     key: object
-    if type(op) is str or (type(op) is _ufunc and op.ntypes > 1):
+    if type(op) is str or (type(op) is _ufunc and not (op.ntypes == 1 and _is_from_python(op))):
         key = op
-    elif type(op) is _ufunc:  # np.frompyfunc makes these, out of the user's function
-        key = (op.__name__, op.nin, op.nout, *op.types, op.identity is None)
+    elif type(op) is _ufunc:
+        key = (_key_of(op), op.nin, op.nout, op.identity is None, _ufunc)
     elif isinstance(op, Op):
         key = (
             _key_of(op.function),
@@ -131,11 +139,14 @@ def _key_of(function: Any) -> object:
         return function.__code__, function.__name__
     if isinstance(function, str):
         return str(function)
-    inner = getattr(function, "func", function)
+    if _is_pure(function):
+        return function
+    inner = ops.innermost(function)
     handle = getattr(function, "handle", None)  # which tells mpi4py's ops apart
     return (
         type(function),
         type(inner),
+        getattr(inner, "__module__", None),
         getattr(inner, "__name__", None),
         getattr(inner, "__code__", None),
         handle if type(handle) is int else None,

@@ -35,6 +35,7 @@ from pycoll.transport.signals import Work
 
 _TESTS = 64  # of a collective that is about to end, before it is worth making a call to wait in
 _SET_UP_SECONDS = 2.0  # MPI may be making its first connections, which no short timeout allows for
+_UNDEFINED = -32766  # MPI.UNDEFINED, in MPICH's family and in Open MPI
 _Child = TypeVar("_Child", bound="Session | None")
 
 
@@ -256,6 +257,7 @@ class Session:
         except TypeError as error:
             self.engine.refuse("split", error)
             raise
+        color = None if color == _UNDEFINED else color
         return self._in_rounds("split", functools.partial(self._split, color, key))
 
     def _split(self, color: int | None, key: int) -> Session | None:

@@ -62,16 +62,31 @@ class _Exporter:
         return capsule
 
 
+def is_lazy(tensor: Any) -> bool:
+    """Whether torch has yet to negate or conjugate what lies in memory. DLPack cannot say so."""
+    return hasattr(tensor, "resolve_neg") and bool(tensor.is_neg() or tensor.is_conj())
+
+
 def view(tensor: Any) -> Array:
+    """Its values: where they lie, unless it is lazy."""
+    return _view(tensor.resolve_conj().resolve_neg() if is_lazy(tensor) else tensor)
+
+
+def _view(tensor: Any) -> Array:
     try:
         array: Array = np.from_dlpack(tensor)
     except (RuntimeError, BufferError):  # its dtype, or something that is raised again below
         pass
     else:
-        if array.flags.writeable:
+        if array.flags.writeable and not array.flags.owndata:
             return array
     exporter = _Exporter(tensor)
     array = np.from_dlpack(exporter)
+    if array.flags.owndata and array.size:  # for a null pointer, NumPy allocates
+        raise TypeError(
+            f"this {type(tensor).__name__} has no memory of its own; pass a plain tensor, such as "
+            "its clone() or to_local()"
+        )
     if exporter.is_writable and not array.flags.writeable:
         interface = array.__array_interface__ | {"data": (array.ctypes.data, False)}
         array = np.asarray(SimpleNamespace(__array_interface__=interface, owner=array))

@@ -64,11 +64,15 @@ def _unit(x: Any, found: dict[str, Any]) -> str:
     if unit is None and isinstance(attrs, Mapping):
         unit = attrs.get("units")
     if unit is None and "dims" in found:  # labels may wrap an array that has units
-        unit = _attributes(getattr(x, "data", None)).get("units")
+        wrapped = _attributes(getattr(x, "data", None))
+        unit = wrapped.get("unit", wrapped.get("units"))
     if unit is None and isinstance(columns, Mapping):  # a table has one for each column
         units = [of(column).get("unit", "") for column in columns.values()]
         unit = units if any(units) else None
-    return "" if unit is None else str(unit)
+    if unit is None or getattr(getattr(x, "dtype", None), "kind", None) in ("m", "M"):
+        return ""  # a time's resolution is in its dtype
+    text = str(unit)
+    return "" if text == "dimensionless" else text
 
 
 def _axes(found: dict[str, Any], dims: tuple[Any, ...]) -> dict[int, Any]:
@@ -122,8 +126,10 @@ def of_items(items: Iterable[Any], name: str) -> Labels:
     return {key + 1 if isinstance(key, int) else key: text for key, text in first.items()}
 
 
-def without_axes(labels: Labels, omitted: int) -> Labels:
+def without_axes(labels: Labels | None, omitted: int) -> Labels:
     """`omitted` has a bit for each axis along which ranks hold different parts."""
+    if not labels:
+        return {}
     return {k: text for k, text in labels.items() if isinstance(k, str) or not omitted >> k & 1}
 
 
@@ -135,38 +141,16 @@ def text_of(labels: Labels) -> str:
     return "; ".join(parts) or "no unit or labels"
 
 
-def require_like(labels: Labels, other: Any, name: str) -> None:
-    """Where an argument has a unit or labels of its own, they must be those of `x`."""
-    theirs = of(other)
-    if differing := [key for key in labels if theirs.get(key, labels[key]) != labels[key]]:
-        ours, theirs = ({key: each[key] for key in differing} for each in (labels, theirs))
-        raise ValueError(
-            f"{name} has {text_of(theirs)}, but x has {text_of(ours)}; convert or reorder one so "
-            "that they agree"
-        )
-
-
-def require_exact(x: Any, array: Array, name: str) -> None:
-    """`x` has parts of several types, which NumPy has brought to the one dtype of `array`."""
-    if array.dtype.kind in "SU":
-        kind = str if array.dtype.kind == "U" else bytes
-        changed = [value for value in _as_objects(x).flat if not isinstance(value, kind)]
-    elif array.dtype.kind in "fc":
-        large = np.abs(array.real) >= 2.0 ** (np.finfo(array.dtype).nmant + 1)
-        pairs = zip(_as_objects(x)[large], array.real[large], strict=True) if large.any() else ()
-        changed = [was for was, now in pairs if _is_integer(was) and int(was) != int(now)]
-    else:
-        return
-    if changed:
-        raise TypeError(
-            f"{name} mixes types, so that {changed[0]!r} would be changed to fit {array.dtype}; "
-            "give it one dtype, pass each type in a call of its own, or use an _object call"
-        )
-
-
-def _as_objects(x: Any) -> Array:
-    return np.asarray(x.astype(object) if hasattr(x, "astype") else x, object)
-
-
-def _is_integer(value: object) -> bool:
-    return isinstance(value, int | np.integer)
+def objection(labels: Labels | None, theirs: Labels | None, name: str) -> ValueError | None:
+    """An argument's unit must be that of `x`, and so must its labels, where both have some."""
+    if not theirs:
+        return None
+    ours: Labels = {"unit": "none"} | (labels or {})
+    differing = [key for key in theirs if ours.get(key, theirs[key]) != theirs[key]]
+    if not differing:
+        return None
+    ours, theirs = ({key: each[key] for key in differing} for each in (ours, theirs))
+    return ValueError(
+        f"{name} has {text_of(theirs)}, but x has {text_of(ours)}; convert or reorder one so "
+        "that they agree"
+    )

@@ -37,9 +37,6 @@ cdef inline bint is_simple(x) noexcept:
 cdef inline void copy_line(int64_t *into, int64_t first, int64_t *source) noexcept:
     memcpy(into + first, source, 64)
 
-cdef inline object names(kind):
-    return kind.names if nd_is_void(kind) else None
-
 cdef inline bint overlap(first, second) noexcept:
     return (
         address(first) < address(second) + nbytes(second)
@@ -76,7 +73,7 @@ cdef inline double float_of(int64_t bits) noexcept:
     memcpy(&number, &bits, 8)
     return number
 
-cdef object unshared(kind)
+cpdef object unshared(kind)
 cdef object dtype_of(int code)
 cdef object empty(kind, int count, int64_t *shape)
 cdef object vector(kind, int64_t length)

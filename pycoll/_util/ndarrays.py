@@ -6,7 +6,6 @@ array and has no length, so it is only ever indexed.
 
 from __future__ import annotations
 
-import copy
 import struct
 from types import SimpleNamespace
 from typing import Any, TypeAlias
@@ -75,13 +74,9 @@ def holds_objects(kind: DType) -> bool:
     return kind.hasobject
 
 
-def names(kind: DType) -> object:
-    return kind.names
-
-
 def unshared(kind: DType) -> DType:
-    """Fields can be renamed in place, so a dtype with fields is copied."""
-    return kind if kind.names is None else copy.copy(kind)
+    """Fields can be renamed in place, so a dtype with fields is copied, with those inside it."""
+    return kind if kind.names is None else kind.newbyteorder("|")
 
 
 def code_of(kind: DType) -> int:

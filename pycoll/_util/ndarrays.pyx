@@ -2,9 +2,11 @@
 
 from cpython.buffer cimport PyBuffer_IsContiguous
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
+from cpython.dict cimport PyDict_Next
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
 from cpython.object cimport PyObject_TypeCheck, PyTypeObject
 from cpython.ref cimport Py_INCREF
+from cpython.tuple cimport PyTuple_GET_ITEM
 from libc.string cimport memset
 
 from typing import Any
@@ -31,6 +33,7 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_DescrFromType "(PyObject *)PyArray_DescrFromType"(int)
     object PyArray_DescrFromScalar "(PyObject *)PyArray_DescrFromScalar"(object)
     object PyArray_DescrNew "(PyObject *)PyArray_DescrNew"(PyArray_Descr *)
+    PyObject *PyDataType_FIELDS(PyArray_Descr *)
     void PyArray_ScalarAsCtype(object, void *)
     object PyArray_Scalar(void *, PyArray_Descr *, PyObject *)
     # These two steal their reference to the dtype, and to the base.
@@ -66,8 +69,18 @@ cdef inline object borrowed(kind, int64_t length, const char *data, int flags, o
     return array
 
 
-cdef object unshared(kind):
-    return PyArray_DescrNew(<PyArray_Descr *>kind) if nd_is_void(kind) else kind
+cdef object copy_of_void(kind):
+    cdef PyObject *fields = PyDataType_FIELDS(<PyArray_Descr *>kind)
+    cdef PyObject *field
+    cdef Py_ssize_t position = 0
+    while fields and PyDict_Next(<object>fields, &position, NULL, &field):
+        if nd_is_void(<object>PyTuple_GET_ITEM(<object>field, 0)):
+            return kind.newbyteorder("|")  # a deep copy, which takes several times as long
+    return PyArray_DescrNew(<PyArray_Descr *>kind)
+
+
+cpdef object unshared(kind):
+    return copy_of_void(kind) if nd_is_void(kind) else kind
 
 
 cdef object dtype_of(int code):

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from pycoll._util import casts
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Bytes
 from pycoll.ops import Reduction
@@ -65,10 +66,14 @@ class Folder:
         if isinstance(self.function, np.ufunc) and result.dtype == object:
             result = result.tolist()
         array, dtype = np.asarray(result), self.accumulator
-        if array.dtype != dtype and not np.can_cast(array.dtype, dtype, "same_kind"):
-            name = self.reduction.operation.name
-            raise TypeError(f"op {name} gave {array.dtype} for operands of {dtype}")
-        return array.astype(dtype)
+        if array.dtype == dtype:
+            return array
+        if np.can_cast(array.dtype, dtype, "same_kind"):
+            converted = array.astype(dtype)
+            if dtype.kind in "iu" or casts.keeps(array, converted):  # integers wrap
+                return converted
+        name = self.reduction.operation.name
+        raise TypeError(f"op {name} gave {array.dtype} for operands of {dtype}")
 
     def combine(self, left: Array, right: Array, into: Array | None = None) -> Array:
         """One whole fold of two flat arrays of the input's dtype, which is also the output's."""

@@ -9,7 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
-cdef object DECLINED, _Op, _Builtin, _Ufunc
+cdef object DECLINED, _Op, _SUM
 cdef int64_t _ARRAY, _ENCODED, _MOST_RANKS, _MOST_NBYTES
 cdef dict _ON_ARRAYS
 
@@ -21,7 +21,7 @@ cdef object alltoall(State state, objects)
 @cython.locals(data=bytes, values=list, count=int, is_prefix=bint)
 cdef object fold(State state, str name, obj, op, root)
 cdef object _fold_once(Engine engine, op, bytes data)
-cdef bint _is_pure(op) noexcept
+cdef bint _is_pure(op) except -1
 @cython.locals(least=int64_t)
 cdef bint _are_scalars(Engine engine) noexcept
 @cython.locals(equal=bint)

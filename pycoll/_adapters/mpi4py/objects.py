@@ -8,9 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
 from mpi4py import MPI
 
+from pycoll import ops
 from pycoll._adapters.mpi4py import encoding
 from pycoll._adapters.mpi4py.state import State
 from pycoll._calls import ragged, reductions, scalars, spread
@@ -34,7 +34,7 @@ _ON_ARRAYS = {
     MPI.BOR.handle: ("or", "biu"),
     MPI.BXOR.handle: ("xor", "biu"),
 }
-_Op, _Builtin, _Ufunc = MPI.Op, type(max), np.ufunc
+_Op, _SUM = MPI.Op, MPI.SUM
 
 
 def bcast(state: State, obj: Any, root: Any) -> Any:
@@ -138,7 +138,9 @@ def _fold_once(engine: Engine, op: Any, data: bytes) -> Any:
 
 
 def _is_pure(op: Any) -> bool:
-    return type(op) is _Op or type(op) is _Builtin or type(op) is _Ufunc
+    if type(op) is _Op:
+        return op is _SUM or op.is_predefined
+    return ops.is_pure(op)
 
 
 def _are_scalars(engine: Engine) -> bool:

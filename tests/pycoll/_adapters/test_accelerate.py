@@ -25,6 +25,17 @@ def both(function, delegated=0):
     fast.Free()
 
 
+@pytest.mark.ranks(3)
+def test_an_op_that_differs_between_ranks_gives_one_result():
+    comm = pycoll.accelerate(MPI.COMM_WORLD.Dup())
+    rank = comm.rank
+    made = MPI.Op.Create(lambda a, b, datatype: a + b + rank)
+    for op in (made, np.frompyfunc(lambda a, b: a + b + rank, 2, 1), {1: rank}.get):
+        assert len(set(comm.allgather(comm.allreduce(1, op)))) == 1
+    made.Free()
+    comm.Free()
+
+
 @pytest.mark.ranks(1, 2, 3, 5)
 @pytest.mark.parametrize("n", [0, 3, 50_000])
 def test_buffers(n):

@@ -1,0 +1,29 @@
+cimport cython
+from libc.stdint cimport int64_t
+
+from pycoll._calls cimport collective, pickles
+from pycoll._calls.collective cimport Collective
+from pycoll._calls.pickles cimport GatherObjects
+from pycoll._runtime cimport buffers, header, router
+from pycoll._runtime.progress cimport Call
+from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
+
+cdef int64_t _PICKLED, _RAISED
+
+
+cdef class Consensus(Collective):
+    cdef Collective folding
+    cdef GatherObjects sharing
+    cdef object failure
+
+    cpdef bint advance(self) except -1
+    cdef bint _fold(self) except -1
+    cdef int _send_record(self) except -1
+    cdef int _read_record(self) except -1
+    cdef object _pickled_result(self)
+    cdef int release(self) except -1
+
+
+@cython.locals(call=Consensus)
+cdef Call settled(Collective folding)
