@@ -6,6 +6,7 @@ from pycoll._util cimport ndarrays as nd
 
 cdef object NOTHING
 cdef int64_t AXIS_UNIT
+cdef int _AXES_BITS, _SHAPE_BITS
 
 @cython.locals(axes=int, axis=int, bits=int, word=int64_t)
 cdef int64_t shape_word(array, int joined) except -2

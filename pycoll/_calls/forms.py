@@ -73,7 +73,7 @@ def reconcile(records: list[list[int]], own: int, axis: int, name: str, subject:
 
 def _form_of(first: int, shape: int) -> Form:
     axis, name = divmod(first, AXIS_UNIT)
-    axes, packed, lengths = shape % 2**_AXES_BITS, shape >> _AXES_BITS, []
+    (packed, axes), lengths = divmod(shape, 1 << _AXES_BITS), []
     for _ in range(axes):
         packed, length = divmod(packed, 1 << _SHAPE_BITS // axes)
         lengths.append(length)

@@ -116,7 +116,7 @@ def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, block
         if buffers.labels_of(x):  # a bound plan knows only dtypes and shapes
             call = fold_array(engine, name, array, op, rank, out, None)
             collective.heed_labels(call, x, 0)
-        if name == "exscan":
+        if type(op) is not str and name == "exscan":
             _require_like(x, router.identity_of(op), "identity")
     except Exception as error:
         engine.refuse(name, error)

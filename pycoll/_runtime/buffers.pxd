@@ -7,6 +7,7 @@ from pycoll.transport.core.folder cimport Folder
 
 cdef int _NUMBER, _WIDE, _TEXT, _MAX_NDIM
 cdef int64_t _EXACT
+cdef dict _NUMBERS
 cdef set _native_records
 cdef object _index, _asarray, _ndarray, _OTHER_LISTS
 
@@ -19,9 +20,11 @@ cdef object _from_list(x, name)
 @cython.locals(found=int)
 cdef int _survey(items, list foreign, int depth) except -1
 cdef int _kind_of(item) except -1
-@cython.locals(foreign=list)
 cpdef object labels_of(x)
+@cython.locals(foreign=list)
+cdef object _find_labels(x)
 cpdef object native(dtype)
+cdef object _made_native(dtype)
 cpdef object plain(array)
 cpdef object integer(value, name)
 cpdef int rank_in(int size, value, name) except -1

@@ -24,6 +24,7 @@ _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no 
 _NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
 _EXACT, _MAX_NDIM = 1 << 53, 64  # a float64 holds every integer below the first
 _OTHER_LISTS = (deque, range, UserList)
+_NUMBERS = {np.dtype(code).type: np.dtype(code) for code in "hHiIlLqQefdgFDG"}
 _native_records: set[DType] = set()
 _index, _asarray, _ndarray = operator.index, np.asarray, np.ndarray
 
@@ -141,10 +142,15 @@ def _kind_of(item: Any) -> int:
 
 def labels_of(x: Any) -> Labels | None:
     """The unit and labels, if any, of an input that `as_array` has accepted."""
-    if nd.is_array(x) or x is None or type(x) in _BARE or is_number(x):
-        return None
-    if not (isinstance(x, (list, tuple)) or isinstance(x, _OTHER_LISTS)):  # noqa: SIM101 (in C)
-        return labels.of(x) or None
+    return None if x is None or nd.is_array(x) else _find_labels(x)
+
+
+def _find_labels(x: Any) -> Labels | None:
+    if not isinstance(x, (list, tuple)):
+        if type(x) in _BARE or is_number(x):
+            return None
+        if not isinstance(x, _OTHER_LISTS):
+            return labels.of(x) or None
     foreign: list[Any] = []
     _survey(x, foreign, _MAX_NDIM)
     return (labels.of_items(foreign, "x") or None) if foreign else None
@@ -152,15 +158,17 @@ def labels_of(x: Any) -> Labels | None:
 
 def native(dtype: DType) -> DType:
     """The dtype in native byte order: the very same object, if it is."""
-    if nd.is_plainly_native(dtype):
-        return dtype
+    return dtype if nd.is_plainly_native(dtype) else _made_native(dtype)
+
+
+def _made_native(dtype: DType) -> DType:
     if dtype in _native_records:
         return dtype
+    number = _NUMBERS.get(dtype.type)  # the usual object, which lets a repeat run inline
+    if number is not None and dtype.metadata is None:
+        return number
     # `isnative` overlooks a field that is an array of swapped values.
     converted = dtype.newbyteorder("=")
-    if nd.is_plainly_native(converted):
-        code = nd.code_of(converted)  # the usual object lets a repeat run inline
-        return nd.dtype_of(code) if code >= 0 and dtype.metadata is None else converted
     if converted != dtype:
         return converted
     if len(_native_records) >= _CACHED_DTYPES:

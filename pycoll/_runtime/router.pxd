@@ -46,8 +46,10 @@ cdef class Router:
     cdef dict _routes
     cdef list _recent
 
-    @cython.locals(recent=_Recent, route=Route)
+    @cython.locals(recent=_Recent)
     cdef Route route(self, name, dtype, op, int root, detail)
+    @cython.locals(route=Route)
+    cdef Route _look_up(self, name, dtype, op, int root, detail, int64_t slot)
 
 
 cpdef object operation_of(op)

@@ -93,6 +93,11 @@ class Router:
             if recent.op is op and recent.root == root and recent.detail is detail:
                 if recent.names is None or dtypes.are_unchanged(recent.names):
                     return recent.route
+        return self._look_up(name, dtype, op, root, detail, slot)
+
+    def _look_up(
+        self, name: str, dtype: Any, op: object, root: int, detail: object, slot: int
+    ) -> Route:
         operation = None if op is NO_OP else operation_of(op)
         key = (name, None if dtype is None else dtypes.key_of(dtype), operation, root, detail)
         route = self._routes.get(key)

@@ -9,7 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
-cdef object DECLINED, _Op, _SUM
+cdef object DECLINED, _Op, _SUM, _MIN, _MAX
 cdef int64_t _ARRAY, _ENCODED, _MOST_RANKS, _MOST_NBYTES
 cdef dict _ON_ARRAYS
 

@@ -34,7 +34,7 @@ _ON_ARRAYS = {
     MPI.BOR.handle: ("or", "biu"),
     MPI.BXOR.handle: ("xor", "biu"),
 }
-_Op, _SUM = MPI.Op, MPI.SUM
+_Op, _SUM, _MIN, _MAX = MPI.Op, MPI.SUM, MPI.MIN, MPI.MAX
 
 
 def bcast(state: State, obj: Any, root: Any) -> Any:
@@ -138,8 +138,9 @@ def _fold_once(engine: Engine, op: Any, data: bytes) -> Any:
 
 
 def _is_pure(op: Any) -> bool:
+    """Whether every rank may fold for itself. The usual ops are spared a lookup."""
     if type(op) is _Op:
-        return op is _SUM or op.is_predefined
+        return op is _SUM or op is _MIN or op is _MAX or op.is_predefined
     return ops.is_pure(op)
 
 

@@ -85,7 +85,7 @@ def test_drawn_scalars(anyway):
             gathered = comm.allgather(mine)
         except TypeError:
             refused += 1
-            assert any(2**53 < abs(int(v)) for v in values if isinstance(v, int | np.integer))
+            assert any(abs(int(v)) > 2**53 for v in values if isinstance(v, int | np.integer))
         else:
             assert all(map(equal, gathered, values)), (values, gathered)
 
