@@ -115,9 +115,10 @@ def test_an_op_that_raises_on_scalars_leaves_the_communicator_usable(anyway):
 def test_wrapped_functions_are_compared_by_their_code(anyway):
     comm = anyway()
     function = [lambda a, b: a * b, lambda a, b: a + b][comm.rank > 0]
-    for op in (np.frompyfunc(function, 2, 1), np.vectorize(function), functools.cache(function)):
+    for op in (np.frompyfunc(function, 2, 1), np.vectorize(function)):
         for x in (10, [10]):
             mismatches(comm, functools.partial(comm.allreduce, x, op), "<lambda> #")
+    mismatches(comm, lambda: comm.allreduce(10, functools.cache(function)), "<lambda> #")
 
 
 def test_a_function_of_one_operand_is_refused(anyway):
