@@ -61,7 +61,7 @@ class Probe:
         self._buffer = np.ones(largest, np.uint8)
         self._peer = comm.size - 1 - comm.rank
         # An injected timing slows only pycoll's own calls, so those are timed instead of MPI's.
-        self._is_injected = comm._engine.clock is not None
+        self._is_injected = comm._engine.is_timed()
 
     def one_way(self, nbytes: int) -> float:
         comm, peer, world = self._comm, self._peer, MPI.COMM_WORLD

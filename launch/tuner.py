@@ -11,7 +11,7 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._faults.calllog import sign
-from pycoll._runtime.engine import Scripted
+from pycoll._runtime.call import Scripted
 from pycoll._runtime.planner import Planner
 from pycoll.collectives.registry import PER_RANK, REDUCTIONS
 from pycoll.collectives.selection import Case, Choice, Tuned, choose, suitable, tile

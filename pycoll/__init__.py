@@ -14,8 +14,8 @@ from pycoll.transport.mpi import children as _children
 
 if TYPE_CHECKING:
     from pycoll._adapters import accelerate
-    from pycoll._runtime.profiling import Task
     from pycoll._runtime.requests import testall, testany, waitall, waitany
+    from pycoll._trace.task import Task
     from pycoll.communicator import Communicator, world
     from pycoll.handles import Request, Status
     from pycoll.ops import Op
@@ -64,7 +64,7 @@ _MODULES = {
     "_adapters": ("accelerate",),
     "communicator": ("Communicator", "world"),
     "ops": ("Op",),
-    "_runtime.profiling": ("Task",),
+    "_trace.task": ("Task",),
     "simulation": ("Simulation", "simulate"),
     "timing": ("Timing",),
     "window": ("Batch", "Window"),

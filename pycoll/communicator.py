@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import DTypeLike
 
 from pycoll._calls.methods import Methods
-from pycoll._runtime.profiling import Task, profiler_of
 from pycoll._session import guard, tracing
 from pycoll._session.session import Session, begin
+from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS
+from pycoll._trace.task import Task
 from pycoll._util import exits
 from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
@@ -44,7 +45,8 @@ class Communicator(Methods):
     timing: slow the ranks down to this network: a `Timing`, a config string or a path.
     tuning: the path of a file that `pycoll tune` wrote.
     wait: "sleep", or "poll", where a waiting rank keeps MPI moving, as it does in MPI's own calls.
-    progress: "calls", or "thread", where requests also advance while the program computes.
+    progress: who advances open requests while the program is elsewhere. With "auto", a thread does
+        once they have been left for a while; with "thread", at once; with "calls", nobody.
     """
 
     __module__ = "pycoll"
@@ -86,7 +88,12 @@ class Communicator(Methods):
     def mpi(self) -> MPI.Intracomm:
         """An mpi4py communicator of the same ranks, for your own calls. It is freed by `close`."""
         handle: MPI.Intracomm = self._session.handle()
-        if self._engine.timeline is not None and not self.rank:
+        observer = self._engine.observer
+        if (
+            observer is not None
+            and (observer.is_timed or observer.is_recording())
+            and not self.rank
+        ):
             warn_once("calls on comm.mpi are MPI's own, and are neither timed nor traced")
         return handle
 
@@ -141,8 +148,8 @@ class Communicator(Methods):
 
     def wtime(self) -> float:
         """Seconds on a clock that never goes back. A host's ranks share it, if it is real."""
-        clock = self._engine.clock
-        return clock.station.wtime() if clock else time.monotonic()
+        observer = self._engine.observer
+        return time.monotonic() if observer is None else observer.wtime()
 
     # Windows and profiling.
 

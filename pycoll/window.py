@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import time
 from collections.abc import Callable, Collection, Iterator
 from types import TracebackType
 from typing import Any, Self
@@ -14,8 +13,9 @@ from numpy.typing import ArrayLike
 from pycoll import ops
 from pycoll._runtime import router
 from pycoll._runtime.buffers import as_array, integer, labels_of, native, rank_in, target_of
-from pycoll._runtime.engine import Engine, Scripted
-from pycoll._runtime.profiling import Transfer
+from pycoll._runtime.call import Scripted
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.observer import Operation
 from pycoll._util import casts, labels
 from pycoll._util.ndarrays import Array
 from pycoll._windows.access import Access, carry_out
@@ -185,8 +185,7 @@ class Window:
         self._engine.call(Scripted(None, work, f"window.{text}", others, waits))
 
     def _now_ns(self) -> int:
-        clock = self._engine.clock
-        return time.monotonic_ns() if clock is None else int(clock.now_ns())
+        return 0 if self._engine.observer is None else self._engine.observer.now_ns()
 
     def _notify(self, kind: str, peer: Any, index: Any) -> None:
         exposure, engine = self._exposure, self._engine
@@ -196,33 +195,23 @@ class Window:
         began = self._now_ns()
         work = exposure.post(peer, index) if kind == "post" else exposure.wait(peer, index)
         self._run(f"{kind}(peer={peer}, index={index})", [peer], work, kind == "wait")
-        if engine.profiler:
-            transfer = Transfer(kind, peer, 0, began, self._now_ns())
-            engine.profiler.from_window(transfer, exposure.is_shared(peer), [])
+        if engine.observer is not None:
+            whole = Operation(kind, peer, 0, began, self._now_ns())
+            engine.observer.accessed(whole, [], exposure.is_shared(peer))
 
     def _access(self, peer: Any, accesses: list[Access], batched: bool = False) -> None:
         exposure, engine = self._exposure, self._engine
         peer = rank_in(engine.size, peer, "peer")
         kind, began = "batch" if batched else accesses[0].kind, self._now_ns()
         self._run(f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
-        if engine.profiler:
-            ended, itemsize = self._now_ns(), self._array.itemsize
-            parts = [
-                (
-                    Transfer(
-                        kind_,
-                        peer,
-                        local.nbytes,
-                        began,
-                        ended,
-                        (self._offset(local), at * itemsize),
-                    ),
-                    folder and folder.reduction,
-                )
-                for kind_, local, at, folder in accesses
-            ]
-            whole = Transfer(kind, peer, sum(part.nbytes for part, _ in parts), began, ended)
-            engine.profiler.from_window(whole, exposure.is_shared(peer), parts)
+        if engine.observer is not None:
+            times, parts = (began, self._now_ns()), []
+            for each, local, at, folder in accesses:
+                offsets = (self._offset(local), at * self._array.itemsize)
+                reduction = None if folder is None else folder.reduction
+                parts.append(Operation(each, peer, local.nbytes, *times, offsets, reduction))
+            whole = Operation(kind, peer, sum(part.nbytes for part in parts), *times)
+            engine.observer.accessed(whole, parts, exposure.is_shared(peer))
 
     def _offset(self, local: Array) -> int:
         inside = np.may_share_memory(local, self._array)

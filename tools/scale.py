@@ -80,7 +80,7 @@ def many_ranks(comm, launched):
             scope = {"comm": comm, "x": workload.input(comm.rank), "op": "sum", "root": 5}
             found = Contender(workload.our_call(with_out=False), scope).once()
             assert np.array_equal(found, workload.expected(comm.rank)), (name, length)
-    lane = comm._engine.lane(channel.CONTROL)
+    lane = comm._engine.lanes.get(channel.CONTROL)
     before = sum(map(lane.sent_to, range(comm.size)))
     cost = statistics.median(straggler_seconds(comm) for _ in range(3))
     messages = comm.allreduce(sum(map(lane.sent_to, range(comm.size))) - before) / 3

@@ -65,6 +65,7 @@ cdef class Lane:
     cdef Frame next(self, int source)
     cpdef int advance(self) except -1
     cpdef bint is_idle(self) except -1
+    cdef bint has_work(self) except -1
     cpdef bint has_frame(self, int peer) except -1
     cpdef bint gave_up(self, int peer) except -1
     cpdef int64_t moves(self) except -1
@@ -79,6 +80,7 @@ cdef class Mixed(Lane):
     cdef Frame next(self, int source)
     cpdef int advance(self) except -1
     cpdef bint is_idle(self) except -1
+    cdef bint has_work(self) except -1
     cpdef bint has_frame(self, int peer) except -1
     cpdef bint gave_up(self, int peer) except -1
     cpdef int64_t moves(self) except -1

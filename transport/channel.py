@@ -165,6 +165,10 @@ class Lane:
         """Whether no payload is on its way."""
         raise NotImplementedError
 
+    def has_work(self) -> bool:
+        """Whether a peer may be waiting for `advance`. It is cheap if none is."""
+        return False
+
     def has_frame(self, peer: int) -> bool:
         raise NotImplementedError
 
@@ -221,6 +225,9 @@ class Mixed(Lane):
 
     def is_idle(self) -> bool:
         return self._near.is_idle() and self._far.is_idle()
+
+    def has_work(self) -> bool:
+        return self._near.has_work() or self._far.has_work()
 
     def has_frame(self, peer: int) -> bool:
         return self._to(peer).has_frame(peer)

@@ -71,6 +71,9 @@ class Group(Protocol):
     def catch_up(self) -> None:
         """Now and then: do what peers that have failed, or are setting up, need of this rank."""
 
+    def allows_threads(self) -> bool:
+        """Whether a thread of pycoll's may communicate while the program's own do."""
+
     def admit_thread(self) -> None:
         """Raise unless the calling thread may communicate."""
 

@@ -7,9 +7,8 @@ from typing import TypeVar
 
 T = TypeVar("T")
 
-# Work that may have to wait is a generator. It yields `None` while it waits for a peer, or the
-# `time.monotonic()` until which it is merely delayed.
-Work = Generator[float | None, None, T]
+# Work that may have to wait is a generator. It yields while it waits.
+Work = Generator[None, None, T]
 
 
 class ForeignMessageError(Exception):

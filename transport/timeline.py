@@ -69,6 +69,12 @@ class Timeline:
             self.communicating += min(seconds, transferring)
             self.waiting += max(seconds - transferring, 0.0)
 
+    def start(self, request: Request) -> None:
+        """A call is left open."""
+
+    def has_requests(self) -> bool:
+        return False
+
     def compute(self, seconds: float) -> None:
         self.time += seconds
         self.computing += seconds

@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from pycoll._runtime cimport buffers, repeats, router
 from pycoll._runtime.engine cimport Engine
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport system
 

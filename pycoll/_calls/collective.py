@@ -11,8 +11,8 @@ from typing import Any
 
 from pycoll._faults import calllog
 from pycoll._runtime import buffers, repeats, router
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import labels, system
 from pycoll._util.labels import Labels
@@ -75,7 +75,8 @@ class Barrier(Collective):
 
 
 def barrier(engine: Engine, blocking: bool) -> Any:
-    flushes = engine.server is not None and engine.server.must_flush()
+    server = engine.lanes.server
+    flushes = server is not None and server.must_flush()
     if not flushes:
         result = repeats.run(engine, "barrier", None, 0, None, None, blocking)
         if result is not repeats.MISSED:
@@ -85,8 +86,8 @@ def barrier(engine: Engine, blocking: bool) -> Any:
     bound = repeats.remember(engine, "barrier", None, 0, call.route, call.route.program(0), None, 0)
     if bound is not None:
         bound.layout.even(1, 0, 1, True, True)
-    if flushes:
-        call.script = engine.server.after_flush(engine.steps_of(call))
+    if flushes and server is not None:
+        call.script = server.after_flush(engine.steps_of(call))
     return engine.make(call, blocking)
 
 

@@ -5,7 +5,7 @@ from pycoll._calls cimport collective, pickles
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.pickles cimport GatherObjects
 from pycoll._runtime cimport buffers, header, router
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 

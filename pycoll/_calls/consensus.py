@@ -12,7 +12,7 @@ from pycoll._calls import collective, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
 from pycoll._runtime import buffers, header, router
-from pycoll._runtime.progress import Call, LateError
+from pycoll._runtime.call import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.interrupts import is_interrupt

@@ -10,8 +10,8 @@ from pycoll._calls import collective, reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
 from pycoll._runtime import buffers, router
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType

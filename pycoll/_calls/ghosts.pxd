@@ -6,7 +6,7 @@ from pycoll._calls.collective cimport Collective
 from pycoll._faults cimport calllog
 from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system

@@ -10,8 +10,8 @@ from pycoll._calls import collective
 from pycoll._calls.collective import Collective
 from pycoll._faults import calllog
 from pycoll._runtime import buffers, router
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system

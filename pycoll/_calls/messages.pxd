@@ -6,7 +6,7 @@ from pycoll._runtime cimport buffers, header, matcher, repeats
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.matcher cimport Posted
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport.channel cimport Frame, Transfer
@@ -16,17 +16,12 @@ cdef int _NOBODY
 
 cdef int64_t _tag_of(value) except -1
 cdef int _peer_of(Engine engine, value, name) except -1
-cdef int64_t _now_ns(Engine engine) except -1
-@cython.locals(ended_ns=int64_t)
-cdef int _note(
-    Engine engine, Call call, str kind, int peer, int64_t tag, int64_t nbytes, int64_t began_ns
-) except -1
 
 
 cdef class Send(Call):
     cdef Engine engine
     cdef int dest
-    cdef int64_t tag, nbytes, began_ns
+    cdef int64_t tag, nbytes
     cdef bint blocked, attended, started, is_object
     cdef object given, payload, labels, receipt
     cdef Transfer transfer
@@ -54,13 +49,13 @@ cdef class Receive(Listening):
     cdef object out, target, out_labels, objection, data, like
     cdef bint with_status, started, lent, patient
     cdef int form
-    cdef int64_t began_ns
     cdef Transfer transfer
 
     cdef int bind(self, Engine engine, source, tag, out, bint with_status) except -1
     cdef int accept(self, Frame frame, Header known) except -1
     cpdef bint advance(self) except -1
     cdef int _start(self) except -1
+    cdef bint is_unmatched(self) noexcept
     cdef object _place(self, Frame frame, Header known)
     cdef int _judge_out(self, sent) except -1
     cdef object _deliver(self)

@@ -9,17 +9,16 @@ import numpy as np
 
 from pycoll._calls import pickles
 from pycoll._runtime import buffers, header, matcher, repeats
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.matcher import Posted
-from pycoll._runtime.progress import Call, LateError
 from pycoll._util import labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array
 from pycoll.handles import Status
 from pycoll.transport.channel import Frame, Transfer
-from pycoll.transport.records import of_tag
 from pycoll.transport.signals import UnreadablePeerError
 
 _BYTE = np.dtype(np.uint8)
@@ -52,22 +51,6 @@ def _peer_of(engine: Engine, value: Any, name: str) -> int:
     return buffers.rank_in(engine.size, value, name)
 
 
-def _now_ns(engine: Engine) -> int:
-    """For a record, or 0 if there is no trace."""
-    if engine.executor.log is None:
-        return 0
-    return system.now_ns() if engine.clock is None else int(engine.clock.now_ns())
-
-
-def _note(
-    engine: Engine, call: Call, kind: str, peer: int, tag: int, nbytes: int, began_ns: int
-) -> None:
-    executor = engine.executor
-    if executor.log is not None and began_ns:
-        ended_ns = system.now_ns() if engine.clock is None else engine.clock.end_ns(call, began_ns)
-        executor.log.note(executor.log_tag, kind, peer, nbytes, began_ns, ended_ns, of_tag(tag))
-
-
 class Send(Call):
     def __init__(self) -> None:
         super().__init__()
@@ -75,7 +58,7 @@ class Send(Call):
         self.payload: Any = None
         self.labels: Labels | None = None
         self.is_object = self.started = False
-        self.nbytes = self.began_ns = 0
+        self.nbytes = 0
         self.transfer: Transfer | None = None
         self.receipt: tuple[int, int] | None = None  # the one that it waits for
 
@@ -105,32 +88,33 @@ class Send(Call):
             self._start()
         if self.transfer is not None and not self.transfer.test():
             return False
-        if self.receipt is not None:
-            if self.receipt not in self.engine.matcher().receipts:
+        if self.engine.observer is not None:
+            receipts = self.engine.lanes.matcher().receipts
+            if self.receipt is not None and self.receipt not in receipts:
                 return False
-            self.engine.clock.sent(self, self.engine.matcher().receipts.pop(self.receipt))
-        _note(self.engine, self, "write", self.dest, self.tag, self.nbytes, self.began_ns)
+            receipt = 0.0 if self.receipt is None else receipts.pop(self.receipt)
+            self.engine.observer.end_send(self, self.dest, self.tag, self.nbytes, receipt)
         return True
 
+    def urge(self) -> None:
+        if self.started and not self.blocked:
+            self.engine.lanes.matcher().urge(self.dest)
+
     def _start(self) -> None:
-        engine, clock, stamp = self.engine, self.engine.clock, 0.0
-        messages = engine.matcher()
-        self.started, self.began_ns = True, _now_ns(engine)
+        observer, messages, stamp = self.engine.observer, self.engine.lanes.matcher(), 0.0
+        self.started = True
         self._write_header(messages.header)
         if not messages.fits():
             messages.header.announce_pickle(np.asarray(self.given).nbytes)
             self.payload = pickles.pickled(
                 _Labelled(self.given.copy(), self.labels) if nd.is_array(self.given) else self.given
             )
-        if self.began_ns or clock is not None:
+        if observer is not None:
             self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
-        if clock is not None:
-            stamp = clock.send(self, self.dest, self.tag, self.nbytes, self.attended)
+            stamp = observer.start_send(self, self.dest, self.tag, self.nbytes, self.attended)
             if stamp < 0:
                 self.receipt = (self.dest, messages.lane.sent[self.dest])
-        self.transfer = messages.send(
-            self.dest, self.tag, self.payload, engine.log.last(), self.blocked, stamp
-        )
+        self.transfer = messages.send(self.dest, self.tag, self.payload, self.blocked, stamp)
 
     def _write_header(self, written: Header) -> None:
         if self.is_object:
@@ -158,9 +142,9 @@ def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: b
     """The call, or `None` if the message has gone already."""
     peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
     if nd.is_simple(x) and peer != _NOBODY and engine.one_memory and repeats.is_clear(engine):
-        messages = engine.matcher()
+        messages = engine.lanes.matcher()
         messages.header.describe(x, 0, None, None)
-        transfer = messages.send(peer, number, x, engine.log.last(), blocked, 0.0)
+        transfer = messages.send(peer, number, x, blocked, 0.0)
         if transfer is None:
             return None
     call = system.new(Send)
@@ -268,28 +252,30 @@ class Receive(Listening):
         if not self.matched or (self.transfer is not None and not self.transfer.test()):
             return False
         if self.lent:
-            if engine.matcher().lane.gave_up(self.source):
+            if engine.lanes.matcher().lane.gave_up(self.source):
                 raise UnreadablePeerError(self.source)
             self.lent = False
-        if engine.clock is not None:
-            engine.clock.received(self, self.source, self.tag, self.nbytes, self.arrival)
-        _note(engine, self, "read", self.source, self.tag, self.nbytes, self.began_ns)
+        if engine.observer is not None:
+            engine.observer.end_receive(self, self.source, self.tag, self.nbytes, self.arrival)
         result = self._deliver()
         self.value = (result, self.status_now()) if self.with_status else result
         return True
 
     def _start(self) -> None:
         engine = self.engine
-        self.started, self.began_ns = True, _now_ns(engine)
-        if engine.clock is not None:
-            self.posted_at = engine.clock.post(self)
-        engine.matcher().post(self, engine.spins() if self.patient else 0)
+        self.started = True
+        if engine.observer is not None:
+            self.posted_at = engine.observer.start_receive(self)
+        engine.lanes.matcher().post(self, engine.spins() if self.patient else 0)
+
+    def is_unmatched(self) -> bool:
+        return not self.matched
 
     def withdraw(self) -> bool:
         """Unless it has matched, it ends as a receive from nobody does."""
         if self.matched or self.done:
             return False
-        self.engine.matcher().withdraw(self)
+        self.engine.lanes.matcher().withdraw(self)
         self.source = _NOBODY
         return True
 
@@ -320,7 +306,9 @@ class Receive(Listening):
         return f"recv({self.wanted()})"
 
     def awaited_peers(self) -> Collection[int]:
-        if self.matched and not (self.lent and self.engine.matcher().lane.gave_up(self.source)):
+        if self.matched and not (
+            self.lent and self.engine.lanes.matcher().lane.gave_up(self.source)
+        ):
             return ()  # the rest is on its way
         return Listening.awaited_peers(self)
 
@@ -342,7 +330,9 @@ class SendReceive(Receive):
     def advance(self) -> bool:
         """An `out` that does not fit is reported only once the send is done."""
         if self.sending is not None and self.sending.advance():
-            self.ending, self.sending = self.sending.ending, None
+            if self.engine.observer is not None:
+                self.engine.observer.include(self, self.sending)
+            self.sending = None
         if not (self.started or self.source == _NOBODY):
             self.patient = self.sending is None
             self._start()
@@ -360,6 +350,9 @@ class SendReceive(Receive):
 
     def outgoing(self) -> tuple[int, int] | None:
         return None if self.sending is None else self.sending.outgoing()
+
+    def withdraw(self) -> bool:
+        return self.sending is None and Receive.withdraw(self)
 
     def is_send(self) -> bool:
         return self.sending is not None
@@ -394,18 +387,20 @@ class Probe(Listening):
 
     def advance(self) -> bool:
         if self.source != _NOBODY:
-            messages, clock = self.engine.matcher(), self.engine.clock
+            messages, observer = self.engine.lanes.matcher(), self.engine.observer
             frame = messages.probe(self.source, self.tag)
             if frame is None:
-                if not self.blocking:
-                    self.engine.polled_in_vain()
-                return not self.blocking
-            if clock is not None:
-                if not clock.has_heard(self, frame.source, messages.stamp_of(frame), self.blocking):
-                    return True
+                return False
+            if observer is not None and observer.is_timed:
+                stamp = messages.stamp_of(frame)
+                if not observer.has_heard(self, frame.source, stamp, self.blocking):
+                    return False
             self.source, self.tag = frame.source, messages.tag_of(frame)
             self.nbytes = messages.header.reported_nbytes(frame.nbytes)
         self.value = self.status_now()
+        return True
+
+    def withdraw(self) -> bool:
         return True
 
     def text(self) -> str:
@@ -415,4 +410,4 @@ class Probe(Listening):
 def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Any:
     call = system.new(Probe)
     call.bind(engine, source, tag, blocking)
-    return engine.call(call) if blocking or engine.clock is None else engine.clock.iprobe(call)
+    return engine.call(call) if blocking else engine.try_once(call)

@@ -6,7 +6,7 @@ from pycoll._calls.ragged cimport Exchange, Gather, Ragged
 from pycoll._calls.spread cimport Spread
 from pycoll._runtime cimport buffers, router
 from pycoll._runtime.engine cimport Engine
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport.core.executor cimport Program

@@ -13,8 +13,8 @@ from pycoll._calls.collective import Collective
 from pycoll._calls.ragged import Exchange, Gather, Ragged
 from pycoll._calls.spread import Spread
 from pycoll._runtime import buffers, router
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array

@@ -10,8 +10,8 @@ import numpy as np
 from pycoll._calls import collective, forms
 from pycoll._calls.collective import Collective
 from pycoll._runtime import buffers, router
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
@@ -196,7 +196,10 @@ class Gather(Ragged):
 
     def _reconcile(self) -> None:
         engine, name = self.engine, self.route.signature.name
-        records, subject = engine.received.reshape(-1, 3), name_call(engine.current, engine.name)
+        records, subject = (
+            engine.received.reshape(-1, 3),
+            name_call(engine.faults.current, engine.name),
+        )
         each = forms.reconcile(records.tolist(), engine.rank, self.named_axis, name, subject)
         if self.source is forms.NOTHING:
             own = each[engine.rank]
@@ -305,7 +308,9 @@ class Exchange(Ragged):
                 said = {}
                 for rank in range(engine.size):
                     said[rank] = f"alltoall cuts {received[3 * rank + 1]} {where}"
-                raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+                raise MismatchError(
+                    disagreement(name_call(engine.faults.current, engine.name), said)
+                )
 
     def release(self) -> None:
         Collective.release(self)

@@ -9,8 +9,8 @@ import numpy as np
 from pycoll._calls import collective, scalars, veto
 from pycoll._calls.collective import Collective
 from pycoll._runtime import buffers, repeats, router
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
 from pycoll._runtime.router import Route
 from pycoll._util import labels, system
 from pycoll._util import ndarrays as nd

@@ -14,8 +14,8 @@ from pycoll._calls import arithmetic, collective, consensus, pickles
 from pycoll._calls.collective import Collective
 from pycoll._calls.pickles import GatherObjects
 from pycoll._runtime import buffers, header, repeats, router
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
 from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
@@ -105,9 +105,9 @@ class Scalars(Collective):
         if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
             engine, said = self.engine, {}
             for rank, dtype in typed.items():
-                text = engine.text_of(engine.current) or ""
+                text = engine.text_of(engine.faults.current) or ""
                 said[rank] = text.replace("scalar", f"{dtype} scalar", 1)
-            raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
         untyped = {type(v): v for v in self.values if not nd.is_scalar(v)}
         dtypes = set(typed.values())
         if len(dtypes) < 2 and not (dtypes and untyped):
@@ -125,7 +125,7 @@ def _exchange_inline(engine: Engine, route: Route, x: Any, blocking: bool) -> in
         return collective.START
     sent[0] = header.store_scalar(x, sent, 1)
     if repeats.exchange(engine, route, blocking) and _are_alike(engine) and received[0] >= 0:
-        engine.begun = False
+        engine.queue.begun = False
         return collective.DATA
     return collective.HEADER
 
@@ -148,7 +148,7 @@ def exchange_records(engine: Engine, route: Route) -> None:
     phase = collective.START
     if repeats.is_clear(engine):
         if repeats.exchange(engine, route, True):
-            engine.begun = False
+            engine.queue.begun = False
             return
         phase = collective.HEADER
     call = system.new(Records)

@@ -15,9 +15,9 @@ import numpy as np
 from pycoll._calls import collective
 from pycoll._calls.collective import Collective
 from pycoll._runtime import buffers, header, repeats, router
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
-from pycoll._runtime.progress import Call, LateError
 from pycoll._runtime.router import Route
 from pycoll._util import dtypes, labels, system
 from pycoll._util import ndarrays as nd
@@ -203,9 +203,9 @@ class Spread(Collective):
             self.held = self.header.value()
         if type(self.held) is Refusal:
             raise LateError(self.refusal or self._share_of(self.held))
-        if self.engine.clock is not None:  # headers take no injected time, so charge for a token
+        if self.engine.is_timed():  # headers take no injected time, so charge for a token
             self._start_bcast(nd.zero_words(1), "scalars", _TOKEN)
-        return self.engine.clock is not None
+        return self.engine.is_timed()
 
     def _start_bcast(self, data: Any, content: str, phase: int) -> None:
         engine = self.engine
@@ -280,7 +280,7 @@ class Spread(Collective):
                 root: f"scatter(root={root}, counts={rows}, axis={axis})",
                 engine.rank: f"scatter(root={root}, counts={counts}, axis={self.axis})",
             }
-            raise MismatchError(disagreement(name_call(engine.current, engine.name), said))
+            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
 
     def _share_of(self, refusal: Refusal) -> Exception:
         """This rank's error: its own if it made the root's mistake, else a `PeerError`."""

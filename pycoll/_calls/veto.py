@@ -15,8 +15,8 @@ from typing import Any
 import numpy as np
 
 from pycoll._runtime import buffers
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call, LateError
 from pycoll.transport.signals import Work
 
 

@@ -130,6 +130,10 @@ class CallLog:
     def count(self) -> int:
         return self.last()
 
+    @property
+    def digest(self) -> int:
+        return self._words[_DIGEST]
+
     def last(self) -> int:
         """The number of the last call."""
         return self._words[_COUNT]
@@ -182,6 +186,11 @@ class CallLog:
     def recent(self, how_many: int) -> list[Entry]:
         numbers = range(max(self.count - how_many, 0) + 1, self.count + 1)
         return list(filter(None, map(self.entry, numbers)))
+
+    def close(self) -> None:
+        """Let go of its memory."""
+        self._memory = nd.zero_words(HEAD_NBYTES // 8)
+        self._words = nd.words(self._memory, 0)
 
     def restart(self, count: int) -> None:
         """Begin afresh after call `count`, as all ranks do when they recover together."""

@@ -61,6 +61,8 @@ class ControlMessage(NamedTuple):
     failure: Failure | None = None
     torn: bool = False  # its lanes may never drain
     guards: tuple[int, ...] = ()  # those that it is inside
+    gives_up: int = 0  # the guard at whose end it has stopped trying to recover
+    entered: int = 0  # the count of guards that its process had on entering the innermost
     counts: tuple[int, ...] = ()  # on each other lane, the frames it has sent to the reader
 
 

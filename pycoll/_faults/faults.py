@@ -24,7 +24,11 @@ _LOSS_SECONDS = 1.0
 _SIGNAL_SKEW_SECONDS = 0.5
 _TRACEBACK_LENGTH = 3000
 _RECENT_CALLS = 4
-_LANES = os.path.dirname(channel.__file__)
+# The code of the transport that moves frames, as against that which only plans or keeps records.
+_LANES = tuple(
+    os.path.join(os.path.dirname(channel.__file__), name)
+    for name in ("channel.", "relay.", "core/executor.", "mpi/", "shm/", "torch/")
+)
 
 
 class Faults:
@@ -44,6 +48,11 @@ class Faults:
     def close(self) -> None:
         """The cause outlives the communicator, but its memory must not."""
         del self.control, self.monitor
+
+    @property
+    def current(self) -> int:
+        """The first collective that this rank has not finished."""
+        return self._view.current
 
     # Telling the caller.
 

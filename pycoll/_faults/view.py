@@ -36,9 +36,11 @@ class View(Protocol):
     name: str
     rank: int
     size: int
-    timeout: float
     log: CallLog
     link: Link | None  # if any ranks share this one's memory
+
+    @property
+    def timeout(self) -> float: ...
 
     @property
     def current(self) -> int:

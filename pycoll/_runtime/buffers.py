@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pycoll import ops
-from pycoll._runtime.progress import LateError
+from pycoll._runtime.call import LateError
 from pycoll._util import casts, dlpack, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels

@@ -1,61 +1,84 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._faults.calllog cimport Signature
+from pycoll._faults.calllog cimport CallLog, Signature
 from pycoll._runtime cimport progress, router
-from pycoll._runtime.endpoint cimport Endpoint
+from pycoll._runtime cimport worker as workers
+from pycoll._runtime.call cimport Call
+from pycoll._runtime.lanes cimport Lanes
 from pycoll._runtime.matcher cimport Posted
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.observer cimport Observer
+from pycoll._runtime.queue cimport Queue
 from pycoll._runtime.router cimport Route, Router
+from pycoll._runtime.worker cimport Worker
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport channel
+from pycoll.transport.core.executor cimport Executor
 from pycoll.transport.layout cimport Layout
 
-cdef int64_t CHORES_MASK, _SPINS
+cdef int64_t PROGRESS_MASK, _SPINS, _TRIES
 cdef double _CONTROL_POLL_SECONDS
 
 
-cdef class Scripted(Call):
-    cdef object _text, _peers
-    cdef bint _is_receive
-
-
-cdef class Engine(Endpoint):
+cdef class Engine(Worker):
+    cdef readonly object connection, settings, topology
     cdef readonly Router router
+    cdef readonly int rank, size, no_rank
+    cdef readonly bint one_memory
+    cdef readonly CallLog log
+    cdef readonly Queue queue
+    cdef readonly Lanes lanes
+    cdef readonly Executor executor
+    cdef readonly Observer observer
+    cdef object _faults
     cdef Layout layout, header_layout, records
     cdef object sent, received, dims
     cdef list headers, bound
-    cdef Py_ssize_t _sweep_at
-    cdef bint _strict, allows_inline, _in_background
-    cdef int64_t _calls, _moves, _began_ns, _watched, headers_seen
+    cdef bint _strict, allows_inline, _suspicious, _troubled
+    cdef int64_t _calls, _moves, _watched, headers_seen
     cdef double _polled_at
 
-    cdef bint advance(self, bint patient) except -1
-    cdef bint drive(self, Call call) except -1
+    cpdef bint is_timed(self) except -1
+    cpdef int occupy(self) except -1
+    @cython.locals(has_work=bint)
+    cpdef int leave(self) except -1
+    cdef bint is_free(self) noexcept
     cpdef object call(self, Call call)
     cpdef object start(self, Call call)
     @cython.locals(request=Call)
     cdef object make(self, call, bint blocking)
-    @cython.locals(chores=bint)
+    cdef object try_once(self, Call call)
     cdef int _submit(self, Call call, bint blocking) except -1
+    cdef int _begin(self, Call call) except -1
     cdef int _enqueue(self, Call call) except -1
     @cython.locals(due=bint)
-    cdef int _do_chores(self, Call call) except -1
-    cdef int polled_in_vain(self) except -1
-    cdef int _keep(self, Call call) except -1
+    cdef int _catch_up(self, Call call) except -1
     cdef int start_barrier(self, Route route) except -1
-    cdef int _advance_others(self) except -1
-    cdef int _drop_finished(self) except -1
-    @cython.locals(call=Call)
-    cdef int _drive_hooked(self) except -1
-    @cython.locals(moves=int64_t)
-    cdef int64_t _other_moves(self) except -1
+    cpdef bint has_work(self) except -1
+    cdef int enter_for(self, call, bint blocking) except -1
+    cdef int attend(self, list held, list calls, bint blocking) except -1
+    @cython.locals(finished=bint, has_others=bint)
+    cdef bint advance(self, bint patient) except -1
+    @cython.locals(call=Call, tries=int, finished=bint)
+    cdef bint _advance_others(self) except -1
     cdef int _run_queue(self, bint patient) except -1
-    cdef bint _resume(self, Call call) except -1
-    cdef void delay(self, double until) noexcept
-    cdef int spins(self) except -1
     @cython.locals(call=Call)
-    cdef int _fail(self, list calls) except -1
+    cdef bint drive(self, given) except -1
+    cdef int _finish(self, Call call) except -1
+    cdef int spins(self) except -1
+    cdef void make_room(self, int world_rank) except *
+    @cython.locals(call=Call, now=double, mine=list)
+    cpdef void look(self, awaited, bint is_poll) except *
+    @cython.locals(call=Call, watched=Call)
+    cdef Call _watched_among(self, list mine, bint is_poll)
     @cython.locals(receive=Posted)
-    cdef int _relieve(self, watched) except -1
+    cdef int _depends_on(self, watched) except -3
+    @cython.locals(call=Call)
+    cpdef int drop_calls(self, error) except -1
+    cpdef int end_call(self, Call call, error) except -1
+    @cython.locals(call=Call)
+    cpdef int dismantle(self) except -1
+
+
+cdef bint _resume(Call call) except -1

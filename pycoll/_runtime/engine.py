@@ -2,72 +2,59 @@
 
 from __future__ import annotations
 
-from collections import deque
-from collections.abc import Collection
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from pycoll._faults import calllog
-from pycoll._faults.calllog import Signature
-from pycoll._runtime import progress, router
-from pycoll._runtime.background import Driver
-from pycoll._runtime.endpoint import Endpoint
+from pycoll._faults.calllog import CallLog, Signature
+from pycoll._faults.faults import Faults
+from pycoll._runtime import background, progress, router
+from pycoll._runtime import worker as workers
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.header import Header
+from pycoll._runtime.inspection import Inspection
+from pycoll._runtime.lanes import Lanes
 from pycoll._runtime.matcher import Posted
-from pycoll._runtime.pacing import Pacer
-from pycoll._runtime.progress import Call, LateError
+from pycoll._runtime.observer import Observer
+from pycoll._runtime.queue import Queue
 from pycoll._runtime.router import Route, Router
+from pycoll._runtime.worker import Worker
 from pycoll._setup.connection import Connection
 from pycoll._util import interrupts, system
 from pycoll._util import ndarrays as nd
+from pycoll.errors import Error
 from pycoll.transport import channel
 from pycoll.transport.layout import Layout
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
-CHORES_MASK = 15  # a run of calls that never wait does its chores at every sixteenth
+PROGRESS_MASK = 15  # in a run of calls that never wait, every sixteenth advances other work
 _CONTROL_POLL_SECONDS = 0.05  # between looks for control messages that cannot ring
-_RELIEVE_SECONDS = 0.002
-_RECALL_SECONDS = 0.01
-_LOOK_SECONDS = 0.001
-_SWEEP_FROM = 64  # kept sends and receives, above which the finished ones are dropped
+_RELIEVE_SECONDS, _URGE_SECONDS = 0.002, 0.1
+_LINGER_SECONDS = 0.001  # in a plan, while sends or receives are open too
+_TRIES = 4  # of sends and receives that turn out unfinished, in one turn
 _SPINS = 64
 
 
-class Scripted(Call):
-    """A call that is written as a generator, since it is too rare to need speed."""
+class Engine(Worker):
+    """What is needed only for point to point, windows or trouble is made on first use."""
 
-    def __init__(
-        self,
-        signature: Signature | None,
-        script: Work[Any],
-        text: str = "",
-        peers: Collection[int] = (),
-        is_receive: bool = False,
-    ) -> None:
-        Call.__init__(self)
-        self.signature = signature
-        self.script, self.polls = script, signature is None
-        self._text, self._peers, self._is_receive = text, peers, is_receive
-
-    def text(self) -> str:
-        return self._text or Call.text(self)
-
-    def awaited_peers(self) -> Collection[int]:
-        return self._peers
-
-    def is_receive(self) -> bool:
-        return self._is_receive
-
-
-class Engine(Endpoint):
     def __init__(self, connection: Connection, name: str, routes: Router) -> None:
-        Endpoint.__init__(self, connection, name)
-        self.router = routes
-        if self.settings.timing is not None:
-            self.clock = Pacer(self, self.executor, connection)
-        if self.settings.wait == "poll":
-            self.poll = connection.group.poller()
-        self._strict = self.settings.check == "strict"
-        self.allows_inline = not self._strict and self.clock is None
+        settings, group = connection.settings, connection.group
+        Worker.__init__(self, name, connection.link, connection.crowded, settings.timeout)
+        self.connection, self.router = connection, routes
+        self.settings, self.topology = settings, connection.topology
+        self.rank, self.size, self.no_rank = group.rank, group.size, group.no_rank
+        self.one_memory = self.topology.one_memory
+        self.log = CallLog(self.link.log_of(self.rank) if self.topology.shared else None)
+        self.queue = Queue()
+        self.lanes = Lanes(connection, self.log, self.queue.moving)
+        self.executor = self.lanes.executor
+        self.observer: Observer | None = None
+
+        self._faults: Faults | None = None
+        self._suspicious = self._troubled = False
+        self._strict = settings.check == "strict"
+        self.allows_inline = not self._strict
         self.bound: list[Any] | None = None  # plans that may run inline
         self.headers_seen = 0  # grows whenever one of `headers` changes
 
@@ -78,32 +65,79 @@ class Engine(Endpoint):
         self.dims = nd.zero_words(64)  # NumPy's most dimensions
         self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
 
-        self._sweep_at = _SWEEP_FROM
-        self._calls = self._moves = self._began_ns = self._watched = 0
+        self._calls = self._moves = self._watched = 0
         self._polled_at = 0.0
-        self._in_background = False
+        if settings.wait == "poll":
+            self.poll = group.poller()
         progress.register(self)
 
-    def start_thread(self) -> None:
-        """On the virtual clock requests overlap as it is, and the thread's time would count."""
-        if self.settings.progress == "thread" and not (self.clock and self.clock.is_virtual):
-            self._heed_faults()  # which makes now what two threads could otherwise both make
-            self.driver = Driver(self, self.connection.link)
-            progress.register(self)
+    def observe(self, observer: Observer) -> None:
+        """One that keeps time must come before the first call."""
+        self.observer, self.limits_sleep = observer, observer.limits_sleep
+        if observer.is_timed:
+            self.lanes.timer, self.allows_inline = observer, False
+
+    def is_timed(self) -> bool:
+        return self.observer is not None and self.observer.is_timed
+
+    def allow_thread(self, at_once: bool) -> None:
+        self.background = workers.AT_ONCE if at_once else workers.WHEN_LEFT_OPEN
+        if at_once:
+            background.wake(self, False)
+
+    # Entering and leaving.
+
+    def admit_thread(self) -> None:
+        self.connection.group.admit_thread()
+
+    def occupy(self) -> None:
+        self.busy = True
+        if self.borrower:
+            self._await_return()
+        if self.observer is not None:
+            self.observer.enter()
+
+    def leave(self) -> None:
+        if self.background == workers.AT_ONCE and self.link is not None:
+            self.link.defers = False
+        has_work = self.shut is None and not self.borrower and self.has_work()
+        self.busy = self.is_claimed = False
+        if has_work and (progress.note_work(self) or self.background == workers.AT_ONCE):
+            self.wake_thread()
+        if self.observer is not None:
+            self.observer.leave()
+
+    def wake_thread(self) -> None:
+        if self.background != workers.NEVER:
+            background.wake(self, self.background == workers.AT_ONCE or len(self.hooked) > 0)
+
+    def is_free(self) -> bool:
+        if self.busy or self.borrower or self.queue.begun or self.shut is not None:
+            return False
+        return not self.is_claimed or self.thread == system.thread()
 
     def seize(self) -> bool:
         """At exit: take it over, or return false while another thread is still inside."""
-        self.allows_inline = False  # so that such a thread comes to its chores
-        if self.driver is not None:
-            if not self.driver.recall(_RECALL_SECONDS):
-                return False
-            progress.dismiss_thread(self)
-            if self.has_work() and self.shut is None:
-                progress.enlist(self)
-        if self.busy and self.thread != system.thread():
+        self.allows_inline = False  # so that such a thread notices its eviction
+        self.dismiss_thread()
+        if self.borrower or (self.busy and self.thread != system.thread()):
             return False
-        self.busy, self.thread = False, system.thread()
+        self.thread = system.thread()
+        self.leave()
         return True
+
+    def dismiss_thread(self) -> None:
+        if self.background != workers.NEVER:
+            self.background = workers.NEVER
+            background.dismiss(self)
+            if self.link is not None:
+                self.link.defers = False
+
+    def retire(self, reason: str) -> None:
+        """No more calls are made, and nobody advances it."""
+        self.shut = reason
+        self.dismiss_thread()
+        progress.forget(self)
 
     # Making calls.
 
@@ -118,7 +152,7 @@ class Engine(Endpoint):
         if call.done:
             call.release()
         call.worker = self
-        return call if self.clock is None else self.clock.request(call)
+        return call if self.observer is None else self.observer.request_for(call)
 
     def make(self, call: Any, blocking: bool) -> Any:
         """`call` or `start`. What is no call is the result of one that has run inline."""
@@ -130,10 +164,28 @@ class Engine(Endpoint):
         request.value, request.done = call, True
         return request
 
+    def try_once(self, call: Call) -> Any:
+        """The result of a call that only looks, or `None` if it would have to wait."""
+        self.admit()
+        try:
+            self.occupy()
+            self._begin(call)
+            call.worker = self
+            if self.observer is not None and self.observer.is_timed:
+                self.observer.poll(call)
+            elif not self.drive(call):
+                progress.poll([self], [call])
+            self.leave()
+        except BaseException as error:
+            self.quit(error)
+            raise
+        if self.has_failed:
+            self.faults.require_health()
+        return call.result()
+
     def refuse(self, name: str, error: BaseException) -> None:
         """Even a refused collective takes a number, or our next would pair with our peers' last."""
-        if self.begun or interrupts.is_interrupt(error):
-            self.recall()
+        if self.queue.begun or interrupts.is_interrupt(error):
             if not self.busy:
                 self.quit(error)
             return
@@ -150,46 +202,35 @@ class Engine(Endpoint):
             self.quit(other)
             raise
 
-    def mark(self, signature: Signature) -> None:
-        """Take a number, and do nothing. The queue must be empty."""
+    def mark(self, signature: Signature) -> int:
+        """Take a number, and do nothing. Returns the digest."""
         self.admit()
         try:
             self.occupy()
-            self.log.append(signature, None, 0)
+            digest = self.log.append(signature, None, 0)
             self.leave()
         except BaseException as error:
             self.quit(error)
             raise
+        return digest
 
     def _submit(self, call: Call, blocking: bool) -> None:
         self.admit()
         try:
             self.occupy()
-            if self._failed:
-                self.faults.require_health()
-            if self.clock is not None:
-                self.clock.begin(call)
-            if not blocking and self.driver is not None:
-                self.driver.defer()
-            self._calls += 1
-            chores = self._troubled or self.executor.is_rung() or not self._calls & CHORES_MASK
-            if call.signature is None:
-                if chores:
-                    self._do_chores(call)
-                if not self.drive(call):
-                    self._keep(call)
-            else:
-                self._enqueue(call)
-                if chores:
-                    self._do_chores(call)
-                self._run_queue(blocking and not self._kept)
+            if not blocking and self.background == workers.AT_ONCE and self.link is not None:
+                self.link.defers = True  # until the caller leaves
+            self._begin(call)
+            if call.signature is not None:
+                self._run_queue(blocking and not self.queue.others)
+            elif not self.drive(call):
+                self.queue.keep(call, blocking)
             if not call.done or call.error is not None:
                 call.worker = self
                 if blocking and not call.done:
                     progress.await_any([self], [call], None, True)
-                    self._drop_finished()
-            if self.clock is not None:
-                self.clock.end(call, blocking)
+            if self.observer is not None:
+                self.observer.end(call, blocking)
             self.leave()
         except BaseException as error:
             self.quit(error)
@@ -199,27 +240,34 @@ class Engine(Endpoint):
                 self.note_reported(call.error)
             raise call.refusal
 
+    def _begin(self, call: Call) -> None:
+        if self.has_failed:
+            self.faults.require_health()
+        if self.observer is not None:
+            self.observer.begin(call)
+        self._calls += 1
+        if call.signature is not None:
+            self._enqueue(call)
+        if self._troubled or self.executor.is_rung() or not self._calls & PROGRESS_MASK:
+            self._catch_up(call)
+
     def _enqueue(self, call: Call) -> None:
         assert call.signature is not None
-        if self.begun:
-            self._started = self.executor.number = self.log.last()
+        if self.queue.begun:
+            self.queue.started = self.executor.number = self.log.last()
         else:
-            self.begun = True
+            self.queue.begun = True
             call.digest = self.log.append(call.signature, call.signed, call.omitted)
         call.number = self.log.last()
-        if self._last is None:
-            self._first = call
-        else:
-            self._last.next = call
-        self._last, self.begun = call, False
+        self.queue.append(call)
         if self._strict:
             call.script = self._after_meeting(call.script or self.steps_of(call))
-        if self.clock is not None:
-            call.script = self.clock.around(call, call.script or self.steps_of(call))
+        if self.observer is not None:
+            self.observer.join_queue(call)
 
-    def _do_chores(self, call: Call) -> None:
+    def _catch_up(self, call: Call) -> None:
         """Heed control messages, and advance the work that this call will not wait for."""
-        progress.heed_eviction()
+        workers.heed_eviction()
         due = self.executor.is_rung() or (self._troubled and call.signature is not None)
         if not (due or self.one_memory):
             due = system.now() > self._polled_at + _CONTROL_POLL_SECONDS
@@ -230,26 +278,11 @@ class Engine(Endpoint):
             self._heed_faults()
             if call.signature is None:
                 self.faults.require_health()
-        if not self._calls & CHORES_MASK:
+        if not self._calls & PROGRESS_MASK:
             self._advance_others()
-            progress.advance_others(self.listed, False)
+            progress.advance_beside(self)
 
-    def polled_in_vain(self) -> None:
-        """The caller may be in a loop that is as good as a wait, so do what a wait would."""
-        if not self._calls & CHORES_MASK:
-            self.matcher().take_in()
-            self._run_queue(False)
-
-    def _keep(self, call: Call) -> None:
-        self._others.append(call)
-        self._kept += 1
-        if self._kept > self._sweep_at:  # nobody may ever wait for these
-            unfinished = [other for other in list(self._others) if not self.drive(other)]
-            if not self._failed:
-                self._others, self._kept = deque(unfinished), len(unfinished)
-                self._sweep_at = 2 * self._kept + _SWEEP_FROM
-
-    # Hooks.
+    # Scripts.
 
     def _after_meeting(self, script: Work[Any]) -> Work[Any]:
         yield from self.meet()
@@ -273,69 +306,91 @@ class Engine(Endpoint):
 
     # Progress.
 
+    def has_work(self) -> bool:
+        if self.queue.first is not None or self.queue.others:
+            return True
+        return not self.has_failed and self.lanes.has_work()
+
+    def enter_for(self, call: Any, blocking: bool) -> None:
+        workers.heed_eviction()
+        self.admit()
+        try:
+            self.occupy()
+            self.attend([self], [call], blocking)
+            self.leave()
+        except BaseException as error:
+            self.quit(error)
+            raise
+
+    def attend(self, held: list[Any], calls: list[Any], blocking: bool) -> None:
+        if self.observer is not None and self.observer.is_timed:
+            self.observer.attend(held, calls, blocking)
+        elif blocking:
+            progress.await_any(held, calls, None, True)
+        else:
+            progress.poll(held, calls)
+
     def advance(self, patient: bool) -> bool:
         self.wake_at = 0.0
-        if self._failed:
+        if self.has_failed:
             return False
-        self._advance_others()
-        if self._first is not None:
-            self._run_queue(patient and not self.serving and not self._kept)
-        before, self._moves = self._moves, self.executor.moves() + self._other_moves()
-        return before != self._moves
+        finished = self._advance_others()
+        if self.queue.first is not None:
+            has_others = self.lanes.serving or len(self.queue.others) > 0
+            if has_others and self.borrower and self.link is not None:
+                self.link.linger = min(self.link.linger, _LINGER_SECONDS)
+            self._run_queue(patient and not has_others)
+        before, self._moves = self._moves, self.executor.moves() + self.lanes.message_moves()
+        return finished or before != self._moves
 
-    def _advance_others(self) -> None:
+    def _advance_others(self) -> bool:
+        """Point to point and windows. Says whether a call has finished."""
+        if self.has_failed:
+            return False
         try:
-            if self._matcher is not None and not self._failed:
-                self._matcher.advance()
-            if self.serving and not self._failed:
-                self.server.serve()
+            self.lanes.advance()
         except BaseException as error:
             self.abandon(error)
             raise
-        if self.hooked:
-            self._drive_hooked()
-        self._drop_finished()
-
-    def _drive_hooked(self) -> None:
-        """Any other send or receive is finished only in its turn, or by a wait for it."""
-        for call in list(self.hooked):
+        moving, tries, finished = self.queue.moving, _TRIES, False
+        for call in list(self.hooked) if self.hooked else ():
             if not call.number:
                 self.drive(call)
-
-    def _drop_finished(self) -> None:
-        while self._kept and self.drive(self._others[0]) and not self._failed:
-            self._others.popleft()
-            self._kept -= 1
-
-    def _other_moves(self) -> int:
-        moves = 0 if self._matcher is None else self._matcher.lane.moves()
-        return moves + self.server.lane.moves() if self.serving else moves
+        for _ in range(len(moving)):
+            if not moving:
+                break
+            call = moving.popleft()
+            if self.drive(call):
+                finished = True
+            elif not self.has_failed:
+                moving.append(call)
+                tries -= 1
+                if not tries:
+                    break
+        return finished
 
     def _run_queue(self, patient: bool) -> None:
-        executor = self.executor
+        executor, queue = self.executor, self.queue
         executor.patient = patient
-        while self._first is not None and not self._suspicious:
-            call = self._first
-            if call.number != self._started:
-                self._started = executor.number = call.number
+        while queue.first is not None and not self._suspicious:
+            call = queue.first
+            if call.number != queue.started:
+                queue.started = executor.number = call.number
                 executor.signature = call.digest
-                self._began_ns = 0 if executor.log is None or self.clock else system.now_ns()
-            if not self.drive(call) or self._failed:
+                if self.observer is not None:
+                    self.observer.reach_front(call)
+            if not self.drive(call) or self.has_failed:
                 break
-            if executor.log is not None and self._began_ns and call.signature is not None:
-                index, tag, now = call.signature.name_index, executor.log_tag, system.now_ns()
-                executor.log.note(tag, "call", index, 0, self._began_ns, now, call.number)
-            if call.next is None:
-                self._first = self._last = None
-            else:
-                self._first, call.next = call.next, None
+            if self.observer is not None:
+                self.observer.leave_queue(call)
+            queue.pop(call)
 
-    def drive(self, call: Call) -> bool:
-        """Whether the call is now done."""
+    def drive(self, given: Any) -> bool:
+        call = given
         if call.done:
             return True
         try:
-            if not (call.advance() if call.script is None else self._resume(call)):
+            if not (call.advance() if call.script is None else _resume(call)):
                 return False
         except LateError as late:
             call.error = late.args[0]
@@ -356,108 +411,196 @@ class Engine(Endpoint):
                 raise
         call.done = True
         if call.worker is not None:  # otherwise nobody will keep it
-            call.release()
-            if call.hooks is not None:
-                call.call_hooks()
+            self._finish(call)
         return True
 
-    def _resume(self, call: Call) -> bool:
-        assert call.script is not None
-        try:
-            self.delay(next(call.script) or 0.0)
-        except StopIteration as stop:
-            call.value = stop.value
-            return True
-        return False
-
-    def delay(self, until: float) -> None:
-        if until and not 0 < self.wake_at < until:
-            self.wake_at = until
-
-    def doze(self, seconds: float) -> bool:
-        if not self.one_memory or self.link is None:
-            return False
-        self.link.doze(seconds)
-        return True
-
-    def advance_in_background(self, looks: bool) -> bool:
-        link = self.connection.link
-        if link is not None and (self._kept or self.serving):  # which must not wait for a plan
-            link.linger = min(link.linger, _LOOK_SECONDS)
-        self._in_background = True
-        try:
-            moved = self.advance(False)
-            if (looks or self.hooked) and system.now() > self.looked_at + _LOOK_SECONDS:
-                self.look(list(self.hooked))
-        finally:
-            self._in_background = False
-        return moved
-
-    def is_woken_by_peers(self) -> bool:
-        wakes = self.one_memory and self.link is not None and not self.wake_at
-        return wakes and not (self._first is not None and self._first.polls)
+    def _finish(self, call: Call) -> None:
+        if not call.number:
+            self.queue.discard(call)
+        call.release()
+        if call.hooks is not None or call.finished is not None:
+            call.tell_waiters()
 
     def spins(self) -> int:
         """How often a blocking call may look for a message before it joins the other work."""
         return _SPINS if self.allows_inline and not (self.crowded or self.has_work()) else 0
 
-    def make_room(self) -> None:
-        if self.link is not None and not self._failed and self.link.is_written_to(channel.MESSAGES):
-            self.matcher().take_in()
-            self.matcher().advance()  # answers may be waiting for room too
+    def is_woken_by_peers(self) -> bool:
+        first = self.queue.first
+        if not self.one_memory or self.wake_at or self.link is None:
+            return False
+        return first is None or not first.polls
 
-    def look(self, awaited: list[Call]) -> None:
-        self.looked_at = system.now()
-        if self._failed:
-            self._fail(awaited)
+    def sleep_seconds(self, moved: bool) -> float:
+        assert self.observer is not None
+        return self.observer.sleep_seconds(moved)
+
+    # Long waits.
+
+    def serve_library(self) -> None:
+        self.connection.group.poller()()
+
+    def make_room(self, world_rank: int) -> None:
+        if self.has_failed or not self.lanes.may_have_messages():
             return
-        if not self._in_background:
-            self.connection.group.poller()()  # for the user's own requests
-            self.connection.group.catch_up()
-        self.matcher().take_in()
-        mine = [call for call in awaited if call.worker is self and not call.done]
-        ended = [call for call in mine if not call.number and self.drive(call)]  # by what just came
-        if ended or self._failed:
+        messages = self.lanes.matcher()
+        messages.take_in()
+        if world_rank == workers.ANY_RANK:
+            messages.relieve(channel.ANY, not self.queue.is_closing())
+        elif world_rank != workers.NO_RANK and messages.has_blocked_senders():
+            if (peer := self.connection.ranks.get(world_rank)) is not None:
+                messages.relieve(peer, True)
+        messages.advance()  # answers may be waiting for room too
+
+    def look(self, awaited: Sequence[Any], is_poll: bool) -> None:
+        now = self.looked_at = system.now()
+        self.relieves = workers.NO_RANK
+        mine = []
+        self.connection.group.catch_up()
+        self.make_room(workers.NO_RANK)
+        for call in awaited:
+            if call.worker is self and not call.done:
+                if self.has_failed:  # an interrupt kept `drop_calls` from it
+                    self.end_call(call, self.faults.cause)
+                elif not call.number and self.drive(call):  # by what has just come
+                    return
+                mine.append(call)
+        if self.has_failed:
+            self.faults.control.poll()  # for who has come to the end of a guard
             return
-        watched = self._first
-        if mine and not any(call.number for call in mine):
-            # Of several, any one will do, so watch one that a peer can still complete.
-            hopeful = [call for call in mine if not self.faults.monitor.is_hopeless(call)]
-            watched = (hopeful or mine)[0]
+        for call in mine:
+            call.awaited_at = call.awaited_at or now
+            if now > call.awaited_at + _URGE_SECONDS:
+                call.urge()
+        watched = self._watched_among(mine, is_poll)
+        counts = len(mine) > 0 and (not is_poll or watched is self.queue.first)
+        moves = self.executor.moves() if watched is self.queue.first else self.lanes.message_moves()
+        self.faults.look(watched, moves, counts, self.wake_at > 0)
+        self._heed_faults()
+        if mine and not self.has_failed and self.faults.monitor.waited > _RELIEVE_SECONDS:
+            self.relieves = self._depends_on(watched)
+            self.make_room(self.relieves)
+
+    def _watched_among(self, mine: list[Call], is_poll: bool) -> Call | None:
+        """Of several, any one will do, so watch one that a peer can still complete.
+
+        A loop of tests may go round all the open sends and receives.
+        """
+        watched = self.queue.first
+        for call in mine:
+            if call.number:
+                break
+        else:
+            is_hopeless = self.faults.monitor.is_hopeless
+            for call in [*mine, *self.queue.others] if is_poll and mine else mine:
+                if not is_hopeless(call):
+                    watched = call
+                    break
+            else:
+                watched = mine[0] if mine and not (is_poll and watched) else watched
         if watched is not None and not watched.serial:
             watched.serial = self._watched = self._watched + 1
-        moves = self.executor.moves() if watched is self._first else self._other_moves()
-        self.faults.look(watched, moves, bool(mine), self.wake_at > 0)
-        self._heed_faults()
-        if mine and not self._failed and self.faults.monitor.waited > _RELIEVE_SECONDS:
-            self._relieve(watched)
+        return watched
 
-    def _fail(self, calls: list[Call]) -> None:
-        """In case an interrupt kept `drop_calls` from them."""
-        for call in calls:
-            if call.worker is self and not call.done:
-                self.end_call(call, self.faults.cause)
-
-    def _relieve(self, watched: Any) -> None:
+    def _depends_on(self, watched: Any) -> int:
         """A receive waits for one sender, and need not make room for the long messages of all."""
-        source = channel.ANY
         if isinstance(watched, Posted) and not watched.is_send():
             receive = watched
-            source = receive.source
-        self.matcher().relieve(source, not watched.traits() & calllog.CLOSES)
+            if receive.source >= 0:
+                return self.connection.members[receive.source].world_rank
+        return workers.ANY_RANK
 
-    # Ending, and beginning again.
+    # Trouble.
+
+    @property
+    def faults(self) -> Faults:
+        if self._faults is None:
+            parts = (self.connection, self.log, self.queue, self.lanes, self.executor)
+            self._faults = Faults(Inspection(self, *parts))
+        return self._faults
+
+    def _heed_faults(self) -> None:
+        self._suspicious = self.faults.monitor.suspects
+        self._troubled = self.faults.control.troubled
+
+    def abandon(self, error: BaseException) -> None:
+        self.recall()
+        if not self.has_failed and self.shut is None and error is not workers.EVICTION:
+            self.faults.abandon(error)
+
+    def note_reported(self, error: BaseException) -> None:
+        if self._faults is not None:
+            self._faults.reported(error)
+
+    def text_of(self, number: int) -> str | None:
+        entry = self.log.entry(number)
+        return entry.text if entry else None
+
+    def drop_calls(self, error: BaseException) -> None:
+        self.has_failed, self.wake_at = True, 0.0
+        if self.topology.shared and self.link is not None:
+            self.link.abandon()
+        self.lanes.abandon()
+        for call in self.queue.take_all():
+            if not call.done:
+                self.end_call(call, error)
+
+    def end_call(self, call: Call, error: BaseException | None) -> None:
+        call.error, call.worker, call.done = error, self, True
+        self._finish(call)
+
+    # Beginning again, and ending.
+
+    def restart(self, count: int, is_void: Callable[[int, int], bool]) -> None:
+        """Begin afresh after call `count`, once all ranks have drained their lanes."""
+        if self.topology.shared:
+            self.link.reset()
+        self.lanes.restart(is_void)
+        self.log.restart(count)
+        self.headers = [None] * (self.size + 1)
+        self.headers_seen += 1
+
+    def recover(self) -> None:
+        self.faults.recover()
+        self.has_failed = False
+        self._heed_faults()
 
     def is_quiet(self) -> bool:
         """Whether this rank needs nothing more of its peers, nor they of it."""
         self._advance_others()
-        return self.one_memory and not self.has_work() and self.are_lanes_idle()
-
-    def restart(self, first_void_call: int, count: int) -> None:
-        Endpoint.restart(self, first_void_call, count)
-        self.headers = [None] * (self.size + 1)
-        self.headers_seen += 1
+        return self.one_memory and not self.has_work() and self.lanes.are_idle()
 
     def dismantle(self) -> None:
-        self.bound = None
-        Endpoint.dismantle(self)
+        """Memory goes back now, not at some later garbage collection."""
+        for call in list(self.queue.others):
+            if not self.drive(call):
+                closed = Error(f'communicator "{self.name}" was closed during {call.text()}')
+                self.end_call(call, closed)
+        self.queue.take_all()
+        self.lanes.close()
+        if self._faults is not None:
+            self._faults.close()
+        if self.observer is not None:
+            self.observer.close()
+        self.link = self.bound = None
+        self.log.close()
+        self.connection.close()
+
+    def let_go(self) -> None:
+        """At exit. A traceback or a function holds the program's variables, its open files too."""
+        if self.observer is not None:
+            self.observer.close()
+        if (self.queue.first is not None or self.queue.others) and not self.busy:
+            self.drop_calls(Error(f'communicator "{self.name}" was closed during a call'))
+        if self._faults is not None and self._faults.failure is not None:
+            self._faults.cause = self._faults.failure.error(self.rank)
+
+
+def _resume(call: Call) -> bool:
+    assert call.script is not None
+    try:
+        next(call.script)
+    except StopIteration as stop:
+        call.value = stop.value
+        return True
+    return False

@@ -1,14 +1,16 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from pycoll._runtime.call cimport Call
 from pycoll._runtime.header cimport Header
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.observer cimport Observer
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
-cdef int _TAG, _CONTEXT, _NUMBER, _STAMP, ANY, _RECEIPT
+cdef int _TAG, _CONTEXT, _NUMBER, _STAMP, ANY, _RECEIPT, _URGE, PRIVATE
+cdef int64_t _guards
 cdef object deque
 
 
@@ -39,7 +41,8 @@ cdef Posted _older(Posted first, Posted second)
 @cython.final
 cdef class Matcher:
     cdef readonly Lane lane
-    cdef object _clock, _head
+    cdef Observer _clock
+    cdef object _head, _matched
     cdef int _size, _from
     cdef Header header
     cdef int64_t _header_at, _serial, _waiting, _wildcards, _listed
@@ -48,12 +51,11 @@ cdef class Matcher:
     cdef readonly dict receipts
     cdef public bint answers
     cdef list _posted, _early
-    cdef dict _in_order
+    cdef dict _in_order, _unfetched, _blocked, _urged
 
     cdef bint fits(self) noexcept
-    cdef Transfer send(
-        self, int peer, int64_t tag, payload, int64_t last_call, bint blocked, double stamp
-    )
+    cdef Transfer send(self, int peer, int64_t tag, payload, bint blocked, double stamp)
+    cdef int urge(self, int peer) except -1
     @cython.locals(early=Early)
     cdef void post(self, Posted receive, int spins) except *
     @cython.locals(early=Early, frame=Frame)
@@ -65,16 +67,20 @@ cdef class Matcher:
     @cython.locals(early=Early)
     cpdef int relieve(self, int source, bint only_blocked) except -1
     @cython.locals(early=Early)
-    cpdef int restart(self, int64_t first_void_call) except -1
+    cpdef int restart(self, is_void) except -1
+    cdef bint has_blocked_senders(self) except -1
+    cdef bint _is_owed_a_receipt(self, Early early) except -1
+    cdef int _note_fetched(self, Early early) except -1
     cdef int _fetch(self, Early early) except -1
     cdef int _index(self, Posted receive) except -1
+    @cython.locals(receive=Posted)
     cdef int _match(self, Frame frame) except -1
     @cython.locals(receive=Posted)
     cdef Posted _claim(self, Frame frame)
     cdef int _hand_over(self, Posted receive, Frame frame, double arrival) except -1
     cdef int _list(self, Early early) except -1
     cdef int _unlist(self, Early early) except -1
-    @cython.locals(oldest=Early)
+    @cython.locals(oldest=Early, first=Early)
     cdef Early _find(self, int source, int64_t tag)
     cdef int64_t tag_of(self, Frame frame) noexcept
     cdef double stamp_of(self, Frame frame) noexcept

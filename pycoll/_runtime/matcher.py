@@ -8,21 +8,34 @@ is kept as it is: an eager payload in memory of its own, a rendezvous payload wi
 from __future__ import annotations
 
 from collections import OrderedDict, deque
+from collections.abc import Callable
 from typing import Any
 
+from pycoll._runtime.call import Call
 from pycoll._runtime.header import Header
-from pycoll._runtime.progress import Call
+from pycoll._runtime.observer import Observer
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Transfer
 
-# A frame's head, in words: the tag; twice the number of the sender's last collective, plus one if
-# the sender is blocked; with injected timing, the message's number and its stamp; and its header.
+# A frame's head, in words: the tag; twice the number of guards that the sender has entered, plus
+# one if it is blocked; with injected timing, the message's number and its stamp; and its header.
 _TAG, _CONTEXT, _NUMBER, _STAMP = 0, 1, 2, 3
 ANY = -1  # as a source or a tag
-_RECEIPT = -2  # the tag of an answer that tells a sender when its transfer ends
+# No wildcard matches a negative tag.
+_RECEIPT = -2  # of an answer that tells a sender when its transfer ends
+_URGE = -3  # the sender has come to wait for the messages that it sent before
+PRIVATE = -4  # from here down, they are for collectives that are made of sends
+_guards = 0
+
+
+def count_guard() -> int:
+    """This process enters a guard. Its messages carry this count, or a higher, from now on."""
+    global _guards
+    _guards += 1
+    return _guards
 
 
 class Posted(Call):
@@ -74,8 +87,11 @@ def _pop(index: dict[int, Any], tag: int) -> None:
 
 
 class Matcher:
-    def __init__(self, lane: Lane, clock: Any) -> None:
-        self.lane, self._clock = lane, clock
+    """With a `clock`, messages carry stamps. Open requests go into `matched` as they match."""
+
+    def __init__(self, lane: Lane, clock: Observer | None, matched: deque[Call]) -> None:
+        self.lane, self._clock, self._matched = lane, clock, matched
+        self._urged: dict[int, int] = {}  # how many frames each peer had been sent by then
         self._size = self.lane.size
         self.header = Header(0)  # for whatever is being sent or accepted just now
         self._header_at = _NUMBER if clock is None else _STAMP + 1
@@ -97,6 +113,9 @@ class Matcher:
         self._early: list[dict[int, Any]] = [{} for _ in range(self._size)]
         self._in_order: dict[int, OrderedDict[Early, None]] = {}  # by source
         self._listed = 0
+        # By source, those whose senders still wait for this rank: perhaps, and for certain.
+        self._unfetched: dict[int, dict[Early, None]] = {}
+        self._blocked: dict[int, dict[Early, None]] = {}
 
     # Sending.
 
@@ -105,21 +124,23 @@ class Matcher:
         return self._header_at + self.header.count <= channel.HEAD_WORDS
 
     def send(
-        self,
-        peer: int,
-        tag: int,
-        payload: Array | None,
-        last_call: int,
-        blocked: bool,
-        stamp: float,
+        self, peer: int, tag: int, payload: Array | None, blocked: bool, stamp: float
     ) -> Transfer | None:
         """Send a message with the current header."""
         head, header = nd.words(self._head, 0), self.header
-        head[_TAG], head[_CONTEXT] = tag, 2 * last_call + blocked
+        head[_TAG], head[_CONTEXT] = tag, 2 * _guards + blocked
         head[_NUMBER], head[_STAMP] = self.lane.sent[peer], nd.bits_of(stamp)
         for index in range(header.count):
             head[self._header_at + index] = header.words[index]
         return self.lane.send(peer, head, self._header_at + header.count, payload, blocked)
+
+    def urge(self, peer: int) -> None:
+        """Have a peer treat all that was sent to it as it does a blocked sender's messages."""
+        if self.answers and self._urged.get(peer) != self.lane.sent[peer]:
+            head = nd.words(self._head, 0)
+            head[_TAG] = _URGE
+            self.lane.send(peer, head, self._header_at, None, False)
+            self._urged[peer] = self.lane.sent[peer]
 
     # Receiving.
 
@@ -209,7 +230,8 @@ class Matcher:
         found = []
         for source, messages in self._in_order.items():
             for early in messages:
-                found.append((source, _tag_of(early)))
+                if _tag_of(early) >= 0:
+                    found.append((source, _tag_of(early)))
         return found
 
     def relieve(self, source: int, only_blocked: bool) -> None:
@@ -217,17 +239,32 @@ class Matcher:
 
         This rank may be waiting for one that is blocked in a send to it. This ends the deadlock.
         """
-        for peer, messages in self._in_order.items():
-            for early in messages if source in (ANY, peer) else ():
-                if only_blocked and not early.frame.words[_CONTEXT] & 1:
-                    continue
-                if self._clock is not None and not early.arrival and self.stamp_of(early.frame) < 0:
-                    if only_blocked and not self._clock.is_stuck():
+        waiting = self._blocked if only_blocked else self._unfetched
+        for peer in list(waiting) if source == ANY else [source]:
+            for early in list(waiting.get(peer, ())):
+                if self._clock is not None and self._is_owed_a_receipt(early):
+                    if only_blocked and not self._clock.may_relieve():
                         continue
                     self.header.load(early.frame.words, self._header_at)
                     early.arrival = self._time(early.frame, self._clock.now_ns() * 1e-9)
                 if early.frame.waiting:
                     self._fetch(early)
+                if not early.frame.waiting:
+                    self._note_fetched(early)
+
+    def has_blocked_senders(self) -> bool:
+        return len(self._blocked) > 0
+
+    def _is_owed_a_receipt(self, early: Early) -> bool:
+        return self._clock is not None and not early.arrival and self.stamp_of(early.frame) < 0
+
+    def _note_fetched(self, early: Early) -> None:
+        for index in (self._unfetched, self._blocked):
+            messages = index.get(early.frame.source)
+            if messages is not None:
+                messages.pop(early, None)
+                if not messages:
+                    del index[early.frame.source]
 
     def _fetch(self, early: Early) -> None:
         try:
@@ -236,24 +273,30 @@ class Matcher:
             if not self.answers:
                 early.frame = channel.drop(early.frame)
 
-    def restart(self, first_void_call: int) -> None:
-        """What was sent inside the failed guard is dropped; what was sent before it still waits."""
+    def restart(self, is_void: Callable[[int, int], bool]) -> None:
+        """Drop the messages that `is_void` picks, by their sources and their counts of guards."""
         in_order = self._in_order
         self._forget_early()
         self.receipts.clear()
-        self.lane.restart()
-        for messages in in_order.values():
+        self.answers = True
+        for source, messages in in_order.items():
             for early in messages:
-                if early.frame.words[_CONTEXT] // 2 < first_void_call:
+                if not is_void(source, early.frame.words[_CONTEXT] // 2):
                     self._list(early)
 
     def _match(self, frame: Frame) -> None:
         if frame.words[_TAG] == _RECEIPT:
             self.receipts[frame.source, frame.words[_NUMBER]] = nd.float_of(frame.words[_STAMP])
             frame.read(None)
+        elif frame.words[_TAG] == _URGE:
+            if frame.source in self._unfetched:
+                self._blocked[frame.source] = self._unfetched[frame.source].copy()
+            frame.read(None)
         elif self._waiting and (receive := self._claim(frame)) is not None:
             self._waiting -= 1
             self._hand_over(receive, frame, 0.0)
+            if not receive.is_blocking:
+                self._matched.append(receive)
         else:
             self._serial += 1
             self._list(Early(frame.keep(), self._serial))
@@ -267,7 +310,7 @@ class Matcher:
             self._only = None
             return receive
         receive = _first(self._posted[source], tag)
-        if self._wildcards:
+        if self._wildcards and tag >= 0:
             receive = _older(receive, _first(self._posted[source], ANY))
             receive = _older(receive, _first(self._posted[ANY], tag))
             receive = _older(receive, _first(self._posted[ANY], ANY))
@@ -290,18 +333,27 @@ class Matcher:
             self._in_order[source] = OrderedDict()
         self._in_order[source][early] = None
         self._listed += 1
+        if early.frame.waiting or self._is_owed_a_receipt(early):
+            self._unfetched.setdefault(source, {})[early] = None
+            if early.frame.words[_CONTEXT] & 1:
+                self._blocked.setdefault(source, {})[early] = None
 
     def _unlist(self, early: Early) -> None:
         source = early.frame.source
         _pop(self._early[source], early.frame.words[_TAG])
         del self._in_order[source][early]
         self._listed -= 1
+        if self._unfetched:
+            self._note_fetched(early)
 
     def _find(self, source: int, tag: int) -> Early | None:
         if source != ANY:
             if tag != ANY:
                 return _first(self._early[source], tag)
-            return next(iter(self._in_order.get(source, ())), None)
+            for first in self._in_order.get(source, ()):
+                if _tag_of(first) >= 0:
+                    return first
+            return None
         oldest = None
         for peer in self._in_order:
             early = self._find(peer, tag)
@@ -320,6 +372,7 @@ class Matcher:
     def _time(self, frame: Frame, posted_at: float) -> float:
         """When the transfer of the message whose header is loaded ends. Its sender may be told."""
         nbytes = self.header.reported_nbytes(frame.nbytes)
+        assert self._clock is not None
         arrival: float = self._clock.arrival(frame.source, nbytes, self.stamp_of(frame), posted_at)
         if self.answers and self.stamp_of(frame) < 0:
             head = nd.words(self._head, 0)
@@ -335,7 +388,7 @@ def _tag_of(early: Early) -> int:
 
 def _matches(frame: Frame, source: int, tag: int) -> bool:
     found = frame.words[_TAG]
-    return source in (ANY, frame.source) and tag in (ANY, found) and found != _RECEIPT
+    return source in (ANY, frame.source) and (tag == found or (tag == ANY and found >= 0))
 
 
 def _older(first: Posted | None, second: Posted | None) -> Posted | None:

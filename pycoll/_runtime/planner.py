@@ -35,7 +35,8 @@ _FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the L1 cache for its
 _MOVES_OBJECTS = {
     **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
     **dict.fromkeys(("allreduce_object", "scan_object", "exscan_object"), "allgather"),
-    **dict.fromkeys(("split", "dup", "window", "trace", "end of trace"), "allgather"),
+    **dict.fromkeys(("split", "dup", "window", "trace"), "allgather"),
+    **dict.fromkeys(("end of trace", "end of guard"), "allgather"),
     "reduce_object": "gather",
 }
 

@@ -1,281 +1,75 @@
-"""Calls, and waiting for them. A thread that waits advances its open work on every communicator."""
+"""The one progress rule: every wait, poll, guard, close and exit is a loop round the same turn.
+
+A turn's cost follows the work that is ready. Communicators with open work are *listed*, in a ring.
+`advance` visits those that are *hot*, since their last visit or call got somewhere, and one of the
+rest. In a wait that has lasted, `look` does the remainder once a millisecond: it looks for trouble
+and for a guard that has failed, and takes in the messages that peers may be blocked behind.
+"""
 
 from __future__ import annotations
 
 import time
-import traceback
-from collections.abc import Callable, Collection
-from typing import Any, TypeAlias
+from collections import OrderedDict
+from collections.abc import Callable
+from typing import Any, Protocol
 
-from pycoll._faults.calllog import Signature
+from pycoll._runtime import worker as workers
+from pycoll._runtime.call import Call
+from pycoll._runtime.worker import Worker
 from pycoll._util import system
-from pycoll._util.interrupts import is_interrupt
-from pycoll._util.ndarrays import Array
-from pycoll._util.warnings import warn
-from pycoll.transport.signals import Work
 from pycoll.transport.timeline import own_work
 
 # MPI moves long messages only while it is polled: sleeping 1 ms between polls made a 16 MiB
 # message 180 times slower. So where no peer can wake a sleeper, poll for longer before sleeping.
 _SPIN_SECONDS, _YIELD_SECONDS, _POLL_SECONDS = 50e-6, 0.001, 0.02
 _SLEEP_SECONDS, _BURST_SECONDS, _OVERSLEEP_SECONDS = 0.005, 30e-6, 150e-6
-_LOOK_SECONDS = 0.001  # between looks for trouble
+_LOOK_SECONDS = 0.001
 _SPINS = 32  # between readings of the clock
-
-Hook: TypeAlias = Callable[[Any, BaseException | None], object]  # is given a value and an error
-
-
-class LateError(Exception):
-    """Wraps an error that concerns only this rank, found once the call's data has all moved."""
-
-
-class Call:
-    """Anything that a communicator does, from its start to its result. It is also the request.
-
-    Calls are made in great numbers, so they come from `system.new`, and are then bound.
-    """
-
-    def __init__(self) -> None:
-        self.signature: Signature | None = None  # `None` unless it is a collective
-        self.signed: Array | None = None  # the array whose shape the ranks must agree on
-        self.omitted = 0  # but for these axes
-        self.number = self.digest = self.serial = 0
-        self.done = self.reported = False  # reported: waitany or testany has returned it
-        self.polls = False  # no peer will wake a rank that sleeps on it
-        self.value: Any = None
-        self.error: BaseException | None = None
-        self.refusal: Exception | None = None  # raised at once, though the call goes on
-        self.script: Work[Any] | None = None  # if set, it is run in place of `advance`
-        self.worker: Worker | None = None
-        self.next: Call | None = None  # in the queue
-        self.tested_at = 0.0  # when a test first found it unfinished
-        self.hooks: list[Hook] | None = None  # to be called once it is done
-        self.ending: Any = None  # by injected timing
-        self.entry: Any = None  # in a rehearsal's journal
-
-    def advance(self) -> bool:
-        """Do what can be done now. Returns true once `value` is set."""
-        raise NotImplementedError
-
-    def release(self) -> None:
-        """It is done: let go of the caller's buffers."""
-        self.signed = self.script = None
-
-    def call_hooks(self) -> None:
-        """It is done. Two threads may be here at once, and each hook is called by one of them."""
-        if self.worker is not None:
-            self.worker.hooked.pop(self, None)
-            if self.error is not None:
-                self.worker.note_reported(self.error)
-        while self.hooks:
-            try:
-                hook = self.hooks.pop(0)
-            except IndexError:
-                break
-            try:
-                hook(self.value, self.error)
-            except Exception as error:  # raising would fail some other call
-                if is_interrupt(error):
-                    raise
-                warn(f"the hook of a request raised\n{traceback.format_exc().rstrip()}")
-
-    def result(self) -> Any:
-        if self.error is None:
-            return self.value
-        if self.worker is not None:
-            self.worker.note_reported(self.error)
-        raise self.error
-
-    # As a request.
-
-    @property
-    def status(self) -> Any:
-        """For a receive that has completed, its message's status; otherwise `None`."""
-        return None
-
-    def test(self) -> bool:
-        """Whether the call has completed. If it has failed, this raises."""
-        if not self.done:
-            attend([self], False)
-        self.result()
-        return self.done
-
-    def wait(self) -> Any:
-        """The call's result, once it has completed. It may be asked for again."""
-        if not self.done:
-            attend([self], True)
-        return self.result()
-
-    def __repr__(self) -> str:
-        state = "failed" if self.error else "done" if self.done else "open"
-        return f"<pycoll.Request {self.text()}, {state}>"
-
-    # For diagnosis (`Awaited`).
-
-    def text(self) -> str:
-        text = None if self.worker is None else self.worker.text_of(self.number)
-        return text or (f"{self.signature.name}(...)" if self.signature else "that ended at once")
-
-    def traits(self) -> int:
-        return 0 if self.signature is None else self.signature.traits
-
-    def awaited_peers(self) -> Collection[int]:
-        return ()
-
-    def is_receive(self) -> bool:
-        return False
-
-    def outgoing(self) -> tuple[int, int] | None:
-        """If starting it sends a point-to-point message: to which peer, and at most how much."""
-        return None
+_VISITS = 16  # to communicators with nothing going on: at each look, or turn of the thread
+# A loop of polls that computes less than this for each, for this long, is only waiting.
+_IDLE_POLL_SECONDS, _LISTENING_SECONDS = 200e-6, 1.0
+# Taking the GIL back from a thread that runs Python takes 5 ms. So in the progress thread a long
+# plan waits for its peers without it, for as long as they may need to get theirs; but not if other
+# work would wait too.
+_LINGER_SECONDS, _SHORT_LINGER_SECONDS = 0.02, 200e-6
 
 
-def reopen(call: Call) -> None:
-    call.done = False
+class Guard(Protocol):
+    def check(self, awaited: list[Call]) -> None:
+        """If it has failed, end those of the calls that would keep this rank from its end."""
 
 
-def add_hook(call: Call, hook: Hook) -> None:
-    """From any thread, while another may be finishing the call."""
-    worker = call.worker
-    if worker is not None:
-        worker.hooked[call] = None
-    if call.hooks is None:
-        call.hooks = [hook]
-    else:
-        call.hooks.append(hook)
-    if call.done:
-        call.call_hooks()
-    elif worker is not None and (driver := worker.driver) is not None:
-        driver.ring()
+_open: OrderedDict[Worker, None] = OrderedDict()
+_listed: OrderedDict[Worker, None] = OrderedDict()
+_hot: dict[Worker, None] = {}
+guards: dict[int, list[Guard]] = {}  # those that each thread is inside
+_progress_thread = _ticks = 0
+_looked_at = 0.0
 
 
-class Worker:
-    """A communicator's engine, as far as waiting goes."""
-
-    def __init__(self, crowded: bool) -> None:
-        self.crowded = crowded
-        self.busy = self.listed = False
-        self.thread = system.thread()  # the last to enter it
-        self.driver: Any = None  # with a progress thread, its `Driver`
-        self.hooked: dict[Call, None] = {}  # the open calls that have hooks
-        self.wake_at = 0.0  # until when its work is delayed on purpose
-        self.looked_at = 0.0
-        self.clock: Any = None  # a `Pacer`, with injected timing
-        self.timeline: Any = None  # with that or a trace
-        self.entered: Any = None  # the timeline, while it is in a call
-        self.watch: Any = None  # if set, a wait asks this at every turn how long it may sleep
-        self.poll: Any = None  # if set, a wait calls this at every turn, and never sleeps
-
-    # An interrupt may come between any two lines, even those of a `finally`. So a caller checks
-    # with `admit`, then in one `try` occupies it, works and leaves, and on any exception quits.
-
-    def admit(self) -> None:
-        """Raise unless this thread may enter."""
-        raise NotImplementedError
-
-    def occupy(self) -> None:
-        self.busy = True
-        if self.timeline is not None:
-            self.timeline.enter()
-            self.entered = self.timeline
-
-    def leave(self) -> None:
-        raise NotImplementedError
-
-    def quit(self, error: BaseException) -> None:
-        """Leave with an exception, which may have cut a step short, on its way to the caller."""
-        try:
-            self.abandon(error)
-            self.note_reported(error)
-        finally:
-            self.leave()
-
-    def advance(self, patient: bool) -> bool:
-        """Do what can be done, and say whether anything moved. If `patient`, it may spin."""
-        raise NotImplementedError
-
-    def drive(self, call: Call) -> bool:
-        raise NotImplementedError
-
-    def has_work(self) -> bool:
-        raise NotImplementedError
-
-    def look(self, awaited: list[Call]) -> None:
-        """Look for trouble. The caller waits for any one of these calls."""
-        raise NotImplementedError
-
-    def doze(self, seconds: float) -> bool:
-        """Sleep until its work can go on, or return false if it has no way to be woken."""
-        raise NotImplementedError
-
-    def make_room(self) -> None:
-        """Though it has no work, take in the messages that peers may be blocked behind."""
-        raise NotImplementedError
-
-    def abandon(self, error: BaseException) -> None:
-        raise NotImplementedError
-
-    def note_reported(self, error: BaseException) -> None:
-        raise NotImplementedError
-
-    def text_of(self, number: int) -> str | None:
-        raise NotImplementedError
-
-    # For the progress thread.
-
-    def needs_thread(self) -> bool:
-        raise NotImplementedError
-
-    def advance_in_background(self, looks: bool) -> bool:
-        """`advance`. It looks for trouble if it is told to, or if a call has hooks."""
-        raise NotImplementedError
-
-    def is_woken_by_peers(self) -> bool:
-        raise NotImplementedError
-
-
-_open: dict[Worker, None] = {}
-_listed: dict[Worker, None] = {}  # those that had work when they were last left
-_driven: dict[Worker, None] = {}  # those that have a progress thread, and are never listed
-EVICTION = SystemExit()  # ends a thread in silence, and fails no communicator
-_last_thread = 0
-
-
-def evict_other_threads() -> None:
-    """The process is ending, and this thread is about to close what daemon threads may be in."""
-    global _last_thread
-    _last_thread = system.thread()
-
-
-def heed_eviction() -> None:
-    if _last_thread and _last_thread != system.thread():
-        raise EVICTION
+# The communicators.
 
 
 def register(worker: Worker) -> None:
     _open[worker] = None
-    if worker.driver is not None:
-        _driven[worker] = None
-
-
-def enlist(worker: Worker) -> None:
-    worker.listed = True
-    _listed[worker] = None
-
-
-def dismiss_thread(worker: Worker) -> None:
-    """From now on only callers advance it."""
-    if worker.driver is not None:
-        worker.driver.close()
-        worker.driver = None
-    _driven.pop(worker, None)
 
 
 def forget(worker: Worker) -> None:
-    dismiss_thread(worker)
-    worker.listed = False
-    _listed.pop(worker, None)
-    _open.pop(worker, None)
+    """From now on only callers advance it."""
+    worker.background, worker.listed, worker.is_hot = workers.NEVER, False, False
+    for registry in (_open, _listed, _hot):
+        registry.pop(worker, None)
+
+
+def note_work(worker: Worker) -> bool:
+    """A caller has left work open. Says whether that is news."""
+    worker.left_at = _ticks
+    if not worker.is_hot:
+        worker.is_hot, _hot[worker] = True, None
+    if worker.listed:
+        return False
+    worker.listed, _listed[worker] = True, None
+    return True
 
 
 def any_has_work() -> bool:
@@ -283,56 +77,143 @@ def any_has_work() -> bool:
     return len(_listed) > 0
 
 
-def _is_free(worker: Worker) -> bool:
-    return not worker.busy and worker.thread == system.thread()
+def of_this_thread() -> list[Worker]:
+    """The open communicators that it has used last, and is not inside."""
+    found = []
+    for worker in list(_open):
+        if worker.thread == system.thread() and not worker.busy:
+            found.append(worker)
+    return found
 
 
-def _have_thread_look() -> None:
-    for worker in list(_driven):
-        if (driver := worker.driver) is not None and worker.thread != system.thread():
-            driver.looks = True
+def _next_in(ring: OrderedDict[Worker, None]) -> Worker | None:
+    for worker in ring:
+        ring.move_to_end(worker)
+        return worker
+    return None
 
 
-def advance_others(held_and_listed: int, looks: bool) -> bool:
-    """Advance this thread's work on the communicators that it has not entered."""
-    moved = False
-    if looks and _driven:
-        _have_thread_look()
-    if len(_listed) > held_and_listed:
-        for worker in list(_listed):
-            if not (worker.listed and _is_free(worker)):
-                continue
-            if not worker.has_work():
-                worker.listed = False
-                del _listed[worker]
-                continue
-            try:
-                worker.occupy()
-                moved |= worker.advance(False)
-                if looks and system.now() > worker.looked_at + _LOOK_SECONDS:
-                    worker.look([])
-                worker.leave()
-            except BaseException as error:
-                worker.quit(error)
-                raise
-    return moved
+def _may_borrow(worker: Worker) -> bool:
+    if not worker.is_free():
+        return False
+    if system.thread() != _progress_thread:
+        return worker.thread == system.thread()
+    if worker.background == workers.WHEN_LEFT_OPEN:
+        return _ticks > worker.left_at + 1
+    return worker.background == workers.AT_ONCE
 
 
-def _advance(held: list[Worker], calls: list[Call], patient: bool, looks: bool) -> bool:
+# One turn.
+
+
+def advance(held: list[Worker], calls: list[Call], patient: bool) -> bool:
+    """Advance the communicators that this thread has entered, the calls, and its other work."""
     moved, listed = False, 0
     for worker in held:
         listed += worker.listed
-    patient = patient and len(held) == 1 and len(_listed) == listed
+    has_others = len(_listed) > listed
     for worker in held:
-        moved |= worker.advance(patient)
+        moved |= worker.advance(patient and len(held) == 1 and not has_others)
     for call in calls:
         if not (call.done or call.number or call.worker is None):
             call.worker.drive(call)
-    if looks and not _any_done(calls):
-        for worker in held:
-            if system.now() > worker.looked_at + _LOOK_SECONDS:
-                worker.look(calls)
-    return advance_others(listed, looks) or moved
+    return (has_others and advance_others(1, False)) or moved
+
+
+def advance_beside(worker: Worker) -> None:
+    """For a caller that is inside, and will advance that one itself."""
+    if len(_listed) > worker.listed:
+        advance_others(1, False)
+
+
+def advance_others(cold_visits: int, looks: bool) -> bool:
+    moved = False
+    for worker in list(_hot) if _hot else ():
+        moved |= _visit(worker, looks)
+    for _ in range(min(cold_visits, len(_listed))):
+        other = _next_in(_listed)
+        if other is not None and not other.is_hot:
+            moved |= _visit(other, looks)
+    return moved
+
+
+def _visit(worker: Worker, looks: bool) -> bool:
+    moved = False
+    if _may_borrow(worker) and worker.listed:
+        moved = _borrow(worker, True, looks, workers.NO_RANK)
+    if moved != worker.is_hot:
+        worker.is_hot = moved and worker.listed
+        if worker.is_hot:
+            _hot[worker] = None
+        else:
+            _hot.pop(worker, None)
+    return moved
+
+
+def _borrow(worker: Worker, advances: bool, looks: bool, relieved: int) -> bool:
+    """`relieved` is the rank of the world, if any, whose long messages are to be taken in."""
+    if not worker.is_free():
+        return False
+    moved, has_work, in_background = False, False, system.thread() == _progress_thread
+    try:
+        worker.borrower = system.thread()
+        if not in_background:
+            worker.left_at = _ticks
+        elif worker.link is not None:
+            worker.link.linger = _LINGER_SECONDS if len(_listed) == 1 else _SHORT_LINGER_SECONDS
+        moved = advances and worker.advance(False)
+        if looks:
+            worker.look(list(worker.hooked) if in_background else [], False)
+        if relieved != workers.NO_RANK or not advances:
+            worker.make_room(relieved)
+        has_work = worker.has_work()
+    except BaseException as error:
+        worker.abandon(error)
+        if not in_background:  # there it is the requests' to raise
+            worker.note_reported(error)
+            raise
+    finally:
+        if in_background and worker.link is not None:
+            worker.link.linger = 0.0
+        worker.borrower = 0
+    if worker.listed and not has_work and worker.is_free():
+        worker.listed = False
+        _listed.pop(worker, None)
+    elif has_work and not worker.listed and note_work(worker):
+        worker.wake_thread()
+    return moved
+
+
+def look(held: list[Worker], calls: list[Call], idle_seconds: float, is_poll: bool) -> None:
+    """The rest of a turn, in a wait that has lasted. Nothing has moved for `idle_seconds`."""
+    global _looked_at
+    now, relieved = system.now(), workers.NO_RANK if held else workers.ANY_RANK
+    is_due = now > _looked_at + _LOOK_SECONDS
+    for worker in held:
+        if now > worker.looked_at + _LOOK_SECONDS and not _any_done(calls):
+            worker.serve_library()
+            worker.look(calls, is_poll)
+            is_due = True
+        relieved = max(relieved, worker.relieves)
+    if not is_due or _any_done(calls):
+        return
+    _looked_at = now
+    _look_at_others(relieved if idle_seconds > _POLL_SECONDS else workers.NO_RANK)
+    for guard in guards.get(system.thread(), ()):
+        guard.check(calls)
+
+
+def _look_at_others(relieved: int) -> None:
+    for _ in range(min(_VISITS, len(_open))):
+        worker = _next_in(_open)
+        if worker is not None and _may_borrow(worker):
+            _borrow(worker, worker.listed, worker.listed, relieved)
+
+
+def inspect(worker: Worker) -> None:
+    """Look for trouble on a communicator that this thread is not in, work or no work."""
+    if not worker.busy and worker.thread == system.thread():
+        _borrow(worker, True, True, workers.NO_RANK)
 
 
 def _any_done(calls: list[Call]) -> bool:
@@ -342,6 +223,9 @@ def _any_done(calls: list[Call]) -> bool:
     return False
 
 
+# The loops.
+
+
 def await_any(
     held: list[Worker], calls: list[Call], until: Callable[[], bool] | None, sleeps: bool
 ) -> None:
@@ -349,81 +233,70 @@ def await_any(
 
     The caller has entered the workers in `held`.
     """
-    crowded, poll, watch, dozes = not held, None, None, sleeps
+    crowded, poll, limiter, dozes = not held, None, None, sleeps
+    for worker in held if held else list(_open):
+        limiter = worker if worker.limits_sleep else limiter
     for worker in held:
-        watch = watch if worker.watch is None else worker.watch
         crowded |= worker.crowded
+        worker.relieves = workers.NO_RANK
         if worker.poll is not None:
             poll, sleeps = worker.poll, False
-    if not held:
-        for worker in list(_open):
-            watch = watch if worker.watch is None else worker.watch
-    spins, looks, moved = 0 if crowded else _SPINS, False, True
+    spins, moved = 0 if crowded else _SPINS, True
     began = idle_from = burst_until = 0.0
     while True:
-        moved = _advance(held, calls, moved, looks)
+        moved = advance(held, calls, moved)
         if _any_done(calls) or (until is not None and until()):
             return
         if moved:
             idle_from = 0.0
         elif poll is not None and (began or spins < _SPINS // 2):
             poll()
-        rest = 0.0 if watch is None else watch(moved)
+        rest = 0.0 if limiter is None else limiter.sleep_seconds(moved)
         if spins:
-            spins, looks = spins - 1, False
+            spins -= 1
             system.relax()
             continue
         system.answer_signals()
-        heed_eviction()
+        workers.heed_eviction()
         now = system.now()
         began, idle_from = began or now, idle_from or now
-        looks, idle = now > began + _LOOK_SECONDS, now - idle_from
+        idle = now - idle_from
+        if now > began + _LOOK_SECONDS:
+            look(held, calls, idle, False)
+            if _any_done(calls):
+                return
         if alarm := _next_alarm(held):
             _sleep_towards(alarm - now)
             idle_from = 0.0
         elif idle < _SPIN_SECONDS and not crowded:
             spins = _SPINS
         elif rest and (crowded or idle > _YIELD_SECONDS):
-            _make_room(idle)
-            if not (dozes and _can_be_woken(held, calls) and held[0].doze(rest)):
+            if not (dozes and _doze(held, calls, rest)):
                 time.sleep(min(rest, _YIELD_SECONDS / 2))
-        elif idle < _YIELD_SECONDS or now < burst_until or watch is not None:
+        elif idle < _YIELD_SECONDS or now < burst_until or limiter is not None:
             system.yield_core()
-        elif _sleep(held, calls, idle, sleeps):
-            burst_until = system.now() + _BURST_SECONDS
+        elif not (sleeps and _doze(held, calls, _SLEEP_SECONDS)):
+            if sleeps and idle > _POLL_SECONDS:
+                time.sleep(_SLEEP_SECONDS)
+                burst_until = system.now() + _BURST_SECONDS  # MPI takes several polls
+            else:
+                system.yield_core()
 
 
-def _make_room(idle: float) -> None:
-    if idle > _POLL_SECONDS:
-        for worker in list(_open):
-            if _is_free(worker) and not worker.listed:
-                try:
-                    worker.occupy()
-                    worker.make_room()
-                    worker.leave()
-                except BaseException as error:
-                    worker.quit(error)
-                    raise
-
-
-def _can_be_woken(held: list[Worker], calls: list[Call]) -> bool:
-    wakes = len(held) == 1
-    for worker in _listed:
-        wakes &= not _is_free(worker)
+def _doze(held: list[Worker], calls: list[Call], seconds: float) -> bool:
+    """Sleep until a peer gives this rank something to do, or return false if none could."""
+    if len(held) != 1:
+        return False
+    only = held[0]
+    if not only.is_woken_by_peers():
+        return False
     for call in calls:
-        wakes &= not call.polls
-    return wakes
-
-
-def _sleep(held: list[Worker], calls: list[Call], idle: float, sleeps: bool) -> bool:
-    """Says whether it slept where no peer could wake it. MPI then needs a burst of polls."""
-    _make_room(idle)
-    if sleeps and _can_be_woken(held, calls) and held[0].doze(_SLEEP_SECONDS):
-        return False
-    if idle < _POLL_SECONDS or not sleeps:
-        system.yield_core()
-        return False
-    time.sleep(_SLEEP_SECONDS)
+        if call.polls:
+            return False
+    for worker in _listed:
+        if _may_borrow(worker):
+            return False
+    only.link.doze(seconds)
     return True
 
 
@@ -431,9 +304,6 @@ def _next_alarm(held: list[Worker]) -> float:
     alarm = 0.0
     for worker in held:
         if worker.wake_at and not 0 < alarm < worker.wake_at:
-            alarm = worker.wake_at
-    for worker in _listed:
-        if worker.wake_at and _is_free(worker) and not 0 < alarm < worker.wake_at:
             alarm = worker.wake_at
     return alarm
 
@@ -452,26 +322,62 @@ def wait_until(done: Callable[[], bool], sleeps: bool) -> None:
         await_any([], [], done, sleeps)
 
 
-def attend(calls: list[Call], blocking: bool) -> None:
+_polls = 0  # that have found nothing, since the last that looked
+_polled_at = _processor_seconds = _worked_at = 0.0
+
+
+def poll(held: list[Worker], calls: list[Call]) -> None:
+    """One turn. A program that polls in a loop is waiting, and gets what a wait would do.
+
+    But one that computes between its polls may be only listening, for a message that need never
+    come. So its sends and receives do not count as awaited.
+    """
+    global _polls, _polled_at, _processor_seconds, _worked_at
+    advance(held, calls, False)
+    if _any_done(calls):
+        return
+    _polls += 1
+    now = system.now()
+    if now < _polled_at + _LOOK_SECONDS:
+        return
+    spent = time.thread_time()
+    if not 0 <= spent - _processor_seconds < _polls * _IDLE_POLL_SECONDS:
+        _worked_at = now
+    awaited, began = [], now
+    for call in calls:
+        call.awaited_at = call.awaited_at or now
+        began = min(began, call.awaited_at)
+        if call.number or now > max(_worked_at, call.awaited_at) + _LISTENING_SECONDS:
+            awaited.append(call)
+    look(held, awaited, now - began, True)
+    if len(awaited) < len(calls):
+        for guard in guards.get(system.thread(), ()):
+            guard.check(calls)
+    _polls, _polled_at, _processor_seconds = 0, system.now(), time.thread_time()
+
+
+def attend(calls: list[Call], blocking: bool, until: Callable[[], bool] | None) -> None:
     """Enter the communicators of some open calls. Wait for one of the calls, or test them all."""
     held: list[Worker] = []
-    clock = None
-    heed_eviction()
+    seen: dict[Worker, None] = {}
+    last = leader = None
+    workers.heed_eviction()
     for call in calls:
         worker = call.worker
-        if worker is not None and worker not in held:
+        if worker is not None and worker is not last and worker not in seen:
             worker.admit()
             held.append(worker)
-            clock = clock if worker.clock is None else worker.clock
+            last, seen[worker] = worker, None
+            leader = worker if leader is None or worker.is_timed() else leader
     try:
         for worker in held:
             worker.occupy()
-        if clock is not None:
-            clock.attend(held, calls, blocking)
-        elif blocking:
-            await_any(held, calls, None, True)
+        if until is not None:
+            await_any(held, calls, until, True)
+        elif leader is not None:
+            leader.attend(held, calls, blocking)
         else:
-            test_once(held, calls)
+            poll(held, calls)
         for worker in held:
             worker.leave()
     except BaseException as error:
@@ -480,16 +386,32 @@ def attend(calls: list[Call], blocking: bool) -> None:
         raise
 
 
-def test_once(held: list[Worker], calls: list[Call]) -> None:
-    _advance(held, calls, False, False)
-    # Testing a receive in a loop is how a rank listens, so only collectives count as awaited.
-    now, collectives, looks = 0.0, [], False
-    for call in calls:
-        if not call.done:
-            now = now or system.now()
-            call.tested_at = call.tested_at or now
-            looks |= now > call.tested_at + _LOOK_SECONDS
-            if call.number:
-                collectives.append(call)
-    if looks:
-        _advance(held, collectives, False, True)
+# In the progress thread.
+
+
+def become_progress_thread() -> None:
+    global _progress_thread
+    _progress_thread = system.thread()
+
+
+def retire_progress_thread() -> None:
+    """Another thread may be given its number."""
+    global _progress_thread
+    if _progress_thread == system.thread():
+        _progress_thread = 0
+
+
+def serve(is_tick: bool) -> bool:
+    """Its turn. Work counts as left open once a whole tick has passed with no call."""
+    global _ticks
+    _ticks += is_tick
+    return advance_others(_VISITS, is_tick)
+
+
+def only_link() -> Any:
+    """The link on which the progress thread can doze, if one has all its work."""
+    if len(_listed) == 1:
+        worker = _next_in(_listed)
+        if worker is not None and _may_borrow(worker) and worker.is_woken_by_peers():
+            return worker.link
+    return None

@@ -14,7 +14,8 @@ from cpython.object cimport PyObject
 from pycoll._faults cimport calllog
 from pycoll._runtime cimport engine as engines
 from pycoll._runtime cimport progress
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime cimport worker as workers
+from pycoll._runtime.call cimport Call
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
@@ -88,14 +89,16 @@ cdef Bound remember(
 
 
 cdef inline bint clear(Engine engine) noexcept:
-    if engine.busy or engine._first is not None or engine.thread != system.thread():
+    if engine.busy or engine.borrower or engine.thread != system.thread():
         return False
-    if not engine.allows_inline or engine._failed or engine._troubled or engine.shut is not None:
+    if engine.queue.first is not None:
+        return False
+    if not engine.allows_inline or engine.has_failed or engine._troubled or engine.shut is not None:
         return False
     if engine.executor.has_observer() or engine.executor.is_rung():
         return False
     # Control messages from another host ring no bell, so the queue has to look for them.
-    if not (engine._calls + 1) & engines.CHORES_MASK:
+    if not (engine._calls + 1) & engines.PROGRESS_MASK:
         if progress.any_has_work() or not engine.one_memory:
             return False
     engine._calls += 1
@@ -128,7 +131,7 @@ cdef bint attempt_far(
     except (ForeignMessageError, UnreadablePeerError):  # the queue will find these again
         return False
     except BaseException as error:
-        engine.begun = True
+        engine.queue.begun = True
         engine.abandon(error)
         raise
     finally:
@@ -137,7 +140,7 @@ cdef bint attempt_far(
 
 cdef bint exchange(Engine engine, Route route, bint blocking) except -1:
     engine.executor.signature = engine.log.append(route.signature, None, 0)
-    engine.executor.patient, engine.begun = blocking and not engine._kept, True
+    engine.executor.patient, engine.queue.begun = blocking and not engine.queue.others, True
     if not engine.one_memory:
         return attempt_far(engine, route.header, engine.records, engine.sent, engine.received, 0)
     return engine.executor.attempt(route.header, engine.records, engine.sent, engine.received)
@@ -175,7 +178,7 @@ cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
         return MISSED
     if 0 <= (<Bound>found).headers_seen != engine.headers_seen:
         return MISSED
-    if not blocking and engine.driver is not None:
+    if not blocking and engine.background == workers.AT_ONCE:
         if max((<Bound>found).source.nbytes, (<Bound>found).output.nbytes) >= DEFER_FROM_NBYTES:
             return MISSED
     if (<Bound>found).names is not None and not dtypes.are_unchanged((<Bound>found).names):
@@ -199,10 +202,10 @@ cdef inline bint is_repeat(Engine engine, int sender) except -1:
 
 cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
     cdef int64_t signature = engine.log.commit(bound.route.signature, nd.words(bound.entry, 0))
-    engine.executor.signature, engine.executor.patient = signature, blocking and not engine._kept
+    engine.executor.signature, engine.executor.patient = signature, blocking and not engine.queue.others
     if bound.headers_seen >= 0:
         if x is None and not is_repeat(engine, bound.program.sources[0]):
-            engine.begun = True
+            engine.queue.begun = True
             return MISSED  # the call has its number, and its own object goes on from there
         engine.executor.signature = signature ^ REPEAT
     if engine.one_memory:
@@ -219,5 +222,5 @@ cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
 cdef object resume(Engine engine, Bound bound, x, output, bint blocking):
     cdef Resumed call = Resumed.__new__(Resumed)
     call.engine, call.layout, call.signature = engine, bound.layout, bound.route.signature
-    call.signed, call.value, engine.begun = x, output, True
+    call.signed, call.value, engine.queue.begun = x, output, True
     return engine.make(call, blocking)

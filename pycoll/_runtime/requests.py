@@ -3,13 +3,30 @@
 
 from __future__ import annotations
 
+import weakref
+from collections import deque
 from collections.abc import Iterable
 from typing import Any
 
-from pycoll._runtime import pacing, progress
-from pycoll._runtime.progress import Call, Hook
+from pycoll._runtime import progress
+from pycoll._runtime.call import Call, Hook
 from pycoll._util import system
 from pycoll.handles import Request
+
+_LONG_LIST = 64
+_SCAN_SECONDS = 20e-9  # for each request of a list
+
+
+class _Finished(deque[Call]):
+    """Those of one long list that have completed, so that an any-form need not search it.
+
+    Only the requests keep it alive. The program may change the list, so it is only a hint.
+    """
+
+    length = reported = 0
+
+
+_by_list: weakref.WeakValueDictionary[int, _Finished] = weakref.WeakValueDictionary()
 
 
 def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
@@ -20,11 +37,10 @@ def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
 def _finish(calls: list[Call]) -> list[Any]:
     for call in calls:  # another thread may have started it
         if not call.done and call.worker is not None and call.worker.thread != system.thread():
-            if call.worker.driver is None:
-                call.worker.admit()
+            call.worker.admit()
     for call in calls:
-        if not call.done:
-            progress.attend([call], True)
+        if not call.done and call.worker is not None:
+            call.worker.enter_for(call, True)
     results = []
     for call in calls:
         results.append(call.result())
@@ -33,18 +49,21 @@ def _finish(calls: list[Call]) -> list[Any]:
 
 def waitany(requests: Iterable[Request[Any]]) -> tuple[int, Any]:
     """The index and result of a completed request that no any-form has reported yet."""
+    if (found := _report_by_hint(requests, _SCAN_SECONDS)) is not None:
+        return found
     calls = _listed(requests)
+    _leave_hints(requests, calls)
     while (found := _report(calls)) is None:
         if not (unfinished := _unfinished(calls)):
             raise ValueError(f"waitany has nothing to wait for: it has reported all {len(calls)}")
-        progress.attend(unfinished, True)
+        progress.attend(unfinished, True, None)
     return found
 
 
 def testall(requests: Iterable[Request[Any]]) -> bool:
     """Whether all the requests have completed. If one has failed, this raises."""
     calls = _listed(requests)
-    progress.attend(_unfinished(calls), False)
+    progress.attend(_unfinished(calls), False, None)
     for call in calls:
         call.result()
     return not _unfinished(calls)
@@ -52,9 +71,61 @@ def testall(requests: Iterable[Request[Any]]) -> bool:
 
 def testany(requests: Iterable[Request[Any]]) -> tuple[int, Any] | None:
     """As `waitany`, but `None` at once if there is nothing to report."""
+    if (found := _report_by_hint(requests, 0.0)) is not None:
+        return found
     calls = _listed(requests)
-    progress.attend(_unfinished(calls), False)
+    _leave_hints(requests, calls)
+    progress.attend(_unfinished(calls), False, None)
     return _report(calls)
+
+
+def _leave_hints(requests: Any, calls: list[Call]) -> None:
+    if len(calls) > _LONG_LIST and type(requests) in (list, tuple):
+        finished = _by_list[id(requests)] = _Finished()
+        finished.length = len(calls)
+        for index in range(len(calls)):
+            _leave_hint(finished, calls[index], index)
+
+
+def _leave_hint(finished: _Finished, request: Any, index: int) -> None:
+    if isinstance(request, Call):
+        call = request
+        if not call.reported and not (call.worker is not None and call.worker.is_timed()):
+            call.finished, call.list_index = finished, index
+            if call.done:
+                finished.append(call)
+
+
+def _report_by_hint(requests: Any, seconds_each: float) -> tuple[int, Any] | None:
+    """It waits for no longer than a search would take."""
+    if type(requests) not in (list, tuple) or len(requests) <= _LONG_LIST:
+        return None
+    if (finished := _by_list.get(id(requests))) is None:
+        return None
+    length = len(requests)
+    for index in (min(finished.reported, length - 1), *range(finished.length, length)):
+        _leave_hint(finished, requests[index], index)  # it may be a new one
+    finished.length, deadline = length, system.now() + length * seconds_each
+    while True:
+        while finished:
+            call = finished.popleft()
+            index = _index_of(call, requests)
+            if index >= 0 and not call.reported:
+                call.reported, call.finished, finished.reported = True, None, index
+                return index, call.result()
+        progress.advance_others(1, False)
+        if not finished and system.now() > deadline:
+            return None
+
+
+def _index_of(call: Call, requests: Any) -> int:
+    """If the program removes what is reported, the rest move down."""
+    for index in range(min(call.list_index, len(requests) - 1), -1, -1):
+        if requests[index] is call:
+            return index
+        if requests[0] is call:
+            return 0
+    return -1
 
 
 def when_done(request: Request[Any], hook: Hook) -> None:
@@ -63,7 +134,8 @@ def when_done(request: Request[Any], hook: Hook) -> None:
     It runs inside a call, so it must neither block nor call pycoll. The progress thread treats the
     request as awaited: it may time out, and an error that the hook is given counts as reported.
     """
-    progress.add_hook(pacing.call_of(_listed([request])[0]), hook)
+    call = _listed([request])[0].inner()
+    call.add_hook(hook)
 
 
 def _listed(requests: Iterable[Any]) -> list[Call]:
@@ -85,7 +157,7 @@ def _unfinished(calls: list[Call]) -> list[Call]:
 def _report(calls: list[Call]) -> tuple[int, Any] | None:
     for index, call in enumerate(calls):
         if call.done and not call.reported:
-            call.reported = True
+            call.reported, call.finished = True, None
             return index, call.result()
     return None
 

@@ -11,8 +11,9 @@ from collections.abc import Callable, Collection
 
 from pycoll._calls.collective import meeting
 from pycoll._runtime import progress
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
+from pycoll._runtime.worker import evict_other_threads
 from pycoll._session import lifetime
 from pycoll._util import exits
 from pycoll._util.interrupts import is_interrupt
@@ -31,7 +32,10 @@ class _Communicators(Communicators):
         _end()
 
     def moves(self) -> int:
-        return sum(engine.log.count + engine.data_moves() for engine in list(lifetime.engines))
+        return sum(
+            engine.log.count + engine.executor.moves() + engine.lanes.message_moves()
+            for engine in list(lifetime.engines)
+        )
 
     def are_in_a_call(self) -> bool:
         return any(engine.busy for engine in list(lifetime.engines))
@@ -59,8 +63,7 @@ def install(group: Group) -> None:
 def _disown() -> None:
     """A forked child shares its parent's memory and MPI connections, and must touch neither."""
     for engine in lifetime.engines:
-        engine.shut = "belongs to the parent of this forked process"
-        progress.forget(engine)
+        engine.retire("belongs to the parent of this forked process")
     for inherited in (lifetime.engines, lifetime.closing, lifetime.departing, lifetime.at_exit):
         _orphans.append(inherited.copy())
         inherited.clear()
@@ -101,7 +104,7 @@ def _seize_all() -> list[Engine]:
     """The open communicators, once daemon threads have left them."""
     engines = list(lifetime.engines)
     if engines:
-        progress.evict_other_threads()
+        evict_other_threads()
     while busy := [engine for engine in engines if not engine.seize()]:
         if abort.should_stop_waiting():
             break
@@ -151,7 +154,7 @@ def _await_closes(closes: dict[Engine, Call]) -> None:
 
     def complain() -> None:
         engine = next(engine for engine, call in closes.items() if not call.done)
-        engine.faults.monitor.complain(engine.running or closes[engine], "at exit, in")
+        engine.faults.monitor.complain(engine.queue.first or closes[engine], "at exit, in")
 
     reminder = Reminder(complain)
 

@@ -15,9 +15,9 @@ from pycoll._calls.collective import meeting
 from pycoll._faults import calllog
 from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
-from pycoll._runtime.endpoint import DATA_LANES
+from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.progress import Call
+from pycoll._runtime.worker import EVICTION
 from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
@@ -51,14 +51,8 @@ def register(engine: Engine) -> None:
 
 def drained(engine: Engine, heard: Mapping[int, ControlMessage]) -> bool:
     """Take in what the peers say they have sent, and say whether all of it has come."""
-    engine.take_in_everything()
     expected = {peer: message.counts for peer, message in heard.items()}
-    expected[engine.rank] = engine.counts_for(engine.rank)
-    done = engine.server is None or engine.server.is_idle()
-    for position, lane in enumerate(map(engine.lane, DATA_LANES)):
-        done &= lane.is_idle()
-        done &= all(lane.received_from(p) >= counts[position] for p, counts in expected.items())
-    return done
+    return engine.lanes.drain(expected | {engine.rank: engine.lanes.counts_for(engine.rank)})
 
 
 def wait_for_ranks(
@@ -84,7 +78,7 @@ class Stall:
         self._engine, self._moves, self._since = engine, -1, 0.0
 
     def has_lasted(self) -> bool:
-        moves, now = self._engine.lane_moves(), time.monotonic()
+        moves, now = self._engine.lanes.moves(), time.monotonic()
         if moves != self._moves:
             self._moves, self._since = moves, now
         return now > self._since + _STALL_SECONDS
@@ -92,7 +86,7 @@ class Stall:
 
 def close(engine: Engine, error: BaseException | None = None) -> None:
     """With an `error` on its way up, or after a failure, this does not wait for the other ranks."""
-    if error is progress.EVICTION:  # the thread that ends the process has taken it over
+    if error is EVICTION:  # the thread that ends the process has taken it over
         return
     if engine.shut:
         if engine in engines:  # an interrupt came between
@@ -106,8 +100,7 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         engine.faults.cause_reported = True
     if engine.has_failed and _is_ending(error or sys.exception()):
         # To say that it has left would tell peers which are about to abort that they need not wait.
-        engine.shut = CLOSED
-        progress.forget(engine)
+        engine.retire(CLOSED)
         _interrupted.append(engine)
         return
     last_call = engine.log.count
@@ -115,7 +108,7 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         _meet_to_close(engine)
         freed = depart(engine)
     except BaseException as interrupt:
-        if interrupt is progress.EVICTION:
+        if interrupt is EVICTION:
             raise
         engine.quit(interrupt)
         if engine in engines:
@@ -164,23 +157,35 @@ def close_alone(
         engine.abandon(error)
         engine.faults.cause_reported = True
     engine.leave()
-    progress.wait_until(lambda: not engine.has_calls() or time.monotonic() > deadline, True)
-    engine.admit()
-    progress.forget(engine)
-    if engine.running is not None:
-        engine.abandon(Error(f"it closed the communicator during {engine.running.text()}"))
-    engine.shut = CLOSED
+    progress.wait_until(lambda: _has_delivered(engine) or time.monotonic() > deadline, True)
+    engine.recall()
+    if (unfinished := engine.queue.first) is not None:
+        engine.abandon(Error(f"it closed the communicator during {unfinished.text()}"))
+    engine.retire(CLOSED)
     engine.log.append(calllog.sign("close"), None, 0)  # for a peer that goes on to another call
     engine.faults.tell("left")
-    if not (engine.has_failed or engine.are_lanes_idle()):  # a send that nobody has waited for
+    if not (engine.has_failed or engine.lanes.are_idle()):  # a send that nobody has waited for
         engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
     news = engine.faults.news(last_call) or engine.faults.parting_news(last_call)
     _report_unreceived(engine)
-    if engine.link is not None:
+    if engine.topology.shared:
         engine.link.leave()
     del engines[engine]
     engine.dismantle()
     return news
+
+
+def _has_delivered(engine: Engine) -> bool:
+    """Its collectives are done, and the sends that have returned no longer need this process."""
+    engine.recall()
+    try:
+        if engine.has_failed or engine.queue.first is not None:
+            return engine.has_failed
+        engine.lanes.fetch_messages()  # or two ranks that leave would wait for each other
+        is_sending = any(not call.is_receive() for call in engine.queue.others)
+        return is_sending or engine.lanes.are_idle()
+    finally:
+        engine.leave()
 
 
 def _finish_closing() -> None:
@@ -188,7 +193,7 @@ def _finish_closing() -> None:
         if _closers.get(engine) == threading.get_ident() and not engine.busy:
             with suppress(Error):  # a failure is reported at the exit
                 # A timed test would take the rank's time, so its other waits do the work.
-                if (call.done or engine.clock is None) and call.test():
+                if (call.done or not engine.is_timed()) and call.test():
                     del closing[engine], _closers[engine]
                     depart(engine)
 
@@ -210,14 +215,13 @@ def depart(engine: Engine) -> bool:
     """Leave, and say whether it is freed too: within a host, an idle rank may just go."""
     engine.recall()
     quiet = not engine.has_failed and engine.is_quiet()
-    engine.shut = CLOSED
+    engine.retire(CLOSED)
     if quiet:
         _report_unreceived(engine)
         engine.link.leave()
         del engines[engine]
         engine.dismantle()
         return True
-    progress.forget(engine)
     if engine not in departing:
         engine.faults.tell("left", torn=engine.faults.is_torn)
     with _lock:
@@ -285,7 +289,7 @@ def _try_to_free(engine: Engine) -> None:
 
 def _report_unreceived(engine: Engine) -> None:
     """After a failure that is to be expected."""
-    if engine.has_failed or not (counts := Counter(engine.unreceived())):
+    if engine.has_failed or not (counts := Counter(engine.lanes.unreceived())):
         return
     kinds = [
         f"{f'{count} ' * (count > 1)}from rank {source} with tag {tag}"

@@ -13,12 +13,14 @@ from typing import Any, NamedTuple, TypeVar
 
 from pycoll._calls import pickles
 from pycoll._faults import calllog
+from pycoll._rehearsal.pacing import Pacer
 from pycoll._runtime import progress
 from pycoll._runtime.buffers import integer
-from pycoll._runtime.engine import Engine, Scripted
+from pycoll._runtime.call import Scripted
+from pycoll._runtime.engine import Engine
 from pycoll._runtime.planner import Planner
 from pycoll._runtime.router import Router
-from pycoll._session import ending, lifetime, tracing
+from pycoll._session import ending, guard, lifetime, tracing
 from pycoll._setup.connection import Connection
 from pycoll._setup.family import NO_OFFER, Family, Member, Offer
 from pycoll._setup.introduction import Wishes, connect, read_wishes
@@ -96,6 +98,7 @@ def _wait_alone(rank: int, settings: Settings, timeout: float, done: Callable[[]
     def met() -> bool:
         if done():
             return True
+        guard.raise_if_failed()
         if time.monotonic() > deadline:
             message = f"not every rank came to make this communicator within {timeout:g} s"
             raise CollectiveTimeoutError(message, missing=[])
@@ -125,10 +128,9 @@ def _of_bystander(rank: int, size: int) -> Session:
     family = Family(Settings(), members, caches, crowded=False, crowded_here=False, cache_share=0)
     group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, for_lanes=lambda: None)
     session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
-    session.engine.shut = (
+    session.engine.retire(
         f"belongs to rank {rank}, and only ranks can communicate, not their children"
     )
-    progress.forget(session.engine)
     return session
 
 
@@ -142,6 +144,8 @@ class Session:
             planner = Planner(rank, placement.topology, settings, placement.tuning)
             placement.router = Router(planner.route)
         self.engine = Engine(connection, name, placement.router)
+        if (station := connection.family.station) is not None:
+            self.engine.observe(Pacer(self.engine, station, connection.family.clock_offset))
         self._connection, self._trace, self._children = connection, trace, 0
 
     def opened(self) -> Session:
@@ -150,7 +154,7 @@ class Session:
         try:
             lifetime.register(engine)
             self._meet_peers()
-            engine.start_thread()
+            self._allow_thread()
         except BaseException as error:
             lifetime.disclaim(engine, error)
             raise
@@ -159,10 +163,17 @@ class Session:
             tracing.join_whole_job(self.engine, self._trace, self._untimed_twin)
         return self
 
+    def _allow_thread(self) -> None:
+        """On the virtual clock requests overlap as it is, and the thread's time would count."""
+        engine, mode = self.engine, self.engine.settings.progress
+        if mode != "calls" and not (engine.observer is not None and engine.observer.is_virtual):
+            if mode == "thread" or self._connection.group.allows_threads():
+                engine.allow_thread(at_once=mode == "thread")
+
     def _meet_peers(self) -> None:
         """Within a host, by a mark in each rank's call log, which is quicker than MPI's barrier."""
         engine, group = self.engine, self._connection.group
-        if not engine.one_memory or engine.link is None:
+        if not engine.one_memory:
             group.barrier()
             return
         engine.link.log_of(engine.rank)[calllog.OPENED_AT] = 1
@@ -171,7 +182,9 @@ class Session:
 
     def _untimed_twin(self) -> Engine:
         ours = self._connection
-        family = replace(ours.family, settings=Settings(), arena=None, table=None, _placements={})
+        family = replace(
+            ours.family, settings=Settings(), arena=None, table=None, station=None, _placements={}
+        )
         twin = Connection(family, ours.group.dup(), ours.members, [0] * len(ours.members), 0)
         return Session(twin, "trace", None).opened().engine
 

@@ -11,9 +11,10 @@ from typing import Any
 from pycoll._calls import pickles
 from pycoll._runtime.buffers import integer
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.profiling import profiler_of
+from pycoll._runtime.observer import Observer
 from pycoll._session import lifetime
 from pycoll._setup.introduction import clock_offset
+from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll._util.files import require_writable
 from pycoll.errors import ConfigError
@@ -28,7 +29,9 @@ def _share(engine: Engine, name: str, value: Any = None) -> Any:
     return engine.call(pickles.gather(engine, name, value, 0, to_root=False))
 
 
-def _begin(engine: Engine, path: Any, capacity: int, clock: Any) -> tuple[Path, int, float]:
+def _begin(
+    engine: Engine, path: Any, capacity: int, clock: Observer | None
+) -> tuple[Path, int, float]:
     """Rank 0's path, a number for this trace, and what to add to the times of this rank's calls."""
     try:
         if integer(capacity, "max_records") < 1:
@@ -54,7 +57,7 @@ def _begin(engine: Engine, path: Any, capacity: int, clock: Any) -> tuple[Path, 
 @contextlib.contextmanager
 def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
     with own_work():
-        where, job, offset = _begin(engine, path, capacity, engine.clock)
+        where, job, offset = _begin(engine, path, capacity, engine.observer)
         recording = Recording(where, job, engine.rank, capacity)
         recording.align(job, offset)
         tag = recording.add_communicator(engine.name, engine.connection.token, range(engine.size))
@@ -93,7 +96,7 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
         lifetime.at_exit.append(_collect)
     if _collector is None and engine.size == group.world_size:
         _collector = duplicate()
-        _, job, offset = _begin(_collector, path, DEFAULT_RECORDS, engine.clock)
+        _, job, offset = _begin(_collector, path, DEFAULT_RECORDS, engine.observer)
         _whole_job.align(job, offset)
     ranks = [member.world_rank for member in engine.connection.members]
     profiler_of(engine).set_log(

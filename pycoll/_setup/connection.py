@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Collection, Sequence
 from typing import TYPE_CHECKING, Any
 
@@ -37,6 +38,7 @@ class Connection:
             members,
             family.settings,
         )
+        self.crowded = family.crowded_here
         self.token = token  # the same on all its ranks, and unlike any other communicator's
         self.placement = family.placement(group.rank, members)
         self.topology = topology = self.placement.topology
@@ -48,6 +50,11 @@ class Connection:
         self.link: Any = self._open_link(rows) if COMPILED else None
         # The user may send on `group`, so lanes get one of their own.
         self._far = None if topology.one_memory else group.for_lanes()
+
+    @functools.cached_property
+    def ranks(self) -> dict[int, int]:
+        """By their ranks in the world."""
+        return {member.world_rank: rank for rank, member in enumerate(self.members)}
 
     def _open_link(self, rows: Sequence[int]) -> Link:
         arena = self._arena

@@ -28,7 +28,7 @@ class Settings:
     timing: Timing | None = None
     tuning: str | None = None
     wait: str = field(default="sleep", compare=False)  # each rank may wait in its own way
-    progress: str = field(default="calls", compare=False)
+    progress: str = field(default="auto", compare=False)
 
     @classmethod
     def read(cls, keywords: Mapping[str, Any]) -> Settings:
@@ -153,5 +153,5 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "timing": as_timing,
     "tuning": _path,
     "wait": _one_of("sleep", "poll"),
-    "progress": _one_of("calls", "thread"),
+    "progress": _one_of("auto", "calls", "thread"),
 }

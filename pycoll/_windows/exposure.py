@@ -13,7 +13,8 @@ import numpy as np
 from pycoll import ops
 from pycoll._faults.calllog import sign
 from pycoll._runtime.buffers import integer, native
-from pycoll._runtime.engine import Engine, Scripted
+from pycoll._runtime.call import Scripted
+from pycoll._runtime.engine import Engine
 from pycoll._util.ndarrays import Array
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
@@ -54,8 +55,8 @@ def agree_on_shape(engine: Engine, n: Any, dtype: Any) -> tuple[int, DType]:
         engine.refuse("window", error)
         raise
     script = engine.meet()
-    if engine.server is not None and engine.server.orphans:
-        script = engine.server.after_flush(script)
+    if isinstance(server := engine.lanes.server, Server) and server.orphans:
+        script = server.after_flush(script)
     engine.call(Scripted(sign("window", None, f"{kind}[{length}]"), script))
     return length, kind
 
@@ -90,11 +91,10 @@ class Exposure:
         self, engine: Engine, share: Callable[[Any], list[Any]], length: int, kind: DType
     ) -> None:
         """Collective. `share` gives every rank's value to every rank."""
-        if engine.server is None:
-            engine.server = Server(engine.lane(channel.WINDOWS), engine.clock)
-        self._engine = engine
-        self.server: Server = engine.server
-        server = self.server
+        self._engine, self._clock = engine, engine.observer if engine.is_timed() else None
+        if not isinstance(server := engine.lanes.server, Server):
+            server = engine.lanes.server = Server(engine.lanes.get(channel.WINDOWS), self._clock)
+        self.server: Server = server
         mine = (
             set(server.on_restart),
             set(server.orphans),
@@ -128,7 +128,7 @@ class Exposure:
 
     def _map(self, share: Callable[[Any], list[Any]], length: int, dtype: DType) -> None:
         engine = self._engine
-        members = sorted({engine.rank, *engine.neighbours()})
+        members = sorted({engine.rank, *engine.connection.neighbours})
         head, nbytes = (
             whole_pages(8 * (_POSTS_AT + _POST_WORDS * len(members))),
             length * dtype.itemsize,
@@ -149,7 +149,7 @@ class Exposure:
 
     def _update_engine(self) -> None:
         self._engine.recall()
-        self._engine.serving = self.server.active
+        self._engine.lanes.serving = self.server.active
         self._engine.leave()  # which lists it as having work
 
     def is_shared(self, peer: int) -> bool:
@@ -169,7 +169,7 @@ class Exposure:
     def _release(self) -> None:
         del self.server.orphans[self.number], self.server.on_restart[self.number]
         self.server.targets.pop(self.number, None)
-        self._engine.serving = self.server.active
+        self._engine.lanes.serving = self.server.active
         if self._words and self.number < link.WINDOWS:
             self._engine.link.set_window(self.number, None)
 
@@ -244,17 +244,17 @@ class Exposure:
             yield None
         self._taken[key] += 1
         # A post that many have overtaken has lost its stamp, and is not delayed.
-        if engine.clock and peer != engine.rank and count - self._taken[key] < _STAMPS:
+        if self._clock and peer != engine.rank and count - self._taken[key] < _STAMPS:
             slot = self._taken[key] % _STAMPS
             stamp = self._stamps.get((peer, index, slot), 0.0)
             if self.is_shared(peer):
                 at = self._counter(peer, index) + (1 + slot) * POST_INDICES
                 stamp = float(self._words[engine.rank].view(np.float64)[at])
-            engine.clock.take_in(peer, 0, stamp, is_answer=False)
+            self._clock.take_in(peer, 0, stamp, is_answer=False)
 
     def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
         """Injected time for one message to the peer, and for its answer if there is one."""
-        clock = self._engine.clock
+        clock = self._clock
         if clock is None or peer == self._engine.rank:
             return
         landed = max((yield from clock.access(peer, sent_nbytes)), self._landed.get(peer, 0.0))

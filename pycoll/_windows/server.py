@@ -1,4 +1,4 @@
-"""Window accesses to memory that is not mapped. The target serves them while it waits in pycoll."""
+"""Window accesses to memory that is not mapped. The target serves them as open work."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections import deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from pycoll._runtime.pacing import Pacer
+from pycoll._runtime.observer import Observer
 from pycoll.transport.channel import Lane, Mailbox
 from pycoll.transport.signals import T, Work
 
@@ -32,7 +32,7 @@ Target = Callable[[int, Instruction], bytes | None]
 class Server:
     """A rank's instructions are carried out in the order it sent them."""
 
-    def __init__(self, lane: Lane, clock: Pacer | None) -> None:
+    def __init__(self, lane: Lane, clock: Observer | None) -> None:
         self._clock = clock
         self.landed = 0.0  # when injected timing has all this rank's writes in place
         self.lane, self._mailbox = lane, Mailbox(lane)

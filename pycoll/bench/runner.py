@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._adapters import accelerate
-from pycoll._runtime.profiling import profiler_of
+from pycoll._trace.profiler import profiler_of
 from pycoll._util.ndarrays import Array
 from pycoll.bench.measure import Contender, race
 from pycoll.bench.pages import INPUT_OFFSET, OUTPUT_OFFSET, placed, placed_copy

@@ -56,7 +56,7 @@ def test_messages_match_in_order(network):
 def test_a_length_and_its_data_are_one_message(network, name, length):
     with connect() as comm:
         comm.barrier()
-        inputs, lane = everyone(comm, length), comm._engine.lane(channel.STEPS)
+        inputs, lane = everyone(comm, length), comm._engine.lanes.get(channel.STEPS)
         before = lane.sent_to(1 - comm.rank)
         same(getattr(comm, name)(inputs[comm.rank]), oracle(name, inputs, comm.rank))
         assert lane.sent_to(1 - comm.rank) - before == (name != "gather" or comm.rank == 1)

@@ -185,6 +185,9 @@ class MpiGroup:
         blocking.pay()
         abort.answer_roll_call()
 
+    def allows_threads(self) -> bool:
+        return process.obstacle_to_threads() is None
+
     def admit_thread(self) -> None:
         if MPI.Query_thread() < MPI.THREAD_SERIALIZED and not _is_main_thread():
             raise Error(

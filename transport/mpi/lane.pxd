@@ -71,6 +71,8 @@ cdef class MpiLane(Lane):
     cdef list _known_peers(self)
     @cython.locals(peer=_Peer, idle=bint)
     cpdef bint is_idle(self) except -1
+    @cython.locals(payloads=Payloads)
+    cdef bint has_work(self) except -1
     cpdef bint has_frame(self, int peer) except -1
     cpdef bint gave_up(self, int peer) except -1
     @cython.locals(payloads=Payloads)

@@ -278,6 +278,12 @@ class MpiLane(Lane):
             idle &= peer.pacer is None or peer.pacer.Test()
         return idle
 
+    def has_work(self) -> bool:
+        for payloads in self._busy:  # noqa: SIM110 (a generator would slow each call)
+            if payloads.has_work():
+                return True
+        return False
+
     def has_frame(self, peer: int) -> bool:
         other = self._peer(peer)
         if other.is_posted and other.inbox.receive.request.Get_status():

@@ -67,5 +67,6 @@ cdef class Payloads:
     cdef object take_stage(self, int64_t nbytes)
     @cython.locals(arriving=_Arriving, index=Py_ssize_t)
     cdef int advance(self) except -1
+    cdef bint has_work(self) except -1
     @cython.locals(arriving=_Arriving)
     cdef int abandon(self) except -1

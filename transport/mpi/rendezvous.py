@@ -242,6 +242,9 @@ class Payloads:
             self._busy.pop(self, None)
             del self.stages[_STAGES * _AT_ONCE :]
 
+    def has_work(self) -> bool:
+        return len(self._loans) + len(self._wanted) > 0
+
     def abandon(self) -> None:
         self.confirm()
         while self._loans:

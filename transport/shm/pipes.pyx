@@ -5,14 +5,13 @@ a rendezvous payload the sender makes an offer. The receiver then reads it from 
 or asks for it to be streamed: where that is denied, or where the sender has nothing else to do.
 
 Programs count on short sends being buffered, even while their receiver is in an MPI call of its
-own. So if one finds its pipe full for long, the pair moves to an overflow pipe until it is next
-found empty.
+own. So if one finds its pipe full for long, the pair moves to an overflow file until that is next
+found empty. Each end maps one window of it at a time.
 """
 
 cimport cython
 from libc.stdint cimport int64_t, uint64_t, uintptr_t
 from libc.string cimport memcpy
-from posix.mman cimport MADV_REMOVE, madvise
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
@@ -25,8 +24,9 @@ from pycoll.transport.core.link cimport DEFER_FROM_NBYTES, Link
 from collections import deque
 
 from pycoll.transport.channel import COPIED_NBYTES, MESSAGES
+from pycoll.transport.core.link import discard
 from pycoll.transport.shm import segment
-from pycoll.transport.shm.sizes import OVERFLOW_NBYTES
+from pycoll.transport.shm.sizes import OVERFLOW_NBYTES, OVERFLOW_WINDOW_NBYTES
 
 cdef enum Kind:
     EAGER = 1  # a head, the payload's length, and its first chunk
@@ -35,15 +35,16 @@ cdef enum Kind:
     TAKEN  # the ticket of an offer that has been read
     STREAM_IT  # the ticket of an offer that is to be streamed
     STREAMED  # a chunk of the oldest such
-    OVERFLOW  # the ticket of the pipe in which the next records are
-    RETURN  # the last record of such a pipe
+    OVERFLOW  # the ticket of the file in which the next records are
+    NEXT_WINDOW  # the last record in a window of that
+    RETURN  # the last record of all
 
 cdef struct Terms:
     uint64_t ticket, address, attended
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
-    GIVE_BACK_NBYTES = 1 << 20
+    SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
@@ -54,7 +55,8 @@ cdef class Moving(Transfer):
     """A record that waits for room, or a payload that is being offered, streamed or filled."""
 
     cdef Kind kind
-    cdef bint done, attended, outlives_calls
+    cdef bint done, attended, outlives_calls, may_be_offered
+    cdef bint is_buffered  # a copy that the receiver can fetch unaided, so its send ends at the offer
     cdef bytes head
     cdef object payload
     cdef size_t at, nbytes
@@ -84,9 +86,8 @@ cdef class Pair:
 
     cdef int peer
     cdef pc_pipe outgoing, incoming
-    cdef pc_pipe usual_outgoing, usual_incoming  # while those are overflow pipes
-    cdef object overflow_out, overflow_in  # their memory
-    cdef size_t given_back  # of the incoming one
+    cdef pc_pipe usual_outgoing, usual_incoming  # while those are windows of overflow files
+    cdef object overflow_out, overflow_in
     cdef pc_stores stores
     cdef object backlog  # of Moving, in the order in which they must be written
     cdef dict offers  # of Moving, by ticket
@@ -99,11 +100,6 @@ cdef class Pair:
     def __init__(self, int peer):
         self.peer, self.offers, self.pulls = peer, {}, []
         self.backlog, self.streams, self.held = deque(), deque(), deque()
-
-    cdef void give_pages_back(self) noexcept:
-        while self.given_back + GIVE_BACK_NBYTES <= self.incoming.at:
-            madvise(self.incoming.ring + self.given_back, GIVE_BACK_NBYTES, MADV_REMOVE)
-            self.given_back += GIVE_BACK_NBYTES
 
     cdef bint overflow_is_empty(self) noexcept:
         return 0 < pc_taken_from(&self.outgoing) == self.outgoing.at
@@ -176,11 +172,12 @@ cdef class PipeLane(Lane):
                 return None
         if 0 < nbytes <= COPIED_NBYTES:
             payload = payload.copy()
-        # An offer lets the receiver go on without this rank, which may be about to compute.
-        offers = not eager or (nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended)
         self.tickets += 1
-        cdef Moving item = moving(OFFER if offers else EAGER, payload, nbytes, self.tickets)
+        cdef Moving item = moving(EAGER if eager else OFFER, payload, nbytes, self.tickets)
+        # An offer lets the receiver go on without this rank, which may be about to compute.
+        item.may_be_offered = nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended
         item.head, item.attended = nd.read_bytes(head, 0, 8 * count), attended
+        item.is_buffered = self.single_copy and self.index == MESSAGES and nbytes <= COPIED_NBYTES
         self.enqueue(pair, item)
         return item
 
@@ -237,21 +234,25 @@ cdef class PipeLane(Lane):
     cdef bint write_item(self, Pair pair, Moving item) except -1:
         """Whether it has all been written."""
         cdef const char *data = nd.address(item.payload)
-        cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended)
+        cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended and not item.is_buffered)
         cdef size_t span, length
         if item.kind == EAGER:
-            return self.write_eager(pair, item.head, len(item.head), data, item.nbytes)
+            if self.write_eager(pair, item.head, len(item.head), data, item.nbytes):
+                return True
+            if pair.overflow_out is not None or not item.may_be_offered:
+                return False
         if item.kind == STREAMED:
             length = pc_record_length(0, self.chunk_nbytes)
-            while item.at < item.nbytes and self.has_room(pair, length, length):
+            while item.at < item.nbytes and self.has_room(pair, length + SPARE_NBYTES, length):
                 span = min(item.nbytes - item.at, self.chunk_nbytes)
                 self.write(pair, STREAMED, NULL, 0, span, data + item.at, span)
                 item.at += span
             return item.at == item.nbytes
         length = pc_record_length(len(item.head or b""), sizeof(terms))
-        if not self.has_room(pair, length, length):
+        if not self.has_room(pair, length + SPARE_NBYTES, length):
             return False
-        if item.kind == OFFER:
+        if item.kind == OFFER or item.kind == EAGER:
+            item.kind = OFFER
             self.write(
                 pair, OFFER, item.head, len(item.head), item.nbytes, <char *>&terms, sizeof(terms)
             )
@@ -264,11 +265,14 @@ cdef class PipeLane(Lane):
         while pair.has_backlog:
             item = pair.backlog[0]
             if not self.write_item(pair, item):
+                if pair.overflow_out is not None and self.extend_overflow(pair):
+                    continue
                 break
             pair.backlog.popleft()
             pair.has_backlog = len(pair.backlog)
             if item.kind == OFFER:
                 pair.offers[item.ticket] = item
+                item.done = item.is_buffered
             else:
                 item.finish()
         return 0
@@ -281,44 +285,64 @@ cdef class PipeLane(Lane):
         cdef Moving item = pair.backlog[-1]
         if not item.attended:
             item = pair.backlog[0]
-        if item.kind != EAGER or item.nbytes > COPIED_NBYTES:
+        if item.nbytes > COPIED_NBYTES or not (item.kind == EAGER or item.kind == OFFER):
             return 0
         item.blocked_at = item.blocked_at or system.now()
         if system.now() < item.blocked_at + OVERFLOW_SECONDS:
             return 0
         item.blocked_at = 0
-        if not self.has_room(pair, 4 * PC_LINE, 4 * PC_LINE):
+        if not self.has_room(pair, 2 * PC_LINE, 2 * PC_LINE):
             return 0
         try:
-            offered = segment.Offered(segment.PAGE + OVERFLOW_NBYTES)
+            file = segment.Overflow(OVERFLOW_WINDOW_NBYTES, OVERFLOW_NBYTES)
         except OSError:  # so the send goes on waiting
             return 0
-        cdef bytes ticket = offered.ticket
+        cdef bytes ticket = file.ticket
         self.write(pair, OVERFLOW, NULL, 0, len(ticket), ticket, len(ticket))
-        pair.overflow_out, pair.usual_outgoing = offered, pair.outgoing
-        pair.outgoing = pc_overflow(&pair.outgoing, nd.address(offered.memory), OVERFLOW_NBYTES)
+        pair.overflow_out, pair.usual_outgoing = file, pair.outgoing
+        pair.outgoing = pc_overflow(&pair.outgoing, nd.address(file.window), OVERFLOW_WINDOW_NBYTES)
         return self.flush(pair)
+
+    cdef bint extend_overflow(self, Pair pair) except -1:
+        file = pair.overflow_out
+        before = file.window  # which stays mapped for the last record
+        try:
+            if not file.move_on():
+                return False
+        except OSError:
+            return False
+        self.write(pair, NEXT_WINDOW, NULL, 0, 0, NULL, 0)
+        pair.outgoing = pc_overflow(&pair.outgoing, nd.address(file.window), OVERFLOW_WINDOW_NBYTES)
+        del before
+        return True
 
     cdef int end_overflow(self, Pair pair) except -1:
         self.write(pair, RETURN, NULL, 0, 0, NULL, 0)
-        offered, pair.overflow_out, pair.outgoing = pair.overflow_out, None, pair.usual_outgoing
-        offered.withdraw()
+        file, pair.overflow_out, pair.outgoing = pair.overflow_out, None, pair.usual_outgoing
+        file.close()
         return 0
 
     # Reading.
 
     cdef int change_pipes(self, Pair pair, pc_record *record) except -1:
-        memory = None
-        if record.kind == OVERFLOW:
+        cdef int kind = record.kind
+        file = pair.overflow_in
+        before = None if file is None else file.window
+        if kind == OVERFLOW:
             ticket = pc_body(record, record.nbytes)[:record.nbytes]
-            memory = segment.map_offered(ticket, segment.PAGE + OVERFLOW_NBYTES)
+            file = segment.Overflow(OVERFLOW_WINDOW_NBYTES, OVERFLOW_NBYTES, ticket)
+        elif kind == NEXT_WINDOW:
+            file.move_on()
         self.release(pair, record)
-        if memory is None:
-            pair.incoming = pair.usual_incoming
+        if kind == RETURN:
+            pair.incoming, pair.overflow_in = pair.usual_incoming, None
+            file.close()
+            return 0
+        if kind == OVERFLOW:
+            pair.usual_incoming, pair.overflow_in = pair.incoming, file
         else:
-            pair.usual_incoming = pair.incoming
-            pair.incoming = pc_overflow(&pair.incoming, nd.address(memory), OVERFLOW_NBYTES)
-        pair.overflow_in, pair.given_back = memory, 0
+            discard(before)
+        pair.incoming = pc_overflow(&pair.incoming, nd.address(file.window), OVERFLOW_WINDOW_NBYTES)
         return 0
 
     cdef Frame next(self, int source):
@@ -351,7 +375,7 @@ cdef class PipeLane(Lane):
         while (record := pc_next_record(pipe)) != NULL:
             if record.kind == EAGER or record.kind == OFFER:
                 return self.frame_of(pair, record)
-            if record.kind == OVERFLOW or record.kind == RETURN:
+            if record.kind >= OVERFLOW:
                 self.change_pipes(pair, record)
             else:
                 self.heed(pair, record)
@@ -377,8 +401,6 @@ cdef class PipeLane(Lane):
 
     cdef inline void release(self, Pair pair, pc_record *record) noexcept:
         pc_release(&pair.incoming, record)
-        if pair.overflow_in is not None:
-            pair.give_pages_back()
         self.link.c.taken += 1
         self.link.c.records += 1
         self.moved += 1
@@ -509,6 +531,13 @@ cdef class PipeLane(Lane):
         self.advance()
         return not self.busy
 
+    cdef bint has_work(self) except -1:
+        cdef Pair pair
+        for pair in self.busy if self.busy else ():
+            if pair.has_backlog or pair.pulls or len(pair.offers) or len(pair.streams):
+                return True
+        return False
+
     cpdef bint has_frame(self, int peer) except -1:
         cdef Pair pair = self.pair_of(peer)
         return pair.has_held or (pair.incoming.ring and pc_next_record(&pair.incoming))
@@ -531,7 +560,8 @@ cdef class PipeLane(Lane):
     def close(self):
         cdef Pair pair
         for pair in self.pairs:
-            if pair is not None and pair.overflow_out is not None:
-                pair.overflow_out.withdraw()
+            for file in (pair.overflow_out, pair.overflow_in) if pair is not None else ():
+                if file is not None:
+                    file.close()
         self.frame, self.link, self.pairs = None, None, []
         self.busy.clear()

@@ -93,22 +93,33 @@ def open_file(share: Share, rank: int, maker: int, attach: Callable[[int], T]) -
     return attached[0]
 
 
-class Offered:
-    """Sparse memory for one other process. Until `withdraw`, that may map it by its `ticket`."""
+class Overflow:
+    """A sparse file for two processes. One makes it, and the other opens it by its `ticket`.
 
-    def __init__(self, nbytes: int) -> None:
+    Each has a `window` of it mapped: a page, and then `window_nbytes`.
+    """
+
+    def __init__(self, window_nbytes: int, nbytes: int, ticket: bytes | None = None) -> None:
+        self._stride, self._index, self._count = PAGE + window_nbytes, 0, nbytes // window_nbytes
         with contextlib.ExitStack() as cleanup:
-            path, token = _create(cleanup)
-            descriptor = _open(path, token, cleanup)
-            os.ftruncate(descriptor, nbytes)
-            self.memory, self.ticket = link.map_file(descriptor, 0, nbytes), token + path.encode()
-            self.withdraw = cleanup.pop_all().close
+            if ticket is None:
+                path, token = _create(cleanup)
+            else:
+                token, path = ticket[:_TOKEN_NBYTES], ticket[_TOKEN_NBYTES:].decode()
+            self._descriptor = _open(path, token, cleanup)
+            if ticket is None:
+                os.ftruncate(self._descriptor, self._stride * self._count)
+            self.window = link.map_file(self._descriptor, 0, self._stride)
+            self.ticket, self.close = token + path.encode(), cleanup.pop_all().close
 
-
-def map_offered(ticket: bytes, nbytes: int) -> Bytes:
-    with contextlib.ExitStack() as cleanup:
-        token, path = ticket[:_TOKEN_NBYTES], ticket[_TOKEN_NBYTES:].decode()
-        return link.map_file(_open(path, token, cleanup), 0, nbytes)
+    def move_on(self) -> bool:
+        """To the next window, if there is one."""
+        if self._index + 1 == self._count:
+            return False
+        start = (self._index + 1) * self._stride
+        self.window = link.map_file(self._descriptor, start, self._stride)
+        self._index += 1
+        return True
 
 
 def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:

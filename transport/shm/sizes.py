@@ -13,6 +13,7 @@ _CELLS_PER_PAIR = 1 << 10
 _LEAST_PIPE_NBYTES = 32 << 10  # which holds the longest head beside an eager payload
 _MESSAGES_NBYTES, _MESSAGES_PER_PAIR_NBYTES = 4 << 20, 1 << 20
 OVERFLOW_NBYTES = 256 << 20  # of short messages that wait for a receiver which is away
+OVERFLOW_WINDOW_NBYTES = 2 << 20
 
 
 def _share(budget: int, members: int, least: int, most: int) -> int:

@@ -152,6 +152,9 @@ class StoreGroup:
     def catch_up(self) -> None:
         pass
 
+    def allows_threads(self) -> bool:
+        return True
+
     def admit_thread(self) -> None:
         pass
 

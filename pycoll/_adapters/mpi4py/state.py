@@ -110,7 +110,8 @@ class State:
     def _begin(self, timing: Any) -> Session:
         """A session whose requests advance as MPI's own do."""
         wait = None if settings.setting("wait", str) else "poll"
-        return session.begin(self._owner, {"wait": wait, "progress": "calls", "timing": timing})
+        progress = "calls" if settings.setting("progress", str) == "calls" else "auto"
+        return session.begin(self._owner, {"wait": wait, "progress": progress, "timing": timing})
 
     def note(self, name: str) -> None:
         """Count a call that MPI runs."""

@@ -6,8 +6,8 @@ from pycoll._calls.ragged cimport Exchange, Gather, Ragged
 from pycoll._calls.spread cimport Spread
 from pycoll._faults.calllog cimport Signature
 from pycoll._runtime cimport buffers, progress, router
-from pycoll._runtime.engine cimport Engine, Scripted
-from pycoll._runtime.progress cimport Call
+from pycoll._runtime.engine cimport Engine
+from pycoll._runtime.call cimport Call, Scripted
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 

@@ -18,8 +18,8 @@ from pycoll._calls.spread import Spread
 from pycoll._faults import calllog
 from pycoll._faults.calllog import Signature
 from pycoll._runtime import buffers, progress, router
-from pycoll._runtime.engine import Engine, Scripted
-from pycoll._runtime.progress import Call
+from pycoll._runtime.call import Call, Scripted
+from pycoll._runtime.engine import Engine
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
@@ -193,7 +193,7 @@ class _Exchanging(Exchange):
             peer: f"alltoall sends {dtype}[{sent}] to rank {engine.rank}",
             engine.rank: f"alltoall expects {dtype}[{expected}] from rank {peer}",
         }
-        return MismatchError(disagreement(name_call(engine.current, engine.name), said))
+        return MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
 
     def conclude(self) -> Any:
         _conclude(self, self.outs)
@@ -229,15 +229,8 @@ def receive(engine: Engine, out: Array, source: int | None, tag: int) -> Any:
 
 def wait(engine: Engine, call: Call, stop: Callable[[], bool]) -> None:
     """As the request's own `wait`, but only until `stop` holds. It does not raise its error."""
-    engine.admit()
-    try:
-        engine.occupy()
-        if not call.done:
-            progress.await_any([engine], [call], stop, True)
-        engine.leave()
-    except BaseException as error:
-        engine.quit(error)
-        raise
+    if not call.done:
+        progress.attend([call.inner()], True, stop)
 
 
 def set_timeout(engine: Engine, seconds: float) -> None:

@@ -39,7 +39,7 @@ class Turns:
             if waited > self.engine.timeout:
                 return False
             thread.join(_LOOK_SECONDS)
-            waited = 0.0 if self.engine.has_calls() else waited + _LOOK_SECONDS
+            waited = 0.0 if self.engine.queue.first else waited + _LOOK_SECONDS
         self.concluding = None
         return True
 

@@ -60,7 +60,7 @@ class Work(dist.Work):
 
         while not last.done:
             with turns:
-                if engine.clock is not None:  # only its own wait takes the injected time
+                if engine.is_timed():  # only its own wait takes the injected time
                     self._finish_timed()
                 elif not last.done:
                     calls.wait(engine, last, turns.stop_at(deadline))
@@ -70,7 +70,7 @@ class Work(dist.Work):
                     f'"{engine.name}", which is still open',
                     [],
                 )
-            if not last.done and engine.driver is None:
+            if not last.done and not engine.background:
                 time.sleep(_TURN_SECONDS)
             elif not last.done:
                 self._stand_by(deadline)
@@ -121,7 +121,7 @@ class Work(dist.Work):
             turns, engine = self._turns, self._turns.engine
             if self._is_collective:
                 turns.await_callbacks()
-            is_served = engine.driver is not None and engine.clock is None
+            is_served = engine.background and not engine.is_timed()
             if not self._is_done() and (not is_served or callbacks.is_current()):
                 self._await(math.inf)
             elif self._is_collective and not self._is_done():

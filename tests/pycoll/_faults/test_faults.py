@@ -10,7 +10,7 @@ import pytest
 
 import pycoll
 from pycoll._faults.calllog import sign
-from pycoll._runtime.engine import Scripted
+from pycoll._runtime.call import Scripted
 from pycoll._util import warnings
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.signals import UnreadablePeerError

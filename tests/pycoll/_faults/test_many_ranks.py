@@ -21,7 +21,7 @@ def test_a_straggler_costs_each_rank_a_few_messages(fast):
     fast.barrier()
     time.sleep(1.2 * (fast.rank == 3))
     assert fast.bcast(np.full(2, fast.rank), 3).tolist() == [3, 3]
-    lane = fast._engine.lane(channel.CONTROL)
+    lane = fast._engine.lanes.get(channel.CONTROL)
     told = {peer for peer in range(8) if lane.sent_to(peer)}
     counts = fast.allgather(len(told))
     assert 0 < max(counts) <= 3  # those beside it, and the one that it needs

@@ -21,7 +21,7 @@ MEGABYTE = np.ones(1_000_000 - 16, "u1")  # with its envelope
 def timed(comm, action):
     """Its seconds on this rank, from a moment that all ranks share."""
     latest = comm.allreduce(comm.wtime(), "max") + 100
-    comm._engine.clock.timeline.reach(latest)
+    comm._engine.observer.timeline.reach(latest)
     action()
     return comm.wtime() - latest
 

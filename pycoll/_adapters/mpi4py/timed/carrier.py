@@ -14,7 +14,7 @@ from mpi4py import MPI
 from pycoll._calls import pickles
 from pycoll._calls.methods import Methods
 from pycoll._faults.view import Awaited
-from pycoll._runtime.pacing import Pacer
+from pycoll._rehearsal.pacing import Pacer
 from pycoll._session import lifetime
 from pycoll._session.session import Session
 
@@ -38,7 +38,7 @@ class Carrier:
 
     def __init__(self, session: Session, comm: MPI.Intracomm) -> None:
         self.session, self.calls = session, Methods(session.engine)
-        self.pacer: Pacer = session.engine.clock
+        self.pacer = cast(Pacer, session.engine.observer)
         self._timeline = self.pacer.timeline
         self._turn, self._queueing = threading.Condition(), 0
         self._neighbourhood: Session | None = None

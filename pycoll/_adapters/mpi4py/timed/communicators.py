@@ -178,7 +178,7 @@ shadows.shadow_declined_calls(Intracomm)
 def timed(comm: accelerated.Intracomm) -> accelerated.Intracomm:
     """Collective. One that was set up before the timing or the trace stays as it is."""
     session = comm._state.session
-    if isinstance(comm, Intracomm) or (session is not None and session.engine.clock is None):
+    if isinstance(comm, Intracomm) or (session is not None and not session.engine.is_timed()):
         return comm
     with own_work():
         opened: Intracomm = _KINDS[accelerated.kind_for(comm)](comm)._open()

@@ -14,11 +14,14 @@ from typing import Any
 
 from pycoll._faults import calllog
 from pycoll._runtime import progress
-from pycoll._runtime.progress import Call, Worker
-from pycoll._setup.connection import Connection
-from pycoll._setup.station import Poll
+from pycoll._runtime.call import Call, LateError
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.worker import Worker
+from pycoll._setup.station import Poll, Station
+from pycoll._trace.profiler import Began, Profiler
 from pycoll._util import system
 from pycoll.transport.clock import Clock
+from pycoll.transport.records import of_tag
 from pycoll.transport.signals import Work
 from pycoll.transport.simulated import journal
 
@@ -39,6 +42,21 @@ class Ending:
         self.earlier: Ending | None = None  # that of a sendrecv's send
 
 
+class Timed(Began):
+    """A call's mark."""
+
+    def __init__(self, began_ns: int) -> None:
+        self.began_ns = began_ns
+        self.ending: Ending | None = None
+        self.entry: journal.Transfer | None = None  # a receive's, in the journal
+
+
+def _timed(call: Call) -> Timed:
+    if not isinstance(mark := call.mark, Timed):
+        call.mark = mark = Timed(0)
+    return mark
+
+
 class Request(Call):
     """What an i-form returns. It is done only once the rank's time has reached its call's end."""
 
@@ -53,25 +71,20 @@ class Request(Call):
     def text(self) -> str:
         return self.call.text()
 
+    def inner(self) -> Call:
+        return self.call
+
     def cancel(self) -> bool:
         """Whether a receive has been taken back before it matched."""
-        receive: Any = self.call
-        return bool(receive.withdraw())
-
-
-def call_of(request: Call) -> Call:
-    if isinstance(request, Request):
-        deferred = request
-        return deferred.call
-    return request
+        return self.call.withdraw()
 
 
 def _end_of(request: Call) -> float:
     """Infinite until it is known."""
-    call = call_of(request)
+    call = request.inner()
     if not call.done:
         return math.inf
-    ending, at = call.ending, 0.0
+    ending, at = _timed(call).ending, 0.0
     while ending is not None:
         at, ending = max(at, ending.at), ending.earlier
     return at
@@ -80,21 +93,19 @@ def _end_of(request: Call) -> float:
 def _open_calls(requests: list[Call]) -> list[Call]:
     calls = []
     for request in requests:
-        call = call_of(request)
+        call = request.inner()
         if not (call.done or (not call.number and call.worker and call.worker.drive(call))):
             calls.append(call)
     return calls
 
 
-class Pacer:
-    """An engine's `clock`."""
+class Pacer(Profiler):
+    """`offset` is from this rank's clock to rank 0's, in seconds."""
 
-    def __init__(self, worker: Worker, executor: Any, connection: Connection) -> None:
-        station, offset = connection.family.station, connection.family.clock_offset
-        assert station is not None
-        self._worker, self._executor, self.station = worker, executor, station
-        self.timeline: Any = station.timeline
-        self.model, self.is_virtual = station.model, station.model.is_virtual
+    def __init__(self, engine: Engine, station: Station, offset: float) -> None:
+        Profiler.__init__(self, engine)
+        connection, self.station, self.timeline = engine.connection, station, station.timeline
+        self.model, self.is_timed, self.is_virtual = station.model, True, station.model.is_virtual
         self._board: Any = station.board if self.is_virtual else None
         self._journal, self._lag = station.journal, station.lag
         self._token, self._ranks = connection.token, [m.world_rank for m in connection.members]
@@ -113,11 +124,16 @@ class Pacer:
             self.queue.real_ns = self._direct.real_ns = time.monotonic_ns
         self._as_blocking = self._as_synchronous = False
         self._began_at = 0.0
-        executor.clock, self._worker.timeline = self.queue, self.timeline
-        self._worker.watch = None if self._board is None else self._board.watch
+        self._executor.clock, self.limits_sleep = self.queue, self._board is not None
         if not station.has_begun:
             station.has_begun = True
             station.pause(self.model.init)
+
+    def wtime(self) -> float:
+        return self.station.wtime()
+
+    def sleep_seconds(self, moved: bool) -> float:
+        return float(self._board.watch(moved))
 
     # Around each call. The engine has been entered.
 
@@ -126,21 +142,27 @@ class Pacer:
         self._began_at = system.now()
         if call.signature is not None:
             if self._lag and not call.signature.traits & calllog.CLOSES:
-                self._pace([self._worker], self.timeline.time + self._lag)
+                self._pace([self._engine], self.timeline.time + self._lag)
                 self.timeline.compute(self._lag)
         elif self._takes_turns and (message := call.outgoing()):
             self._direct.time = self.timeline.time
             if self._direct.queues_for(message[:1], message[1]):
-                self._take_turn([self._worker], self._now)
+                self._take_turn([self._engine], self._now)
 
     def _now(self) -> float:
         return float(self.timeline.time)
 
-    def around(self, call: Call, script: Work[Any]) -> Work[Any]:
-        """A collective, as it joins the queue."""
+    def join_queue(self, call: Call) -> None:
         opening: list[Any] = []
         self._write_down(opening)
-        return self._run(call, script, self.timeline.time, list(self.station.free_at), opening)
+        script, free_at = call.script or self._engine.steps_of(call), list(self.station.free_at)
+        call.script = self._run(call, script, self.timeline.time, free_at, opening)
+
+    def reach_front(self, call: Call) -> None:
+        """Its script makes the record."""
+
+    def leave_queue(self, call: Call) -> None:
+        pass
 
     def _run(
         self, call: Call, script: Work[Any], start: float, free_at: list[float], opening: list[Any]
@@ -153,9 +175,8 @@ class Pacer:
         try:
             result = yield from script
             if self.is_virtual and call.signature is not None and call.signature.name in _SET_UP:
-                engine: Any = self._worker
-                yield from engine.meet()
-        except progress.LateError:
+                yield from self._engine.meet()
+        except LateError:
             self._end_collective(call, start, began_ns, opening)
             raise
         finally:
@@ -170,25 +191,26 @@ class Pacer:
         self.station.overflow += queue.overflow
         if queue.messages:
             opening[:], rest = journal.of_schedule(queue.messages, self._ranks, self._token)
-        call.ending = ending = Ending(queue.time, queue.time - start - queue.waited, 0.0, rest)
+        ending = Ending(queue.time, queue.time - start - queue.waited, 0.0, rest)
+        _timed(call).ending = ending
         ending.free_at = list(queue.free_at)
         if began_ns and call.signature is not None:
-            self._note("call", call.signature.name_index, 0, began_ns, queue.now_ns(), call.number)
+            self.note("call", call.signature.name_index, 0, began_ns, queue.now_ns(), call.number)
 
     def end(self, call: Call, blocking: bool) -> None:
         if blocking:
-            self._settle([self._worker], call)
+            self._settle([self._engine], call)
         else:
-            self._pace([self._worker], self.timeline.time)
+            self._pace([self._engine], self.timeline.time)
             if self.is_virtual and not call.done:
                 self.timeline.start(call)
 
-    def request(self, call: Call) -> Call:
+    def request_for(self, call: Call) -> Call:
         """Nobody waits for the last call of all, so that is no request."""
         return call if call.traits() & calllog.CLOSES else Request(call)
 
     def _settle(self, held: list[Worker], call: Call) -> None:
-        ending, timeline = call.ending, self.timeline
+        ending, timeline = _timed(call).ending, self.timeline
         overhead = 0.0 if ending is None else ending.overhead
         if call.error is None and not self.is_virtual:
             moment = max(timeline.time, _end_of(call)) + overhead
@@ -213,25 +235,24 @@ class Pacer:
         began = system.now()
         if not self.is_virtual and began < moment:
             self._take_turn(held, lambda: moment)
-            self._note("injected", 0, 0, round(began * 1e9), round(moment * 1e9), 0)
+            self.note("injected", 0, 0, round(began * 1e9), round(moment * 1e9), 0)
 
     def _take_turn(self, held: list[Worker], moment_of: Callable[[], float]) -> None:
         """Wait until nothing can happen any more before a moment. Zero ends the wait."""
-        engine: Any = self._worker
 
         def has_come() -> bool:
             moment = moment_of()
-            if not moment or self._has_turn(self, moment) or engine.has_failed:
+            if not moment or self._has_turn(self, moment) or self._engine.has_failed:
                 return True
-            if not self.is_virtual and not 0 < self._worker.wake_at < moment:
-                self._worker.wake_at = moment
+            if not self.is_virtual and not 0 < self._engine.wake_at < moment:
+                self._engine.wake_at = moment
             return False
 
         try:
             if not has_come():
                 progress.await_any(held, [], has_come, True)
         finally:
-            self._worker.wake_at = 0.0
+            self._engine.wake_at = 0.0
             if self._board is not None:
                 self._board.withdraw(self)
 
@@ -258,7 +279,7 @@ class Pacer:
             progress.await_any(held, calls, None, True)
         if len(requests) > 1:
             self._take_turn(held, lambda: self._first_end(requests) if _open_calls(requests) else 0)
-            progress.test_once(held, _open_calls(requests))
+            progress.poll(held, _open_calls(requests))
         self._finish(held, min(requests, key=_end_of))
 
     def _first_end(self, requests: list[Call]) -> float:
@@ -266,10 +287,10 @@ class Pacer:
 
     def _test(self, held: list[Worker], requests: list[Call]) -> None:
         self._before_poll(held, "test")
-        progress.test_once(held, _open_calls(requests))
+        progress.poll(held, _open_calls(requests))
         if self._board is not None and _open_calls(requests):
             self._take_turn(held, lambda: self.timeline.time if _open_calls(requests) else 0)
-            progress.test_once(held, _open_calls(requests))
+            progress.poll(held, _open_calls(requests))
         success = False
         for request in sorted(requests, key=_end_of):
             if _end_of(request) <= self.timeline.time:
@@ -278,9 +299,10 @@ class Pacer:
         self.station.count_poll("test", success)
 
     def _finish(self, held: list[Worker], request: Call) -> None:
-        call = call_of(request)
-        if call is not request and not request.done and call.worker is not None:
-            pacer = call.worker.clock
+        call = request.inner()
+        if call is not request and not request.done and isinstance(call.worker, Engine):
+            pacer = call.worker.observer
+            assert isinstance(pacer, Pacer)
             pacer._settle(held, call)
             request.value, request.error, request.done = call.value, call.error, True
 
@@ -304,8 +326,8 @@ class Pacer:
         finally:
             self._as_blocking = self._as_synchronous = False
 
-    def send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
-        """Returns the stamp, which is negative if the receiver is to answer with a receipt."""
+    def start_send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
+        call.mark = mark = Timed(self.now_ns() if self.is_recording() else 0)
         clock, timeline, actions = self._direct, self.timeline, None
         if self._lag:
             timeline.compute(self._lag)
@@ -318,39 +340,46 @@ class Pacer:
             actions = journal.Wait(transfer)
         timeline.reach(clock.time)
         cost = self.model.cost(nbytes, peer in clock.near)
-        call.ending = Ending(clock.time, cost.latency + cost.wire, 0.0, actions)
+        mark.ending = Ending(clock.time, cost.latency + cost.wire, 0.0, actions)
         return -stamp if self._as_synchronous or not cost.is_detached else stamp
 
-    def sent(self, call: Call, receipt: float) -> None:
-        call.ending.at = receipt - self._offset
+    def end_send(self, call: Call, peer: int, tag: int, nbytes: int, receipt: float) -> None:
+        mark = _timed(call)
+        if receipt and mark.ending is not None:
+            mark.ending.at = receipt - self._offset
+        self._note_transfer(mark, "write", peer, tag, nbytes)
 
-    def post(self, call: Call) -> float:
-        """A receive is posted. Returns the rank's time at that point."""
+    def start_receive(self, call: Call) -> float:
+        mark = _timed(call)
+        mark.began_ns = self.now_ns() if self.is_recording() else 0
         if self._lag:
             self.timeline.compute(self._lag)
         if self._journal is not None:
-            call.entry = journal.Transfer("irecv")
-            self._write_down(call.entry)
+            mark.entry = journal.Transfer("irecv")
+            self._write_down(mark.entry)
         moment: float = self.timeline.time
         return moment
 
     def arrival(self, peer: int, nbytes: int, stamp: float, posted_at: float) -> float:
-        """When a transfer ends, on the stamps' shared clock, since it may go back as a receipt."""
         return self._direct.arrival(peer, nbytes, abs(stamp), posted_at) + self._offset
 
-    def received(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
-        cost, actions = self.model.cost(nbytes, peer in self._direct.near), None
-        if self._journal is not None:
-            transfer = call.entry
+    def end_receive(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
+        mark, cost, actions = _timed(call), self.model.cost(nbytes, peer in self._direct.near), None
+        if (transfer := mark.entry) is not None:
             transfer.peer, transfer.nbytes = self._ranks[peer], nbytes
             transfer.stream, actions = (self._token, tag), journal.Wait(transfer)
         ending = Ending(arrival - self._offset, cost.latency + cost.wire, cost.receive, actions)
-        ending.earlier, call.ending = call.ending, ending
+        ending.earlier, mark.ending = mark.ending, ending
+        self._note_transfer(mark, "read", peer, tag, nbytes)
 
-    def end_ns(self, call: Call, began_ns: int) -> int:
-        """For the record of a send or a receive that has just run."""
-        ended_ns: int = round((call.ending.at + call.ending.overhead) * 1e9)
-        return max(ended_ns, began_ns if self.is_virtual else system.now_ns())
+    def include(self, call: Call, part: Call) -> None:
+        _timed(call).ending = _timed(part).ending
+
+    def _note_transfer(self, mark: Timed, kind: str, peer: int, tag: int, nbytes: int) -> None:
+        if mark.began_ns and mark.ending is not None:
+            ended_ns = round((mark.ending.at + mark.ending.overhead) * 1e9)
+            ended_ns = max(ended_ns, mark.began_ns if self.is_virtual else system.now_ns())
+            self.note(kind, peer, nbytes, mark.began_ns, ended_ns, of_tag(tag))
 
     def has_heard(self, call: Call, peer: int, stamp: float, blocking: bool) -> bool:
         """Whether a probe finds this message: its head must have had time to come."""
@@ -359,48 +388,36 @@ class Pacer:
         if blocking and self._journal is not None:
             self._journal.slept += max(known_at - self.timeline.time, 0.0)
         if blocking:
-            call.ending = Ending(known_at, latency, 0.0, None)
+            _timed(call).ending = Ending(known_at, latency, 0.0, None)
         return blocking or known_at <= self.timeline.time
 
-    def iprobe(self, call: Call) -> Any:
+    def poll(self, probe: Call) -> None:
         """On the virtual clock, finding nothing counts only once nothing earlier can come."""
-        engine: Any = self._worker
-        self.timeline.enter()
-        try:
-            self._within(lambda: self._before_poll([engine], "iprobe"))
-            status = engine.call(call)
-            if status is None and self._board is not None:
-                self._within(lambda: self._take_turn([engine], self._now))
-                progress.reopen(call)
-                status = engine.call(call)
-        finally:
-            self.timeline.leave()
-        self.station.count_poll("iprobe", status is not None)
-        return status
-
-    def _within(self, action: Callable[[], None]) -> None:
-        self._worker.admit()
-        try:
-            self._worker.occupy()
-            action()
-            self._worker.leave()
-        except BaseException as error:
-            self._worker.quit(error)
-            raise
+        held: list[Worker] = [self._engine]
+        self._before_poll(held, "iprobe")
+        progress.poll(held, [probe])
+        if not probe.done and self._board is not None:
+            self._take_turn(held, self._now)
+            progress.poll(held, [probe])
+        self.station.count_poll("iprobe", probe.done)
 
     def await_outside(self, has_come: Callable[[], bool]) -> None:
         """Wait for something that is none of pycoll's calls, and takes no modelled time."""
-        self._within(lambda: progress.await_any([self._worker], [], has_come, False))
+        self._engine.admit()
+        try:
+            self._engine.occupy()
+            progress.await_any([self._engine], [], has_come, False)
+            self._engine.leave()
+        except BaseException as error:
+            self._engine.quit(error)
+            raise
 
     def has_run(self, request: Call) -> bool:
         """Whether waiting for it would take only modelled time."""
         return not _open_calls([request])
 
-    def is_stuck(self) -> bool:
-        """Whether to take in a blocked sender's message unasked, which ends a deadlock.
-
-        On the virtual clock, a long real wait alone is no sign of one.
-        """
+    def may_relieve(self) -> bool:
+        """That ends a deadlock. On the virtual clock, a long real wait alone is no sign of one."""
         if self._board is not None:
             return bool(self._board.is_deadlocked())
         return not self.is_virtual or system.now() > self._began_at + _DEADLOCK_SECONDS
@@ -408,7 +425,6 @@ class Pacer:
     # Windows. Their calls all block, so they move the rank's time as they go.
 
     def access(self, peer: int, nbytes: int) -> Work[float]:
-        """Send a message that needs no receive. Returns when it lands, on the stamps' clock."""
         clock = self._direct
         clock.time = self.timeline.time
         if self._takes_turns and clock.queues_for((peer,), nbytes):
@@ -423,7 +439,6 @@ class Pacer:
         return self.arrival(peer, nbytes, stamp, 0.0)
 
     def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
-        """A post, or the answer to an access."""
         cost = self.model.cost(nbytes, peer in self._direct.near)
         self.station.skip(
             arrival - self._offset, math.inf if is_answer else cost.latency + cost.wire
@@ -442,13 +457,6 @@ class Pacer:
         if self.is_virtual:
             return round(float(self.timeline.read()) * 1e9)
         return max(round(float(self.timeline.time) * 1e9), system.now_ns())
-
-    def _note(
-        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
-    ) -> None:
-        log = self._executor.log
-        if log is not None:
-            log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call)
 
     def _write_down(self, actions: Any) -> None:
         if self._journal is not None:

@@ -1,0 +1,178 @@
+"""The observer that makes a record of every UB operation, for callbacks and for traces."""
+
+from __future__ import annotations
+
+import itertools
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from pycoll._runtime.call import Call, Mark
+from pycoll._runtime.engine import Engine
+from pycoll._runtime.observer import Observer, Operation
+from pycoll._trace.task import Task
+from pycoll._util import system
+from pycoll._util.interrupts import is_interrupt
+from pycoll._util.warnings import warn
+from pycoll.transport import timeline
+from pycoll.transport.core.executor import Program
+from pycoll.transport.records import ONE_SIDED, Log, of_tag
+from pycoll.transport.timeline import Timeline
+
+
+class Began(Mark):
+    def __init__(self, began_ns: int) -> None:
+        self.began_ns = began_ns  # 0 if it is not to be recorded
+
+
+def profiler_of(engine: Engine) -> Profiler:
+    if engine.shut:
+        engine.admit()  # raises
+    if not isinstance(profiler := engine.observer, Profiler):
+        engine.observe(profiler := Profiler(engine))
+    return profiler
+
+
+class Profiler(Observer):
+    def __init__(self, engine: Engine) -> None:
+        Observer.__init__(self)
+        self._engine, self._executor = engine, engine.executor
+        self._callbacks: dict[object, Callable[[Task], object]] = {}
+        self._complained: set[object] = set()
+        self._ids = itertools.count(1)
+        self.timeline: Timeline = timeline.real()
+        self._has_entered = False
+
+    def is_recording(self) -> bool:
+        return self._executor.log is not None
+
+    def close(self) -> None:
+        self._callbacks.clear()
+        self._executor.callback = None
+
+    def add(self, callback: Callable[[Task], object]) -> Callable[[], None]:
+        if not callable(callback):
+            raise TypeError(f"on_task takes a function of one Task, not {callback!r}")
+        key = object()
+
+        def remove() -> None:
+            self._callbacks.pop(key, None)
+            if not self._callbacks:
+                self._executor.callback = None
+
+        self._callbacks[key] = callback
+        self._executor.callback = self._from_schedule
+        return remove
+
+    def set_log(self, log: Log | None, tag: int = 0) -> tuple[Log | None, int]:
+        """`tag` tells this communicator's records from others'. Returns the former pair."""
+        executor = self._executor
+        before, executor.log, executor.log_tag = (executor.log, executor.log_tag), log, tag
+        self.timeline.record_in(log, tag)
+        return before
+
+    def note(
+        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+    ) -> None:
+        log = self._executor.log
+        if log is not None:
+            log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call)
+
+    # The hooks.
+
+    def enter(self) -> None:
+        if self.is_timed or self._executor.log is not None:
+            self.timeline.enter()
+            self._has_entered = True
+
+    def leave(self) -> None:
+        if self._has_entered:
+            self._has_entered = False
+            self.timeline.leave()
+
+    def reach_front(self, call: Call) -> None:
+        self._note_start(call)
+
+    def leave_queue(self, call: Call) -> None:
+        if isinstance(call.mark, Began) and call.signature is not None:
+            index, began_ns = call.signature.name_index, call.mark.began_ns
+            self.note("call", index, 0, began_ns, system.now_ns(), call.number)
+
+    def start_send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
+        self._note_start(call)
+        return 0.0
+
+    def end_send(self, call: Call, peer: int, tag: int, nbytes: int, receipt: float) -> None:
+        if isinstance(call.mark, Began):
+            self.note("write", peer, nbytes, call.mark.began_ns, system.now_ns(), of_tag(tag))
+
+    def start_receive(self, call: Call) -> float:
+        self._note_start(call)
+        return 0.0
+
+    def end_receive(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
+        if isinstance(call.mark, Began):
+            self.note("read", peer, nbytes, call.mark.began_ns, system.now_ns(), of_tag(tag))
+
+    def _note_start(self, call: Call) -> None:
+        if self._executor.log is not None:
+            call.mark = Began(system.now_ns())
+
+    def _from_schedule(
+        self, program: Program, kind: str, peer: int, nbytes: int, began: int, now: int, first: int
+    ) -> None:
+        """Both ends of a schedule's transfer are given its offset within the whole message."""
+        engine, call = self._engine, self._engine.queue.first
+        assert call is not None and call.signature is not None
+        reduction = program.folder.reduction if program.folder else None
+        offset = first * (reduction.itemsizes[-1] if reduction else 1)
+        offsets = None if kind in ("post", "wait") else (offset, offset)
+        near = peer in engine.connection.neighbours
+        transfer = Operation(kind, peer, nbytes, began, now, offsets, reduction)
+        self._deliver(self._task(transfer, near, call.signature.name, call.number))
+
+    def accessed(self, whole: Operation, parts: list[Operation], is_near: bool) -> None:
+        for part in parts or [whole]:
+            self.note(part.kind, part.peer, part.nbytes, part.begin_ns, part.end_ns, ONE_SIDED)
+        if self._callbacks:
+            tasks = tuple([self._task(part, is_near) for part in parts])
+            only = tasks[0] if parts and whole.kind != "batch" else None
+            self._deliver(only or self._task(whole, is_near, entries=tasks))
+
+    def _task(
+        self,
+        transfer: Operation,
+        near: bool,
+        collective: str | None = None,
+        call: int | None = None,
+        entries: tuple[Task, ...] = (),
+    ) -> Task:
+        kind, peer, nbytes, begin_ns, end_ns, offsets, reduction = transfer
+        ends: list[Any] = [None, None]
+        if offsets:
+            ends = [(self._engine.rank, offsets[0]), (peer, offsets[1])]
+        src, dst = reversed(ends) if kind.startswith("read") else ends
+        folds = reduction if kind.endswith("reduce") else None
+        return Task(
+            *(kind, peer, nbytes, begin_ns / 1e9, end_ns / 1e9, src, dst, "shm" if near else "mpi"),
+            op=folds.operation.name if folds else None,
+            dtype=folds.dtypes[2] if folds else None,
+            collective=collective,
+            call=call,
+            task_id=next(self._ids),
+            entries=entries,
+        )
+
+    def _deliver(self, task: Task) -> None:
+        for key, callback in list(self._callbacks.items()):
+            try:
+                callback(task)
+            except Exception as error:  # raising would leave the other ranks in mid-call
+                if is_interrupt(error):
+                    raise
+                if key not in self._complained:
+                    self._complained.add(key)
+                    warn(
+                        f"an on_task callback raised on rank {self._engine.rank}; its later errors "
+                        f"are not shown\n{traceback.format_exc().rstrip()}"
+                    )
