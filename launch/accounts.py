@@ -7,7 +7,7 @@ import pickle
 from pathlib import Path
 from typing import NamedTuple
 
-from pycoll._setup import station
+from pycoll._rehearsal import station
 from pycoll._util import exits
 
 FOLDER_VARIABLE = "_PYCOLL_REHEARSAL"

@@ -35,7 +35,7 @@ def command(program: Sequence[str], accelerate: bool, stats: bool) -> list[str]:
 class _OnImportOfMpi(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Waits for the program's own import of MPI, since it may set `mpi4py.rc` first."""
 
-    def __init__(self, action: Callable[[Any], None] | None) -> None:
+    def __init__(self, action: Callable[[Any, bool], None] | None) -> None:
         self._action = action
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
@@ -63,7 +63,7 @@ class _OnImportOfMpi(importlib.abc.MetaPathFinder, importlib.abc.Loader):
             abort.install()
             abort.open_roll_call(module.COMM_WORLD, _spin)
         if self._action:
-            self._action(module)
+            self._action(module, self._starts_mpi)
 
 
 def _spin(done: Callable[[], bool]) -> None:
@@ -71,7 +71,7 @@ def _spin(done: Callable[[], bool]) -> None:
         os.sched_yield()
 
 
-def _accelerate(stats: bool, module: Any) -> None:
+def _accelerate(stats: bool, module: Any, is_collective: bool) -> None:
     from pycoll._adapters.mpi4py import communicators, statistics
 
     communicators.replace_world(module)
@@ -84,8 +84,11 @@ def _accelerate(stats: bool, module: Any) -> None:
             statistics.install(timed.Intracomm, timed.Cartcomm)
         accounts.report_at_exit()
         stand_ins.cover_world()
-    elif stats:
+        return
+    if stats:
         statistics.install()
+    if is_collective:  # otherwise the first call does it
+        communicators.set_up(module.COMM_WORLD)
 
 
 def _is_observed() -> bool:

@@ -13,7 +13,8 @@ from typing import TYPE_CHECKING, Any, Self
 from numpy.typing import DTypeLike
 
 from pycoll._calls.methods import Methods
-from pycoll._session import guard, tracing
+from pycoll._runtime.engine import Engine
+from pycoll._session import guard, splitting, tracing
 from pycoll._session.session import Session, begin
 from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS
@@ -81,8 +82,12 @@ class Communicator(Methods):
 
     def _attach(self, session: Session) -> Self:
         self._session = session
-        Methods.__init__(self, session.engine)
+        Methods.__init__(self, session.door)
         return self
+
+    @property
+    def _engine(self) -> Engine:
+        return self._session.engine
 
     @property
     def mpi(self) -> MPI.Intracomm:
@@ -98,7 +103,7 @@ class Communicator(Methods):
         return handle
 
     def __repr__(self) -> str:
-        return f'<pycoll.Communicator "{self._engine.name}", rank {self.rank} of {self.size}>'
+        return f'<pycoll.Communicator "{self._door.name}", rank {self.rank} of {self.size}>'
 
     def __reduce__(self) -> tuple[Any, ...]:
         raise TypeError("a Communicator belongs to its process and cannot be pickled or copied")
@@ -111,13 +116,13 @@ class Communicator(Methods):
         A rank whose color is `None` or `MPI.UNDEFINED` gets `None`.
         """
         with own_work():
-            session = self._session.split(color, key)
+            session = splitting.split(self._session, color, key)
         return Methods.__new__(Communicator)._attach(session) if session else None
 
     def dup(self) -> Communicator:
         """The same ranks and settings, with an order of calls of its own."""
         with own_work():
-            return Methods.__new__(Communicator)._attach(self._session.dup())
+            return Methods.__new__(Communicator)._attach(splitting.dup(self._session))
 
     def close(self) -> None:
         """Finish open requests, check that all ranks made the same calls, and free everything.
@@ -144,7 +149,7 @@ class Communicator(Methods):
 
         The rank that raised gets its own exception, and the others a `PeerError`.
         """
-        return guard.guard(self._engine)
+        return guard.guard(self._session.open_engine())
 
     def wtime(self) -> float:
         """Seconds on a clock that never goes back. A host's ranks share it, if it is real."""
@@ -160,7 +165,7 @@ class Communicator(Methods):
 
     def on_task(self, callback: Callable[[Task], object]) -> Callable[[], None]:
         """Call `callback` for each transfer or wait of this rank. Returns its remover."""
-        return profiler_of(self._engine).add(callback)
+        return profiler_of(self._session.open_engine()).add(callback)
 
     def trace(
         self, path: str | os.PathLike[str], max_records: int = DEFAULT_RECORDS
@@ -169,7 +174,7 @@ class Communicator(Methods):
 
         All ranks enter it. Each keeps its first `max_records` records, and counts the rest.
         """
-        return tracing.trace(self._engine, path, max_records)
+        return tracing.trace(self._session.open_engine(), path, max_records)
 
 
 _world: Communicator | None = None

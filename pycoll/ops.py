@@ -10,7 +10,7 @@ import types
 import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.text import unknown
 
 DType = np.dtype[Any]
+Pairwise = Callable[[Any, Any], Any]
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,17 +63,49 @@ class Operation:
         return self.function is None
 
 
-_NAMED: dict[str, np.ufunc] = {
-    "sum": np.add,
-    "prod": np.multiply,
-    "min": np.minimum,
-    "max": np.maximum,
-    "any": np.logical_or,
-    "all": np.logical_and,
-    "and": np.bitwise_and,
-    "or": np.bitwise_or,
-    "xor": np.bitwise_xor,
+def _least(left: Any, right: Any) -> Any:
+    return left if left <= right or left != left else right
+
+
+def _greatest(left: Any, right: Any) -> Any:
+    return left if left >= right or left != left else right
+
+
+def _unless_arrays(function: np.ufunc, other: Pairwise) -> Pairwise:
+    def fold(left: Any, right: Any) -> Any:
+        has_array = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
+        return function(left, right) if has_array else other(left, right)
+
+    return fold
+
+
+class Meaning(NamedTuple):
+    """A predefined op, whatever it is called and whatever it is applied to."""
+
+    name: str | None
+    mpi_name: str
+    # The ufunc's values in a twentieth of its time. A logical op's takes bools.
+    on_numbers: Pairwise
+    on_objects: Pairwise
+
+
+MEANINGS: dict[np.ufunc, Meaning] = {
+    np.add: Meaning("sum", "SUM", operator.add, operator.add),
+    np.multiply: Meaning("prod", "PROD", operator.mul, operator.mul),
+    np.minimum: Meaning("min", "MIN", _least, _unless_arrays(np.minimum, min)),
+    np.maximum: Meaning("max", "MAX", _greatest, _unless_arrays(np.maximum, max)),
+    np.bitwise_and: Meaning("and", "BAND", operator.and_, operator.and_),
+    np.bitwise_or: Meaning("or", "BOR", operator.or_, operator.or_),
+    np.bitwise_xor: Meaning("xor", "BXOR", operator.xor, operator.xor),
+    np.logical_or: Meaning(
+        "any", "LOR", operator.or_, _unless_arrays(np.logical_or, lambda a, b: a or b)
+    ),
+    np.logical_and: Meaning(
+        "all", "LAND", operator.and_, _unless_arrays(np.logical_and, lambda a, b: a and b)
+    ),
+    np.logical_xor: Meaning(None, "LXOR", operator.xor, np.logical_xor),
 }
+_NAMED = {meaning.name: function for function, meaning in MEANINGS.items() if meaning.name}
 _NAMES = {function: name for name, function in _NAMED.items()}
 _COMMUTATIVE = {*_NAMES, np.fmin, np.fmax, np.logical_xor, np.gcd, np.logaddexp, np.logaddexp2}
 _COMMUTATIVE.update(ufuncs.BY_NAME.values())
@@ -86,6 +119,10 @@ _PURE = frozenset(
     if type(function) in _COMPILED_TYPES
 ) | {min, max}
 _WRAPPERS = 8  # the most that are looked through
+
+
+def on_objects(function: np.ufunc) -> Pairwise:
+    return MEANINGS[function].on_objects if function in MEANINGS else function
 
 
 def is_pure(function: object) -> bool:

@@ -11,8 +11,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from pycoll import ops
+from pycoll._calls.arguments import as_array, integer, labels_of, native, rank_in, target_of
 from pycoll._runtime import router
-from pycoll._runtime.buffers import as_array, integer, labels_of, native, rank_in, target_of
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.observer import Operation

@@ -61,6 +61,7 @@ cdef class Lane:
     cdef int64_t *received
     cdef int64_t moved
 
+    cdef bint send_now(self, int peer, int64_t *head, int64_t count, payload) except -1
     cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended)
     cdef Frame next(self, int source)
     cpdef int advance(self) except -1

@@ -153,6 +153,10 @@ class Lane:
         """
         raise NotImplementedError
 
+    def send_now(self, peer: int, head: Words, count: int, payload: Array) -> bool:
+        """Send a whole frame if that needs no wait, and otherwise do nothing."""
+        return False
+
     def next(self, source: int) -> Frame | None:
         """A frame that has come. Read it or keep it before any other use of the lane."""
         raise NotImplementedError

@@ -4,12 +4,19 @@ from __future__ import annotations
 
 import pickle
 from collections.abc import Callable, Collection, Sequence
-from typing import Any, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 from pycoll.transport.channel import Lane
 
 # Returns once a test holds, or raises: on a timeout, an interrupt or a peer's failure.
 Wait: TypeAlias = Callable[[Callable[[], bool]], None]
+
+
+class Address(NamedTuple):
+    """Where a communicator's rank receives, in a group that carries the lanes of many."""
+
+    rank: int
+    slot: int
 
 
 class Group(Protocol):
@@ -20,6 +27,7 @@ class Group(Protocol):
     name: str
     no_rank: int  # as a peer, this number means nobody
     channel: str  # the name of what its lanes run on
+    is_borrowed: bool  # it is the program's, who frees it
     ends_together: bool  # its library has a rank wait for all others at exit, and `free` too
 
     @property
@@ -56,8 +64,8 @@ class Group(Protocol):
     def handle(self) -> Any:
         """The same ranks, in the form that the group's own library gives to its users."""
 
-    def lane(self, index: int, tally: Any) -> Lane:
-        """A lane to any of the ranks."""
+    def lane(self, index: int, tally: Any, rank: int, addresses: Sequence[Address]) -> Lane:
+        """A lane for that rank of a communicator, to any of them."""
 
     def lost(self) -> Collection[int]:
         """The ranks that its lanes know to have ended."""

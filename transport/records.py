@@ -22,7 +22,7 @@ _WORDS = 6  # tag and kind, peer, nbytes, begin_ns, end_ns, call
 
 def of_tag(tag: int) -> int:
     """As a record's call: a point-to-point message with this tag."""
-    return ONE_SIDED - 1 - min(tag, _LARGEST_TAG)
+    return ONE_SIDED - 1 - (tag if 0 <= tag < _LARGEST_TAG else _LARGEST_TAG)
 
 
 def log_nbytes(capacity: int) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from collections.abc import Sequence
 
-from pycoll._setup.settings import Settings
+from pycoll._session.config import read_settings
 from pycoll._tuning.table import Table
 from pycoll._util.text import format_nbytes
 from pycoll.bench import console
@@ -32,7 +32,7 @@ def _hosts(options: argparse.Namespace) -> Hosts:
 def _explain(options: argparse.Namespace) -> int:
     name, size, hosts = options.collective, options.ranks, _hosts(options)
     forced = options.algorithm and {name: options.algorithm}
-    settings = Settings.read(vars(options) | {"algorithms": forced})
+    settings = read_settings(vars(options) | {"algorithms": forced})
     for rank in (options.root, options.rank or 0):
         if not 0 <= rank < size:
             raise ConfigError(f"rank {rank} is out of range: the ranks are 0 to {size - 1}")

@@ -17,7 +17,7 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn
 
-from pycoll._setup.settings import Settings
+from pycoll._session.config import read_settings
 from pycoll._util.files import replacing, require_writable
 from pycoll._util.text import format_seconds, round_nbytes
 from pycoll.bench import console
@@ -56,7 +56,7 @@ def _timing(options: argparse.Namespace, counts: Sequence[int]) -> Timing:
             f"give --timing: a config string, a file, or one of {', '.join(Timing.presets())}"
         )
     model = replace(as_timing(options.timing)._model, is_virtual=True)
-    Settings.read({"timing": Timing(model)})
+    read_settings({"timing": Timing(model)})
     if (platform.launched_size() or 1) > 1:
         raise ConfigError("it launches its own ranks, so start it without a launcher")
     if model.stragglers and (rank := model.stragglers[-1][0]) >= counts[0]:

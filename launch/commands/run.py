@@ -41,10 +41,10 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 
 def _check(variables: dict[str, str]) -> None:
     """One error here is better than one from every rank."""
-    from pycoll._setup.settings import Settings
+    from pycoll._session.config import read_settings
     from pycoll._util.files import require_writable
 
-    Settings.read({name: variables.get(f"PYCOLL_{name.upper()}") for name in _VARIABLES})
+    read_settings({name: variables.get(f"PYCOLL_{name.upper()}") for name in _VARIABLES})
     if "PYCOLL_TRACE" in variables:
         require_writable(Path(variables["PYCOLL_TRACE"]))
 

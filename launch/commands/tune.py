@@ -9,7 +9,7 @@ import time
 from collections.abc import Sequence
 from pathlib import Path
 
-from pycoll._setup.settings import parse_timeout
+from pycoll._session.config import parse_timeout
 from pycoll._tuning.table import VERSION, Table, this_machine
 from pycoll._util.files import require_writable
 from pycoll._util.text import format_nbytes, unknown

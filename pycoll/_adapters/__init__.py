@@ -15,16 +15,17 @@ __all__ = ["accelerate"]
 def accelerate(mpi_comm: MPI.Intracomm) -> Intracomm:
     """The same MPI communicator, whose blocking collectives now run on pycoll.
 
-    It is a real `MPI.Intracomm` with mpi4py's semantics. Every rank must make its collective calls
-    through an accelerated one. Settings come from the `PYCOLL_` variables. Under timing or tracing
-    it covers all other communication too, and all ranks must call this together.
+    It is a real `MPI.Intracomm` with mpi4py's semantics. All ranks call this together, and then
+    make their collective calls through what it returns. Settings come from the `PYCOLL_` variables.
+    Under timing or tracing it covers all other communication too.
     """
     from pycoll._adapters.mpi4py import communicators
-    from pycoll._setup import settings
+    from pycoll._session import config
 
     comm = communicators.wrap(mpi_comm)
-    if settings.is_observed():
+    if config.is_observed():
         from pycoll._adapters.mpi4py.timed import stand_ins
 
         return stand_ins.cover(comm)
+    communicators.set_up(comm)
     return comm

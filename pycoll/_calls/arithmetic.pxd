@@ -1,11 +1,13 @@
 cimport cython
 
-from pycoll._runtime cimport buffers, router
+from pycoll._calls cimport arguments
+from pycoll._runtime cimport router
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.folder cimport Folder
 
 cdef dict _OPERATORS, _ON_BOOLS
+cdef tuple _ORDERS
 cdef object _add, _multiply
 
 cpdef object _fold(pairwise, list values)

@@ -9,36 +9,16 @@ from typing import Any
 import numpy as np
 
 from pycoll import ops
-from pycoll._runtime import buffers, router
+from pycoll._calls import arguments
+from pycoll._runtime import router
 from pycoll._runtime.router import Route
 from pycoll._util import casts
 from pycoll._util import ndarrays as nd
 from pycoll.transport.core.folder import QUIET, Folder
 
-
-def _minimum(left: Any, right: Any) -> Any:
-    return left if left <= right or left != left else right
-
-
-def _maximum(left: Any, right: Any) -> Any:
-    return left if left >= right or left != left else right
-
-
-# A ufunc takes a microsecond over two scalars. These give the same values in a twentieth of that.
-_OPERATORS: dict[object, Any] = {
-    np.add: operator.add,
-    np.multiply: operator.mul,
-    np.minimum: _minimum,
-    np.maximum: _maximum,
-    np.bitwise_and: operator.and_,
-    np.bitwise_or: operator.or_,
-    np.bitwise_xor: operator.xor,
-}
-_ON_BOOLS: dict[object, Any] = {
-    np.logical_or: operator.or_,
-    np.logical_and: operator.and_,
-    np.logical_xor: operator.xor,
-}
+_OPERATORS = {key: row.on_numbers for key, row in ops.MEANINGS.items() if key not in ops.LOGICAL}
+_ON_BOOLS = {key: ops.MEANINGS[key].on_numbers for key in ops.LOGICAL}
+_ORDERS = (np.minimum, np.maximum)
 _add, _multiply = np.add, np.multiply
 
 
@@ -64,7 +44,7 @@ def fold_numbers(route: Route, op: Any, values: list[Any], sample: Any) -> Any:
         exact &= isinstance(value, int)
         real &= isinstance(value, (int, float))
     is_ring = function is _add or function is _multiply
-    if pairwise is not None and (is_ring or exact or (real and pairwise in (_minimum, _maximum))):
+    if pairwise is not None and (is_ring or exact or (real and function in _ORDERS)):
         if function is _add and type(values[0]) is bool:
             values[0] = int(values[0])
         total = _fold(pairwise, values)
@@ -93,8 +73,10 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     if not values and initial is None:
         if folder.identity is None:
             return None
-        return buffers.to_accumulator(folder.identity, folder, "identity").astype(folder.output)[()]
-    operands = [] if initial is None else [buffers.to_accumulator(initial, folder, "initial")[()]]
+        return arguments.to_accumulator(folder.identity, folder, "identity").astype(folder.output)[
+            ()
+        ]
+    operands = [] if initial is None else [arguments.to_accumulator(initial, folder, "initial")[()]]
     if route.own or nd.code_of(folder.accumulator) < 0:
         operands += list(np.array(values, folder.input).astype(folder.accumulator))
     else:
@@ -135,7 +117,7 @@ def fold_mixed(route: Route, op: Any, values: list[Any]) -> Any:
         total = QUIET.copy().run(_mean, folder, values)
     else:
         total = _fold_promoting(route, op, values)
-    return casts.scalar_in(folder.output, total) if buffers.is_number(total) else total
+    return casts.scalar_in(folder.output, total) if arguments.is_number(total) else total
 
 
 def _mean(folder: Folder, values: list[Any]) -> Any:

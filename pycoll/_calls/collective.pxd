@@ -1,11 +1,13 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._runtime cimport buffers, repeats, router
+from pycoll._calls cimport arguments, inline
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport system
+from pycoll.transport.buffers cimport Buffer
 
 cdef int START, HEADER, MORE_HEADER, DATA
 
@@ -14,10 +16,12 @@ cdef class Collective(Call):
     cdef Engine engine
     cdef Route route
     cdef int phase
+    cdef Buffer sink
     cdef object out, target, out_labels, source, output, like
 
     cdef int open(self, Engine engine, Route route, out) except -1
     cdef object deliver(self, output)
+    cdef object pour(self, Buffer sink, list lengths)
     cdef int release(self) except -1
 
 
@@ -29,8 +33,8 @@ cdef class Barrier(Collective):
     cpdef bint advance(self) except -1
 
 
-@cython.locals(call=Barrier, flushes=bint)
-cdef object barrier(Engine engine, bint blocking)
+@cython.locals(call=Barrier)
+cdef Call barrier(Engine engine)
 
 @cython.locals(call=Barrier)
 cpdef Call meeting(Engine engine, name)

@@ -1,22 +1,23 @@
 """What the collectives share: an input, a place for the result, and phases that each run a plan.
 
-Each kind has a function that checks the arguments and returns a call for the engine. Those
-that may run inline make or start the call themselves, as `blocking` says. `advance` picks up in the
-phase where it last had to wait.
+Each kind has a function that checks the arguments and returns a call, for the door to make.
+`advance` picks up in the phase where it last had to wait.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
+from pycoll._calls import arguments, inline
 from pycoll._faults import calllog
-from pycoll._runtime import buffers, repeats, router
-from pycoll._runtime.call import Call
+from pycoll._runtime import router
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
 from pycoll._util import labels, system
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType
+from pycoll.transport.buffers import Buffer
 
 START, HEADER, MORE_HEADER, DATA = 0, 1, 2, 3
 _JUDGE_OUT_ALONE = ("gather", "allgather", "alltoall")
@@ -31,25 +32,34 @@ class Collective(Call):
         self.out_labels: Labels | None = None
         self.source: Any = None  # packed, and in native byte order
         self.output: Any = None  # where the plan stores, which may be the target itself
+        self.sink: Buffer | None = None  # takes the result in place of `out`
         self.like: DType | None = None  # the input's dtype, if that is not native
 
     def open(self, engine: Engine, route: Route, out: Any) -> None:
         self.engine, self.route, self.signature = engine, route, route.signature
         if out is not None:
-            self.out, self.target = out, buffers.target_of(out, "out")
+            self.out, self.target = out, arguments.target_of(out, "out")
             if out is not self.target:
-                self.out_labels = buffers.labels_of(out)
+                self.out_labels = arguments.labels_of(out)
 
     def deliver(self, output: Array) -> Any:
-        return buffers.deliver(output, self.target, self.out, self.like)
+        return arguments.deliver(output, self.target, self.out, self.like)
+
+    def pour(self, sink: Buffer, lengths: list[int]) -> Any:
+        """The result, for a call that has a sink and could not store straight into it."""
+        try:
+            return sink.write(self.output, lengths)
+        except Exception as error:  # all data has moved, so the communicator is none the worse
+            raise LateError(error) from None
 
     def release(self) -> None:
         self.signed = self.script = self.out = self.target = self.source = self.output = None
+        self.sink = None
 
 
 def heed_labels(call: Collective, x: Any, cut: int) -> None:
     """Ranks must agree on the unit and labels of `x`, and so must `out` but on the `cut` axes."""
-    found = buffers.labels_of(x)
+    found = arguments.labels_of(x)
     if found is not None or call.out_labels is not None:
         _compare_labels(call, found, cut)
 
@@ -74,21 +84,15 @@ class Barrier(Collective):
         return self.engine.executor.run()
 
 
-def barrier(engine: Engine, blocking: bool) -> Any:
-    server = engine.lanes.server
-    flushes = server is not None and server.must_flush()
-    if not flushes:
-        result = repeats.run(engine, "barrier", None, 0, None, None, blocking)
-        if result is not repeats.MISSED:
-            return result
+def barrier(engine: Engine) -> Call:
     call = system.new(Barrier)
     call.open(engine, engine.router.route("barrier", None, router.NO_OP, 0, None), None)
-    bound = repeats.remember(engine, "barrier", None, 0, call.route, call.route.program(0), None, 0)
+    bound = inline.remember(engine, "barrier", None, 0, call.route, call.route.program(0), None, 0)
     if bound is not None:
         bound.layout.even(1, 0, 1, True, True)
-    if flushes and server is not None:
+    if (server := engine.lanes.server) is not None and server.must_flush():
         call.script = server.after_flush(engine.steps_of(call))
-    return engine.make(call, blocking)
+    return call
 
 
 def meeting(engine: Engine, name: str) -> Call:

@@ -3,8 +3,8 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective, pickles
 from pycoll._calls.collective cimport Collective
-from pycoll._calls.pickles cimport GatherObjects
-from pycoll._runtime cimport buffers, header, router
+from pycoll._calls cimport arguments
+from pycoll._runtime cimport header, router
 from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
@@ -14,7 +14,7 @@ cdef int64_t _PICKLED, _RAISED
 
 cdef class Consensus(Collective):
     cdef Collective folding
-    cdef GatherObjects sharing
+    cdef Collective sharing
     cdef object failure
 
     cpdef bint advance(self) except -1

@@ -8,10 +8,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pycoll._calls import collective, pickles
+from pycoll._calls import arguments, collective, pickles
 from pycoll._calls.collective import Collective
-from pycoll._calls.pickles import GatherObjects
-from pycoll._runtime import buffers, header, router
+from pycoll._runtime import header, router
 from pycoll._runtime.call import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
@@ -26,7 +25,7 @@ class Consensus(Collective):
         super().__init__()
         self.folding: Any = None
         self.failure: Any = None  # what this rank's op raised
-        self.sharing: GatherObjects | None = None
+        self.sharing: Collective | None = None
 
     def advance(self) -> bool:
         engine = self.engine
@@ -48,7 +47,7 @@ class Consensus(Collective):
         value, self.value = self.value, None
         if self.failure is not None:
             raise LateError(self.failure)
-        self.value = buffers.deliver_scalar(value, self.target, self.out)
+        self.value = arguments.deliver_scalar(value, self.target, self.out)
         return True
 
     def _fold(self) -> bool:
@@ -65,15 +64,17 @@ class Consensus(Collective):
     def _send_record(self) -> None:
         engine = self.engine
         route = engine.router.route("allgather", None, router.NO_OP, 0, None)
-        sent = nd.words(engine.sent, 0)
+        sent = nd.words(engine.scratch.sent, 0)
         sent[0] = header.store_scalar(self.value, sent, 1) if self.failure is None else _RAISED
-        engine.executor.start(route.header, engine.records, engine.sent, engine.received, 0)
+        engine.executor.start(
+            route.header, engine.scratch.records, engine.scratch.sent, engine.scratch.received, 0
+        )
 
     def _read_record(self) -> None:
-        received = nd.words(self.engine.received, 0)
+        received = nd.words(self.engine.scratch.received, 0)
         if received[0] == _PICKLED:
             data = self._pickled_result()
-            self.sharing = pickles.gather_pickle(self.engine, "allgather_object", data, 0, False)
+            self.sharing = pickles.gather_pickle(self.engine, "allgather_object", data, 0)
         elif received[0] != _RAISED:
             self.value = header.load_scalar(received[0], received, 1)
         elif self.failure is None:

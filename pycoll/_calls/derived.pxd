@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t
 from pycoll._calls cimport collective, reductions, scalars
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.reductions cimport Fold
-from pycoll._runtime cimport buffers, router
+from pycoll._calls cimport arguments
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._util cimport dtypes, system

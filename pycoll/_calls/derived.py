@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import collective, reductions, scalars
+from pycoll._calls import arguments, collective, reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
-from pycoll._runtime import buffers, router
+from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._util import dtypes, system
@@ -73,15 +73,11 @@ class ArgExtreme(Collective):
 
 
 def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
-    if buffers.is_number(x):
+    if arguments.is_number(x):
         return scalars.arg_extreme(engine, name, x)
-    try:
-        call = system.new(ArgExtreme)
-        call.bind(engine, name, buffers.plain(buffers.as_array(x, "x")))
-        collective.heed_labels(call, x, 0)
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
+    call = system.new(ArgExtreme)
+    call.bind(engine, name, arguments.plain(arguments.as_array(x, "x")))
+    collective.heed_labels(call, x, 0)
     return call
 
 
@@ -89,7 +85,7 @@ class Cumsum(Collective):
     """Each rank sums its own rows, and adds what the ranks before it carry."""
 
     def bind(self, engine: Engine, array: Array, axis: int) -> None:
-        dtype = buffers.native(nd.dtype(array))
+        dtype = arguments.native(nd.dtype(array))
         self.open(engine, engine.router.route("cumsum", dtype, router.NO_OP, 0, axis), None)
         self.source, self.signed, self.omitted = array, array, 1
         self.omitted <<= axis
@@ -148,7 +144,7 @@ class Cumsum(Collective):
         sums, run = self.output, QUIET.copy().run
         if self.engine.rank and not self.is_serial:
             run(_add, sums, self.carries.value, out=sums)
-        self.value = sums if buffers.has_dtype(sums, self.dtype) else run(sums.astype, self.dtype)
+        self.value = sums if arguments.has_dtype(sums, self.dtype) else run(sums.astype, self.dtype)
         self.carries.release()
         return True
 
@@ -164,14 +160,10 @@ def _sum_dtype(dtype: DType) -> DType:
 
 
 def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
-    try:
-        array = buffers.as_array(x, "x")
-        if axis is None or not nd.ndim(array):
-            array, axis = array.reshape(-1), axis or 0
-        call = system.new(Cumsum)
-        call.bind(engine, array, buffers.axis_of(array, axis, "axis"))
-        collective.heed_labels(call, x, 0)
-    except Exception as error:
-        engine.refuse("cumsum", error)
-        raise
+    array = arguments.as_array(x, "x")
+    if axis is None or not nd.ndim(array):
+        array, axis = array.reshape(-1), axis or 0
+    call = system.new(Cumsum)
+    call.bind(engine, array, arguments.axis_of(array, axis, "axis"))
+    collective.heed_labels(call, x, 0)
     return call

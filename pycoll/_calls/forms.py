@@ -52,7 +52,7 @@ def shape_word(array: Array, joined: int) -> int:
 
 def are_alike(engine: Engine) -> bool:
     """Once the records have come."""
-    sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
+    sent, received = nd.words(engine.scratch.sent, 0), nd.words(engine.scratch.received, 0)
     for peer in range(engine.size):
         if received[3 * peer + 1] != sent[1] or received[3 * peer + 2] != sent[2]:
             return False

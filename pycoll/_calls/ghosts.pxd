@@ -4,7 +4,8 @@ from libc.stdint cimport int64_t
 from pycoll._calls cimport collective
 from pycoll._calls.collective cimport Collective
 from pycoll._faults cimport calllog
-from pycoll._runtime cimport buffers, router
+from pycoll._calls cimport arguments
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route

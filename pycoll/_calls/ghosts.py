@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import collective
+from pycoll._calls import arguments, collective
 from pycoll._calls.collective import Collective
 from pycoll._faults import calllog
-from pycoll._runtime import buffers, router
+from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -22,7 +22,7 @@ _BYTE = np.dtype(np.uint8)
 class Halo(Collective):
     def bind(self, engine: Engine, route: Route, u: Any, grid: Any) -> None:
         self.open(engine, route, None)
-        self.out, self.target = u, buffers.target_of(u, "u")
+        self.out, self.target = u, arguments.target_of(u, "u")
         self.grid, self.widths, self.periodic = grid
         self.axis, self.signed = 0, self.target
         for _ in self.grid:  # interiors may differ in length
@@ -44,9 +44,9 @@ class Halo(Collective):
     def _start_axis(self) -> None:
         engine, u, axis = self.engine, self.target, self.axis
         dims, width = nd.dims(u), self.widths[axis]
-        layer = buffers.row_length(u, axis) * nd.itemsize(nd.dtype(u))
+        layer = arguments.row_length(u, axis) * nd.itemsize(nd.dtype(u))
         face, length = width * layer, dims[axis]
-        blocks = engine.layout
+        blocks = engine.scratch.layout
         blocks.open(2)
         blocks.lengths[0] = blocks.lengths[1] = face
         blocks.in_order(True, True)
@@ -99,10 +99,10 @@ def _grid_of(engine: Engine, dims: Any, width: Any, periodic: Any) -> Any:
         return (engine.size,), (width,), (periodic,)
     if dims is not None and not hasattr(dims, "__iter__"):
         raise TypeError(f"dims must be a sequence of integers, not {dims!r}")
-    grid = [engine.size] if dims is None else [buffers.integer(n, "each of dims") for n in dims]
+    grid = [engine.size] if dims is None else [arguments.integer(n, "each of dims") for n in dims]
     if not grid:
         raise ValueError("dims is empty")
-    widths = [buffers.integer(n, "width") for n in _for_each_axis(width, len(grid), "width")]
+    widths = [arguments.integer(n, "width") for n in _for_each_axis(width, len(grid), "width")]
     wraps = [bool(flag) for flag in _for_each_axis(periodic, len(grid), "periodic")]
     return tuple(grid), tuple(widths), tuple(wraps)
 
@@ -121,18 +121,14 @@ def _require_room(u: Any, widths: tuple[int, ...]) -> None:
 
 
 def halo(engine: Engine, u: Any, dims: Any, width: Any, periodic: Any) -> Call:
-    try:
-        target = buffers.target_of(u, "u")
-        if target is None:
-            raise TypeError("u must be an array to write into, not None")
-        grid = _grid_of(engine, dims, width, periodic)
-        _require_room(target, grid[1])
-        # The bytes travel as they lie, so ranks must agree on byte order too.
-        route = engine.router.route("halo", nd.dtype(target), router.NO_OP, 0, grid)
-        call = system.new(Halo)
-        call.bind(engine, route, u, grid)
-        collective.heed_labels(call, u, 0)
-    except Exception as error:
-        engine.refuse("halo", error)
-        raise
+    target = arguments.target_of(u, "u")
+    if target is None:
+        raise TypeError("u must be an array to write into, not None")
+    grid = _grid_of(engine, dims, width, periodic)
+    _require_room(target, grid[1])
+    # The bytes travel as they lie, so ranks must agree on byte order too.
+    route = engine.router.route("halo", nd.dtype(target), router.NO_OP, 0, grid)
+    call = system.new(Halo)
+    call.bind(engine, route, u, grid)
+    collective.heed_labels(call, u, 0)
     return call

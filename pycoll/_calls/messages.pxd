@@ -2,7 +2,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._calls cimport pickles
-from pycoll._runtime cimport buffers, header, matcher, repeats
+from pycoll._calls cimport arguments, inline
+from pycoll._runtime cimport header, matcher
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.matcher cimport Posted
@@ -14,8 +15,8 @@ from pycoll.transport.channel cimport Frame, Transfer
 cdef object _BYTE, _new_tuple
 cdef int _NOBODY
 
-cdef int64_t _tag_of(value) except -1
-cdef int _peer_of(Engine engine, value, name) except -1
+cdef int64_t tag_of(value) except -1
+cdef int peer_of(Engine engine, value, name) except -1
 
 
 cdef class Send(Call):
@@ -65,6 +66,7 @@ cdef class Receive(Listening):
 cdef class SendReceive(Receive):
     cdef Send sending
 
+    cdef int carry(self, Send sending) except -1
     cpdef bint advance(self) except -1
 
 
@@ -75,8 +77,8 @@ cdef class Probe(Listening):
     cpdef bint advance(self) except -1
 
 
-@cython.locals(call=Send, transfer=Transfer)
-cdef Send send(Engine engine, x, dest, tag, bint blocked, bint attended)
+@cython.locals(call=Send)
+cdef Send send(Engine engine, x, int peer, int64_t tag, bint blocked, bint attended)
 
 @cython.locals(call=Send)
 cdef Call send_object(Engine engine, value, dest, tag)
@@ -84,9 +86,9 @@ cdef Call send_object(Engine engine, value, dest, tag)
 @cython.locals(call=Receive)
 cdef Receive receive(Engine engine, source, tag, out, bint with_status, bint blocking)
 
-@cython.locals(call=SendReceive, sending=Send)
-cdef Call send_receive(Engine engine, x, dest, source, send_tag, receive_tag, out)
+@cython.locals(call=SendReceive)
+cdef SendReceive send_receive(Engine engine, source, tag, out)
 cdef object _apart_from(target, array)
 
 @cython.locals(call=Probe)
-cdef object probe(Engine engine, source, tag, bint blocking)
+cdef Call probe(Engine engine, source, tag, bint blocking)

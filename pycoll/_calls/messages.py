@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._calls import pickles
-from pycoll._runtime import buffers, header, matcher, repeats
+from pycoll._calls import arguments, pickles
+from pycoll._runtime import header, matcher
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
@@ -34,10 +34,10 @@ class _Labelled(NamedTuple):
     labels: Labels | None
 
 
-def _tag_of(value: Any) -> int:
+def tag_of(value: Any) -> int:
     tag = system.whole_number(value)
     if tag < 0:
-        tag = system.whole_number(value := buffers.integer(value, "tag"))
+        tag = system.whole_number(value := arguments.integer(value, "tag"))
     if tag < 0:
         raise ValueError(
             f"tag {value} is out of range: tags are 0 to 2**63 - 1, and None matches any"
@@ -45,10 +45,10 @@ def _tag_of(value: Any) -> int:
     return tag
 
 
-def _peer_of(engine: Engine, value: Any, name: str) -> int:
-    if system.whole_number(value) < 0 and buffers.integer(value, name) == engine.no_rank:
+def peer_of(engine: Engine, value: Any, name: str) -> int:
+    if system.whole_number(value) < 0 and arguments.integer(value, name) == engine.no_rank:
         return _NOBODY
-    return buffers.rank_in(engine.size, value, name)
+    return arguments.rank_in(engine.size, value, name)
 
 
 class Send(Call):
@@ -73,13 +73,13 @@ class Send(Call):
         """A scalar travels in the header; an array follows it, in native byte order."""
         if nd.is_simple(x):
             self.given = self.payload = x
-        elif buffers.is_number(x) or isinstance(x, str):
+        elif arguments.is_number(x) or isinstance(x, str):
             if nd.is_scalar(x) and nd.code_of(x.dtype) < 0:
-                buffers.as_array(x, "x")
+                arguments.as_array(x, "x")
             self.given = x
         else:
-            self.given = buffers.as_array(x, "x")
-            self.payload, self.labels = buffers.plain(self.given), buffers.labels_of(x)
+            self.given = arguments.as_array(x, "x")
+            self.payload, self.labels = arguments.plain(self.given), arguments.labels_of(x)
 
     def advance(self) -> bool:
         if self.dest == _NOBODY:
@@ -138,27 +138,17 @@ class Send(Call):
         return [self.dest] if self.dest not in (self.engine.rank, _NOBODY) else []
 
 
-def send(engine: Engine, x: Any, dest: Any, tag: Any, blocked: bool, attended: bool) -> Send | None:
-    """The call, or `None` if the message has gone already."""
-    peer, number, transfer = _peer_of(engine, dest, "dest"), _tag_of(tag), None
-    if nd.is_simple(x) and peer != _NOBODY and engine.one_memory and repeats.is_clear(engine):
-        messages = engine.lanes.matcher()
-        messages.header.describe(x, 0, None, None)
-        transfer = messages.send(peer, number, x, blocked, 0.0)
-        if transfer is None:
-            return None
+def send(engine: Engine, x: Any, peer: int, tag: int, blocked: bool, attended: bool) -> Send:
     call = system.new(Send)
-    call.bind(engine, peer, number, blocked, attended)
-    if transfer is not None:
-        call.started, call.transfer = True, transfer
-    elif peer != _NOBODY:
+    call.bind(engine, peer, tag, blocked, attended)
+    if peer != _NOBODY:
         call.carry(x)
     return call
 
 
 def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
     call = system.new(Send)
-    call.bind(engine, _peer_of(engine, dest, "dest"), _tag_of(tag), True, True)
+    call.bind(engine, peer_of(engine, dest, "dest"), tag_of(tag), True, True)
     call.payload, call.is_object = pickles.pickled(value), True
     return call
 
@@ -172,8 +162,8 @@ class Listening(Posted):
 
     def listen(self, engine: Engine, source: Any, tag: Any) -> None:
         self.engine = engine
-        peer = matcher.ANY if source is None else _peer_of(engine, source, "source")
-        self.want(peer, matcher.ANY if tag is None else _tag_of(tag))
+        peer = matcher.ANY if source is None else peer_of(engine, source, "source")
+        self.want(peer, matcher.ANY if tag is None else tag_of(tag))
 
     def status_now(self) -> Status:
         if self.source == _NOBODY:
@@ -182,7 +172,8 @@ class Listening(Posted):
 
     def wanted(self) -> str:
         source, tag = [None if n == matcher.ANY else n for n in (self.source, self.tag)]
-        return f"source={'PROC_NULL' if source == _NOBODY else source}, tag={tag}"
+        text = f"source={'PROC_NULL' if source == _NOBODY else source}"
+        return f"{text}, in a collective" if self.tag <= matcher.PRIVATE else f"{text}, tag={tag}"
 
     def awaited_peers(self) -> Collection[int]:
         ranks = range(self.engine.size) if self.source == matcher.ANY else [self.source]
@@ -208,9 +199,9 @@ class Receive(Listening):
         self.listen(engine, source, tag)
         self.with_status = with_status
         if out is not None:
-            self.out, self.target = out, buffers.target_of(out, "out")
+            self.out, self.target = out, arguments.target_of(out, "out")
             if out is not self.target:
-                self.out_labels = buffers.labels_of(out)
+                self.out_labels = arguments.labels_of(out)
 
     def accept(self, frame: Frame, known: Header) -> None:
         try:
@@ -225,10 +216,10 @@ class Receive(Listening):
         if known.is_array():
             if self.out_labels is not None:
                 self._judge_out(known.labels())
-            dtype = buffers.native(known.dtype)
+            dtype = arguments.native(known.dtype)
             if dtype is not known.dtype:
                 self.like = known.dtype
-            self.data = into = buffers.place(self.target, dtype, known.ndim, known.dims, None)
+            self.data = into = arguments.place(self.target, dtype, known.ndim, known.dims, None)
             self.nbytes = frame.nbytes
         elif known.form == header.PICKLED_DATA:
             self.data = into = nd.vector(_BYTE, frame.nbytes)
@@ -283,16 +274,18 @@ class Receive(Listening):
         if self.objection is not None:
             raise LateError(self.objection)
         if self.form == header.ARRAY:
-            return buffers.deliver(self.data, self.target, self.out, self.like)
+            return arguments.deliver(self.data, self.target, self.out, self.like)
         if self.form == _NO_MEMORY:
             raise LateError(self.data)
         value = pickles.unpickled(self.data) if self.form == header.PICKLED_DATA else self.data
         if self.out_labels is not None:
-            self._judge_out(value.labels if type(value) is _Labelled else buffers.labels_of(value))
+            self._judge_out(
+                value.labels if type(value) is _Labelled else arguments.labels_of(value)
+            )
             if self.objection is not None:
                 raise LateError(self.objection)
         value = value.array if type(value) is _Labelled else value
-        return buffers.deliver_scalar(value, self.target, self.out)
+        return arguments.deliver_scalar(value, self.target, self.out)
 
     def release(self) -> None:
         self.out = self.target = self.data = self.transfer = self.script = None
@@ -326,6 +319,11 @@ class SendReceive(Receive):
     def __init__(self) -> None:
         super().__init__()
         self.sending: Send | None = None  # until it is done
+
+    def carry(self, sending: Send) -> None:
+        self.sending = sending
+        if sending.payload is not None:
+            sending.payload = _apart_from(self.target, sending.payload)
 
     def advance(self) -> bool:
         """An `out` that does not fit is reported only once the send is done."""
@@ -361,16 +359,10 @@ class SendReceive(Receive):
         return self.sending is None or not (self.matched or self.source == _NOBODY)
 
 
-def send_receive(
-    engine: Engine, x: Any, dest: Any, source: Any, send_tag: Any, receive_tag: Any, out: Any
-) -> Call:
+def send_receive(engine: Engine, source: Any, tag: Any, out: Any) -> SendReceive:
+    """So far without its send."""
     call = system.new(SendReceive)
-    call.bind(engine, source, receive_tag, out, False)
-    if nd.is_array(x):  # which may go at once
-        x = _apart_from(call.target, x)
-    call.sending = sending = send(engine, x, dest, send_tag, True, False)
-    if sending is not None and sending.payload is not None:
-        sending.payload = _apart_from(call.target, sending.payload)
+    call.bind(engine, source, tag, out, False)
     return call
 
 
@@ -407,7 +399,7 @@ class Probe(Listening):
         return f"probe({self.wanted()})"
 
 
-def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Any:
+def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Call:
     call = system.new(Probe)
     call.bind(engine, source, tag, blocking)
-    return engine.call(call) if blocking else engine.try_once(call)
+    return call

@@ -1,59 +1,57 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from pycoll._calls cimport ragged
 from pycoll._calls.collective cimport Collective
-from pycoll._calls.ragged cimport Exchange, Gather, Ragged
-from pycoll._calls.spread cimport Spread
-from pycoll._runtime cimport buffers, router
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
-from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
-from pycoll.transport.core.executor cimport Program
+from pycoll.transport.buffers cimport Buffer
 
 cdef object _dumps, _loads
-cdef dict _OPERATORS
 
 cdef object pickled(value)
 cdef object unpickled(data)
-cdef tuple _pickle_each(values, int size)
-cdef list _unpickle_parts(Ragged call, data, int count)
-cdef bint _has_array(left, right) except -1
 
 
-cdef class SpreadObjects(Spread):
-    cdef void examine(self) except *
-    cdef void remember(self, Program program, int64_t row) except *
-    cdef object deliver(self, output)
+cdef class Pickle(Buffer):
+    cdef object value
+    cdef int count
+    cdef list _lengths
+
+    cdef object read(self)
+    cdef list lengths(self)
+    cdef object write(self, data, list lengths)
 
 
-cdef class GatherObjects(Gather):
-    cdef object deliver(self, output)
+cdef class Objects(Buffer):
+    @cython.locals(start=int64_t, nbytes=int64_t)
+    cdef object write(self, data, list lengths)
 
 
-cdef class ExchangeObjects(Exchange):
-    cdef object deliver(self, output)
+cdef class Concluded(Objects):
+    cdef object _conclude
+
+    cdef object write(self, data, list lengths)
 
 
-cdef class FoldObjects(Gather):
+cdef class Folded(Objects):
     cdef object function
     cdef int count
+    cdef bint is_mean
 
-    cdef int choose(self, op) except -1
-    cdef int release(self) except -1
-    cdef object deliver(self, output)
+    @cython.locals(values=list)
+    cdef object write(self, data, list lengths)
 
 
-@cython.locals(call=SpreadObjects)
-cdef Call spread(Engine engine, str name, value, root)
+cdef Objects _OBJECTS
 
-cpdef Call gather(Engine engine, str name, value, root, bint to_root)
-
-@cython.locals(call=GatherObjects, rank=int)
-cdef GatherObjects gather_pickle(Engine engine, str name, data, root, bint to_root)
-
-@cython.locals(call=ExchangeObjects)
-cdef Call alltoall(Engine engine, values)
-
-@cython.locals(call=FoldObjects)
-cdef FoldObjects fold(Engine engine, str name, value, op, root)
+@cython.locals(data=Pickle)
+cdef Pickle of(value, int count)
+cpdef Collective gather(Engine engine, str name, value, int root)
+cdef Collective gather_pickle(Engine engine, str name, data, int root)
+cdef Collective gather_for(Engine engine, conclude, value)
+cdef Collective alltoall(Engine engine, values)
+@cython.locals(sink=Folded)
+cdef Collective fold(Engine engine, str name, value, op, int root)

@@ -1,24 +1,21 @@
-"""The calls on any Python objects. Their pickles travel as arrays of bytes."""
+"""The calls on any Python objects. Their pickles are buffers, which travel as bytes."""
 
 from __future__ import annotations
 
-import operator
 import pickle
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
-import numpy as np
-
+from pycoll import ops
+from pycoll._calls import ragged
 from pycoll._calls.collective import Collective
-from pycoll._calls.ragged import Exchange, Gather, Ragged
-from pycoll._calls.spread import Spread
-from pycoll._runtime import buffers, router
-from pycoll._runtime.call import Call, LateError
+from pycoll._runtime import router
+from pycoll._runtime.call import LateError
 from pycoll._runtime.engine import Engine
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array
-from pycoll.transport.core.executor import Program
+from pycoll.transport.buffers import Buffer
 
 _dumps, _loads = pickle.dumps, pickle.loads
 
@@ -34,174 +31,107 @@ def unpickled(data: Array) -> Any:
         raise LateError(error) from None
 
 
-def _pickle_each(values: Any, size: int) -> tuple[Array, list[int]]:
-    if type(values) is not list and isinstance(values, Mapping):
-        raise TypeError(
-            f"a {type(values).__name__} would give only its keys; call scatter_object or "
-            "alltoall_object with a list that has an object for each rank, such as "
-            "[by_rank.get(rank) for rank in range(comm.size)]"
-        )
-    pickles = [_dumps(value, 5) for value in ([None] * size if values is None else values)]
-    if len(pickles) != size:
-        raise ValueError(f"there are {len(pickles)} objects for {size} ranks")
-    return nd.from_bytes(b"".join(pickles)), [len(data) for data in pickles]
+class Pickle(Buffer):
+    """One object, or `count` of them, of which one comes back. They are pickled when it is read."""
+
+    def __init__(self) -> None:
+        self.value: Any = None
+        self.count = 0
+        self._lengths: list[int] | None = None
+
+    def read(self) -> Array:
+        values = self.value
+        if not self.count:
+            return pickled(values)
+        if type(values) is not list and isinstance(values, Mapping):
+            raise TypeError(
+                f"a {type(values).__name__} would give only its keys; call scatter_object or "
+                "alltoall_object with a list that has an object for each rank, such as "
+                "[by_rank.get(rank) for rank in range(comm.size)]"
+            )
+        parts = [_dumps(value, 5) for value in ([None] * self.count if values is None else values)]
+        if len(parts) != self.count:
+            raise ValueError(f"there are {len(parts)} objects for {self.count} ranks")
+        self._lengths = [len(part) for part in parts]
+        return nd.from_bytes(b"".join(parts))
+
+    def lengths(self) -> list[int] | None:
+        return self._lengths
+
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        return _loads(nd.memory_of(data))
 
 
-class SpreadObjects(Spread):
-    def examine(self) -> None:
-        if self.cuts:
-            self.source, self.counts = _pickle_each(self.given, self.engine.size)
-        else:
-            self.source = pickled(self.given)
-        self.described = self.source
-
-    def deliver(self, output: Array) -> Any:
-        return unpickled(output)
-
-    def remember(self, program: Program, row: int) -> None:
-        pass  # its arguments are no arrays
+def of(value: Any, count: int) -> Pickle:
+    data = system.new(Pickle)
+    data.value, data.count = value, count
+    return data
 
 
-def spread(engine: Engine, name: str, value: Any, root: Any) -> Call:
-    try:
-        rank = buffers.rank_in(engine.size, root, "root")
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
-    call = system.new(SpreadObjects)
-    route = engine.router.route(name, None, router.NO_OP, rank, None)
-    call.bind(engine, route, rank, value, None, name == "scatter_object")
-    if engine.rank == rank:
-        call.offer()
-    return call
+class Objects(Buffer):
+    """It takes an object from each rank, and gives their list."""
+
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        values, start = [], 0
+        for nbytes in lengths:
+            values.append(_loads(nd.memory_of(nd.span(data, start, nbytes))))
+            start += nbytes
+        return values
 
 
-def _unpickle_parts(call: Ragged, data: Array, count: int) -> list[Any]:
-    values, start = [], 0
-    for peer in range(count):
-        values.append(unpickled(nd.span(data, start, call.rows_from(peer))))
-        start += call.rows_from(peer)
-    return values
+class Concluded(Objects):
+    def __init__(self, conclude: Callable[[list[Any]], Any]) -> None:
+        self._conclude = conclude
+
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        return self._conclude(Objects.write(self, data, lengths))
 
 
-class GatherObjects(Gather):
-    def deliver(self, output: Array) -> Any:
-        return _unpickle_parts(self, output, self.engine.size)
+class Folded(Objects):
+    """It folds the first `count` from the left."""
 
+    def __init__(self) -> None:
+        self.function: Any = None
+        self.count, self.is_mean = 0, False
 
-def gather(engine: Engine, name: str, value: Any, root: Any, to_root: bool) -> Call:
-    try:
-        return gather_pickle(engine, name, pickled(value), root, to_root)
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
-
-
-def gather_pickle(
-    engine: Engine, name: str, data: Array, root: Any, to_root: bool
-) -> GatherObjects:
-    rank = buffers.rank_in(engine.size, root, "root")
-    route = engine.router.route(name, None, router.NO_OP, rank, "to the root" if to_root else None)
-    call = system.new(GatherObjects)
-    call.bind(engine, route, data, 0, None, False)
-    call.receives = not to_root or engine.rank == rank
-    return call
-
-
-class ExchangeObjects(Exchange):
-    def deliver(self, output: Array) -> Any:
-        return _unpickle_parts(self, output, self.engine.size)
-
-
-def alltoall(engine: Engine, values: Any) -> Call:
-    try:
-        if values is None:
-            raise TypeError("objects must be a sequence with one for each rank, not None")
-        data, counts = _pickle_each(values, engine.size)
-    except Exception as error:
-        engine.refuse("alltoall_object", error)
-        raise
-    call = system.new(ExchangeObjects)
-    route = engine.router.route("alltoall_object", None, router.NO_OP, 0, None)
-    call.bind(engine, route, data, 0, None, False)
-    call.cut(data, 0, counts)
-    return call
-
-
-def _has_array(left: Any, right: Any) -> bool:
-    return isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
-
-
-def _least(left: Any, right: Any) -> Any:
-    if _has_array(left, right):
-        return np.minimum(left, right)
-    return right if right < left else left
-
-
-def _greatest(left: Any, right: Any) -> Any:
-    if _has_array(left, right):
-        return np.maximum(left, right)
-    return right if right > left else left
-
-
-def _either(left: Any, right: Any) -> Any:
-    return np.logical_or(left, right) if _has_array(left, right) else left or right
-
-
-def _both(left: Any, right: Any) -> Any:
-    return np.logical_and(left, right) if _has_array(left, right) else left and right
-
-
-_OPERATORS = {
-    "sum": operator.add,
-    "mean": operator.add,
-    "prod": operator.mul,
-    "min": _least,
-    "max": _greatest,
-    "any": _either,
-    "all": _both,
-    "and": operator.and_,
-    "or": operator.or_,
-    "xor": operator.xor,
-}
-
-
-class FoldObjects(Gather):
-    """A rank gets every object that its result needs, and folds them from the left."""
-
-    def choose(self, op: Any) -> None:
-        operation, self.count = self.route.operation, self.route.folded
-        self.receives = self.count >= 0
-        if self.route.own:
-            self.function = router.function_of(op)
-        else:
-            self.function = _OPERATORS.get(operation.name, operation.function)
-
-    def deliver(self, output: Array) -> Any:
-        values, function = _unpickle_parts(self, output, self.count), self.function
-        if not values:
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        if not self.count:
             return None
-        try:
-            total = values[0]
-            for index in range(1, self.count):
-                total = function(total, values[index])
-            return total / self.count if self.route.is_mean else total
-        except Exception as error:  # all data has moved, so the communicator is none the worse
-            raise LateError(error) from None
-
-    def release(self) -> None:
-        Collective.release(self)
-        self.function = None
+        values = Objects.write(self, data, lengths[: self.count])
+        total = values[0]
+        for index in range(1, self.count):
+            total = self.function(total, values[index])
+        return total / self.count if self.is_mean else total
 
 
-def fold(engine: Engine, name: str, value: Any, op: Any, root: Any) -> FoldObjects:
-    try:
-        rank = buffers.rank_in(engine.size, root, "root")
-        route = engine.router.route(name, None, op, rank, None)
-        call = system.new(FoldObjects)
-        call.bind(engine, route, pickled(value), 0, None, False)
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
-    call.choose(op)
-    return call
+_OBJECTS = Objects()
+
+
+def gather(engine: Engine, name: str, value: Any, root: int) -> Collective:
+    return gather_pickle(engine, name, pickled(value), root)
+
+
+def gather_pickle(engine: Engine, name: str, data: Array, root: int) -> Collective:
+    route = engine.router.route(name, None, router.NO_OP, root, None)
+    return ragged.gather_into(engine, route, data, _OBJECTS if route.folded >= 0 else None)
+
+
+def gather_for(engine: Engine, conclude: Callable[[list[Any]], Any], value: Any) -> Collective:
+    route = engine.router.route("allgather_object", None, router.NO_OP, 0, None)
+    return ragged.gather_into(engine, route, pickled(value), Concluded(conclude))
+
+
+def alltoall(engine: Engine, values: Any) -> Collective:
+    if values is None:
+        raise TypeError("objects must be a sequence with one for each rank, not None")
+    sent = of(values, engine.size)
+    data = sent.read()
+    return ragged.alltoall_bytes(engine, "alltoall_object", data, sent.lengths(), _OBJECTS)
+
+
+def fold(engine: Engine, name: str, value: Any, op: Any, root: int) -> Collective:
+    """A rank gets every object that its result needs."""
+    route, sink = engine.router.route(name, None, op, root, None), system.new(Folded)
+    sink.count, sink.is_mean = route.folded, route.is_mean
+    sink.function = router.function_of(op) if route.own else ops.on_objects(route.function)
+    return ragged.gather_into(engine, route, pickled(value), sink if route.folded >= 0 else None)

@@ -3,13 +3,15 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective, forms
 from pycoll._calls.collective cimport Collective
-from pycoll._runtime cimport buffers, router
+from pycoll._calls cimport arguments
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport layout
+from pycoll.transport.buffers cimport Buffer
 
 cdef object _BYTE, _WORD
 cdef int _WIDTH_AT
@@ -31,7 +33,11 @@ cdef class Ragged(Collective):
     cdef int _send_lengths(self) except -1
     cdef int64_t rows_from(self, int peer) noexcept
     cdef int64_t itemsize_from(self, int peer, int64_t usual) noexcept
-    cdef int place(self) except -1
+    cdef void place(self) except *
+    @cython.locals(nbytes=int64_t, own_at=int64_t)
+    cdef int _place_in(self, Buffer sink) except -1
+    cdef bint works_in_place(self, view, int64_t own_at) except -1
+    cdef int _judge_length(self, Buffer sink, int peer) except -1
     cdef object conclude(self)
     cdef int _widen(self, joined, list widths) except -1
     cdef int take_shape(self, array) except -1
@@ -44,6 +50,7 @@ cdef class Gather(Ragged):
     cdef int announce(self) except -1
     cdef int lay_out_own(self) except -1
     cdef int64_t lay_out(self) except -1
+    cdef bint works_in_place(self, view, int64_t own_at) except -1
     cdef int _reconcile(self) except -1
 
 
@@ -72,3 +79,9 @@ cdef Gather gather(Engine engine, str name, array, int root, axis, out, bint cou
 
 @cython.locals(call=Exchange, listed=list, join=int)
 cdef Call alltoall(Engine engine, x, counts, axis, join_axis, out, bint counted)
+
+cdef Collective gather_bytes(Engine engine, str name, source, int root, Buffer sink)
+@cython.locals(call=Gather)
+cdef Collective gather_into(Engine engine, Route route, source, Buffer sink)
+@cython.locals(call=Exchange)
+cdef Collective alltoall_bytes(Engine engine, str name, source, list lengths, Buffer sink)

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import collective, forms
+from pycoll._calls import arguments, collective, forms
 from pycoll._calls.collective import Collective
-from pycoll._runtime import buffers, router
+from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -19,6 +19,7 @@ from pycoll._util.ndarrays import Array, DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
 from pycoll.transport import layout
+from pycoll.transport.buffers import Buffer
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 _WIDTH_AT = 40  # the bit of an alltoall's third word where the itemsize of strings begins
@@ -74,7 +75,7 @@ class Ragged(Collective):
                 return False
             nbytes = self.lay_out()
             program = self.route.program(0 if self.ahead else nbytes)
-            executor.start(program, engine.layout, self.source, self.output, self.ahead)
+            executor.start(program, engine.scratch.layout, self.source, self.output, self.ahead)
             self.phase = collective.DATA
         if not executor.run():
             return False
@@ -89,41 +90,84 @@ class Ragged(Collective):
         engine, header = self.engine, self.route.header
         executor = engine.executor
         self.announce()
-        executor.start(header, engine.header_layout, engine.sent, engine.received, 0)
+        executor.start(
+            header, engine.scratch.header_layout, engine.scratch.sent, engine.scratch.received, 0
+        )
         done = executor.run_until(header.opening_writes) if self.route.sends_ahead else 0
         if done:
             if done == header.opening_writes:
                 program = self.route.program_at(0)
                 self.lay_out_own()
-                executor.start(program, engine.layout, self.source, None, 0)
+                executor.start(program, engine.scratch.layout, self.source, None, 0)
                 self.ahead = executor.run_until(program.opening_writes)
-            executor.start(header, engine.header_layout, engine.sent, engine.received, done)
+            executor.start(
+                header,
+                engine.scratch.header_layout,
+                engine.scratch.sent,
+                engine.scratch.received,
+                done,
+            )
 
     def rows_from(self, peer: int) -> int:
-        return nd.words(self.engine.received, 0)[peer * self.stride]
+        return nd.words(self.engine.scratch.received, 0)[peer * self.stride]
 
     def itemsize_from(self, peer: int, usual: int) -> int:
         return usual if self.widths is None else nd.itemsize(self.widths[peer])
 
     def place(self) -> None:
         """The caller has put the result's shape into the engine's `dims`, but for the axis."""
-        source, dims, rows = self.source, nd.words(self.engine.dims, 0), 0
+        if self.sink is not None:
+            self._place_in(self.sink)
+            return
+        source, dims, rows = self.source, nd.words(self.engine.scratch.dims, 0), 0
         for peer in range(self.engine.size):
             rows += self.rows_from(peer)
         dims[self.axis] = rows
         if self.widths is not None:
             self.dtype = np.result_type(*set(self.widths))
-        self.joined = self.output = buffers.place(self.target, self.dtype, self.ndim, dims, source)
+        self.joined = self.output = arguments.place(
+            self.target, self.dtype, self.ndim, dims, source
+        )
         if self.axis or self.widths is not None:
             # Parts arrive one after the other, and are then interleaved or widened.
             self.output = nd.vector(_BYTE, nd.nbytes(self.joined))
 
+    def _place_in(self, sink: Buffer) -> None:
+        """The parts go straight into the buffer if each is as long as its block."""
+        view, nbytes, own_at = sink.view(), 0, 0
+        for peer in range(self.engine.size):
+            if 0 <= sink.length_of(peer) != self.rows_from(peer):
+                view = None
+                self._judge_length(sink, peer)
+            own_at = nbytes if peer == self.engine.rank else own_at
+            nbytes += self.rows_from(peer)
+        if view is not None and nd.overlap(view, self.source):
+            view = view if self.works_in_place(view, own_at) else None
+        self.target = view
+        self.joined = self.output = nd.vector(_BYTE, nbytes) if view is None else view
+
+    def works_in_place(self, view: Array, own_at: int) -> bool:
+        return False
+
+    def _judge_length(self, sink: Buffer, peer: int) -> None:
+        if (words := sink.misfit(peer, self.rows_from(peer))) is not None:
+            engine, name = self.engine, self.route.signature.name
+            said = {
+                peer: f"{name} sends {words[0]} to rank {engine.rank}",
+                engine.rank: f"{name} expects {words[1]} from rank {peer}",
+            }
+            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
+
     def conclude(self) -> Any:
         joined, self.joined = self.joined, None
+        if self.sink is not None:
+            if joined is self.target:
+                return None
+            return self.pour(self.sink, [self.rows_from(peer) for peer in range(self.engine.size)])
         if self.widths is not None:
             self._widen(joined, self.widths)
         elif self.axis:
-            row, start = buffers.row_length(joined, self.axis) * nd.itemsize(self.dtype), 0
+            row, start = arguments.row_length(joined, self.axis) * nd.itemsize(self.dtype), 0
             for peer in range(self.engine.size):
                 nd.unpack(joined, self.axis, start, self.rows_from(peer), self.output, start * row)
                 start += self.rows_from(peer)
@@ -144,7 +188,7 @@ class Ragged(Collective):
             start, offset = end, offset + slab.size * dtype.itemsize
 
     def take_shape(self, array: Array) -> None:
-        dims = nd.words(self.engine.dims, 0)
+        dims = nd.words(self.engine.scratch.dims, 0)
         self.dtype, self.ndim = nd.dtype(array), nd.ndim(array)
         for axis in range(self.ndim):
             dims[axis] = nd.dims(array)[axis]
@@ -162,7 +206,7 @@ class Gather(Ragged):
 
     def announce(self) -> None:
         engine, rows = self.engine, nd.dims(self.source)[self.axis]
-        sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
+        sent, received = nd.words(engine.scratch.sent, 0), nd.words(engine.scratch.received, 0)
         sent[0] = rows
         if self.stride > 1:
             first = self.route.dtype_word + self.axis * forms.AXIS_UNIT
@@ -173,31 +217,34 @@ class Gather(Ragged):
                 for word in range(self.stride):
                     received[peer * self.stride + word] = sent[word]
                 received[peer * self.stride] = rows if peer == engine.rank else 0
-        engine.header_layout.even(engine.size, engine.size, 8 * self.stride, False, True)
+        engine.scratch.header_layout.even(engine.size, engine.size, 8 * self.stride, False, True)
 
     def lay_out_own(self) -> None:
         engine = self.engine
-        engine.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
+        engine.scratch.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
 
     def lay_out(self) -> int:
         if self.stride > 1 and not forms.are_alike(self.engine):
             self._reconcile()
         engine, source = self.engine, self.source
-        row, usual = buffers.row_length(source, self.axis), nd.itemsize(nd.dtype(source))
-        engine.layout.open(engine.size)
+        row, usual = arguments.row_length(source, self.axis), nd.itemsize(nd.dtype(source))
+        engine.scratch.layout.open(engine.size)
         for peer in range(engine.size):
             itemsize = self.itemsize_from(peer, usual)
-            engine.layout.lengths[peer] = self.rows_from(peer) * row * itemsize
-        engine.layout.in_order(False, True)
+            engine.scratch.layout.lengths[peer] = self.rows_from(peer) * row * itemsize
+        engine.scratch.layout.in_order(False, True)
         if self.receives:
             self.take_shape(source)
             self.place()
-        return engine.layout.output_length
+        return engine.scratch.layout.output_length
+
+    def works_in_place(self, view: Array, own_at: int) -> bool:
+        return nd.coincide(nd.span(view, own_at, nd.nbytes(self.source)), self.source)
 
     def _reconcile(self) -> None:
         engine, name = self.engine, self.route.signature.name
         records, subject = (
-            engine.received.reshape(-1, 3),
+            engine.scratch.received.reshape(-1, 3),
             name_call(engine.faults.current, engine.name),
         )
         each = forms.reconcile(records.tolist(), engine.rank, self.named_axis, name, subject)
@@ -213,8 +260,8 @@ def gather(
 ) -> Gather:
     """gather and allgather of an array."""
     array = array if nd.ndim(array) else array.reshape(1)
-    along = 0 if array is forms.NOTHING else buffers.axis_of(array, axis, "axis")
-    source = buffers.plain(array)
+    along = 0 if array is forms.NOTHING else arguments.axis_of(array, axis, "axis")
+    source = arguments.plain(array)
     route = engine.router.route(name, nd.dtype(source), router.NO_OP, root, along)
     call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
@@ -222,9 +269,24 @@ def gather(
     if route.loose is not None and forms.shape_word(source, along) >= 0:
         call.signature, call.stride = route.loose, 3
     if array is forms.NOTHING:
-        call.named_axis = buffers.integer(axis, "axis")
+        call.named_axis = arguments.integer(axis, "axis")
     if source is not array:
-        call.like = buffers.swapped(array)
+        call.like = arguments.swapped(array)
+    return call
+
+
+def gather_bytes(
+    engine: Engine, name: str, source: Array, root: int, sink: Buffer | None
+) -> Collective:
+    route = engine.router.route(name, _BYTE, router.NO_OP, root, 0)
+    return gather_into(engine, route, source, sink)
+
+
+def gather_into(engine: Engine, route: Route, source: Array, sink: Buffer | None) -> Collective:
+    """A rank with no `sink` gets nothing."""
+    call = system.new(Gather)
+    call.bind(engine, route, source, 0, None, False)
+    call.sink, call.receives = sink, sink is not None
     return call
 
 
@@ -237,7 +299,7 @@ class Exchange(Ragged):
         """Parts along another axis than the first are packed one after the other."""
         self.shaped: Any = array
         self.cut_axis, self.counts, self.stride = axis, counts, 3
-        self.row = buffers.row_length(array, axis) * nd.itemsize(nd.dtype(array))
+        self.row = arguments.row_length(array, axis) * nd.itemsize(nd.dtype(array))
         if axis:
             self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
             for peer in range(self.engine.size):
@@ -250,7 +312,7 @@ class Exchange(Ragged):
         return layout.part_length(nd.dims(self.shaped)[self.cut_axis], self.engine.size, peer)
 
     def announce(self) -> None:
-        engine, sent, longest = self.engine, nd.words(self.engine.sent, 0), 0
+        engine, sent, longest = self.engine, nd.words(self.engine.scratch.sent, 0), 0
         for peer in range(engine.size):
             rows = sent[3 * peer + 1] = self.rows_for(peer)
             sent[3 * peer] = rows if self.axis == self.cut_axis else nd.dims(self.shaped)[self.axis]
@@ -259,39 +321,39 @@ class Exchange(Ragged):
             longest |= nd.itemsize(nd.dtype(self.shaped)) << _WIDTH_AT
         for peer in range(engine.size):
             sent[3 * peer + 2] = longest
-        engine.header_layout.even(engine.size, engine.size, 24, True, True)
+        engine.scratch.header_layout.even(engine.size, engine.size, 24, True, True)
 
     def _write_own_lengths(self) -> None:
-        engine, sent = self.engine, nd.words(self.engine.sent, 0)
-        engine.layout.open(engine.size)
+        engine, sent = self.engine, nd.words(self.engine.scratch.sent, 0)
+        engine.scratch.layout.open(engine.size)
         for peer in range(engine.size):
-            engine.layout.lengths[peer] = sent[3 * peer + 1] * self.row
+            engine.scratch.layout.lengths[peer] = sent[3 * peer + 1] * self.row
 
     def lay_out_own(self) -> None:
         self._write_own_lengths()
-        self.engine.layout.in_order(True, True)
+        self.engine.scratch.layout.in_order(True, True)
 
     def lay_out(self) -> int:
-        engine, received, longest = self.engine, nd.words(self.engine.received, 0), 0
+        engine, received, longest = self.engine, nd.words(self.engine.scratch.received, 0), 0
         self.take_shape(self.shaped)
         if self.axis != self.cut_axis:
             self._require_same_cut()
-            nd.words(engine.dims, 0)[self.cut_axis] = received[1]
+            nd.words(engine.scratch.dims, 0)[self.cut_axis] = received[1]
         if self.route.dtype_word:
             self._take_widths()
         self.place()
-        row, usual = buffers.row_length(self.joined, self.axis), nd.itemsize(self.dtype)
+        row, usual = arguments.row_length(self.joined, self.axis), nd.itemsize(self.dtype)
         self._write_own_lengths()
         for peer in range(engine.size):
             nbytes = received[3 * peer] * row * self.itemsize_from(peer, usual)
-            engine.layout.lengths[engine.size + peer] = nbytes
+            engine.scratch.layout.lengths[engine.size + peer] = nbytes
             longest = max(longest, received[3 * peer + 2])
-        engine.layout.exchanged(longest)
+        engine.scratch.layout.exchanged(longest)
         return longest * engine.size
 
     def _take_widths(self) -> None:
         """Move them out of the records."""
-        received, itemsizes = nd.words(self.engine.received, 0), []
+        received, itemsizes = nd.words(self.engine.scratch.received, 0), []
         for peer in range(self.engine.size):
             itemsize = received[3 * peer + 2] >> _WIDTH_AT
             received[3 * peer + 2] -= itemsize << _WIDTH_AT
@@ -301,7 +363,7 @@ class Exchange(Ragged):
             self.widths = [np.dtype((kind, n // 4 if kind == "U" else n)) for n in itemsizes]
 
     def _require_same_cut(self) -> None:
-        engine, received = self.engine, nd.words(self.engine.received, 0)
+        engine, received = self.engine, nd.words(self.engine.scratch.received, 0)
         for peer in range(engine.size):
             if received[3 * peer + 1] != received[1]:
                 where = f"along axis {self.cut_axis} for rank {engine.rank}"
@@ -320,24 +382,33 @@ class Exchange(Ragged):
 def alltoall(
     engine: Engine, x: Any, counts: Any, axis: Any, join_axis: Any, out: Any, counted: bool
 ) -> Call:
-    try:
-        given = array = buffers.as_array(x, "x")
-        cut = buffers.axis_of(array, axis, "axis")
-        join = cut if join_axis is None else buffers.axis_of(array, join_axis, "join_axis")
-        if not cut or buffers.swapped(array) is not None:
-            array = buffers.plain(array)
-        listed = None
-        if counts is not None:
-            listed = buffers.counts_for(engine.size, counts)
-            buffers.require_total(listed, nd.dims(array)[cut])
-        # An alltoall has no root, so the axis of joining takes its place.
-        route = engine.router.route("alltoall", nd.dtype(array), router.NO_OP, join, cut)
-        call = system.new(Exchange)
-        call.bind(engine, route, array, join, out, counted)
-        call.like = buffers.swapped(given)
-        call.cut(array, cut, listed)
-        collective.heed_labels(call, x, 1 << cut)
-    except Exception as error:
-        engine.refuse("alltoall", error)
-        raise
+    given = array = arguments.as_array(x, "x")
+    cut = arguments.axis_of(array, axis, "axis")
+    join = cut if join_axis is None else arguments.axis_of(array, join_axis, "join_axis")
+    if not cut or arguments.swapped(array) is not None:
+        array = arguments.plain(array)
+    listed = None
+    if counts is not None:
+        listed = arguments.counts_for(engine.size, counts)
+        arguments.require_total(listed, nd.dims(array)[cut])
+    # An alltoall has no root, so the axis of joining takes its place.
+    route = engine.router.route("alltoall", nd.dtype(array), router.NO_OP, join, cut)
+    call = system.new(Exchange)
+    call.bind(engine, route, array, join, out, counted)
+    call.like = arguments.swapped(given)
+    call.cut(array, cut, listed)
+    collective.heed_labels(call, x, 1 << cut)
+    return call
+
+
+def alltoall_bytes(
+    engine: Engine, name: str, source: Array, lengths: list[int] | None, sink: Buffer
+) -> Collective:
+    call = system.new(Exchange)
+    dtype, axis = (_BYTE, 0) if name == "alltoall" else (None, None)
+    call.bind(
+        engine, engine.router.route(name, dtype, router.NO_OP, 0, axis), source, 0, None, False
+    )
+    call.cut(source, 0, lengths)
+    call.sink = sink
     return call

@@ -3,7 +3,8 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective, scalars
 from pycoll._calls.collective cimport Collective
-from pycoll._runtime cimport buffers, repeats, router
+from pycoll._calls cimport arguments, inline
+from pycoll._runtime cimport router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
@@ -40,15 +41,12 @@ cdef class FoldAndScatter(Fold):
 
 cdef int _require_fit(target, Route route, int ndim, int64_t *dims) except -1
 cdef object _place(Route route, source, target)
-cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
-
-cdef object _fold(Engine engine, str name, x, op, root, out, bint blocking)
-cdef Fold _first_fold(Engine engine, str name, x, op, int root, out)
-
+cdef object operand(str name, x, op)
+cdef Fold fold(Engine engine, str name, x, labelled, op, int root, out)
 @cython.locals(call=Fold)
 cdef Fold fold_array(Engine engine, str name, x, op, int root, out, variant)
 
-cdef object exscan(Engine engine, x, op, initial, out, bint blocking)
+cdef Call exscan(Engine engine, x, op, initial, out)
 cdef int _require_like(x, operand, name) except -1
 cdef Call _exscan_scalar(Engine engine, x, op, initial, out)
 cdef Call _exscan_array(Engine engine, x, op, initial, out)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import collective, scalars, veto
+from pycoll._calls import arguments, collective, inline, scalars, veto
 from pycoll._calls.collective import Collective
-from pycoll._runtime import buffers, repeats, router
+from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -36,7 +36,7 @@ class Fold(Collective):
         self.source = self.signed = source
         self.program = route.program(nd.nbytes(source))
         if source is not x:
-            self.like = buffers.swapped(x)
+            self.like = arguments.swapped(x)
         if route.may_diverge:
             self.closing = route.closing_bcast(system.bit_length(max(nd.nbytes(source) - 1, 0)))
         if route.own:
@@ -45,20 +45,20 @@ class Fold(Collective):
                 _broadcast(folder.identity, route, folder.shape or (), "identity")
 
     def lay_out(self) -> None:
-        self.engine.layout.even(self.program.blocks, nd.size(self.source), 1, True, True)
+        self.engine.scratch.layout.even(self.program.blocks, nd.size(self.source), 1, True, True)
 
     def advance(self) -> bool:
         executor = self.engine.executor
         if self.phase == collective.START:
             self.lay_out()
-            executor.start(self.program, self.engine.layout, self.source, self.output, 0)
+            executor.start(self.program, self.engine.scratch.layout, self.source, self.output, 0)
             if self.folder is not None:
                 executor.use(self.folder)
             self.phase = collective.DATA
         if not executor.run():
             return False
         if self.closing is not None:
-            program, self.closing, blocks = self.closing, None, self.engine.layout
+            program, self.closing, blocks = self.closing, None, self.engine.scratch.layout
             blocks.even(program.blocks, nd.nbytes(self.output), 1, True, True)
             executor.start(program, blocks, self.output, self.output, 0)
             if not executor.run():
@@ -75,7 +75,7 @@ class Fold(Collective):
 
 
 def _require_fit(target: Array, route: Route, ndim: int, dims: Words) -> None:
-    error = buffers.misfit(target, route.folder.output, ndim, dims)
+    error = arguments.misfit(target, route.folder.output, ndim, dims)
     if error is not None:
         raise error
 
@@ -84,64 +84,36 @@ def _place(route: Route, source: Array, target: Array | None) -> Array | None:
     """Where this rank's result goes, if it gets one. The input's very memory means in place."""
     dtype, ndim, dims = route.folder.output, nd.ndim(source), nd.dims(source)
     if target is not None:
-        if not buffers.takes(target, dtype, ndim, dims):
+        if not arguments.takes(target, dtype, ndim, dims):
             # Off the root an empty `out` is a mere placeholder, so the root judges one on delivery.
             if nd.size(target) or route.signature.name != "reduce":
                 _require_fit(target, route, ndim, dims)
         elif route.folded >= 0 and (
             not nd.overlap(target, source)
-            or (nd.coincide(target, source) and buffers.has_dtype(source, dtype))
+            or (nd.coincide(target, source) and arguments.has_dtype(source, dtype))
         ):
             return target
     return None if route.folded < 0 else nd.empty(nd.unshared(dtype), ndim, dims)
 
 
-def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
-    """All but reduce_scatter, and an exscan with `initial`."""
-    if not nd.is_array(x) and buffers.is_number(x):
-        return scalars.fold(engine, name, x, op, root, out, blocking)
-    rank = system.whole_number(root)
-    if x is not None and 0 <= rank < engine.size:
-        result = repeats.run(engine, name, op, rank, x, out, blocking)
-        if result is not repeats.MISSED:
-            return result
-    return _fold(engine, name, x, op, root, out, blocking)
+def operand(name: str, x: Any, op: Any) -> Array:
+    array = arguments.as_array(x, "x")
+    if type(op) is not str and name == "exscan":
+        _require_like(x, router.identity_of(op), "identity")
+    return arguments.plain(array) if arguments.swapped(array) is None else array
 
 
-def _fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
-    call = None
-    try:
-        rank, array = buffers.rank_in(engine.size, root, "root"), buffers.as_array(x, "x")
-        array = buffers.plain(array) if buffers.swapped(array) is None else array
-        if buffers.labels_of(x):  # a bound plan knows only dtypes and shapes
-            call = fold_array(engine, name, array, op, rank, out, None)
-            collective.heed_labels(call, x, 0)
-        if type(op) is not str and name == "exscan":
-            _require_like(x, router.identity_of(op), "identity")
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
-    if call is not None:
-        return engine.make(call, blocking)
-    if array is not x:
-        result = repeats.run(engine, name, op, rank, array, out, blocking)
-        if result is not repeats.MISSED:
-            return result
-    return engine.make(_first_fold(engine, name, array, op, rank, out), blocking)
-
-
-def _first_fold(engine: Engine, name: str, x: Array, op: Any, root: int, out: Any) -> Fold:
-    try:
-        call = fold_array(engine, name, x, op, root, out, None)
-        collective.heed_labels(call, None, 0)
-    except Exception as error:
-        engine.refuse(name, error)
-        raise
+def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int, out: Any) -> Fold:
+    """All but reduce_scatter, and an exscan with `initial`. `labelled` is `x` as it was given."""
+    call = fold_array(engine, name, x, op, root, out, None)
+    collective.heed_labels(call, labelled, 0)
+    if labelled is not None:
+        return call
     source, ndim, dtype = call.source, nd.ndim(call.source), call.route.folder.output
-    bound = repeats.remember(engine, name, op, root, call.route, call.program, source, ndim)
+    bound = inline.remember(engine, name, op, root, call.route, call.program, source, ndim)
     if bound is not None:
         bound.layout.even(call.program.blocks, nd.size(source), 1, True, True)
-        bound.in_place = buffers.has_dtype(source, dtype)
+        bound.in_place = arguments.has_dtype(source, dtype)
         bound.takes_placeholder = name == "reduce" and engine.rank != root
         dtype = nd.dtype(source) if bound.in_place else dtype
         bound.gives(dtype, ndim, nd.dims(source), call.output is not None)
@@ -151,7 +123,7 @@ def _first_fold(engine: Engine, name: str, x: Array, op: Any, root: int, out: An
 def fold_array(
     engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: Any
 ) -> Fold:
-    source = buffers.plain(x)
+    source = arguments.plain(x)
     route = engine.router.route(name, nd.dtype(source), op, root, variant)
     call = system.new(Fold)
     call.bind(engine, route, op, x, source, out)
@@ -159,30 +131,22 @@ def fold_array(
     return call
 
 
-def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any, blocking: bool) -> Any:
-    if initial is None:
-        return fold(engine, "exscan", x, op, 0, out, blocking)
-    try:
-        if buffers.is_number(x):
-            call = _exscan_scalar(engine, x, op, initial, out)
-        else:
-            _require_like(x, initial, "initial")
-            call = _exscan_array(engine, x, op, initial, out)
-    except Exception as error:
-        engine.refuse("exscan", error)
-        raise
-    return engine.make(call, blocking)
+def exscan(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
+    if arguments.is_number(x):
+        return _exscan_scalar(engine, x, op, initial, out)
+    _require_like(x, initial, "initial")
+    return _exscan_array(engine, x, op, initial, out)
 
 
 def _require_like(x: Any, operand: Any, name: str) -> None:
-    theirs = buffers.labels_of(operand)
-    if theirs and (error := labels.objection(buffers.labels_of(x), theirs, name)):
+    theirs = arguments.labels_of(operand)
+    if theirs and (error := labels.objection(arguments.labels_of(x), theirs, name)):
         raise error
 
 
 def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
-    call = scalars.prepare_fold(engine, "exscan", x, op, 0, out)
-    if buffers.is_number(initial):
+    call = scalars.fold(engine, "exscan", x, op, 0, out)
+    if arguments.is_number(initial):
         call.initial = None if engine.rank else initial
         return call
     doubt = TypeError(f"initial must be a scalar, as x is, not {initial!r}")
@@ -190,8 +154,8 @@ def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> C
 
 
 def _exscan_array(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
-    array = buffers.as_array(x, "x")
-    route = engine.router.route("exscan", buffers.native(nd.dtype(array)), op, 0, None)
+    array = arguments.as_array(x, "x")
+    route = engine.router.route("exscan", arguments.native(nd.dtype(array)), op, 0, None)
     try:
         values = _broadcast(initial, route, array.shape, "initial")
     except Exception as doubt:
@@ -219,7 +183,7 @@ def _withhold(call: Collective) -> Any:
 
 def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> Array:
     """A copy in the accumulator's dtype: 0-d, or packed in the given shape."""
-    converted = buffers.to_accumulator(value, route.folder, name)
+    converted = arguments.to_accumulator(value, route.folder, name)
     if not nd.ndim(converted):
         return converted.copy() if converted is value else converted
     whole = np.empty(shape, route.folder.accumulator)
@@ -247,7 +211,7 @@ class FoldAndScatter(Fold):
         if self.target is not None:
             _require_fit(self.target, self.route, nd.ndim(source), dims)
         dtype = self.route.folder.output
-        self.part: Any = buffers.place(self.target, dtype, nd.ndim(source), dims, source)
+        self.part: Any = arguments.place(self.target, dtype, nd.ndim(source), dims, source)
         self.output = self.part
         if not self.is_elementwise():  # every rank folds the whole arrays, and keeps its part
             self.output = nd.empty(dtype, nd.ndim(source), whole)
@@ -261,7 +225,7 @@ class FoldAndScatter(Fold):
         return layout.part_length(nd.dims(self.source)[0], self.engine.size, rank)
 
     def lay_out(self) -> None:
-        blocks, row = self.engine.layout, buffers.row_length(self.source, 0)
+        blocks, row = self.engine.scratch.layout, arguments.row_length(self.source, 0)
         if not self.is_elementwise():
             Fold.lay_out(self)
         elif self.counts is None:
@@ -280,20 +244,16 @@ class FoldAndScatter(Fold):
 
 
 def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Call:
-    try:
-        array = buffers.as_array(x, "x")
-        buffers.axis_of(array, 0, "axis")
-        source, listed = buffers.plain(array), None
-        if counts is not None:
-            listed = buffers.counts_for(engine.size, counts)
-            buffers.require_total(listed, nd.dims(source)[0])
-        signed = None if listed is None else tuple(listed)
-        route = engine.router.route("reduce_scatter", nd.dtype(source), op, 0, signed)
-        call = system.new(FoldAndScatter)
-        call.bind(engine, route, op, array, source, out)
-        call.cut(listed)
-        collective.heed_labels(call, x, 1)
-    except Exception as error:
-        engine.refuse("reduce_scatter", error)
-        raise
+    array = arguments.as_array(x, "x")
+    arguments.axis_of(array, 0, "axis")
+    source, listed = arguments.plain(array), None
+    if counts is not None:
+        listed = arguments.counts_for(engine.size, counts)
+        arguments.require_total(listed, nd.dims(source)[0])
+    signed = None if listed is None else tuple(listed)
+    route = engine.router.route("reduce_scatter", nd.dtype(source), op, 0, signed)
+    call = system.new(FoldAndScatter)
+    call.bind(engine, route, op, array, source, out)
+    call.cut(listed)
+    collective.heed_labels(call, x, 1)
     return call

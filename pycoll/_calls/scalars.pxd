@@ -1,10 +1,10 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport arithmetic, collective, consensus, pickles
+from pycoll._calls cimport arithmetic, collective, pickles
 from pycoll._calls.collective cimport Collective
-from pycoll._calls.pickles cimport GatherObjects
-from pycoll._runtime cimport buffers, header, repeats, router
+from pycoll._calls cimport arguments, inline
+from pycoll._runtime cimport header, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
@@ -18,19 +18,19 @@ cdef object _WORD
 
 cdef class Scalars(Collective):
     cdef object initial
-    cdef GatherObjects pickled
+    cdef Collective pickled
     cdef list values
     cdef bint alike
 
     cdef int bind(self, Engine engine, Route route, x, out) except -1
-    cdef object conclude(self, list values, dtype)
+    cdef object conclude(self, list values)
     cpdef bint advance(self) except -1
     cdef int _start_exchange(self, value, int64_t mark) except -1
     @cython.locals(fit=bint)
     cdef int _read_records(self) except -1
     cdef int _read_initial(self) except -1
     cdef int _start_pickles(self) except -1
-    cdef object _common_dtype(self)
+    cdef object common_dtype(self)
 
 
 cdef class FoldScalars(Scalars):
@@ -39,7 +39,7 @@ cdef class FoldScalars(Scalars):
     cdef int root
 
     cdef int choose(self, op, Route typed, int root) except -1
-    cdef object conclude(self, list values, dtype)
+    cdef object conclude(self, list values)
     cdef object _fold(self, list values, dtype)
     cdef int release(self) except -1
 
@@ -48,48 +48,31 @@ cdef class GatherScalars(Scalars):
     cdef bint receives, counted
 
     cdef int choose(self, bint receives, bint counted) except -1
-    cdef object conclude(self, list values, dtype)
+    cdef object conclude(self, list values)
     cdef object _stack(self, list values, dtype)
 
 
-cdef class Offset(Scalars):
-    cdef object conclude(self, list values, dtype)
-
-
 cdef class ArgExtreme(Scalars):
-    cdef object conclude(self, list values, dtype)
+    cdef object conclude(self, list values)
 
 
-cdef class Records(Collective):
-    cpdef bint advance(self) except -1
-
-
-@cython.locals(call=Records, phase=int)
-cdef void exchange_records(Engine engine, Route route) except *
-
-cdef int _exchange_inline(Engine engine, Route route, x, bint blocking) except -1
+@cython.locals(call=Scalars)
+cdef Call share(Engine engine, Route route, value)
+cdef object stack(Engine engine)
 cdef bint _are_alike(Engine engine) noexcept
 cdef list load(Engine engine, int count)
-cdef object _fold_alike(Engine engine, Route route, Route typed, op, x)
+cdef object fold_alike(Engine engine, Route route, Route typed, op, x)
 
 @cython.locals(call=FoldScalars)
-cdef FoldScalars prepare_fold(Engine engine, str name, x, op, int root, out)
-
-@cython.locals(phase=int, folding=FoldScalars)
-cdef object fold(Engine engine, str name, x, op, root, out, bint blocking)
-
-cdef Route _typed_route(Engine engine, str name, x, op, int root)
-
-@cython.locals(start=object, total=object)
-cdef tuple _start_and_total(list lengths, int rank)
-
+cdef FoldScalars fold(Engine engine, str name, x, op, int root, out)
+cdef Route typed_route(Engine engine, str name, x, op, int root)
 cdef object _dtype_of(scalar)
 
-@cython.locals(call=GatherScalars, phase=int, receives=bint)
-cdef object gather(Engine engine, str name, x, int root, axis, out, bint counted, bint blocking)
+@cython.locals(call=GatherScalars)
+cdef Call gather(Engine engine, Route route, x, out, bint receives, bint counted)
 
-@cython.locals(call=Offset)
-cdef object offset(Engine engine, n)
+@cython.locals(start=object, total=object)
+cdef tuple start_and_total(list lengths, int rank)
 
 @cython.locals(call=ArgExtreme)
 cdef Call arg_extreme(Engine engine, str name, x)

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arithmetic, collective, consensus, pickles
+from pycoll._calls import arguments, arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
-from pycoll._calls.pickles import GatherObjects
-from pycoll._runtime import buffers, header, repeats, router
+from pycoll._runtime import header, router
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -35,15 +34,15 @@ class Scalars(Collective):
         super().__init__()
         self.initial: Any = None
         self.alike = False  # every rank's value came in its record, and all have one type
-        self.pickled: GatherObjects | None = None
+        self.pickled: Collective | None = None
 
     def bind(self, engine: Engine, route: Route, x: Any, out: Any) -> None:
+        """If the inline case has begun the exchange, it goes on from there."""
         self.open(engine, route, out)
-        self.source = x
+        self.source, self.phase = x, collective.HEADER if engine.queue.begun else collective.START
 
-    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        """`dtype` is what the values promote to, or `None` if all are Python's numbers."""
-        raise NotImplementedError
+    def conclude(self, values: list[Any]) -> Any:
+        return values
 
     def advance(self) -> bool:
         if self.phase == collective.START:
@@ -62,18 +61,24 @@ class Scalars(Collective):
                 return False
             self.values = [value for value, _ in self.pickled.value]
             self.initial = self.pickled.value[0][1]
-        self.value = self.conclude(self.values, self._common_dtype())
+        self.value = self.conclude(self.values)
         return True
 
     def _start_exchange(self, value: Any, mark: int) -> None:
         engine = self.engine
-        sent = nd.words(engine.sent, 0)
+        sent = nd.words(engine.scratch.sent, 0)
         code = header.store_scalar(value, sent, 1)
         sent[0] = _PICKLED if code < 0 else code | mark
-        engine.executor.start(self.route.header, engine.records, engine.sent, engine.received, 0)
+        engine.executor.start(
+            self.route.header,
+            engine.scratch.records,
+            engine.scratch.sent,
+            engine.scratch.received,
+            0,
+        )
 
     def _read_records(self) -> None:
-        received, fit = nd.words(self.engine.received, 0), True
+        received, fit = nd.words(self.engine.scratch.received, 0), True
         for peer in range(self.engine.size):
             fit &= received[3 * peer] != _PICKLED
         self.phase = collective.DATA
@@ -87,7 +92,7 @@ class Scalars(Collective):
             self.values, self.alike = load(self.engine, self.engine.size), _are_alike(self.engine)
 
     def _read_initial(self) -> None:
-        received = nd.words(self.engine.received, 0)
+        received = nd.words(self.engine.scratch.received, 0)
         self.phase = collective.DATA
         if received[0] == _PICKLED:
             self._start_pickles()
@@ -96,11 +101,12 @@ class Scalars(Collective):
 
     def _start_pickles(self) -> None:
         data = pickles.pickled((self.source, self.initial))
-        self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0, False)
+        self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0)
 
-    def _common_dtype(self) -> DType | None:
+    def common_dtype(self) -> DType | None:
+        """What the values promote to, or `None` if all are Python's numbers."""
         if self.alike:
-            return header.numpy_dtype(nd.words(self.engine.received, 0)[0])
+            return header.numpy_dtype(nd.words(self.engine.scratch.received, 0)[0])
         typed = {rank: v.dtype for rank, v in enumerate(self.values) if nd.is_scalar(v)}
         if len({dtype.kind if dtype.kind in "SU" else dtype for dtype in typed.values()}) > 1:
             engine, said = self.engine, {}
@@ -118,47 +124,19 @@ class Scalars(Collective):
             raise LateError(error) from None
 
 
-def _exchange_inline(engine: Engine, route: Route, x: Any, blocking: bool) -> int:
-    """Returns the phase in which a call must go on, or DATA if alike values have all come."""
-    sent, received = nd.words(engine.sent, 0), nd.words(engine.received, 0)
-    if not repeats.is_clear(engine):
-        return collective.START
-    sent[0] = header.store_scalar(x, sent, 1)
-    if repeats.exchange(engine, route, blocking) and _are_alike(engine) and received[0] >= 0:
-        engine.queue.begun = False
-        return collective.DATA
-    return collective.HEADER
+def share(engine: Engine, route: Route, value: Any) -> Call:
+    call = system.new(Scalars)
+    call.bind(engine, route, value, None)
+    return call
 
 
-class Records(Collective):
-    """An exchange of the engine's records, which its caller writes and reads."""
-
-    def advance(self) -> bool:
-        engine = self.engine
-        if self.phase == collective.START:
-            engine.executor.start(
-                self.route.header, engine.records, engine.sent, engine.received, 0
-            )
-            self.phase = collective.HEADER
-        return engine.executor.run()
-
-
-def exchange_records(engine: Engine, route: Route) -> None:
-    """Allgather `engine.sent` into `engine.received`. No collective may be open."""
-    phase = collective.START
-    if repeats.is_clear(engine):
-        if repeats.exchange(engine, route, True):
-            engine.queue.begun = False
-            return
-        phase = collective.HEADER
-    call = system.new(Records)
-    call.open(engine, route, None)
-    call.phase = phase
-    engine.call(call)
+def stack(engine: Engine) -> Any:
+    """The values that have come, which all have one type."""
+    return header.stack_scalars(nd.words(engine.scratch.received, 0), engine.size)
 
 
 def _are_alike(engine: Engine) -> bool:
-    received = nd.words(engine.received, 0)
+    received = nd.words(engine.scratch.received, 0)
     for peer in range(1, engine.size):  # noqa: SIM110 (a generator would cost more than the call)
         if received[3 * peer] != received[0]:
             return False
@@ -166,16 +144,16 @@ def _are_alike(engine: Engine) -> bool:
 
 
 def load(engine: Engine, count: int) -> list[Any]:
-    received = nd.words(engine.received, 0)
+    received = nd.words(engine.scratch.received, 0)
     return [
         header.load_scalar(received[3 * peer] & ~_WITH_INITIAL, received, 3 * peer + 1)
         for peer in range(count)
     ]
 
 
-def _fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: Any) -> Any:
+def fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: Any) -> Any:
     """Fold the records that have come, which all hold a value of the same type as `x`."""
-    received, count = nd.words(engine.received, 0), route.folded
+    received, count = nd.words(engine.scratch.received, 0), route.folded
     if count < 0:
         return None
     if typed is None:
@@ -189,17 +167,18 @@ class FoldScalars(Scalars):
     def choose(self, op: Any, typed: Route | None, root: int) -> None:
         self.op, self.typed, self.root = op, typed, root
 
-    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+    def conclude(self, values: list[Any]) -> Any:
+        dtype = self.common_dtype()
         try:
             result = None if self.route.folded < 0 else self._fold(values, dtype)
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
-        return buffers.deliver_scalar(result, self.target, self.out)
+        return arguments.deliver_scalar(result, self.target, self.out)
 
     def _fold(self, values: list[Any], dtype: DType | None) -> Any:
         engine, route = self.engine, self.route
         if self.alike:
-            return _fold_alike(engine, route, self.typed, self.op, self.source)
+            return fold_alike(engine, route, self.typed, self.op, self.source)
         operands = ([] if self.initial is None else [self.initial]) + values[: route.folded]
         if dtype is None:
             return arithmetic.fold_numbers(route, self.op, operands, values[0])
@@ -213,53 +192,33 @@ class FoldScalars(Scalars):
         self.op = None
 
 
-def prepare_fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any) -> FoldScalars:
+def fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any) -> FoldScalars:
     call = system.new(FoldScalars)
     call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
-    call.choose(op, _typed_route(engine, name, x, op, root), root)
-    buffers.require_scalar(call.target)
+    call.choose(op, typed_route(engine, name, x, op, root), root)
+    arguments.require_scalar(call.target)
     collective.heed_labels(call, None, 0)
     return call
 
 
-def fold(engine: Engine, name: str, x: Any, op: Any, root: Any, out: Any, blocking: bool) -> Any:
-    try:
-        rank = buffers.rank_in(engine.size, root, "root")
-        route, typed = (
-            engine.router.route(name, None, op, rank, None),
-            _typed_route(engine, name, x, op, rank),
-        )
-        phase = collective.START
-        if out is None and blocking and not route.may_diverge:
-            phase = _exchange_inline(engine, route, x, blocking)
-        if phase != collective.DATA:
-            folding = prepare_fold(engine, name, x, op, rank, out)
-            folding.phase = phase
-            call = consensus.settled(folding)
-    except BaseException as error:  # the call may have begun
-        engine.refuse(name, error)
-        raise
-    if phase == collective.DATA:
-        return _fold_alike(engine, route, typed, op, x)
-    return engine.make(call, blocking)
-
-
-def _typed_route(engine: Engine, name: str, x: Any, op: Any, root: int) -> Route | None:
+def typed_route(engine: Engine, name: str, x: Any, op: Any, root: int) -> Route | None:
     """Looked up early, so that an op that is not defined for the dtype is refused at once."""
     return engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
 
 
 def _dtype_of(scalar: Any) -> DType:
     dtype = scalar.dtype
-    return dtype if nd.code_of(dtype) >= 0 else buffers.as_array(scalar, "x").dtype
+    return dtype if nd.code_of(dtype) >= 0 else arguments.as_array(scalar, "x").dtype
 
 
 class GatherScalars(Scalars):
     def choose(self, receives: bool, counted: bool) -> None:
         self.receives, self.counted = receives, counted
 
-    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        stacked = self._stack(values, dtype)  # on every rank, so that all refuse alike
+    def conclude(self, values: list[Any]) -> Any:
+        stacked = self._stack(
+            values, self.common_dtype()
+        )  # on every rank, so that all refuse alike
         if not self.receives:
             return (None, None) if self.counted else None
         delivered = self.deliver(stacked)
@@ -272,7 +231,7 @@ class GatherScalars(Scalars):
 
     def _stack(self, values: list[Any], dtype: DType | None) -> Any:
         if self.alike:
-            return header.stack_scalars(nd.words(self.engine.received, 0), len(values))
+            return stack(self.engine)
         try:
             if dtype is not None and not [value for value in values if not nd.is_scalar(value)]:
                 return np.array(values, dtype)
@@ -281,32 +240,15 @@ class GatherScalars(Scalars):
             raise LateError(error) from None
 
 
-def gather(
-    engine: Engine, name: str, x: Any, root: int, axis: Any, out: Any, counted: bool, blocking: bool
-) -> Any:
-    """The call, or the result if it has run inline."""
-    if system.whole_number(axis) and buffers.integer(axis, "axis") not in (0, -1):
-        raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
-    route, phase = engine.router.route(name, None, router.NO_OP, root, None), collective.START
-    receives = engine.rank == root or name == "allgather"
-    if out is None and not counted:
-        phase = _exchange_inline(engine, route, x, blocking)
-    if phase == collective.DATA:
-        return header.stack_scalars(nd.words(engine.received, 0), engine.size) if receives else None
+def gather(engine: Engine, route: Route, x: Any, out: Any, receives: bool, counted: bool) -> Call:
     call = system.new(GatherScalars)
     call.bind(engine, route, x, out)
     call.choose(receives, counted)
     collective.heed_labels(call, None, 0)
-    call.phase = phase
     return call
 
 
-class Offset(Scalars):
-    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
-        return _start_and_total(values, self.engine.rank)
-
-
-def _start_and_total(lengths: list[int], rank: int) -> tuple[int, int]:
+def start_and_total(lengths: list[int], rank: int) -> tuple[int, int]:
     start = total = 0
     for peer in range(len(lengths)):
         start = total if peer == rank else start
@@ -314,24 +256,9 @@ def _start_and_total(lengths: list[int], rank: int) -> tuple[int, int]:
     return start, total
 
 
-def offset(engine: Engine, n: Any) -> Any:
-    try:
-        length = buffers.integer(n, "n")
-    except Exception as error:
-        engine.refuse("offset", error)
-        raise
-    route = engine.router.route("offset", None, router.NO_OP, 0, None)
-    phase = _exchange_inline(engine, route, length, True)
-    if phase == collective.DATA:
-        return _start_and_total(load(engine, engine.size), engine.rank)
-    call = system.new(Offset)
-    call.bind(engine, route, length, None)
-    call.phase = phase
-    return engine.call(call)
-
-
 class ArgExtreme(Scalars):
-    def conclude(self, values: list[Any], dtype: DType | None) -> Any:
+    def conclude(self, values: list[Any]) -> Any:
+        dtype = self.common_dtype()
         try:
             best = arithmetic.extreme(values, self.route.signature.name == "argmin")
         except TypeError as error:

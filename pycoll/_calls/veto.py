@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._runtime import buffers
+from pycoll._calls import arguments
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll.transport.signals import Work
@@ -43,8 +43,8 @@ def doubtful(engine: Engine, call: Call, doubt: Exception, destination: Any) -> 
         if monitor.seconded == call.number:
             raise LateError(doubt)
         if isinstance(result, np.ndarray):
-            return buffers.deliver(result, *destination)
-        return buffers.deliver_scalar(result, *destination[:2])
+            return arguments.deliver(result, *destination)
+        return arguments.deliver_scalar(result, *destination[:2])
 
     if engine.rank == 0:
         call.script, call.refusal = veto(), doubt

@@ -24,7 +24,8 @@ _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
 _TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * ENTRY_WORDS, 256, 32
 HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
-OPENED_AT = HEAD_NBYTES - 1  # a byte that a rank sets once it has the communicator
+# Bytes that a rank sets: once it has the communicator, and if it would keep its engine for another.
+OPENED_AT, KEPT_AT = HEAD_NBYTES - 1, HEAD_NBYTES - 2
 _GAP = "\x01"
 _MULTIPLIER, _MASK = 0x9E3779B97F4A7C15, (1 << 63) - 1
 

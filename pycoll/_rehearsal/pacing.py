@@ -13,11 +13,11 @@ from collections.abc import Callable
 from typing import Any
 
 from pycoll._faults import calllog
+from pycoll._rehearsal.station import Poll, Station
 from pycoll._runtime import progress
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import Worker
-from pycoll._setup.station import Poll, Station
 from pycoll._trace.profiler import Began, Profiler
 from pycoll._util import system
 from pycoll.transport.clock import Clock

@@ -112,9 +112,9 @@ def wake(user: object, is_urgent: bool) -> None:
 
 def dismiss(user: object) -> None:
     global _current
-    with _lock:
-        if (thread := _current) is not None and user in thread.users:
-            thread.users.remove(user)
+    if (thread := _current) is not None and user in thread.users:
+        with _lock:
+            thread.users.discard(user)
             if not thread.users:
                 _current = None
                 thread.ring(True)

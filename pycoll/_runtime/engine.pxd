@@ -10,12 +10,11 @@ from pycoll._runtime.matcher cimport Posted
 from pycoll._runtime.observer cimport Observer
 from pycoll._runtime.queue cimport Queue
 from pycoll._runtime.router cimport Route, Router
+from pycoll._runtime.scratch cimport Scratch
 from pycoll._runtime.worker cimport Worker
-from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport channel
 from pycoll.transport.core.executor cimport Executor
-from pycoll.transport.layout cimport Layout
 
 cdef int64_t PROGRESS_MASK, _SPINS, _TRIES
 cdef double _CONTROL_POLL_SECONDS
@@ -32,11 +31,10 @@ cdef class Engine(Worker):
     cdef readonly Executor executor
     cdef readonly Observer observer
     cdef object _faults
-    cdef Layout layout, header_layout, records
-    cdef object sent, received, dims
-    cdef list headers, bound
+    cdef Scratch scratch
+    cdef list bound
     cdef bint _strict, allows_inline, _suspicious, _troubled
-    cdef int64_t _calls, _moves, _watched, headers_seen
+    cdef int64_t _calls, _moves, _watched
     cdef double _polled_at
 
     cpdef bint is_timed(self) except -1
@@ -49,6 +47,7 @@ cdef class Engine(Worker):
     @cython.locals(request=Call)
     cdef object make(self, call, bint blocking)
     cdef object try_once(self, Call call)
+    cpdef int64_t mark(self, Signature signature) except -1
     cdef int _submit(self, Call call, bint blocking) except -1
     cdef int _begin(self, Call call) except -1
     cdef int _enqueue(self, Call call) except -1

@@ -11,20 +11,18 @@ from pycoll._faults.faults import Faults
 from pycoll._runtime import background, progress, router
 from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, LateError
-from pycoll._runtime.header import Header
+from pycoll._runtime.connection import Connection
 from pycoll._runtime.inspection import Inspection
 from pycoll._runtime.lanes import Lanes
 from pycoll._runtime.matcher import Posted
 from pycoll._runtime.observer import Observer
 from pycoll._runtime.queue import Queue
 from pycoll._runtime.router import Route, Router
+from pycoll._runtime.scratch import Scratch
 from pycoll._runtime.worker import Worker
-from pycoll._setup.connection import Connection
 from pycoll._util import interrupts, system
-from pycoll._util import ndarrays as nd
 from pycoll.errors import Error
 from pycoll.transport import channel
-from pycoll.transport.layout import Layout
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError, Work
 
 PROGRESS_MASK = 15  # in a run of calls that never wait, every sixteenth advances other work
@@ -56,14 +54,7 @@ class Engine(Worker):
         self._strict = settings.check == "strict"
         self.allows_inline = not self._strict
         self.bound: list[Any] | None = None  # plans that may run inline
-        self.headers_seen = 0  # grows whenever one of `headers` changes
-
-        # For the call that is running.
-        self.layout, self.header_layout, self.records = Layout(), Layout(), Layout()
-        self.records.even(self.size, self.size, 24, False, True)  # three words from each rank
-        self.sent, self.received = nd.zero_words(3 * self.size), nd.zero_words(3 * self.size)
-        self.dims = nd.zero_words(64)  # NumPy's most dimensions
-        self.headers: list[Header | None] = [None] * (self.size + 1)  # each root's last; a spare
+        self.scratch = Scratch(self.size)
 
         self._calls = self._moves = self._watched = 0
         self._polled_at = 0.0
@@ -127,11 +118,10 @@ class Engine(Worker):
         return True
 
     def dismiss_thread(self) -> None:
-        if self.background != workers.NEVER:
-            self.background = workers.NEVER
-            background.dismiss(self)
-            if self.link is not None:
-                self.link.defers = False
+        self.background = workers.NEVER
+        background.dismiss(self)
+        if self.link is not None:
+            self.link.defers = False
 
     def retire(self, reason: str) -> None:
         """No more calls are made, and nobody advances it."""
@@ -153,6 +143,15 @@ class Engine(Worker):
             call.release()
         call.worker = self
         return call if self.observer is None else self.observer.request_for(call)
+
+    def start_aside(self, call: Call) -> Call:
+        """`start`, for a call that no peer waits for, and that is not worth a thread."""
+        usual, self.background = self.background, workers.NEVER
+        try:
+            self.start(call)
+        finally:
+            self.background = usual
+        return call
 
     def make(self, call: Any, blocking: bool) -> Any:
         """`call` or `start`. What is no call is the result of one that has run inline."""
@@ -301,8 +300,8 @@ class Engine(Worker):
             yield None
 
     def start_barrier(self, route: Route) -> None:
-        self.header_layout.even(1, 0, 1, True, True)
-        self.executor.start(route.program_at(0), self.header_layout, None, None, 0)
+        self.scratch.header_layout.even(1, 0, 1, True, True)
+        self.executor.start(route.program_at(0), self.scratch.header_layout, None, None, 0)
 
     # Progress.
 
@@ -557,13 +556,33 @@ class Engine(Worker):
             self.link.reset()
         self.lanes.restart(is_void)
         self.log.restart(count)
-        self.headers = [None] * (self.size + 1)
-        self.headers_seen += 1
+        self.scratch.forget_headers()
 
     def recover(self) -> None:
         self.faults.recover()
         self.has_failed = False
         self._heed_faults()
+
+    def is_reusable(self) -> bool:
+        """Whether it could serve another communicator of the same ranks, as a new one would."""
+        if not self.one_memory or self.has_failed or self.observer is not None or self.busy:
+            return False
+        if self.lanes.server is not None or self.executor.relay is not None or self.shut:
+            return False
+        if self._faults is not None:
+            if self._faults.guards or self.lanes.get(channel.CONTROL).moves():
+                return False
+        return not self.has_work() and self.lanes.are_idle()
+
+    def renew(self, name: str) -> None:
+        """All its ranks have closed it and kept it, and now begin that other communicator."""
+        self.recall()
+        self.name, self.thread, self._faults, self.queue.started = name, system.thread(), None, 0
+        self.is_claimed = False
+        self.log.restart(0)
+        self.link.set_mark(calllog.KEPT_AT, 0)
+        if self.listed:  # so that its next open work is news
+            progress.unlist(self)
 
     def is_quiet(self) -> bool:
         """Whether this rank needs nothing more of its peers, nor they of it."""

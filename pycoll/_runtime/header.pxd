@@ -5,12 +5,18 @@ from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 
 cdef int ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA, SHORT_WORDS
-cdef int _BOOL, _INT, _FLOAT, _COMPLEX, _OTHER
+cdef int _BOOL, _INT, _FLOAT, _COMPLEX, _PAIR, _OTHER
+cdef int64_t _MARK, _MOST_WORDS
 cdef list _DTYPES
 cdef dict _pickles, _known
-cdef object _dumps, _loads
+cdef object _anywhere, _dumps, _loads
 
 cdef int store_scalar(x, int64_t *into, int64_t first) except -2
+cdef bint _fits_word(x) except -1
+cdef bint fits_record(x) except -1
+cdef int64_t _first_word(int64_t form, int64_t code, int64_t ndim, int64_t axis, int64_t count) noexcept
+cdef bytes pack(array, bint is_scalar)
+cdef object unpack(data)
 cdef object load_scalar(int code, int64_t *source, int64_t first)
 cdef object numpy_dtype(int code)
 cdef object _dtype_of_scalar(int code)

@@ -22,27 +22,41 @@ from pycoll._util.ndarrays import Array, DType, Words
 ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA = 1, 2, 3, 4, 5
 SHORT_WORDS = 4  # what a cell carries
 # Codes of scalars. A NumPy scalar's is its dtype's, and a dtype that has none is `_OTHER`.
-_BOOL, _INT, _FLOAT, _COMPLEX, _OTHER = 100, 101, 102, 103, 255
+_BOOL, _INT, _FLOAT, _COMPLEX, _PAIR, _OTHER = 100, 101, 102, 103, 104, 255
+_MARK = int.from_bytes(b"\x7fpycoll\x7f")  # no format of pickle starts like this
+_MOST_WORDS = 65  # of the header of an array of numbers
 _DTYPES = [np.dtype(kind) for kind in (bool, np.int64, float, complex)]
 
 _CACHED_DTYPES = 256
 _pickles: dict[object, bytes] = {}
 _known: dict[bytes, tuple[DType, Labels | None]] = {}
+_anywhere = nd.zero_words(2)
 _dumps, _loads = pickle.dumps, pickle.loads
 
 
 def store_scalar(x: Any, into: Words, first: int) -> int:
-    """Put a number into two words, and return its code; -1 if it does not fit them."""
+    """Put a number, or a pair of integers, into two words. Returns its code, or -1."""
     if type(x) is float:
         into[first], into[first + 1] = nd.bits_of(x), 0
         return _FLOAT
-    if type(x) is bool or (type(x) is int and (system.whole_number(x) >= 0 or x.bit_length() < 64)):
+    if type(x) is bool or _fits_word(x):
         into[first], into[first + 1] = x, 0
         return _INT if type(x) is int else _BOOL
     if type(x) is complex:
         into[first], into[first + 1] = nd.bits_of(x.real), nd.bits_of(x.imag)
         return _COMPLEX
+    if type(x) is tuple and len(x) == 2 and _fits_word(x[0]) and _fits_word(x[1]):
+        into[first], into[first + 1] = x
+        return _PAIR
     return nd.store_scalar(x, into, first) if nd.is_scalar(x) else -1
+
+
+def _fits_word(x: Any) -> bool:
+    return type(x) is int and (system.whole_number(x) >= 0 or x.bit_length() < 64)
+
+
+def fits_record(x: Any) -> bool:
+    return store_scalar(x, nd.words(_anywhere, 0), 0) >= 0
 
 
 def load_scalar(code: int, source: Words, first: int) -> Any:
@@ -54,6 +68,8 @@ def load_scalar(code: int, source: Words, first: int) -> Any:
         return source[first] != 0
     if code == _COMPLEX:
         return complex(nd.float_of(source[first]), nd.float_of(source[first + 1]))
+    if code == _PAIR:
+        return source[first], source[first + 1]
     return nd.load_scalar(code, source, first)
 
 
@@ -98,6 +114,36 @@ def _unpickled(data: bytes) -> tuple[DType, Labels | None]:
     return found
 
 
+def _first_word(form: int, code: int, ndim: int, axis: int, count: int) -> int:
+    return form | code << 8 | ndim << 16 | axis << 24 | count << 32
+
+
+def pack(array: Array, is_scalar: bool) -> bytes:
+    """A mark, the header of a packed array of numbers, and its bytes."""
+    ndim = nd.ndim(array)
+    head, code = nd.zero_words(2 + ndim), nd.code_of(nd.dtype(array))
+    words = nd.words(head, 0)
+    words[0], words[1] = _MARK, _first_word(SCALAR if is_scalar else ARRAY, code, ndim, 0, 1 + ndim)
+    for axis in range(ndim):
+        words[2 + axis] = nd.dims(array)[axis]
+    return nd.join(words, 2 + ndim, array)
+
+
+def unpack(data: Array) -> Any:
+    nbytes = nd.nbytes(data)
+    if nbytes < 16 or nd.octets(data)[0] != _MARK & 255:
+        return None
+    head = nd.zero_words(min(nbytes // 8, 1 + _MOST_WORDS))  # since `data` need not be aligned
+    nd.copy_bytes(head, data, 0)
+    words = nd.words(head, 0)
+    if words[0] != _MARK:
+        return None
+    form, code, ndim = words[1] & 255, words[1] >> 8 & 255, words[1] >> 16 & 255
+    array = nd.empty(nd.dtype_of(code), ndim, nd.words(head, 2))
+    nd.copy_bytes(array, data, 8 * (2 + ndim))
+    return array[()] if form == SCALAR else array
+
+
 class Header:
     """`size` is the number of ranks, and so of counts."""
 
@@ -116,7 +162,7 @@ class Header:
         self.words, self.dims = nd.words(self.memory, 0), nd.words(self.memory, 1)
 
     def _begin(self, form: int, code: int, ndim: int, axis: int, count: int) -> None:
-        self.words[0] = form | code << 8 | ndim << 16 | axis << 24 | count << 32
+        self.words[0] = _first_word(form, code, ndim, axis, count)
         self.open()
 
     def open(self) -> None:

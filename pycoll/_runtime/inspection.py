@@ -6,10 +6,10 @@ from collections.abc import Collection
 from typing import Any
 
 from pycoll._faults.calllog import CallLog
+from pycoll._runtime.connection import Connection
 from pycoll._runtime.lanes import Lanes
 from pycoll._runtime.queue import Queue
 from pycoll._runtime.worker import Worker
-from pycoll._setup.connection import Connection
 from pycoll.transport.channel import Lane
 from pycoll.transport.core.executor import Executor
 

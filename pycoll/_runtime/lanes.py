@@ -11,9 +11,9 @@ from typing import Any, Protocol
 
 from pycoll._faults.calllog import CallLog
 from pycoll._runtime.call import Call
+from pycoll._runtime.connection import Connection
 from pycoll._runtime.matcher import Matcher
 from pycoll._runtime.observer import Observer
-from pycoll._setup.connection import Connection
 from pycoll.transport import channel, relay
 from pycoll.transport.channel import Lane
 from pycoll.transport.core.executor import Executor

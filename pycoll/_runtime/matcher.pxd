@@ -55,6 +55,8 @@ cdef class Matcher:
 
     cdef bint fits(self) noexcept
     cdef Transfer send(self, int peer, int64_t tag, payload, bint blocked, double stamp)
+    cdef bint send_now(self, int peer, int64_t tag, payload) except -1
+    cdef int64_t _write_head(self, int peer, int64_t tag, bint blocked, double stamp) noexcept
     cdef int urge(self, int peer) except -1
     @cython.locals(early=Early)
     cdef void post(self, Posted receive, int spins) except *

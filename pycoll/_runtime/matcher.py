@@ -127,12 +127,21 @@ class Matcher:
         self, peer: int, tag: int, payload: Array | None, blocked: bool, stamp: float
     ) -> Transfer | None:
         """Send a message with the current header."""
+        count = self._write_head(peer, tag, blocked, stamp)
+        return self.lane.send(peer, nd.words(self._head, 0), count, payload, blocked)
+
+    def send_now(self, peer: int, tag: int, payload: Array) -> bool:
+        """The same if it can go at once, and otherwise nothing."""
+        count = self._write_head(peer, tag, False, 0.0)
+        return self.lane.send_now(peer, nd.words(self._head, 0), count, payload)
+
+    def _write_head(self, peer: int, tag: int, blocked: bool, stamp: float) -> int:
         head, header = nd.words(self._head, 0), self.header
         head[_TAG], head[_CONTEXT] = tag, 2 * _guards + blocked
         head[_NUMBER], head[_STAMP] = self.lane.sent[peer], nd.bits_of(stamp)
         for index in range(header.count):
             head[self._header_at + index] = header.words[index]
-        return self.lane.send(peer, head, self._header_at + header.count, payload, blocked)
+        return self._header_at + header.count
 
     def urge(self, peer: int) -> None:
         """Have a peer treat all that was sent to it as it does a blocked sender's messages."""

@@ -12,7 +12,7 @@ import numpy as np
 from pycoll import ops
 from pycoll._faults.calllog import loosened, sign
 from pycoll._runtime.router import Route
-from pycoll._setup.settings import Settings
+from pycoll._runtime.settings import Settings
 from pycoll.collectives import halo
 from pycoll.collectives.registry import REDUCTIONS, Algorithm, Order
 from pycoll.collectives.schedule import Hosts
@@ -35,9 +35,8 @@ _FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the L1 cache for its
 _MOVES_OBJECTS = {
     **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
     **dict.fromkeys(("allreduce_object", "scan_object", "exscan_object"), "allgather"),
-    **dict.fromkeys(("split", "dup", "window", "trace"), "allgather"),
-    **dict.fromkeys(("end of trace", "end of guard"), "allgather"),
-    "reduce_object": "gather",
+    **dict.fromkeys(("window", "trace", "end of guard"), "allgather"),
+    **dict.fromkeys(("reduce_object", "end of trace"), "gather"),
 }
 
 
@@ -101,8 +100,6 @@ class Planner:
         if operation and operation.name == "mean" and name.startswith(("scan", "exscan")):
             raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {name}")
         collective = _MOVES_OBJECTS.get(name, name)
-        if detail == "to the root":
-            collective, detail = "gather", None
         rooted = collective in ("scatter", "gather", "bcast", "reduce")
         details = _details(op=operation and operation.name, root=root if rooted else None)
         if collective in ("scatter", "bcast"):
@@ -125,7 +122,11 @@ class Planner:
         return self._ragged(name, collective, dtype, operation, root, details, detail)
 
     def _scalars(self, name: str, operation: Operation | None, root: int, details: str) -> Route:
-        details = "" if name == "offset" else ", ".join(filter(None, ("scalar", details)))
+        details = (
+            ""
+            if name in ("offset", "split", "dup")
+            else ", ".join(filter(None, ("scalar", details)))
+        )
         nbytes = RECORD_NBYTES * self._topology.size
         header = self._move("allgather", 0, "scalars", size_class(nbytes))
         return Route(
@@ -137,7 +138,8 @@ class Planner:
 
     def _folded(self, name: str, root: int) -> int:
         rank, size = self._rank, self._topology.size
-        counts = {"scan": rank + 1, "exscan": rank, "reduce": size if rank == root else -1}
+        counts = {"scan": rank + 1, "exscan": rank}
+        counts |= dict.fromkeys(("reduce", "gather", "end of trace"), size if rank == root else -1)
         return counts.get(name.removesuffix("_object"), size)
 
     def _ragged(

@@ -17,6 +17,7 @@ cdef int64_t _ticks, _polls
 
 cpdef int forget(Worker worker) except -1
 cdef bint note_work(Worker worker) except -1
+cdef int unlist(Worker worker) except -1
 cpdef bint any_has_work() except -1
 cdef Worker _next_in(ring)
 cdef bint _may_borrow(Worker worker) noexcept

@@ -56,9 +56,8 @@ def register(worker: Worker) -> None:
 
 def forget(worker: Worker) -> None:
     """From now on only callers advance it."""
-    worker.background, worker.listed, worker.is_hot = workers.NEVER, False, False
-    for registry in (_open, _listed, _hot):
-        registry.pop(worker, None)
+    unlist(worker)
+    _open.pop(worker, None)
 
 
 def note_work(worker: Worker) -> bool:
@@ -70,6 +69,12 @@ def note_work(worker: Worker) -> bool:
         return False
     worker.listed, _listed[worker] = True, None
     return True
+
+
+def unlist(worker: Worker) -> None:
+    worker.listed = worker.is_hot = False
+    _listed.pop(worker, None)
+    _hot.pop(worker, None)
 
 
 def any_has_work() -> bool:
@@ -177,8 +182,7 @@ def _borrow(worker: Worker, advances: bool, looks: bool, relieved: int) -> bool:
             worker.link.linger = 0.0
         worker.borrower = 0
     if worker.listed and not has_work and worker.is_free():
-        worker.listed = False
-        _listed.pop(worker, None)
+        unlist(worker)
     elif has_work and not worker.listed and note_work(worker):
         worker.wake_thread()
     return moved

@@ -9,7 +9,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from pycoll._runtime import progress
-from pycoll._runtime.call import Call, Hook
+from pycoll._runtime.call import Call
 from pycoll._util import system
 from pycoll.handles import Request
 
@@ -126,16 +126,6 @@ def _index_of(call: Call, requests: Any) -> int:
         if requests[0] is call:
             return 0
     return -1
-
-
-def when_done(request: Request[Any], hook: Hook) -> None:
-    """Have `hook(value, error)` called once, by the thread that finishes the request, or at once.
-
-    It runs inside a call, so it must neither block nor call pycoll. The progress thread treats the
-    request as awaited: it may time out, and an error that the hook is given counts as reported.
-    """
-    call = _listed([request])[0].inner()
-    call.add_hook(hook)
 
 
 def _listed(requests: Iterable[Any]) -> list[Call]:

@@ -20,6 +20,9 @@ cdef class Worker:
     cdef readonly int background
     cdef int relieves
     cdef int64_t left_at
+    cdef unsigned long _turn
+    cdef int _depth
+    cdef list _queueing
     cdef dict hooked
     cdef double wake_at, looked_at
 
@@ -28,6 +31,9 @@ cdef class Worker:
     cpdef int recall(self) except -1
     @cython.locals(tries=int)
     cdef void _await_return(self) except *
+    cdef int take_turn(self) except -1
+    cdef int _await_turn(self, unsigned long thread) except -1
+    cdef int end_turn(self) except -1
     cpdef int leave(self) except -1
     cdef bint is_free(self) noexcept
     cpdef bint has_work(self) except -1

@@ -2,7 +2,8 @@
 
 Its *caller* is the thread that last made a call on it. While no call is under way, a thread that
 waits elsewhere, or the progress thread, may *borrow* it for one step of its work. A caller that
-finds it borrowed waits for that step to end.
+finds it borrowed waits for that step to end. Two callers at once are an error, unless their front
+end has them take *turns*.
 """
 
 from __future__ import annotations
@@ -21,8 +22,9 @@ if TYPE_CHECKING:
 # When the progress thread takes over its open work.
 NEVER, WHEN_LEFT_OPEN, AT_ONCE = 0, 1, 2
 ANY_RANK, NO_RANK = -1, -2
+CLOSED = "is closed"  # as the reason why it is `shut`
 EVICTION = SystemExit()  # ends a thread in silence, and fails no communicator
-_YIELDS, _NAP_SECONDS = 20, 50e-6
+_YIELDS, _NAP_SECONDS, _LONGEST_NAP_SECONDS = 20, 50e-6, 0.002
 _last_thread = 0
 
 
@@ -50,6 +52,8 @@ class Worker:
         self.busy = False  # its caller is inside
         self.is_claimed = False  # its caller needs it for longer than a call
         self.borrower = 0
+        self._turn = self._depth = 0  # the thread that has it, and how often
+        self._queueing: list[int] = []
 
         self.background = NEVER
         self.listed = self.is_hot = False  # see `progress.py`
@@ -107,6 +111,39 @@ class Worker:
         finally:
             if self.link is not None:
                 self.link.recall(False)
+
+    def take_turn(self) -> None:
+        thread = system.thread()
+        if self._turn == thread or not (self._turn or self._queueing):
+            self._turn = thread
+        else:
+            self._await_turn(thread)
+        self._depth += 1
+
+    def _await_turn(self, thread: int) -> None:
+        began = system.now()
+        try:
+            self._queueing.append(thread)
+            while self._turn or self._queueing[0] != thread:
+                waited = system.now() - began
+                if waited > self.timeout:
+                    raise Error(
+                        f'another thread has been in a blocking call on "{self.name}" for '
+                        f"{self.timeout:g} s; give each thread a communicator of its own"
+                    )
+                time.sleep(min(waited / 8, _LONGEST_NAP_SECONDS))
+            self._turn = thread
+        finally:
+            self._queueing.remove(thread)
+
+    def end_turn(self) -> None:
+        self._depth -= 1
+        if not self._depth:
+            self._turn = 0
+
+    def is_wanted(self) -> bool:
+        """Whether a thread waits for its turn."""
+        return len(self._queueing) > 0
 
     def quit(self, error: BaseException) -> None:
         """Leave with an exception, which may have cut a step short, on its way to the caller."""

@@ -64,7 +64,8 @@ def _disown() -> None:
     """A forked child shares its parent's memory and MPI connections, and must touch neither."""
     for engine in lifetime.engines:
         engine.retire("belongs to the parent of this forked process")
-    for inherited in (lifetime.engines, lifetime.closing, lifetime.departing, lifetime.at_exit):
+    states = (lifetime.engines, lifetime.closing, lifetime.spare, lifetime.departing)
+    for inherited in (*states, lifetime.at_exit):
         _orphans.append(inherited.copy())
         inherited.clear()
 
@@ -122,6 +123,8 @@ def _close_all() -> None:
         if news := lifetime.close_alone(engine, cause, _LAST_CALLS_SECONDS):
             warn(str(news))
     last_calls = [engine.log.count for engine in engines]
+    lifetime.closing |= lifetime.spare
+    lifetime.spare.clear()
     closes = {
         engine: lifetime.closing.pop(engine, None) or engine.start(meeting(engine, "close"))
         for engine in engines

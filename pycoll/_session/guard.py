@@ -12,14 +12,15 @@ import time
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 
-from pycoll._calls import pickles
 from pycoll._calls.collective import meeting
+from pycoll._calls.door import Door
 from pycoll._faults.calllog import sign
 from pycoll._faults.control import DEAD, Failure
 from pycoll._runtime import matcher, progress
 from pycoll._runtime.call import Call, Scripted
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import EVICTION
+from pycoll._session import lifetime
 from pycoll._session.lifetime import Stall, drained, wait_for_ranks
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.text import name_ranks
@@ -133,6 +134,7 @@ def _out_of_step(engine: Engine) -> list[Engine]:
         other.connection.token: other
         for other in progress.of_this_thread()
         if isinstance(other, Engine) and other is not engine and other.connection.token
+        if other not in lifetime.closing and other not in lifetime.spare
     }
     mine = {
         token: None if other.has_failed else (other.log.count, other.log.digest)
@@ -140,7 +142,7 @@ def _out_of_step(engine: Engine) -> list[Engine]:
         if not (other.has_failed and other.faults.is_torn)
     }
     states = defaultdict(list)
-    for theirs in engine.call(pickles.gather(engine, "end of guard", mine, 0, False)):
+    for theirs in Door(engine).gather_objects("end of guard", mine, 0):
         for token in theirs.keys() & mine.keys():
             states[token].append(theirs[token])
     return [

@@ -17,17 +17,17 @@ from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.worker import EVICTION
+from pycoll._runtime.worker import CLOSED, EVICTION
 from pycoll._util.interrupts import follows_interrupt, suppress
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import Error
 
-CLOSED = "is closed"
 _STALL_SECONDS = 2.0
 _REPORTED_KINDS = 5
 engines: dict[Engine, None] = {}  # whose peers may not know yet that this rank has left
 closing: dict[Engine, Call] = {}  # by `close_later`, and still waiting for some peer to close
+spare: dict[Engine, Call] = {}  # closed or closing, and kept for another communicator
 _closers: dict[Engine, int] = {}  # the thread that closed each, whose waits advance it
 _interrupted: list[Engine] = []  # closed when the process seemed to be ending
 departing: dict[Engine, None] = {}  # closed here, but some peer may still send to it
@@ -84,14 +84,17 @@ class Stall:
         return now > self._since + _STALL_SECONDS
 
 
-def close(engine: Engine, error: BaseException | None = None) -> None:
-    """With an `error` on its way up, or after a failure, this does not wait for the other ranks."""
+def close(engine: Engine, error: BaseException | None = None) -> Call | None:
+    """With an `error` on its way up, or after a failure, this does not wait for the other ranks.
+
+    If all ranks would keep the engine, it is left as it is, and this returns its last call.
+    """
     if error is EVICTION:  # the thread that ends the process has taken it over
-        return
+        return None
     if engine.shut:
         if engine in engines:  # an interrupt came between
             depart(engine)
-        return
+        return None
     engine.recall()
     if engine.busy:
         engine.admit()  # raises
@@ -102,10 +105,14 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
         # To say that it has left would tell peers which are about to abort that they need not wait.
         engine.retire(CLOSED)
         _interrupted.append(engine)
-        return
+        return None
     last_call = engine.log.count
     try:
-        _meet_to_close(engine)
+        last = _meet_to_close(engine)
+        if last is not None and engine.one_memory:
+            if engine.link.have_all_marked(calllog.KEPT_AT) and not engine.lanes.unreceived():
+                engine.leave()
+                return last
         freed = depart(engine)
     except BaseException as interrupt:
         if interrupt is EVICTION:
@@ -121,6 +128,7 @@ def close(engine: Engine, error: BaseException | None = None) -> None:
     elif not freed:
         deadline = time.monotonic() + engine.timeout
         await_departures(engine, lambda: time.monotonic() > deadline)
+    return None
 
 
 def close_later(engine: Engine) -> None:
@@ -128,8 +136,11 @@ def close_later(engine: Engine) -> None:
     if engine.shut or engine.has_failed:
         close(engine)
         return
-    _closers[engine] = threading.get_ident()
-    closing[engine] = engine.start(meeting(engine, "close"))
+    finish_later(engine, engine.start_aside(meeting(engine, "close")))
+
+
+def finish_later(engine: Engine, last_call: Call) -> None:
+    _closers[engine], closing[engine] = threading.get_ident(), last_call
     _finish_closing()
     if departing:
         _reap()
@@ -203,12 +214,15 @@ def _is_ending(error: BaseException | None) -> bool:
     return isinstance(error, SystemExit) or follows_interrupt(error)
 
 
-def _meet_to_close(engine: Engine) -> None:
+def _meet_to_close(engine: Engine) -> Call | None:
+    """Returns the call, if it has gone well."""
     try:
         if not engine.has_failed:
-            engine.call(meeting(engine, "close"))
+            engine.call(call := meeting(engine, "close"))
+            return call
     except Error:
         engine.faults.cause_reported = False
+    return None
 
 
 def depart(engine: Engine) -> bool:

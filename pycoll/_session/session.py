@@ -4,27 +4,25 @@ from __future__ import annotations
 
 import functools
 import math
-import os
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any, NamedTuple, TypeVar
+from typing import Any
 
-from pycoll._calls import pickles
+from pycoll._calls.collective import meeting
+from pycoll._calls.door import Door
 from pycoll._faults import calllog
 from pycoll._rehearsal.pacing import Pacer
 from pycoll._runtime import progress
-from pycoll._runtime.buffers import integer
-from pycoll._runtime.call import Scripted
+from pycoll._runtime.call import Call, Scripted
+from pycoll._runtime.connection import Connection, Member
 from pycoll._runtime.engine import Engine
-from pycoll._runtime.planner import Planner
-from pycoll._runtime.router import Router
+from pycoll._runtime.settings import Settings
+from pycoll._runtime.worker import CLOSED
 from pycoll._session import ending, guard, lifetime, tracing
-from pycoll._setup.connection import Connection
-from pycoll._setup.family import NO_OFFER, Family, Member, Offer
-from pycoll._setup.introduction import Wishes, connect, read_wishes
-from pycoll._setup.settings import Settings, trace_path
+from pycoll._session.bootstrap import connect
+from pycoll._session.config import Config, read_config, trace_path
+from pycoll._session.context import Context, Offer
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll._windows.exposure import Exposure, agree_on_shape
@@ -37,45 +35,26 @@ from pycoll.transport.signals import Work
 
 _TESTS = 64  # of a collective that is about to end, before it is worth making a call to wait in
 _SET_UP_SECONDS = 2.0  # MPI may be making its first connections, which no short timeout allows for
-_UNDEFINED = -32766  # MPI.UNDEFINED, in MPICH's family and in Open MPI
-_Child = TypeVar("_Child", bound="Session | None")
 
 
-def begin(mpi_comm: Any, keywords: Mapping[str, Any]) -> Session:
+def begin(mpi_comm: Any, keywords: Mapping[str, Any], borrows: bool = False) -> Session:
+    """If it `borrows` the communicator, it makes no duplicate of it that the program could see."""
     if bystander := children.bystander():
         return _of_bystander(*bystander)
-    parent = group_of(mpi_comm)
-    wishes = read_wishes(keywords, parent.world_rank)
-    if wishes.settings.progress == "thread":
-        wishes = wishes._replace(problem=process.obstacle_to_threads())
-    return begin_on(parent, wishes)
+    parent = group_of(mpi_comm, borrows)
+    config = read_config(keywords, parent.world_rank)
+    if config.settings.progress == "thread":
+        config = config._replace(problem=process.obstacle_to_threads())
+    return begin_on(parent, config)
 
 
-def begin_on(parent: Group, wishes: Wishes) -> Session:
+def begin_on(parent: Group, config: Config) -> Session:
     ending.install(parent)
-    _meet(parent, wishes.settings)
+    _meet(parent, config.settings)
     parent.open_roll_call()
-    return Session(connect(parent, wishes, calllog.NBYTES), parent.name, trace_path()).opened()
-
-
-class Ancestry(NamedTuple):
-    """This rank in a family of communicators."""
-
-    family: Family
-    member: Member
-
-
-def adopt(ancestry: Ancestry, mpi_comm: Any) -> Session:
-    """Cheaper than `begin`, for ranks that all belong to one family."""
-    parent, family = group_of(mpi_comm), ancestry.family
-    _meet(parent, family.settings)
-    group = parent.dup()
-    mine = (ancestry.member, family.offer(), os.urandom(6))
-    members, offers, tokens = zip(*share(group, mine), strict=True)
-    family = family.for_child(offers, group.rank, functools.partial(share, group))
-    rows = [row for row, _ in offers]
-    connection = Connection(family, group, members, rows, int.from_bytes(tokens[0]))
-    return Session(connection, parent.name, trace_path()).opened()
+    (context, connection), trace = connect(parent, config, calllog.NBYTES), trace_path()
+    context.may_keep_spares = bool(context.arena and not (context.station or trace))
+    return Session.of(context, connection, parent.name, trace, is_child=False).opened()
 
 
 def first_wait(rank: int, settings: Settings) -> Wait:
@@ -125,9 +104,11 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
 def _of_bystander(rank: int, size: int) -> Session:
     members = [Member(0, place, 0, place) for place in range(size)]
     caches = hardware.seat().caches
-    family = Family(Settings(), members, caches, crowded=False, crowded_here=False, cache_share=0)
-    group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1, for_lanes=lambda: None)
-    session = Session(Connection(family, group, members, [0] * size, 0), "world", None)
+    context = Context(
+        Settings(), members, rank, caches, crowded=False, crowded_here=False, cache_share=0
+    )
+    group: Any = SimpleNamespace(rank=rank, size=size, no_rank=-1)
+    session = Session.of(context, context.connect_first(group, 0), "world", None, is_child=False)
     session.engine.retire(
         f"belongs to rank {rank}, and only ranks can communicate, not their children"
     )
@@ -137,154 +118,143 @@ def _of_bystander(rank: int, size: int) -> Session:
 class Session:
     """`trace` is the path of the whole job's trace, if there is one."""
 
-    def __init__(self, connection: Connection, name: str, trace: str | None) -> None:
-        placement = connection.placement
-        if placement.router is None:
-            rank, settings = connection.group.rank, connection.settings
-            planner = Planner(rank, placement.topology, settings, placement.tuning)
-            placement.router = Router(planner.route)
-        self.engine = Engine(connection, name, placement.router)
-        if (station := connection.family.station) is not None:
-            self.engine.observe(Pacer(self.engine, station, connection.family.clock_offset))
-        self._connection, self._trace, self._children = connection, trace, 0
+    def __init__(self, context: Context, engine: Engine, trace: str | None, is_child: bool) -> None:
+        self.context, self.engine, self.trace, self.door = context, engine, trace, Door(engine)
+        self._may_keep = is_child and context.may_keep_spares  # its engine, once it is closed
+        self._is_kept, self._children = False, 0
+        context.sessions[self.door] = None
 
-    def opened(self) -> Session:
+    @classmethod
+    def of(
+        cls, context: Context, connection: Connection, name: str, trace: str | None, is_child: bool
+    ) -> Session:
+        placement = context.placement(connection.group.rank, connection.members)
+        engine = Engine(connection, name, placement.router)
+        if context.station is not None:
+            engine.observe(Pacer(engine, context.station, context.clock_offset))
+        return cls(context, engine, trace, is_child)
+
+    def opened(self, meets: bool = True) -> Session:
         """Once all ranks have it. Otherwise one could wait at exit for a rank that never had."""
-        engine, group = self.engine, self._connection.group
+        engine, group = self.engine, self.engine.connection.group
         try:
             lifetime.register(engine)
-            self._meet_peers()
+            if meets:
+                self._meet_peers()
             self._allow_thread()
         except BaseException as error:
             lifetime.disclaim(engine, error)
             raise
         group.wait_by(functools.partial(_wait_in, engine), engine.timeout < math.inf)
-        if self._trace is not None:
-            tracing.join_whole_job(self.engine, self._trace, self._untimed_twin)
+        if self.trace is not None:
+            tracing.join_whole_job(engine, self.trace, self._untimed_twin)
         return self
+
+    def renewed(self, spare: Engine, name: str, group: Group | None) -> Session:
+        """A child, on an engine that all its ranks have kept."""
+        del lifetime.spare[spare]
+        spare.renew(name)
+        if group is not None:
+            spare.connection.group = group
+        return Session(self.context, spare, None, True)
 
     def _allow_thread(self) -> None:
         """On the virtual clock requests overlap as it is, and the thread's time would count."""
         engine, mode = self.engine, self.engine.settings.progress
         if mode != "calls" and not (engine.observer is not None and engine.observer.is_virtual):
-            if mode == "thread" or self._connection.group.allows_threads():
+            if mode == "thread" or engine.connection.group.allows_threads():
                 engine.allow_thread(at_once=mode == "thread")
 
     def _meet_peers(self) -> None:
         """Within a host, by a mark in each rank's call log, which is quicker than MPI's barrier."""
-        engine, group = self.engine, self._connection.group
+        engine, group = self.engine, self.engine.connection.group
         if not engine.one_memory:
             group.barrier()
             return
-        engine.link.log_of(engine.rank)[calllog.OPENED_AT] = 1
-        for peer in self._connection.neighbours:
-            group.wait(functools.partial(engine.link.log_of(peer).item, calllog.OPENED_AT))
+        engine.link.set_mark(calllog.OPENED_AT, 1)
+        group.wait(functools.partial(engine.link.have_all_marked, calllog.OPENED_AT))
 
     def _untimed_twin(self) -> Engine:
-        ours = self._connection
-        family = replace(
-            ours.family, settings=Settings(), arena=None, table=None, station=None, _placements={}
-        )
-        twin = Connection(family, ours.group.dup(), ours.members, [0] * len(ours.members), 0)
-        return Session(twin, "trace", None).opened().engine
+        ours = self.engine.connection
+        group, plain = ours.group.dup(), {"settings": Settings(), "table": None, "station": None}
+        context = self.context.over_lanes(group, ours.members, **plain)
+        offers = [Offer(*words) for words in share(group, tuple(context.offer()))]
+        twin = context.connect(group, ours.members, offers, 0)
+        return Session.of(context, twin, "trace", None, is_child=False).opened().engine
 
     @property
     def closed(self) -> bool:
-        return self.engine.shut == lifetime.CLOSED
+        return self._is_kept or self.engine.shut == CLOSED
 
-    def ancestry(self) -> Ancestry:
-        ours = self._connection
-        return Ancestry(ours.family, ours.members[ours.group.rank])
-
-    def _require_open(self) -> None:
+    def open_engine(self) -> Engine:
+        if self._is_kept:
+            raise Error(f'communicator "{self.door.name}" {CLOSED}')
         if self.engine.shut:
             self.engine.admit()  # raises
+        return self.engine
 
     def handle(self) -> Any:
-        self._require_open()
-        return self._connection.group.handle()
+        """The program may do anything with it, so it is freed with this communicator."""
+        group, self._may_keep = self.open_engine().connection.group, False
+        return group.handle()
 
-    def _share(self, name: str, value: Any) -> list[Any]:
-        shared: list[Any] = self.engine.call(pickles.gather(self.engine, name, value, 0, False))
-        return shared
+    def lacks_spare_core(self) -> bool:
+        """Whether all its data moves through memory, with no core for a thread to do that."""
+        return self.engine.one_memory and not self.context.has_spare_core
+
+    def count_child(self) -> int:
+        self._children += 1
+        return self._children
 
     def expose(self, n: Any, dtype: Any) -> Exposure:
-        length, kind = agree_on_shape(self.engine, n, dtype)
+        length, kind = agree_on_shape(self.open_engine(), n, dtype)
+        tell = functools.partial(self.door.gather_objects, "window", root=0)
         try:
-            return Exposure(self.engine, functools.partial(self._share, "window"), length, kind)
+            return Exposure(self.engine, tell, length, kind)
         except BaseException as error:
             if not isinstance(error, MemoryError):  # which all ranks raise together
-                self._fail_if_cut_short(error)
+                self.fail_if_cut_short(error)
             raise
 
-    def _offer(self) -> Offer:
-        """If the call that tells the peers fails, its row is never used again."""
-        self._require_open()
-        return self._connection.family.offer()
-
-    def _family_for(self, name: str, offers: list[Offer]) -> Family:
-        self._children += 1
-        share = functools.partial(self._share, name)
-        return self._connection.family.for_child(offers, self.engine.rank, share)
-
-    def _child(
-        self, family: Family, group: Group, ranks: list[int], offers: list[Offer], suffix: str
-    ) -> Session:
-        ours = self._connection
-        token = hash((ours.token, self._children, ranks[0])) & (1 << 48) - 1
-        members = [ours.members[rank] for rank in ranks]
-        connection = Connection(family, group, members, [offers[rank][0] for rank in ranks], token)
-        return Session(connection, f"{self.engine.name}.{suffix}", self._trace).opened()
-
-    def _fail_if_cut_short(self, error: BaseException) -> None:
+    def fail_if_cut_short(self, error: BaseException) -> None:
         """A call of several rounds that stops between two leaves the peers in the next."""
         if is_interrupt(error) or not isinstance(error, Error):
             self.engine.abandon(error)
             self.engine.note_reported(error)
 
-    def _in_rounds(self, name: str, make: Callable[[], _Child]) -> _Child:
-        """The group's own rounds have no numbers, so they count as one more call, which ends here.
-
-        A peer that fails after that is then not taken to have failed in them.
-        """
-        try:
-            child = make()
-            self.engine.mark(calllog.sign(f"end of {name}"))
-        except BaseException as error:
-            self._fail_if_cut_short(error)
-            raise
-        return child
-
-    def dup(self) -> Session:
-        return self._in_rounds("dup", self._dup)
-
-    def _dup(self) -> Session:
-        offers = self._share("dup", self._offer())
-        family, group = self._family_for("dup", offers), self._connection.group.dup()
-        return self._child(family, group, list(range(len(offers))), offers, f"dup{self._children}")
-
-    def split(self, color: Any, key: Any) -> Session | None:
-        """The color and the key may be any integers, since the group is given ranks instead."""
-        try:
-            color, key = None if color is None else integer(color, "color"), integer(key, "key")
-        except TypeError as error:
-            self.engine.refuse("split", error)
-            raise
-        color = None if color == _UNDEFINED else color
-        return self._in_rounds("split", functools.partial(self._split, color, key))
-
-    def _split(self, color: int | None, key: int) -> Session | None:
-        wishes = self._share("split", (color, key, NO_OFFER if color is None else self._offer()))
-        offers = [offer for _, _, offer in wishes]
-        family = self._family_for("split", offers)
-        chosen = sorted([(k, rank) for rank, (c, k, _) in enumerate(wishes) if c == color])
-        ranks = [rank for _, rank in chosen]
-        group = self._connection.group.split(
-            None if color is None else ranks[0], ranks.index(self.engine.rank)
-        )
-        if group is None:
-            return None
-        return self._child(family, group, ranks, offers, f"split{self._children}[{color}]")
+    # Closing.
 
     def close(self, error: BaseException | None = None) -> None:
-        lifetime.close(self.engine, error)
+        if self._is_kept:
+            return
+        engine = self.engine
+        if error is None and self._may_keep and engine.is_reusable():
+            engine.link.set_mark(calllog.KEPT_AT, 1)
+        try:
+            if (closing := lifetime.close(engine, error)) is not None:
+                self._keep(closing)
+        finally:
+            self._forget()
+
+    def close_later(self) -> None:
+        """Without waiting for the other ranks, as MPI frees a communicator."""
+        engine = self.engine
+        if self._may_keep and not self._is_kept and engine.is_reusable():
+            self._keep(engine.start_aside(meeting(engine, "close")))
+        elif not self._is_kept:
+            lifetime.close_later(engine)
+        self._forget()
+
+    def close_alone(self, error: BaseException | None, seconds: float) -> BaseException | None:
+        """See `lifetime.close_alone`."""
+        return lifetime.close_alone(self.engine, error, seconds)
+
+    def _keep(self, closing: Call) -> None:
+        self._is_kept = True
+        self.door.shut()
+        self.context.spares.keep(self.engine, closing)
+
+    def _forget(self) -> None:
+        self.context.sessions.pop(self.door, None)
+        if not self.context.sessions:
+            self.context.spares.give_up_all()

@@ -9,11 +9,12 @@ from pathlib import Path
 from typing import Any
 
 from pycoll._calls import pickles
-from pycoll._runtime.buffers import integer
+from pycoll._calls.arguments import integer
+from pycoll._calls.door import Door
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.observer import Observer
 from pycoll._session import lifetime
-from pycoll._setup.introduction import clock_offset
+from pycoll._session.bootstrap import clock_offset
 from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll._util.files import require_writable
@@ -26,7 +27,7 @@ _world_size = 0
 
 
 def _share(engine: Engine, name: str, value: Any = None) -> Any:
-    return engine.call(pickles.gather(engine, name, value, 0, to_root=False))
+    return Door(engine).gather_objects(name, value, 0)
 
 
 def _begin(
@@ -69,10 +70,10 @@ def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
         finally:
             if not engine.shut:
                 profiler_of(engine).set_log(*before)
-        parts = engine.call(pickles.gather(engine, "end of trace", recording.part(), 0, True))
+        parts = Door(engine).gather_objects("end of trace", recording.part(), 0)
         with own_work():
             recording.finish(parts)
-        _share(engine, "end of trace")  # now every rank may open it
+        _share(engine, "trace")  # now every rank may open it
     except BaseException:
         recording.salvage()
         raise
@@ -112,7 +113,7 @@ def _collect() -> Callable[[], None]:
         return lambda: recording.leave(_world_size)
     if collector.has_failed:
         return recording.salvage
-    request = collector.start(pickles.gather(collector, "end of trace", recording.part(), 0, True))
+    request = collector.start(pickles.gather(collector, "end of trace", recording.part(), 0))
     return lambda: (
         recording.finish(request.value)
         if request.done and not request.error

@@ -18,12 +18,20 @@ from pycoll._util.ndarrays import Array
 _DTYPE_AT, _FLAGS_AT, _TENSOR_AT = 20, 24, {b"dltensor": 0, b"dltensor_versioned": 32}
 _READ_ONLY_OR_COPIED = 3
 _UINT, _BFLOAT = 1, 4
+_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _name_of = ctypes.PYFUNCTYPE(ctypes.c_char_p, ctypes.py_object)(
     ("PyCapsule_GetName", ctypes.pythonapi)
 )
 _pointer_of = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c_char_p)(
     ("PyCapsule_GetPointer", ctypes.pythonapi)
 )
+
+
+def on_device(x: Any) -> bool:
+    """Whether `x` lies in memory that the processor cannot read."""
+    if hasattr(x, "__dlpack_device__"):
+        return x.__dlpack_device__()[0] not in _CPU
+    return hasattr(x, "__cuda_array_interface__")
 
 
 class DataType(ctypes.Structure):

@@ -84,6 +84,7 @@ cdef object of_memory(view)
 cdef object from_bytes(bytes data)
 cdef object typed(data, kind, int64_t start, int64_t length)
 cdef int copy_bytes(into, source, int64_t start) except -1
+cdef int copy_field(into, source, int64_t start, int64_t length) except -1
 cdef int pack(array, int axis, int64_t start, int64_t length, into, int64_t at) except -1
 cdef int unpack(array, int axis, int64_t start, int64_t length, source, int64_t at) except -1
 cdef bytes read_bytes(int64_t *source, int64_t first, int64_t length)

@@ -176,6 +176,12 @@ def copy_bytes(into: Array, source: Array, start: int) -> None:
     span(into, 0, into.nbytes)[:] = span(source, start, into.nbytes)
 
 
+def copy_field(into: Array, source: Array, start: int, length: int) -> None:
+    """The same few bytes of each item, between two packed arrays that are alike."""
+    to, data = (span(x, 0, x.nbytes).reshape(-1, x.itemsize) for x in (into, source))
+    to[:, start : start + length] = data[:, start : start + length]
+
+
 def put_bytes(into: Array, start: int, source: Array | None) -> None:
     """Copy a packed array among the bytes of another."""
     if source is not None:

@@ -156,6 +156,19 @@ cdef int copy_bytes(into, source, int64_t start) except -1:
     return 0
 
 
+cdef int copy_field(into, source, int64_t start, int64_t length) except -1:
+    cdef char *to = address(into)
+    cdef char *data = address(source)
+    cdef int64_t at = start, end = nbytes(into), stride = itemsize(dtype(into))
+    while at < end:
+        if length == 12:  # the usual one, which then needs no call
+            memcpy(to + at, data + at, 12)
+        else:
+            memcpy(to + at, data + at, length)
+        at += stride
+    return 0
+
+
 cdef int copy_slab(array, int axis, int64_t start, int64_t length, char *packed, bint unpacks):
     cdef nd_slab slab
     nd_find_slab(&slab, array, axis, start, length)

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pycoll._runtime.buffers import plain
+from pycoll._calls.arguments import plain
 from pycoll._util.ndarrays import Array
 from pycoll._windows.exposure import Exposure
 from pycoll._windows.server import Instruction

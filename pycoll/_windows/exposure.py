@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pycoll import ops
+from pycoll._calls.arguments import integer, native
 from pycoll._faults.calllog import sign
-from pycoll._runtime.buffers import integer, native
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
 from pycoll._util.ndarrays import Array

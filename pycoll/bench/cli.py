@@ -13,7 +13,7 @@ import numpy as np
 
 import pycoll
 from pycoll import ops
-from pycoll._setup.settings import parse_timeout
+from pycoll._session.config import parse_timeout
 from pycoll._util.files import require_writable
 from pycoll._util.text import format_nbytes, unknown
 from pycoll.bench import console, display

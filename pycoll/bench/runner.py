@@ -16,7 +16,6 @@ from pycoll.bench.pages import INPUT_OFFSET, OUTPUT_OFFSET, placed, placed_copy
 from pycoll.bench.results import PREDICTED, RIVAL, Row
 from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import Order
-from pycoll.collectives.selection import choose
 from pycoll.communicator import Communicator
 from pycoll.errors import ConfigError
 from pycoll.simulation import case_of, simulate
@@ -178,5 +177,4 @@ class Runner:
         case = case_of(workload.collective, workload.size, workload.nbytes)
         if engine.settings.ordered:
             case = case._replace(order=Order.LEFT)
-        tuning = engine.connection.placement.tuning
-        return choose(case, engine.topology, engine.settings.algorithms, tuning).algorithm.name
+        return engine.router.planner.choice(case).algorithm.name

@@ -12,7 +12,7 @@ import argparse
 import sys
 from pathlib import Path
 
-from pycoll._setup.settings import parse_timeout
+from pycoll._session.config import parse_timeout
 from pycoll.bench.console import argument, positive
 from tools.applications import suites, timing
 from tools.applications.job import WORKLOADS

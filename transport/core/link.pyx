@@ -67,6 +67,18 @@ cdef class Link:
     def log_of(self, int peer):
         return nd.span(self._parts[peer], self._sizes.log_at, self.c.sizes.log_nbytes)
 
+    def set_mark(self, size_t at, char value):
+        """A byte of this rank's call log."""
+        atomic_thread_fence(memory_order_release)
+        (<volatile char *>self.c.peers[self.c.rank].header)[self._sizes.log_at + at] = value
+
+    def have_all_marked(self, size_t at):
+        cdef int peer
+        for peer in range(self.c.size):
+            if not (<volatile char *>self.c.peers[peer].header)[self._sizes.log_at + at]:
+                return False
+        return True
+
     def ring(self, int peer):
         """Have a rank of this host look for control messages at its next call."""
         cdef pc_header *header = self.c.peers[peer].header

@@ -87,10 +87,20 @@ def pay() -> None:
             _paying.release()
 
 
-def finish(start: Callable[[], MPI.Request], wait: Wait) -> None:
-    """Start a non-blocking collective, which cannot be cancelled, and wait for it."""
+def start(begin: Callable[[], MPI.Request]) -> object:
+    """Start a non-blocking collective, which cannot be cancelled. Returns a key to wait by."""
     key = object()
     requests = _unfinished[key] = []
-    requests.extend(starmap(start, [()]))
-    wait(requests[0].Test)
+    requests.extend(starmap(begin, [()]))
+    return key
+
+
+def wait_for(key: object) -> None:
+    _unfinished[key][0].Wait()
+    del _unfinished[key]
+
+
+def finish(begin: Callable[[], MPI.Request], wait: Wait) -> None:
+    key = start(begin)
+    wait(_unfinished[key][0].Test)
     del _unfinished[key]

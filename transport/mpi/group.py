@@ -16,7 +16,7 @@ import numpy as np
 from pycoll.errors import Error
 from pycoll.transport import platform
 from pycoll.transport.channel import Lane
-from pycoll.transport.group import Wait
+from pycoll.transport.group import Address, Wait
 from pycoll.transport.mpi import abort, blocking, process, world
 from pycoll.transport.mpi.lane import MpiLane
 from pycoll.transport.mpi.library import MPI
@@ -25,7 +25,7 @@ _CLOCK_TRIPS = 20
 _UNUSED_TAG = 32767
 
 
-def group_of(mpi_comm: Any) -> MpiGroup:
+def group_of(mpi_comm: Any, is_borrowed: bool = False) -> MpiGroup:
     """A user's communicator, or for `None` the world. It stays the user's, so duplicate it."""
     if mpi_comm is None and platform.is_under_torchrun():
         process.refuse_other_launcher()  # before MPI is loaded: there may be none
@@ -41,7 +41,7 @@ def group_of(mpi_comm: Any) -> MpiGroup:
     if comm != MPI.COMM_SELF and (is_alone or platform.is_under_torchrun()):
         process.refuse_other_launcher()
     name = "world" if comm == MPI.COMM_WORLD else comm.Get_name() or "unnamed"
-    return MpiGroup(MPI.Intracomm(comm), name)
+    return MpiGroup(MPI.Intracomm(comm), name, is_borrowed)
 
 
 def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
@@ -53,6 +53,25 @@ def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
     for handle in (members, everyone):
         handle.Free()
     return MpiGroup(comm, name)
+
+
+def allgather_now(comm: MPI.Intracomm, data: bytes) -> bytearray:
+    """As many bytes from each rank. Nothing interrupts it, so all ranks must be known to come."""
+    everyone = bytearray(len(data) * comm.size)
+    comm.Allgather(data, everyone)
+    return everyone
+
+
+def start_allgather(comm: MPI.Intracomm, data: bytes) -> Callable[[], bytearray]:
+    """The same without waiting. Returns what waits for it."""
+    everyone = bytearray(len(data) * comm.size)
+    request = blocking.start(functools.partial(comm.Iallgather, data, everyone))
+
+    def finish() -> bytearray:
+        blocking.wait_for(request)
+        return everyone
+
+    return finish
 
 
 @functools.cache
@@ -77,8 +96,8 @@ class MpiGroup:
     channel = "mpi"
     ends_together = True
 
-    def __init__(self, comm: MPI.Intracomm, name: str = "") -> None:
-        self._comm, self.name = comm, name
+    def __init__(self, comm: MPI.Intracomm, name: str = "", is_borrowed: bool = False) -> None:
+        self._comm, self.name, self.is_borrowed = comm, name, is_borrowed
         self.rank, self.size = comm.rank, comm.size
         self.no_rank = MPI.PROC_NULL
         self._wait: Wait = _spin
@@ -130,16 +149,20 @@ class MpiGroup:
         return None if color is None else self._child(part)
 
     def dup(self) -> MpiGroup:
-        comm = self._call(self.handle().Dup)
+        return self.for_lanes() if self.is_borrowed else self._own(self._call(self.handle().Dup))
+
+    def for_lanes(self) -> MpiGroup:
+        """Not by `Dup`, which runs the copy functions of the program's attributes."""
+        return self._own(self._call(self.handle().Split, 0, self.rank))
+
+    def _own(self, comm: MPI.Intracomm) -> MpiGroup:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
         return self._child(comm)
 
-    def for_lanes(self) -> MpiGroup:
-        return self.dup()
-
     def free(self) -> None:
         self._wait = _spin
-        self._comm.free()
+        if not self.is_borrowed:
+            self._comm.free()
 
     def first_of_host(self) -> int:
         # Being able to open a peer's memory proves nothing: containers may share process ids.
@@ -166,8 +189,8 @@ class MpiGroup:
         comm.Free()
         return best[1]
 
-    def lane(self, index: int, tally: Any) -> Lane:
-        return MpiLane(self._comm, index, tally)
+    def lane(self, index: int, tally: Any, rank: int, addresses: Sequence[Address]) -> Lane:
+        return MpiLane(self._comm, index, tally, rank, addresses)
 
     def lost(self) -> Collection[int]:
         return ()  # the launcher ends the job

@@ -32,18 +32,18 @@ cdef class _Peer:
     cdef int rank
     cdef _Inbox inbox, other_inbox
     cdef bint is_posted, is_listed
-    cdef object outbox, pacer
+    cdef object address, tag, outbox, pacer
     cdef dict sends
     cdef Sending leaving
     cdef Payloads payloads
 
 
 cdef class MpiLane(Lane):
-    cdef object _comm, _tag, _status, _head
+    cdef object _comm, _tag, _status, _head, _addresses
     cdef int _rank, _index
     cdef bint _probes_first
     cdef list _peers, _stages, _unfinished
-    cdef dict _posted, _busy
+    cdef dict _posted, _busy, _ranks
     cdef Py_ssize_t _sweep_at
 
     cdef _Peer _peer(self, int rank)

@@ -7,6 +7,7 @@ size that such a message can have, and both ends use persistent requests. Longer
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Transfer
+from pycoll.transport.group import Address
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
 
@@ -24,7 +26,7 @@ _MEDIUM_NBYTES, _COPIED_PER_SECOND = 512 << 10, 5e9
 _BOX_WORDS = 2 + channel.HEAD_WORDS + _MEDIUM_NBYTES // 8  # whose pages are taken on use
 # A message opens with a word that holds the head's length, two flags, and the payload's length.
 _FOLLOWS, _LENT, _NBYTES_SHIFT = 1 << 14, 1 << 15, 16
-_TAGS = 3  # for each lane: heads, fragments and trailers
+_TAGS, _LANES = 3, channel.CONTROL + 1  # each lane has tags for heads, fragments and trailers
 # MPI buffers short sends without limit. Among steps, every so many one is synchronous, and a rank
 # does not get further than two of those ahead of its reader.
 _PACE = 64
@@ -63,8 +65,8 @@ class _Inbox(Frame):
 class _Peer:
     """What is needed for one direction only is made on first use."""
 
-    def __init__(self, rank: int) -> None:
-        self.rank = rank
+    def __init__(self, rank: int, address: int, tag: int) -> None:
+        self.rank, self.address, self.tag = rank, address, tag  # what MPI is given to send to it
         self.inbox: Any = None  # for the next frame
         self.other_inbox: Any = None
         self.is_posted = self.is_listed = False
@@ -76,9 +78,15 @@ class _Peer:
 
 
 class MpiLane(Lane):
-    def __init__(self, comm: Any, index: int, tally: Array) -> None:
+    """`comm` carries the lanes of many communicators. Each receives by the tags of its own slot."""
+
+    def __init__(
+        self, comm: Any, index: int, tally: Array, rank: int, addresses: Sequence[Address]
+    ) -> None:
         Lane.__init__(self, tally)
-        self._comm, self._rank, self._index, self._tag = comm, comm.rank, index, _TAGS * index
+        self._comm, self._rank, self._index, self._addresses = comm, rank, index, addresses
+        self._tag = self._tag_of(rank)
+        self._ranks = {address.rank: peer for peer, address in enumerate(addresses)}
         self._peers: list[Any] = [None] * self.size
         self._posted: dict[_Peer, None] = {}  # whose receive has been left open
         self._probes_first = False
@@ -89,17 +97,19 @@ class MpiLane(Lane):
         self._unfinished: list[Sending] = []
         self._sweep_at = _PACE
 
+    def _tag_of(self, rank: int) -> int:
+        return _TAGS * (_LANES * self._addresses[rank].slot + self._index)
+
     def _peer(self, rank: int) -> _Peer:
         peer = self._peers[rank]
         if peer is None:
-            peer = self._peers[rank] = _Peer(rank)
+            peer = self._peers[rank] = _Peer(rank, self._addresses[rank].rank, self._tag_of(rank))
         return peer  # type: ignore[no-any-return]
 
     def _payloads(self, peer: _Peer) -> Payloads:
         if peer.payloads is None:
-            peer.payloads = Payloads(
-                self, self._comm, peer.rank, self._tag + 1, self._busy, self._stages
-            )
+            tags = (peer.tag + 1, self._tag + 1)
+            peer.payloads = Payloads(self, self._comm, peer.address, tags, self._busy, self._stages)
         return peer.payloads  # type: ignore[no-any-return]
 
     # Sending.
@@ -159,9 +169,9 @@ class MpiLane(Lane):
             return peer.leaving
         message = nd.join(words, at // 8, payload)
         if not paces:
-            request = self._comm.Isend(message, peer.rank, self._tag)
+            request = self._comm.Isend(message, peer.address, peer.tag)
         else:
-            request = self._comm.Issend(message, peer.rank, self._tag)
+            request = self._comm.Issend(message, peer.address, peer.tag)
             if len(message) <= _UNATTENDED_NBYTES:
                 request, peer.pacer = peer.pacer, request
         return None if request is None or request.Test() else self._watch(request)
@@ -182,7 +192,7 @@ class MpiLane(Lane):
             if peer.outbox is None:
                 peer.outbox = nd.vector(_WORD, _BOX_WORDS)
             message = (nd.span(peer.outbox, 0, length), MPI.BYTE)
-            send = _Persistent(self._comm.Send_init(message, peer.rank, self._tag))
+            send = _Persistent(self._comm.Send_init(message, peer.address, peer.tag))
         peer.sends[length] = send
         return send
 
@@ -225,13 +235,13 @@ class MpiLane(Lane):
         # message came before it. So a probe finds the source.
         if not self._comm.Iprobe(MPI.ANY_SOURCE, self._tag, self._status):
             return None
-        return self._next_from(self._peer(self._status.source))
+        return self._next_from(self._peer(self._ranks[self._status.source]))
 
     def _post(self, peer: _Peer) -> None:
         if not peer.is_posted:
             if peer.inbox is None:
                 peer.inbox = _Inbox()
-                peer.inbox.open(self._comm, peer.rank, self._tag)
+                peer.inbox.open(self._comm, peer.address, self._tag)
             peer.inbox.receive.start()
             peer.is_posted = True
 
@@ -288,7 +298,7 @@ class MpiLane(Lane):
         other = self._peer(peer)
         if other.is_posted and other.inbox.receive.request.Get_status():
             return True
-        return bool(self._comm.Iprobe(peer, self._tag))
+        return bool(self._comm.Iprobe(other.address, self._tag))
 
     def gave_up(self, peer: int) -> bool:
         payloads = self._payloads(self._peer(peer))

@@ -4,20 +4,9 @@ from __future__ import annotations
 
 import sys
 
-import numpy as np
+from pycoll.ops import MEANINGS
 
-_UFUNCS = {
-    "SUM": np.add,
-    "PROD": np.multiply,
-    "MIN": np.minimum,
-    "MAX": np.maximum,
-    "BAND": np.bitwise_and,
-    "BOR": np.bitwise_or,
-    "BXOR": np.bitwise_xor,
-    "LOR": np.logical_or,
-    "LAND": np.logical_and,
-    "LXOR": np.logical_xor,
-}
+_UFUNCS = {meaning.mpi_name: function for function, meaning in MEANINGS.items()}
 
 
 def translate(op: object) -> object:

@@ -17,7 +17,7 @@ cdef class Sending(Transfer):
     cdef Lane _lane
     cdef list requests
     cdef Py_ssize_t _finished
-    cdef Payloads creditor
+    cdef Payloads awaits_trailer_of
 
     cdef bint has_left(self) except -1
     cpdef bint test(self) except -1
@@ -46,7 +46,7 @@ cdef class Announced(Frame):
 @cython.final
 cdef class Payloads:
     cdef Lane lane
-    cdef object _comm, _peer, _tag, _trailer_tag, _loans, _unmatched, _unconfirmed, _wanted
+    cdef object _comm, _peer, _tag, _sent_tag, _loans, _unmatched, _unconfirmed, _wanted
     cdef dict _busy
     cdef list stages, _trailer_seconds
     cdef double send_seconds

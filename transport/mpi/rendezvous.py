@@ -43,7 +43,7 @@ class Sending(Transfer):
         self._lane = lane
         self.requests: list[Any] = []
         self._finished = 0
-        self.creditor: Payloads | None = None  # which owes it a trailer, until that is sent
+        self.awaits_trailer_of: Payloads | None = None  # until that is sent
 
     def has_left(self) -> bool:
         while self._finished < len(self.requests):
@@ -54,9 +54,9 @@ class Sending(Transfer):
         return True
 
     def test(self) -> bool:
-        if self.creditor is not None:
-            self.creditor.confirm()
-        return self.creditor is None and self.has_left()
+        if self.awaits_trailer_of is not None:
+            self.awaits_trailer_of.confirm()
+        return self.awaits_trailer_of is None and self.has_left()
 
 
 class _Arriving(Transfer):
@@ -138,12 +138,12 @@ class Payloads:
         lane: Lane,
         comm: Any,
         peer: int,
-        tag: int,
+        tags: tuple[int, int],
         busy: dict[Payloads, None],
         stages: list[Array],
     ) -> None:
         self.lane, self._comm, self._peer, self._busy, self.stages = lane, comm, peer, busy, stages
-        self._tag, self._trailer_tag = tag, tag + 1
+        self._sent_tag, self._tag = tags  # of fragments. A trailer's is the next
         self.voided = False  # the peer has taken back a payload
         self.send_seconds = 0.0  # what a very short send takes, once that is known
         self._trailer_seconds: list[float] = []
@@ -157,10 +157,12 @@ class Payloads:
         nbytes, start = nd.nbytes(payload), 0
         while start < nbytes:
             fragment = nd.span(payload, start, min(_fragment_nbytes(nbytes), nbytes - start))
-            sending.requests.append(self._comm.Isend((fragment, MPI.BYTE), self._peer, self._tag))
+            sending.requests.append(
+                self._comm.Isend((fragment, MPI.BYTE), self._peer, self._sent_tag)
+            )
             start += nd.nbytes(fragment)
         if lent:
-            sending.creditor, self._busy[self] = self, None
+            sending.awaits_trailer_of, self._busy[self] = self, None
             self._loans.append(sending)
 
     def confirm(self) -> None:
@@ -172,8 +174,8 @@ class Payloads:
 
     def _send_trailer(self, verdict: bytes) -> None:
         oldest, began = self._loans.popleft(), system.now()
-        oldest.requests.append(self._comm.Isend(verdict, self._peer, self._trailer_tag))
-        oldest.creditor = None
+        oldest.requests.append(self._comm.Isend(verdict, self._peer, self._sent_tag + 1))
+        oldest.awaits_trailer_of = None
         if len(self._trailer_seconds) < _TIMED_TRAILERS:
             self._trailer_seconds.append(system.now() - began)
             if len(self._trailer_seconds) == _TIMED_TRAILERS:
@@ -183,7 +185,7 @@ class Payloads:
         arriving = _Arriving(self, nbytes)
         self._unmatched.append(arriving)
         if lent:
-            arriving.trailer = self._comm.Irecv(arriving.verdict, self._peer, self._trailer_tag)
+            arriving.trailer = self._comm.Irecv(arriving.verdict, self._peer, self._tag + 1)
             self._unconfirmed.append(arriving)
             self._busy[self] = None
         return arriving

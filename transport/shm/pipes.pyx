@@ -160,16 +160,24 @@ cdef class PipeLane(Lane):
 
     # Writing.
 
-    cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended):
+    cdef bint send_now(self, int peer, int64_t *head, int64_t count, payload) except -1:
         cdef Pair pair = self.pair_of(peer)
         cdef size_t nbytes = nd.nbytes(payload)
-        self.sent[peer] += 1
         if pair.overflow_out is not None and pair.overflow_is_empty():
             self.end_overflow(pair)
+        if nbytes > self.eager_nbytes or pair.has_backlog:
+            return False
+        cdef bint done = self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes)
+        self.sent[peer] += done
+        return done
+
+    cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended):
+        if self.send_now(peer, head, count, payload):
+            return None
+        cdef Pair pair = self.pair_of(peer)
+        cdef size_t nbytes = nd.nbytes(payload)
         cdef bint eager = nbytes <= self.eager_nbytes
-        if eager and not pair.has_backlog:
-            if self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes):
-                return None
+        self.sent[peer] += 1
         if 0 < nbytes <= COPIED_NBYTES:
             payload = payload.copy()
         self.tickets += 1

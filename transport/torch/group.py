@@ -13,7 +13,7 @@ from pycoll._util.interrupts import suppress
 from pycoll.errors import Error
 from pycoll.transport import platform
 from pycoll.transport.channel import Lane
-from pycoll.transport.group import Wait, share
+from pycoll.transport.group import Address, Wait, share
 from pycoll.transport.torch.lane import GlooLane
 from pycoll.transport.torch.wire import Wire
 
@@ -62,7 +62,7 @@ class StoreGroup:
     """It has `store` to itself."""
 
     no_rank = -1
-    ends_together = False
+    is_borrowed = ends_together = False
     channel = "Gloo"
 
     def __init__(
@@ -136,7 +136,8 @@ class StoreGroup:
     def handle(self) -> Any:
         raise Error("these ranks met through torch's store, and have no MPI communicator")
 
-    def lane(self, index: int, tally: Any) -> Lane:
+    def lane(self, index: int, tally: Any, rank: int, addresses: Sequence[Address]) -> Lane:
+        """torch makes each group anew, so this has but one communicator."""
         assert self._wire is not None
         return GlooLane(self._wire, index, tally)
 

@@ -8,9 +8,8 @@ from typing import Any
 
 from mpi4py import MPI
 
-from pycoll._adapters.mpi4py import encoding, folds, moves, objects
-from pycoll._adapters.mpi4py.state import Heritage, State
-from pycoll._calls import collective
+from pycoll._adapters.mpi4py import folds, moves, objects
+from pycoll._adapters.mpi4py.state import State
 
 _EVEN, _VECTOR = False, True
 _PLAIN = {name: getattr(MPI.Intracomm, name) for name in dir(MPI.Intracomm)}
@@ -33,44 +32,17 @@ def _plain(comm: Any, name: str) -> Any:
     return _PLAIN[name]
 
 
-def _unless(result: Any, comm: Any, name: str, arguments: tuple[Any, ...]) -> Any:
-    """The result of a lower-case call, or mpi4py's if pycoll has declined it.
-
-    A declined call counts towards the end of a communicator's youth (see `state.py`), unless
-    mpi4py refuses it on this rank alone.
-    """
-    if result is not objects.DECLINED:
-        return result
-    state, was_made = comm._state, True
-    try:
-        return _plain(comm, name)(comm, *arguments)
-    except Exception:
-        if name not in ("bcast", "scatter") or arguments[1] == state.rank:
-            was_made = _can_be_sent(arguments[0], state.size * (name in ("scatter", "alltoall")))
-        raise
-    finally:
-        if was_made:
-            state.age(0)
-
-
-def _can_be_sent(value: Any, count: int) -> bool:
-    try:
-        encoding.encode_each(value if count else [value], count or 1)
-    except Exception:
-        return False
-    return True
-
-
 class Collectives(MPI.Intracomm):
     """mpi4py makes its copies without calling `__init__`."""
 
-    _heritage: Heritage | None = None
+    _make_session: Any = None  # for one from `Idup`, which may have no attribute until it is there
 
     @functools.cached_property
     def _state(self) -> State:
         state: Any = self.Get_attr(keyval())
         if state is None:
-            state = State(self, self._heritage)
+            state = State(self)
+            state.make_session = self._make_session
             self.Set_attr(keyval(), state)
         return state  # type: ignore[no-any-return]
 
@@ -79,8 +51,7 @@ class Collectives(MPI.Intracomm):
             _plain(self, "Barrier")(self)
 
     def barrier(self) -> None:
-        if not _barrier(self._state):
-            _plain(self, "barrier")(self)
+        _on_objects(self, "barrier", None, 0, ())
 
     def Bcast(self, buf: Any, root: int = 0) -> None:
         if not moves.bcast(self._state, buf, root):
@@ -148,42 +119,41 @@ class Collectives(MPI.Intracomm):
             _plain(self, "Reduce_scatter")(self, sendbuf, recvbuf, recvcounts, op)
 
     def bcast(self, obj: Any, root: int = 0) -> Any:
-        return _unless(objects.bcast(self._state, obj, root), self, "bcast", (obj, root))
+        return _on_objects(self, "bcast", None, root, (obj, root))
 
     def scatter(self, sendobj: Any, root: int = 0) -> Any:
-        result = objects.scatter(self._state, sendobj, root)
-        return _unless(result, self, "scatter", (sendobj, root))
+        return _on_objects(self, "scatter", None, root, (sendobj, root))
 
     def gather(self, sendobj: Any, root: int = 0) -> Any:
-        result = objects.gather(self._state, "gather", sendobj, root)
-        return _unless(result, self, "gather", (sendobj, root))
+        return _on_objects(self, "gather", None, root, (sendobj, root))
 
     def allgather(self, sendobj: Any) -> Any:
-        result = objects.gather(self._state, "allgather", sendobj, 0)
-        return _unless(result, self, "allgather", (sendobj,))
+        return _on_objects(self, "allgather", None, 0, (sendobj,))
 
     def alltoall(self, sendobj: Any) -> Any:
-        return _unless(objects.alltoall(self._state, sendobj), self, "alltoall", (sendobj,))
+        return _on_objects(self, "alltoall", None, 0, (sendobj,))
 
     def reduce(self, sendobj: Any, op: Any = MPI.SUM, root: int = 0) -> Any:
-        result = objects.fold(self._state, "reduce", sendobj, op, root)
-        return _unless(result, self, "reduce", (sendobj, op, root))
+        return _on_objects(self, "reduce", op, root, (sendobj, op, root))
 
     def allreduce(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
-        result = objects.fold(self._state, "allreduce", sendobj, op, 0)
-        return _unless(result, self, "allreduce", (sendobj, op))
+        return _on_objects(self, "allreduce", op, 0, (sendobj, op))
 
     def scan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
-        result = objects.fold(self._state, "scan", sendobj, op, 0)
-        return _unless(result, self, "scan", (sendobj, op))
+        return _on_objects(self, "scan", op, 0, (sendobj, op))
 
     def exscan(self, sendobj: Any, op: Any = MPI.SUM) -> Any:
-        result = objects.fold(self._state, "exscan", sendobj, op, 0)
-        return _unless(result, self, "exscan", (sendobj, op))
+        return _on_objects(self, "exscan", op, 0, (sendobj, op))
+
+
+def _on_objects(comm: Any, name: str, op: Any, root: Any, arguments: tuple[Any, ...]) -> Any:
+    """`arguments` are mpi4py's, of which the first is the object."""
+    result = objects.run(comm._state, name, arguments[0] if arguments else None, op, root)
+    return _plain(comm, name)(comm, *arguments) if result is objects.DECLINED else result
 
 
 def _barrier(state: State) -> bool:
-    if not state.takes(0):
+    if not state.takes():
         return False
-    collective.barrier(state.engine, True)
+    state.door.barrier(True)
     return True

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copyreg
 import ctypes
+import functools
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
@@ -11,6 +12,7 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py.collectives import Collectives, keyval
 from pycoll._adapters.mpi4py.state import State
+from pycoll._session import splitting
 
 Child = TypeVar("Child", bound=MPI.Intracomm)
 _Plain = MPI.Intracomm
@@ -30,6 +32,9 @@ class Intracomm(Collectives):
             "delegated_by_call": by_call,
         }
 
+    def _set_up(self) -> None:
+        self._state.set_up()
+
     def __reduce__(self) -> Any:
         if self is MPI.COMM_WORLD:
             return "COMM_WORLD"
@@ -39,8 +44,10 @@ class Intracomm(Collectives):
     def _bear(self, kind: type[Child], make: Callable[..., Any], *args: Any, **named: Any) -> Child:
         """Make a communicator from this one by mpi4py's method `make`, as a `kind`."""
         state = self._state
-        state.prepare_for_children()
-        return _born(kind(make(self, *args, **named)), state)
+        if state.session is None:
+            state.set_up()
+        child = make(self, *args, **named)
+        return _born(child if type(child) is kind else kind(child), state)
 
     def Dup(self, info: MPI.Info | None = None) -> Any:
         return self._bear(type(self), _Plain.Dup, info)
@@ -69,8 +76,11 @@ class Intracomm(Collectives):
         return _born(Intracomm(super().Create_group(group, tag)), self._state)
 
     def Idup(self, info: MPI.Info | None = None) -> Any:
+        parent = self._state.session
+        is_open = parent is not None and not parent.closed
+        make_session = splitting.adopt_later(parent, _Plain(self)) if parent and is_open else None
         child, request = super().Idup(info)
-        child._heritage = self._state.heritage()
+        child._make_session = make_session
         return child, request
 
     def Idup_with_info(self, info: MPI.Info) -> Any:
@@ -107,8 +117,9 @@ class Distgraphcomm(Intracomm, MPI.Distgraphcomm):
 def _born(child: Child, parent: State) -> Child:
     """Give a new communicator its state, unless it is the null one."""
     if child:
-        vars(child)["_state"] = state = State(child, parent.heritage())
+        vars(child)["_state"] = state = State(child)
         child.Set_attr(keyval(), state)
+        state.descend_from(parent)
     return child
 
 
@@ -134,10 +145,38 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
         ctypes.memmove(MPI._addressof(early), MPI._addressof(comm), MPI._sizeof(comm))
         return early
     if not isinstance(comm, Intracomm):
-        comm = kind_for(comm)(comm)
-    if not MPI.Is_finalized():
-        comm._state.come_of_age()
+        kind = kind_for(comm)
+        if type(comm).__module__ != _Plain.__module__:
+            theirs: type = type(comm)
+            kind = _beneath(theirs, kind)
+        given, comm = comm, _Plain.__new__(kind, comm)
+        vars(comm).update(getattr(given, "__dict__", ()))
     return comm
+
+
+@functools.cache
+def _beneath(theirs: type, ours: type) -> Any:
+    """A program's own subclass keeps its methods, and what it inherits is accelerated."""
+    return type(theirs)(theirs.__name__, (theirs, ours), {"__module__": theirs.__module__})
+
+
+def set_up(comm: Intracomm) -> None:
+    """Collective. If the program starts MPI itself, the set-up follows that."""
+    module: Any = MPI
+
+    def then_set_up(start: Callable[..., Any]) -> Callable[..., Any]:
+        @functools.wraps(start)
+        def call(*arguments: Any, **keywords: Any) -> Any:
+            result = start(*arguments, **keywords)
+            set_up(comm)
+            return result
+
+        return call
+
+    if not MPI.Is_initialized() and comm in (MPI.COMM_WORLD, MPI.COMM_SELF):
+        module.Init, module.Init_thread = then_set_up(MPI.Init), then_set_up(MPI.Init_thread)
+    elif not MPI.Is_finalized():
+        comm._set_up()
 
 
 def replace_world(module: Any) -> None:

@@ -19,6 +19,7 @@ cdef class Kind:
     cdef int64_t size, extent
     cdef bint dense
     cdef dict foldings
+    cdef list fields
 
     cdef Folding folding(self, op)
 

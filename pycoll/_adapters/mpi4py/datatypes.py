@@ -10,11 +10,11 @@ from mpi4py import MPI
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
+from pycoll.ops import MEANINGS
 
-_ARITHMETIC = {"SUM": "sum", "PROD": "prod"}
-_ORDER = {"MIN": "min", "MAX": "max"}
-_BITS = {"BAND": "and", "BOR": "or", "BXOR": "xor"}
-_TRUTHS = {"LAND": "all", "LOR": "any", "LXOR": np.logical_xor}
+_OPS = {meaning.mpi_name: meaning.name or function for function, meaning in MEANINGS.items()}
+_ARITHMETIC, _ORDER = ("SUM", "PROD"), ("MIN", "MAX")
+_BITS, _TRUTHS = ("BAND", "BOR", "BXOR"), ("LAND", "LOR", "LXOR")
 _SIGNED = "SIGNED_CHAR SHORT INT LONG LONG_LONG INT8_T INT16_T INT32_T INT64_T"
 _UNSIGNED = "UNSIGNED_CHAR UNSIGNED_SHORT UNSIGNED UNSIGNED_LONG UNSIGNED_LONG_LONG"
 _UNSIGNED += " UINT8_T UINT16_T UINT32_T UINT64_T"
@@ -23,11 +23,11 @@ _COMPLEX += " CXX_DOUBLE_COMPLEX COMPLEX DOUBLE_COMPLEX COMPLEX8 COMPLEX16"
 _PAIRS = "SHORT_INT TWOINT FLOAT_INT LONG_INT DOUBLE_INT"
 # Datatypes, NumPy's kind for them, and the ops that MPI defines on them. They go by name, since a
 # size does not tell REAL16 from LONG_DOUBLE.
-_FOLDED: list[tuple[str, str, dict[str, Any]]] = [
-    (f"{_SIGNED} INTEGER INTEGER1 INTEGER2 INTEGER4 INTEGER8", "i", _ARITHMETIC | _ORDER | _BITS),
-    ("AINT COUNT OFFSET", "i", _ARITHMETIC | _ORDER | _BITS),
-    (_UNSIGNED, "u", _ARITHMETIC | _ORDER | _BITS),
-    ("FLOAT DOUBLE LONG_DOUBLE REAL DOUBLE_PRECISION REAL4 REAL8", "f", _ARITHMETIC | _ORDER),
+_FOLDED: list[tuple[str, str, tuple[str, ...]]] = [
+    (f"{_SIGNED} INTEGER INTEGER1 INTEGER2 INTEGER4 INTEGER8", "i", _ARITHMETIC + _ORDER + _BITS),
+    ("AINT COUNT OFFSET", "i", _ARITHMETIC + _ORDER + _BITS),
+    (_UNSIGNED, "u", _ARITHMETIC + _ORDER + _BITS),
+    ("FLOAT DOUBLE LONG_DOUBLE REAL DOUBLE_PRECISION REAL4 REAL8", "f", _ARITHMETIC + _ORDER),
     (_COMPLEX, "c", _ARITHMETIC),
     ("C_BOOL CXX_BOOL", "b", _TRUTHS),
     ("BYTE", "u", _BITS),
@@ -56,6 +56,7 @@ class Kind:
         self.extent: int = datatype.extent if datatype else 0
         self.dense = bool(datatype) and self.size == self.extent and _is_in_order(datatype)
         self.foldings: dict[int, Folding] = {}  # by the op's handle
+        self.fields: list[tuple[int, int]] = []  # of a pair with padding: starts and lengths
 
     def folding(self, op: Any) -> Folding | None:
         return self.foldings.get(op.handle) if type(op) is _Op else None
@@ -80,7 +81,7 @@ def _foldings(datatype: Any) -> dict[int, Folding]:
     for names, kind, ops in _FOLDED:
         if is_among(names):
             dtype = np.dtype(f"{kind}{datatype.size}")
-            found = {name: Folding(dtype, op) for name, op in ops.items()}
+            found = {name: Folding(dtype, _OPS[name]) for name in ops}
     if is_among(f"{_SIGNED} {_UNSIGNED}"):
         dtype = np.dtype(f"u{datatype.size}")
         found |= {name: Folding(dtype, None, name.lower()) for name in _TRUTHS}
@@ -88,6 +89,13 @@ def _foldings(datatype: Any) -> dict[int, Folding]:
         dtype = np.dtype(f"c{datatype.extent}")
         found = {op: Folding(dtype, None, f"{op}_{pair}".lower()) for op in ("MINLOC", "MAXLOC")}
     return {getattr(MPI, name).handle: folding for name, folding in found.items()}
+
+
+def _fields_of_pair(size: int) -> list[tuple[int, int]]:
+    """A value and an int, which is aligned."""
+    index = MPI.INT.size
+    value = size - index
+    return [(0, size)] if value >= index else [(0, value), (index, index)]
 
 
 def is_datatype(value: object) -> bool:
@@ -103,6 +111,8 @@ def kind_of(datatype: Any) -> Kind:
         kind = Kind(datatype)
         if datatype and datatype.is_predefined:
             kind.datatype, kind.foldings = _Datatype(datatype), _foldings(datatype)
+            if kind.foldings and not kind.dense:
+                kind.fields = _fields_of_pair(kind.size)
             _predefined[datatype.handle] = kind
     return kind
 

@@ -2,7 +2,7 @@
 """The objects of lower-case calls as bytes: pickled as `MPI.pickle` says, but for NumPy's numbers.
 
 Those take ten times as long to pickle as to send. An array or a scalar that a pickle would give
-back just as it is travels as a mark, its type number, its dimensions and its bytes.
+back just as it is travels as its header and its bytes.
 """
 
 from __future__ import annotations
@@ -14,11 +14,11 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
+from pycoll._calls import door
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array
+from pycoll.transport.buffers import Buffer
 
-_MARK = int.from_bytes(b"\x7fpycoll\x7f")  # no format of pickle starts like this
-_HEAD_WORDS, _SCALAR, _MAX_NDIM = 3, -1, 64
 _SERIALIZER, _PICKLE, _UNPICKLE, _held_by = MPI.pickle, pickle.dumps, pickle.loads, gc.get_referents
 _dumps, _loads, _asarray = MPI.pickle.dumps, MPI.pickle.loads, np.asarray
 _NUMBERS = "?bBhHiIlLqQefdgFDG"
@@ -56,18 +56,8 @@ def is_pickled_plainly() -> bool:
 
 def encode(value: Any) -> bytes:
     if is_bare_array(value):
-        array, ndim = value, nd.ndim(value)
-    elif is_bare_scalar(value):
-        array, ndim = _asarray(value), _SCALAR
-    else:
-        return _dumps(value)
-    count = _HEAD_WORDS + max(ndim, 0)
-    head = nd.zero_words(count)
-    words = nd.words(head, 0)
-    words[0], words[1], words[2] = _MARK, nd.code_of(nd.dtype(array)), ndim
-    for axis in range(ndim):
-        words[_HEAD_WORDS + axis] = nd.dims(array)[axis]
-    return nd.join(words, count, array)
+        return door.pack(value, False)
+    return door.pack(_asarray(value), True) if is_bare_scalar(value) else _dumps(value)
 
 
 def encode_each(values: Any, size: int) -> tuple[Array, list[int]]:
@@ -79,23 +69,34 @@ def encode_each(values: Any, size: int) -> tuple[Array, list[int]]:
 
 
 def decode(data: Array) -> Any:
-    nbytes = nd.nbytes(data)
-    if nbytes < 8 * _HEAD_WORDS or nd.octets(data)[0] != _MARK & 255:
-        return _loads(nd.memory_of(data)) if nbytes else None
-    head = nd.zero_words(min(nbytes // 8, _HEAD_WORDS + _MAX_NDIM))
-    nd.copy_bytes(head, data, 0)
-    words = nd.words(head, 0)
-    if words[0] != _MARK:
+    value = door.unpack(data)
+    if value is None and nd.nbytes(data):
         return _loads(nd.memory_of(data))
-    ndim = max(words[2], 0)
-    array = nd.empty(nd.dtype_of(words[1]), ndim, nd.words(head, _HEAD_WORDS))
-    nd.copy_bytes(array, data, 8 * (_HEAD_WORDS + ndim))
-    return array[()] if words[2] == _SCALAR else array
+    return value
 
 
-def decode_each(data: Array, counts: Array, how_many: int) -> list[Any]:
-    values, at, lengths = [], 0, nd.words(counts, 0)
-    for index in range(how_many):
-        values.append(decode(nd.span(data, at, lengths[index])))
-        at += lengths[index]
-    return values
+class Decoded(Buffer):
+    """It takes an object from each rank, and gives a list of the first `count`."""
+
+    def __init__(self, count: int) -> None:
+        self._count = count
+
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        values, at = [], 0
+        for nbytes in lengths[: self._count]:
+            values.append(decode(nd.span(data, at, nbytes)))
+            at += nbytes
+        return values
+
+
+class Encoded(Buffer):
+    """An object for each rank."""
+
+    def __init__(self, values: Any, size: int) -> None:
+        self._data, self._lengths = encode_each(values, size)
+
+    def read(self) -> Array:
+        return self._data
+
+    def lengths(self) -> list[int] | None:
+        return self._lengths

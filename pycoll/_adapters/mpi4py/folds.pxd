@@ -5,12 +5,10 @@ from pycoll._adapters.mpi4py cimport messages
 from pycoll._adapters.mpi4py.datatypes cimport Folding
 from pycoll._adapters.mpi4py.messages cimport Message
 from pycoll._adapters.mpi4py.state cimport State
-from pycoll._calls cimport reductions, scalars
-from pycoll._util cimport ndarrays as nd
 
 cdef dict _UFUNCS
 
-cdef object _op_for(State state, Folding folding, Message sent)
+cdef object _op_for(State state, Folding folding)
 cdef int _require_alike(Message sent, Message received, int64_t count) except -1
 @cython.locals(sent=Message, received=Message)
 cdef bint fold(State state, str name, sendbuf, recvbuf, op, int root) except -1

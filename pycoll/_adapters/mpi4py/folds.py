@@ -8,20 +8,18 @@ from pycoll._adapters.mpi4py import messages
 from pycoll._adapters.mpi4py.datatypes import Folding
 from pycoll._adapters.mpi4py.messages import Message
 from pycoll._adapters.mpi4py.state import State
-from pycoll._calls import reductions, scalars
-from pycoll._util import ndarrays as nd
 from pycoll._util import ufuncs
 
 _UFUNCS = ufuncs.BY_NAME
 
 
-def _op_for(state: State, folding: Folding | None, sent: Message) -> Any:
+def _op_for(state: State, folding: Folding | None) -> Any:
     """The native op, or `None` if MPI is to run the call."""
-    if folding is None or not state.takes(sent.total * sent.kind.size):
+    if folding is None or not state.takes():
         return None
     if folding.ufunc_name is None:
         return folding.op
-    if not state.engine.topology.shared:  # which shows that every rank has the compiled core
+    if not state.door.has_shared_memory:
         state.accelerated -= 1
         return None
     return _UFUNCS[folding.ufunc_name]
@@ -43,15 +41,17 @@ def fold(state: State, name: str, sendbuf: Any, recvbuf: Any, op: Any, root: int
         if received is not None:
             _require_alike(sent, received, sent.count)
     folding = sent.kind.folding(op)
-    ours = _op_for(state, folding, sent)
+    ours = _op_for(state, folding)
     if ours is None or folding is None:
         return False
     source = sent.read_values(folding.dtype)
     if received is None or (not state.rank and name == "exscan"):
-        reductions.fold(state.engine, name, source, ours, root, None, True)
+        state.door.fold(name, source, ours, root, None, True)
         return True
-    out = source if sent is received and sent.reachable else received.values(folding.dtype)
-    result = reductions.fold(state.engine, name, source, ours, root, out, True)
+    out = None  # padding is not the call's to write
+    if received.kind.dense:
+        out = source if sent is received and sent.reachable else received.values(folding.dtype)
+    result = state.door.fold(name, source, ours, root, out, True)
     if out is None:
         received.write_values(result)
     return True
@@ -69,7 +69,7 @@ def reduce_scatter_block(state: State, sendbuf: Any, recvbuf: Any, op: Any) -> b
         received, sent = messages.to_receive(recvbuf), messages.to_send(sendbuf, state.size)
         _require_alike(sent, received, sent.count)
     folding = sent.kind.folding(op)
-    ours = _op_for(state, folding, sent)
+    ours = _op_for(state, folding)
     if ours is not None and folding is not None:
         _fold_and_scatter(state, sent, received, folding, ours, None)
     return ours is not None
@@ -81,19 +81,15 @@ def reduce_scatter(state: State, sendbuf: Any, recvbuf: Any, recvcounts: Any, op
         sent = messages.to_send(sendbuf)
     folding = sent.kind.folding(op)
     if recvcounts is None and sent is not received:
-        ours = _op_for(state, folding, sent)
+        ours = _op_for(state, folding)
         if ours is None:
             return False
-        engine = state.engine
-        counts = scalars.gather(engine, "allgather", received.count, 0, 0, None, False, True)
-        counts = engine.make(counts, True).tolist()
+        counts = state.door.share("allgather", received.count, 0)
         _require_counts(state, sent, received, counts)
     else:
-        table = nd.zero_words(state.size)
-        messages.read_integers(recvcounts, nd.words(table, 0), state.size)
-        counts = table.tolist()
+        counts = messages.integers(recvcounts, state.size)
         _require_counts(state, sent, received, counts)
-        ours = None if min(counts) < 0 else _op_for(state, folding, sent)
+        ours = None if min(counts) < 0 else _op_for(state, folding)
     if ours is not None and folding is not None:
         _fold_and_scatter(state, sent, received, folding, ours, counts)
     return ours is not None
@@ -110,8 +106,8 @@ def _fold_and_scatter(
     state: State, sent: Message, received: Message, folding: Folding, op: Any, counts: Any
 ) -> None:
     """In place, the result goes to the start of the buffer, and the rest stays."""
-    engine, source = state.engine, sent.read_values(folding.dtype)
-    out = None if sent is received else received.values(folding.dtype)
-    result = engine.call(reductions.reduce_scatter(engine, source, op, counts, out))
+    source, is_direct = sent.read_values(folding.dtype), sent is not received and sent.kind.dense
+    out = received.values(folding.dtype) if is_direct else None
+    result = state.door.reduce_scatter(source, op, counts, out, True)
     if out is None:
         received.write_values(result)

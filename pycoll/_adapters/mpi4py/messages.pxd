@@ -5,15 +5,15 @@ from pycoll._adapters.mpi4py cimport datatypes
 from pycoll._adapters.mpi4py.datatypes cimport Kind
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport.buffers cimport Buffer
 
 cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _index
 
 
-@cython.final
 @cython.no_gc
-@cython.freelist(4)
-cdef class Message:
-    cdef object data, memory, table
+cdef class Message(Buffer):
+    cdef object data, memory
+    cdef list counts, starts
     cdef Kind kind
     cdef int blocks
     cdef int64_t count, start, total, capacity
@@ -24,13 +24,16 @@ cdef class Message:
     cdef object _export(self, datatype, bint writable)
     cdef int64_t _items_from(self, int64_t offset) except -1
     cdef int cut_evenly(self, int blocks, count, start) except -1
-    @cython.locals(first=int64_t, end=int64_t)
+    @cython.locals(first=int64_t, end=int64_t, count=int64_t, place=int64_t, lengths=list, places=list)
     cdef int cut(self, int blocks, counts, starts) except -1
     cdef int _judge_reach(self, int64_t first, int64_t end) except -1
-    cdef int64_t count_of(self, int block) noexcept
-    cdef int64_t start_of(self, int block) noexcept
-    cdef int64_t length_of(self, int block) noexcept
+    cdef int64_t count_of(self, int block) except -2
+    cdef int64_t start_of(self, int block) except? -2
+    cdef int64_t length_of(self, int block) except -2
     cdef list lengths(self)
+    cdef list all_lengths(self)
+    @cython.locals(at=int64_t)
+    cdef object write(self, data, list lengths)
     cdef object _spec(self, int block, int64_t count)
     cdef object view(self)
     @cython.locals(at=int64_t)
@@ -46,7 +49,7 @@ cdef class Message:
 @cython.locals(code=str)
 cdef str _code_of(view)
 cdef bint _is_integer(value) except -1
-cdef int read_integers(values, int64_t *into, int length) except -1
+cdef list integers(values, int length)
 cpdef bint is_in_place(spec) except -1
 @cython.locals(message=Message)
 cdef Message _read(spec, int blocks, bint writable, bint is_vector)

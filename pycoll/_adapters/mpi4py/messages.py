@@ -17,11 +17,11 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import datatypes, exporters
 from pycoll._adapters.mpi4py.datatypes import Kind
-from pycoll._runtime import buffers
+from pycoll._util import dlpack, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
-from pycoll._util.ndarrays import Array, DType, Words
+from pycoll._util.ndarrays import Array, DType
 from pycoll.errors import MismatchError
+from pycoll.transport.buffers import Buffer
 from pycoll.transport.mpi import world
 
 _BYTE = np.dtype(np.uint8)
@@ -45,13 +45,14 @@ class TruncationError(MismatchError, MPI.Exception, ValueError):
         return int(MPI.ERR_TRUNCATE)
 
 
-class Message:
+class Message(Buffer):
     """Blocks of items in a buffer. Counts and starts are in items, and lengths in bytes."""
 
     def __init__(self) -> None:
         self.data: Any = None  # as it was given
         self.memory: Any = None  # a packed array of all of it, if the processor can read it
-        self.table: Any = None  # for a vector, the blocks' counts and then their starts
+        self.counts: list[int] | None = None  # of a vector's blocks
+        self.starts: list[int] | None = None
         self.blocks = self.count = self.start = self.total = self.capacity = 0
         self.reachable = False  # every block lies in `memory`
         self.joined = False  # and each starts where the one before it ends
@@ -90,7 +91,7 @@ class Message:
         # Not by NumPy, for a tensor: it keeps one past its capsule, which some exporters forbid.
         memory: Any = MPI.buffer.frombuffer(data, not writable)  # which raises if mpi4py would
         self.capacity = len(memory)
-        self.memory = None if buffers.on_device(data) else nd.of_memory(memoryview(memory))
+        self.memory = None if dlpack.on_device(data) else nd.of_memory(memoryview(memory))
         return exporters.datatype_of(data) if datatype is None else datatype
 
     def _items_from(self, offset: int) -> int:
@@ -124,25 +125,21 @@ class Message:
         self._judge_reach(self.start, self.start + self.total)
 
     def cut(self, blocks: int, counts: Any, starts: Any) -> None:
-        self.blocks, self.table = blocks, nd.zero_words(2 * blocks)
-        lengths, places = nd.words(self.table, 0), nd.words(self.table, blocks)
         if counts is None:
             items = self._items_from(0)
-            for block in range(blocks):
-                lengths[block] = (items + blocks - 1 - block) // blocks
-        elif _is_integer(counts):
-            for block in range(blocks):
-                lengths[block] = _index(counts)
+            lengths = [(items + blocks - 1 - block) // blocks for block in range(blocks)]
         else:
-            read_integers(counts, lengths, blocks)
+            lengths = [_index(counts)] * blocks if _is_integer(counts) else integers(counts, blocks)
         if starts is None:
-            for block in range(1, blocks):
-                places[block] = places[block - 1] + lengths[block - 1]
+            places, place = [], 0
+            for count in lengths:
+                places.append(place)
+                place += count
         elif _is_integer(starts):
-            for block in range(blocks):
-                places[block] = _index(starts) * block
+            places = [_index(starts) * block for block in range(blocks)]
         else:
-            read_integers(starts, places, blocks)
+            places = integers(starts, blocks)
+        self.blocks, self.counts, self.starts = blocks, lengths, places
         self.joined, first, end = True, 0, 0
         for block in range(blocks):
             count, place = lengths[block], places[block]
@@ -170,17 +167,18 @@ class Message:
     # Its blocks.
 
     def count_of(self, block: int) -> int:
-        return self.count if self.table is None else nd.words(self.table, 0)[block]
+        return self.count if self.counts is None else self.counts[block]
 
     def start_of(self, block: int) -> int:
-        if self.table is None:
-            return self.start + block * self.count
-        return nd.words(self.table, self.blocks)[block]
+        return self.start + block * self.count if self.starts is None else self.starts[block]
 
     def length_of(self, block: int) -> int:
         return self.count_of(block) * self.kind.size
 
-    def lengths(self) -> list[int]:
+    def lengths(self) -> list[int] | None:
+        return None if self.counts is None else self.all_lengths()
+
+    def all_lengths(self) -> list[int]:
         return [self.length_of(block) for block in range(self.blocks)]
 
     def _spec(self, block: int, count: int) -> Any:
@@ -223,6 +221,12 @@ class Message:
         else:
             _copy_by_mpi("Scatterv", self._spec(block, self.count_of(block)), [data, MPI.PACKED])
 
+    def write(self, data: Array, lengths: list[int]) -> Any:
+        at = 0
+        for block in range(len(lengths)):
+            self.write_block(block, nd.span(data, at, lengths[block]))
+            at += lengths[block]
+
     def write_block(self, block: int, data: Array) -> None:
         """Less data than the block holds fills its start, as it would a receive."""
         nbytes, length = nd.nbytes(data), self.length_of(block)
@@ -260,9 +264,11 @@ class Message:
     def write_values(self, values: Array) -> None:
         """Write them to the start of the buffer."""
         if self.reachable:
-            nd.copy_bytes(
-                nd.typed(self.memory, nd.dtype(values), self.start, len(values)), values, 0
-            )
+            into = nd.typed(self.memory, nd.dtype(values), self.start, len(values))
+            if self.kind.dense:
+                nd.copy_bytes(into, values, 0)
+            for start, nbytes in self.kind.fields:  # the program may keep data between them
+                nd.copy_field(into, values, start, nbytes)
         else:
             _copy_by_mpi("Gatherv", [values, self.kind.datatype], self._spec(0, len(values)))
 
@@ -275,7 +281,7 @@ def _copy_by_mpi(call: str, source: Any, into: Any) -> None:
 
 @functools.cache
 def _alone() -> Any:
-    return world.alone().Dup()
+    return world.alone().Split()  # `Dup` would run the copy functions of its attributes
 
 
 def _code_of(view: memoryview) -> str:
@@ -293,14 +299,16 @@ def _is_integer(value: Any) -> bool:
     return not nd.ndim(value) if nd.is_array(value) else hasattr(value, "__index__")
 
 
-def read_integers(values: Any, into: Words, length: int) -> None:
+def integers(values: Any, length: int) -> list[int]:
     if len(values) != length:
         raise ValueError(f"expecting {length} items, got {len(values)}")
     if nd.is_array(values):
         values = values.tolist()
+    listed = []
     for position in range(length):
         value = values[position]
-        into[position] = value if type(value) is int else _index(value)
+        listed.append(value if type(value) is int else _index(value))
+    return listed
 
 
 def is_in_place(spec: Any) -> bool:
@@ -336,7 +344,7 @@ def _read(spec: Any, blocks: int, writable: bool, is_vector: bool) -> Message:
 
 
 def lengths_of(spec: Any, blocks: int, is_vector: bool) -> list[int]:
-    return _read(spec, blocks, False, is_vector).lengths()
+    return _read(spec, blocks, False, is_vector).all_lengths()
 
 
 def to_send(spec: Any, blocks: int = 1, is_vector: bool = False) -> Message:

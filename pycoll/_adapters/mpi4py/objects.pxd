@@ -2,33 +2,37 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._adapters.mpi4py cimport encoding
+from pycoll._adapters.mpi4py.encoding cimport Decoded, Encoded
 from pycoll._adapters.mpi4py.state cimport State
-from pycoll._calls cimport ragged, reductions, scalars, spread
-from pycoll._runtime cimport header, router
-from pycoll._runtime.engine cimport Engine
+from pycoll._calls cimport door as doors
+from pycoll._calls.door cimport Door
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
 cdef object DECLINED, _Op, _SUM, _MIN, _MAX
-cdef int64_t _ARRAY, _ENCODED, _MOST_RANKS, _MOST_NBYTES
+cdef int64_t _MOST_RANKS, _MOST_NBYTES
 cdef dict _ON_ARRAYS
 
-cdef object bcast(State state, obj, root)
-cdef object scatter(State state, objects, root)
-cdef object _gather(Engine engine, str name, bytes data, int root, int how_many)
-cdef object gather(State state, str name, obj, root)
-cdef object alltoall(State state, objects)
-@cython.locals(data=bytes, values=list, count=int, is_prefix=bint)
-cdef object fold(State state, str name, obj, op, root)
-cdef object _fold_once(Engine engine, op, bytes data)
+cdef object run(State state, str name, obj, op, root)
+cdef object _run(Door door, str name, obj, op, int root)
+@cython.locals(into=Decoded)
+cdef object _gather(Door door, str name, bytes data, int root, int how_many)
+@cython.locals(rank=int, mask=int, has_children=bint, is_shared=bint)
+cdef object _reduce(Door door, obj, op, int root)
+cdef object _as_message(obj)
+@cython.locals(is_encoded=bint)
+cdef object _from_message(message)
+cdef object _copy(message, obj)
+cdef object _combine(op, left, right)
+@cython.locals(data=bytes, values=list, count=int, record=object)
+cdef object _fold(Door door, str name, obj, op)
+cdef object _fold_once(Door door, op, bytes data)
 cdef bint _is_pure(op) except -1
-@cython.locals(least=int64_t)
-cdef bint _are_scalars(Engine engine) noexcept
-@cython.locals(equal=bint)
-cdef bint _are_equal(Engine engine) noexcept
+cdef bint _has_pair(list records) noexcept
+cdef bint _are_equal(list records) except -1
 @cython.locals(nbytes=int64_t)
-cdef bint _are_too_many(Engine engine) noexcept
-@cython.locals(is_pythons=bint)
+cdef bint _are_too_many(list records) except -1
+@cython.locals(is_pythons=bint, is_bare=bint)
 cdef bint _is_scalar(obj) except -1
 cdef object _op_on(obj, op)
 @cython.locals(half=int)

@@ -12,126 +12,149 @@ from mpi4py import MPI
 
 from pycoll import ops
 from pycoll._adapters.mpi4py import encoding
+from pycoll._adapters.mpi4py.encoding import Decoded, Encoded
 from pycoll._adapters.mpi4py.state import State
-from pycoll._calls import ragged, reductions, scalars, spread
-from pycoll._runtime import header, router
-from pycoll._runtime.engine import Engine
+from pycoll._calls import door as doors
+from pycoll._calls.door import Door
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll.errors import PeerError
 
 DECLINED = object()
-# A reduction opens with a record of three words from each rank: a scalar's code and its value,
-# or _ARRAY, a type number and the shape's hash, or _ENCODED, a length and 0.
-_ARRAY, _ENCODED = -1, -2
+# A reduction to all opens with a record from each rank: its scalar, or a pair. That is an array's
+# type number and the hash of its shape, or _ENCODED and a length.
+_ENCODED = -1
 # A rank that folds decodes all the objects, so past these MPI's tree is quicker.
 _MOST_RANKS, _MOST_NBYTES = 16, 64 << 10
 # The ops that mean the same on arrays here as in Python, and for which kinds of dtype.
+_KINDS = {"SUM": "iufc", "PROD": "iufc", "BAND": "biu", "BOR": "biu", "BXOR": "biu"}
 _ON_ARRAYS = {
-    MPI.SUM.handle: ("sum", "iufc"),
-    MPI.PROD.handle: ("prod", "iufc"),
-    MPI.BAND.handle: ("and", "biu"),
-    MPI.BOR.handle: ("or", "biu"),
-    MPI.BXOR.handle: ("xor", "biu"),
+    getattr(MPI, meaning.mpi_name).handle: (function, _KINDS[meaning.mpi_name])
+    for function, meaning in ops.MEANINGS.items()
+    if meaning.mpi_name in _KINDS
 }
 _Op, _SUM, _MIN, _MAX = MPI.Op, MPI.SUM, MPI.MIN, MPI.MAX
 
 
-def bcast(state: State, obj: Any, root: Any) -> Any:
+def run(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
+    """mpi4py has threads take turns at these calls."""
     rank = state.root_of(root)
-    if rank < 0 or state.is_young():
+    if rank < 0 or not state.takes():
         return DECLINED
-    data = nd.from_bytes(encoding.encode(obj)) if rank == state.rank else None
-    if not state.takes(0):
-        return DECLINED
-    return encoding.decode(spread.spread(state.engine, False, data, rank, None, 0, None, True))
+    door = state.door
+    door.take_turn()
+    try:
+        result = _run(door, name, obj, op, rank)
+    finally:
+        door.end_turn()
+    state.accelerated -= result is DECLINED
+    return result
 
 
-def scatter(state: State, objects: Any, root: Any) -> Any:
-    rank, data, counts = state.root_of(root), None, None
-    if rank < 0 or state.is_young():
-        return DECLINED
-    if rank == state.rank:
-        data, counts = encoding.encode_each(objects, state.size)
-    if not state.takes(0):
-        return DECLINED
-    return encoding.decode(spread.spread(state.engine, True, data, rank, counts, 0, None, True))
+def _run(door: Door, name: str, obj: Any, op: Any, root: int) -> Any:
+    if name == "bcast":
+        data = nd.from_bytes(encoding.encode(obj)) if root == door.rank else None
+        return encoding.decode(door.bcast(data, root, None, True))
+    if name == "allreduce" or name == "scan" or name == "exscan":
+        return _fold(door, name, obj, op)
+    if name == "gather" or name == "allgather":
+        return _gather(door, name, encoding.encode(obj), root, door.size)
+    if name == "barrier":
+        return door.barrier(True)
+    if name == "reduce":
+        return _reduce(door, obj, op, root)
+    if name == "alltoall":
+        return door.alltoall_buffer(Encoded(obj, door.size), Decoded(door.size), None, True)
+    data, counts = encoding.encode_each(obj, door.size) if root == door.rank else (None, None)
+    return encoding.decode(door.scatter(data, root, counts, 0, None, True))
 
 
-def _gather(engine: Engine, name: str, data: bytes, root: int, how_many: int) -> Any:
-    joined, counts = engine.call(
-        ragged.gather(engine, name, nd.from_bytes(data), root, 0, None, True)
-    )
-    return None if joined is None else encoding.decode_each(joined, counts, how_many)
+def _gather(door: Door, name: str, data: bytes, root: int, how_many: int) -> Any:
+    into = Decoded(how_many) if name == "allgather" or root == door.rank else None
+    return door.gather_buffer(name, nd.from_bytes(data), into, root, None, True)
 
 
-def gather(state: State, name: str, obj: Any, root: Any) -> Any:
-    rank = state.root_of(root)
-    if rank < 0 or state.is_young():
-        return DECLINED
-    data = encoding.encode(obj)
-    return _gather(state.engine, name, data, rank, state.size) if state.takes(0) else DECLINED
+def _reduce(door: Door, obj: Any, op: Any, root: int) -> Any:
+    """By mpi4py's own tree. So floats round alike, and no rank waits where it would not there."""
+    rank, mask, is_pure = door.rank, 1, _is_pure(op)
+    message = _as_message(obj)
+    has_children = not rank & 1 and rank + 1 < door.size
+    tag = door.begin_exchange("reduce", root)
+    if has_children or door.size == 1:
+        is_shared = is_pure and has_children and message is obj  # the op makes a new one
+        total = obj if is_shared else _copy(message, obj)
+        while not rank & mask and rank + mask < door.size:
+            total = _combine(op, total, _from_message(door.receive_part(tag, rank + mask)))
+            mask <<= 1
+        if not rank and not root:
+            return total
+        message = _as_message(total)
+    door.send_part(tag, message, rank & rank - 1 if rank else root)
+    return _from_message(door.receive_part(tag, 0)) if rank == root else None
 
 
-def alltoall(state: State, objects: Any) -> Any:
-    if state.is_young():
-        return DECLINED
-    data, counts = encoding.encode_each(objects, state.size)
-    if not state.takes(0):
-        return DECLINED
-    engine = state.engine
-    joined, lengths = engine.call(ragged.alltoall(engine, data, counts, 0, None, None, True))
-    return encoding.decode_each(joined, lengths, state.size)
+def _as_message(obj: Any) -> Any:
+    """Itself, if that arrives as a pickle would and cannot be taken for one. Else its bytes."""
+    if _is_scalar(obj) or (encoding.is_bare_array(obj) and nd.itemsize(nd.dtype(obj)) > 1):
+        return obj
+    return nd.from_bytes(encoding.encode(obj))
 
 
-def fold(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
-    rank = state.root_of(root)
-    if rank < 0 or state.is_young():
-        return DECLINED
-    on_arrays, is_scalar, data = _op_on(obj, op), _is_scalar(obj) and _is_pure(op), None
-    if on_arrays is None and not is_scalar and state.size <= _MOST_RANKS:
-        data = encoding.encode(obj)
-    if not state.takes(0):
-        return DECLINED
-    engine = state.engine
-    sent = nd.words(engine.sent, 0)
-    sent[0] = header.store_scalar(obj, sent, 1) if is_scalar else -1
+def _from_message(message: Any) -> Any:
+    is_encoded = nd.is_array(message) and nd.itemsize(nd.dtype(message)) == 1
+    return encoding.decode(message) if is_encoded else message
+
+
+def _copy(message: Any, obj: Any) -> Any:
+    if message is not obj:
+        return encoding.decode(message)
+    return obj.copy() if nd.is_array(obj) else obj
+
+
+def _combine(op: Any, left: Any, right: Any) -> Any:
+    """`right` has just come, so it can take the result."""
+    if nd.is_array(left) and nd.is_array(right) and (function := _op_on(right, op)) is not None:
+        if encoding.is_bare_array(left) and left.dtype == right.dtype and left.shape == right.shape:
+            return function(left, right, right)
+    return op(left, right)
+
+
+def _fold(door: Door, name: str, obj: Any, op: Any) -> Any:
+    on_arrays, data, record = _op_on(obj, op), None, obj
     if on_arrays is not None:
-        sent[0], sent[1], sent[2] = _ARRAY, nd.code_of(nd.dtype(obj)), hash(obj.shape)
-    elif sent[0] < 0:
-        sent[0], sent[1], sent[2] = _ENCODED, 0 if data is None else len(data), 0
-    route = engine.router.route(name, None, router.NO_OP, rank, None)
-    scalars.exchange_records(engine, route)
-    count = max(route.folded, 0)
-    if _are_scalars(engine):
-        values = scalars.load(engine, count)
-    elif on_arrays is not None and _are_equal(engine):
-        result = reductions.fold(engine, name, obj, on_arrays, rank, None, True)
-        return result if count else None
-    elif _are_too_many(engine):
-        state.accelerated -= 1
-        return DECLINED
-    else:
+        record = (nd.code_of(nd.dtype(obj)), hash(obj.shape))
+    elif not (_is_scalar(obj) and _is_pure(op)):
+        data = encoding.encode(obj) if door.size <= _MOST_RANKS else None
+        record = (_ENCODED, 0 if data is None else len(data))
+    values = door.share(name, record, 0)
+    count = door.size if name == "allreduce" else door.rank + (name == "scan")
+    if _has_pair(values):
+        if on_arrays is not None and _are_equal(values):
+            result = door.fold(name, obj, on_arrays, 0, None, True)
+            return result if count else None
+        if _are_too_many(values):
+            return DECLINED
         data = encoding.encode(obj) if data is None else data
         if name == "allreduce":
-            return _fold_once(engine, op, data)
-        values = _gather(engine, "gather" if name == "reduce" else "allgather", data, rank, count)
+            return _fold_once(door, op, data)
+        values = _gather(door, "allgather", data, 0, count)
     if not count:
         return None
-    is_prefix = name in ("scan", "exscan")
-    return _prefix(op, values, state.rank) if is_prefix else _tree(op, values, 0, count)
+    if name == "allreduce":
+        return _tree(op, values, 0, count)
+    return _prefix(op, values[:count], door.rank)
 
 
-def _fold_once(engine: Engine, op: Any, data: bytes) -> Any:
+def _fold_once(door: Door, op: Any, data: bytes) -> Any:
     """The user's code may draw random numbers, say, and all ranks must get one result."""
-    values, result = _gather(engine, "gather", data, 0, engine.size), None
-    if not engine.rank:
+    values, result = _gather(door, "gather", data, 0, door.size), None
+    if not door.rank:
         try:
-            result = nd.from_bytes(encoding.encode(_tree(op, values, 0, engine.size)))
+            result = nd.from_bytes(encoding.encode(_tree(op, values, 0, door.size)))
         except Exception:
-            spread.spread(engine, False, nd.from_bytes(b""), 0, None, 0, None, True)
+            door.bcast(nd.from_bytes(b""), 0, None, True)
             raise
-    result = spread.spread(engine, False, result, 0, None, 0, None, True)
+    result = door.bcast(result, 0, None, True)
     if not nd.nbytes(result):
         raise PeerError("the op of an allreduce raised an exception on rank 0", 0)
     return encoding.decode(result)
@@ -144,39 +167,40 @@ def _is_pure(op: Any) -> bool:
     return ops.is_pure(op)
 
 
-def _are_scalars(engine: Engine) -> bool:
-    received, least = nd.words(engine.received, 0), 0
-    for peer in range(engine.size):
-        least = min(least, received[3 * peer])
-    return least >= 0
+def _has_pair(records: list[Any]) -> bool:
+    for record in records:  # noqa: SIM110 (a generator would cost more than the call)
+        if type(record) is tuple:
+            return True
+    return False
 
 
-def _are_equal(engine: Engine) -> bool:
-    received, equal = nd.words(engine.received, 0), True
-    for word in range(3, 3 * engine.size):
-        equal &= received[word] == received[word - 3]
-    return equal
+def _are_equal(records: list[Any]) -> bool:
+    for record in records:
+        if type(record) is not tuple or type(records[0]) is not tuple or record != records[0]:
+            return False
+    return True
 
 
-def _are_too_many(engine: Engine) -> bool:
-    received, nbytes = nd.words(engine.received, 0), 0
-    for peer in range(engine.size):
-        nbytes += received[3 * peer + 1] if received[3 * peer] == _ENCODED else 0
-    return engine.size > _MOST_RANKS or (engine.size > 2 and nbytes > _MOST_NBYTES)
+def _are_too_many(records: list[Any]) -> bool:
+    nbytes = 0
+    for record in records:
+        nbytes += record[1] if type(record) is tuple and record[0] == _ENCODED else 0
+    return len(records) > _MOST_RANKS or (len(records) > 2 and nbytes > _MOST_NBYTES)
 
 
 def _is_scalar(obj: Any) -> bool:
     kind = type(obj)
     is_pythons = kind is float or kind is int or kind is bool or kind is complex
-    return encoding.is_pickled_plainly() if is_pythons else encoding.is_bare_scalar(obj)
+    is_bare = encoding.is_pickled_plainly() if is_pythons else encoding.is_bare_scalar(obj)
+    return is_bare and doors.is_short(obj)
 
 
-def _op_on(obj: Any, op: Any) -> str | None:
+def _op_on(obj: Any, op: Any) -> Any:
     """The native op, if `obj` is an array that it folds as `op` would."""
     if not (type(op) is _Op and encoding.is_bare_array(obj) and nd.ndim(obj)):
         return None
-    name, kinds = _ON_ARRAYS.get(op.handle, (None, ""))
-    return name if obj.dtype.kind in kinds and obj.dtype.char != "e" else None
+    function, kinds = _ON_ARRAYS.get(op.handle, (None, ""))
+    return function if obj.dtype.kind in kinds and obj.dtype.char != "e" else None
 
 
 # Operands are grouped as mpi4py groups them, so that floats round alike.

@@ -1,66 +1,54 @@
 """What the adapter keeps for one MPI communicator, and whether pycoll or MPI takes its next call.
 
 All ranks must choose alike. So a call goes to MPI only on grounds that MPI requires to be equal on
-all of them: the call, its root, a reduction's op and datatype, and the calls made before it.
+all of them: the call, its root, and a reduction's op and datatype.
 
-Setting pycoll up costs as much as hundreds of calls, and libraries make many communicators that
-they hardly use. So a communicator that is made from an accelerated one is *young* at first, and
-stays with MPI until its calls add up to enough to pay for that.
+pycoll is set up where the ranks meet anyway, in `accelerate` or as MPI makes the communicator. So
+its first call is like any other.
 """
 
 from __future__ import annotations
 
 import operator
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any
 
 from mpi4py import MPI
 
-from pycoll._runtime.engine import Engine
-from pycoll._session import lifetime, session
-from pycoll._session.session import Ancestry, Session
-from pycoll._setup import settings
+from pycoll._calls.door import Door
+from pycoll._session import config, session, splitting
+from pycoll._session.session import Session
 from pycoll._util import exits, system
-
-YOUTH = 1000  # in short calls
-NBYTES_PER_CALL = 8192  # a longer call counts as several, where all ranks know its length
-
-
-class Heritage(NamedTuple):
-    """What a communicator passes on to those that are made from it."""
-
-    starts_young: bool
-    ancestry: Ancestry | None
 
 
 class State:
     """An attribute of the MPI handle, so that every Python object for that shares it."""
 
-    def __init__(self, owner: MPI.Intracomm, heritage: Heritage | None) -> None:
+    def __init__(self, owner: MPI.Intracomm) -> None:
         self._owner = MPI.Intracomm(owner)
-        self.rank, self.size = owner.rank, owner.size
-        self.engine: Engine = None  # type: ignore[assignment]
+        self.rank, self.size = owner.Get_rank(), owner.Get_size()
+        self.door: Door = None  # type: ignore[assignment]
         self.session: Session | None = None
+        self.make_session: Callable[[Any], Session] | None = None  # if it is not to begin anew
         self.accelerated = 0
         self.delegated: dict[str, int] = {}
-        self._youth = 0 if heritage is None or not heritage.starts_young else YOUTH
-        self._heritage = heritage or Heritage(settings.are_all_defaults(), None)
 
-    def heritage(self) -> Heritage:
-        return self._heritage
+    def set_up(self, timing: Any = None) -> Session | None:
+        """Collective, the first time. Once the process is ending, it is too late."""
+        if self.session is None and not exits.has_begun:
+            if self.make_session is not None:
+                self._use(self.make_session(self._owner))
+            else:
+                self._use(session.begin(self._owner, _keywords() | {"timing": timing}, True))
+        return self.session
 
-    def come_of_age(self) -> None:
-        """End its youth, since the user has handed it to `accelerate`."""
-        self._youth = 0
-        # Timing, a timeout or a forced algorithm has to hold from a communicator's first call.
-        if not settings.are_all_defaults():
-            self._heritage = Heritage(False, None)
-        elif not self._heritage.starts_young and self.session is None:
-            self._heritage = Heritage(True, None)
+    def descend_from(self, parent: State) -> None:
+        """Collective, as soon as MPI has made it."""
+        if parent.session is not None and not parent.session.closed:
+            self._use(splitting.adopt(parent.session, self._owner))
 
-    def prepare_for_children(self) -> None:
-        """Collective. They may borrow its shared memory, and ranks must have compared settings."""
-        if self._heritage.ancestry is None:
-            self._set_up()
+    def _use(self, made: Session) -> None:
+        self.session, self.door, self.make_session = made, made.door, None
 
     def root_of(self, root: Any) -> int:
         """The root's rank, or -1 for a root that MPI is to refuse."""
@@ -69,49 +57,14 @@ class State:
             rank = system.whole_number(operator.index(root))
         return rank if rank < self.size else -1
 
-    def is_young(self) -> bool:
-        return self._youth > 0
-
-    def age(self, nbytes: int) -> None:
-        self._youth = max(self._youth - 1 - nbytes // NBYTES_PER_CALL, 0)
-
-    def takes(self, nbytes: int) -> bool:
+    def takes(self) -> bool:
         """Whether pycoll runs a call whose arguments have been found good."""
-        if self._youth > 0:
-            self.age(nbytes)
-            return False
-        if self.engine is None or self.engine.shut is not None:
-            self._set_up()
-            if self.engine is None or self.engine.shut == lifetime.CLOSED:
-                return False  # in a handler at exit that runs after ours
+        if self.door is None or self.door.is_closed():
+            self.set_up()
+            if self.door is None or self.door.is_closed():
+                return False  # in a destructor that runs after pycoll has ended
         self.accelerated += 1
         return True
-
-    def _set_up(self) -> None:
-        if self.session is not None or exits.has_begun:
-            return
-        starts_young, ancestry = self._heritage
-        if ancestry is None:
-            self.session = self._begin(None)
-            if starts_young:
-                self._heritage = Heritage(True, self.session.ancestry())
-        else:
-            self.session = session.adopt(ancestry, self._owner)
-        self.engine = self.session.engine
-
-    def set_up_now(self, timing: Any, ancestry: Ancestry | None) -> None:
-        """Collective. For point to point, which cannot wait for the first collective."""
-        if self.session is None and ancestry is not None:
-            self.session = session.adopt(ancestry, self._owner)
-        elif self.session is None:
-            self.session = self._begin(timing)
-        self.engine = self.session.engine
-
-    def _begin(self, timing: Any) -> Session:
-        """A session whose requests advance as MPI's own do."""
-        wait = None if settings.setting("wait", str) else "poll"
-        progress = "calls" if settings.setting("progress", str) == "calls" else "auto"
-        return session.begin(self._owner, {"wait": wait, "progress": progress, "timing": timing})
 
     def note(self, name: str) -> None:
         """Count a call that MPI runs."""
@@ -119,5 +72,13 @@ class State:
 
     def release(self) -> None:
         """MPIs do not wait here, so programs free communicators in any order."""
+        if self.make_session is not None:
+            self.set_up()  # its peers may have
         if self.session is not None:
-            lifetime.close_later(self.session.engine)
+            self.session.close_later()
+
+
+def _keywords() -> dict[str, Any]:
+    """Its waits keep MPI moving, as MPI's own do, and it never insists on a thread."""
+    progress = "calls" if config.setting("progress", str) == "calls" else "auto"
+    return {"wait": None if config.setting("wait", str) else "poll", "progress": progress}

@@ -40,3 +40,17 @@ _KINDS = {
     errors.PeerError: PeerError,
     errors.CollectiveTimeoutError: CollectiveTimeoutError,
 }
+
+
+class _Translated:
+    """A block whose errors become torch's."""
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if isinstance(error, errors.Error):
+            raise for_torch(error) from error.__cause__
+
+
+translated = _Translated()

@@ -11,9 +11,8 @@ from typing import Any, NamedTuple
 import torch.distributed as dist
 
 from pycoll._session import session
+from pycoll._session.config import Config, read_config, setting
 from pycoll._session.session import Session
-from pycoll._setup.introduction import Wishes, read_wishes
-from pycoll._setup.settings import setting
 from pycoll._util import exits
 from pycoll._util.warnings import warn_once
 from pycoll.errors import ConfigError, Error
@@ -43,29 +42,29 @@ def join(options: Any) -> Session:
         "timeout": options.timeout.total_seconds(),
         "progress": None if is_chosen else "thread",
     }
-    wishes = read_wishes(keywords, world[0])
-    wait = session.first_wait(rank, wishes.settings)
+    config = read_config(keywords, world[0])
+    wait = session.first_wait(rank, config.settings)
     group = StoreGroup(fresh_part(options.store, rank, size, wait), rank, size, name, world, wait)
     _watch_exit()
-    ranks = _mpi_ranks(group, wishes)
+    ranks = _mpi_ranks(group, config)
     if ranks is None:
-        return session.begin_on(group, wishes)
+        return session.begin_on(group, config)
     group.barrier()  # the store may end with rank 0
-    if wishes.settings.progress == "thread" and (obstacle := process.obstacle_to_threads()):
-        settings = replace(wishes.settings, progress="calls")
-        wishes = wishes._replace(settings=settings, problem=obstacle if is_chosen else None)
+    if config.settings.progress == "thread" and (obstacle := process.obstacle_to_threads()):
+        settings = replace(config.settings, progress="calls")
+        config = config._replace(settings=settings, problem=obstacle if is_chosen else None)
     among = group_among(ranks, name)
     try:
-        return session.begin_on(among, wishes)
+        return session.begin_on(among, config)
     finally:
         among.free()
 
 
-def _mpi_ranks(group: StoreGroup, wishes: Wishes) -> list[int] | None:
+def _mpi_ranks(group: StoreGroup, config: Config) -> list[int] | None:
     """The members' ranks in MPI's world, if they are to talk over MPI."""
     mine = _Situation(
-        (*host(), wishes.pretended_host),
-        wishes.settings.transport == "mpi",
+        (*host(), config.pretended_host),
+        config.settings.transport == "mpi",
         process.is_running(),
         (platform.launched_rank(), platform.launched_size()) if _is_mpirun_rank() else None,
     )

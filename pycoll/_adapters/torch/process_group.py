@@ -13,13 +13,12 @@ import torch.distributed as dist
 from torch import Tensor
 from torch._C import _distributed_c10d as c10d
 
-from pycoll._adapters.torch import NAME, calls, collectives, errors, joining
+from pycoll._adapters.torch import NAME, collectives, errors, joining
 from pycoll._adapters.torch.collectives import only
+from pycoll._adapters.torch.order import Order
 from pycoll._adapters.torch.tensors import array_of
-from pycoll._adapters.torch.turns import Turns
 from pycoll._adapters.torch.work import Receiving, Sending, Work
-from pycoll._session import lifetime
-from pycoll._setup.settings import parse_timeout
+from pycoll._session.config import parse_timeout
 from pycoll._util.warnings import warn
 from pycoll.errors import Error, MismatchError
 
@@ -66,34 +65,34 @@ class ProcessGroup(dist.ProcessGroup):
             self._session = joining.join(options)
         except Error as error:
             raise errors.for_torch(error) from error.__cause__
-        self._engine = self._session.engine
-        self._turns = Turns(self._engine)
+        self._door = self._session.door
+        self._order = Order(self._door, self._session.lacks_spare_core())
 
     def _run(
         self, name: str, start: Callable[..., list[Any]], opts: Any, filled: Any, *arguments: Any
     ) -> Work:
-        engine, timeout = self._engine, opts.timeout
-        # A timeout is the engine's, so it can be one call's only while that call has the engine.
+        door, timeout = self._door, opts.timeout
+        # A timeout is the group's, so it can be one call's only while that call has its turn.
         is_timed = timeout != _UNSET and timeout.total_seconds() > 0
         blocking = is_timed or not opts.asyncOp
-        if self._turns.concluding is not None:
-            self._turns.await_callbacks()
-        with self._turns:
-            number, usual = engine.log.count, engine.timeout
-            try:
-                if is_timed:
-                    calls.set_timeout(engine, timeout.total_seconds())
-                requests = start(engine, blocking, *arguments)
-            except Error as error:
-                raise errors.for_torch(error) from error.__cause__
-            except Exception as error:
-                if not (engine.shut or engine.has_failed) and engine.log.count == number:
-                    engine.refuse(name, error)
-                raise
-            finally:
-                if is_timed:
-                    calls.set_timeout(engine, usual)
-        return Work(self._turns, [] if blocking else requests, filled)
+        if self._order.concluding is not None:
+            self._order.await_callbacks()
+        try:
+            with door:
+                number, usual = door.calls, door.timeout
+                try:
+                    if is_timed:
+                        door.timeout = timeout.total_seconds()
+                    requests = start(door, blocking, *arguments)
+                except Exception as error:
+                    if not isinstance(error, Error):
+                        door.refuse(name, error, number)
+                    raise
+                finally:
+                    door.timeout = usual
+        except Error as error:
+            raise errors.for_torch(error) from error.__cause__
+        return Work(self._order, [] if blocking else requests, filled)
 
     # Collectives.
 
@@ -203,21 +202,20 @@ class ProcessGroup(dist.ProcessGroup):
 
     # Point to point.
 
-    def _start(self, start: Callable[..., Any], tensors: Any, peer: int | None, tag: int) -> Any:
-        array = array_of(only(tensors))
-        try:
-            with self._turns:
-                return start(self._engine, array, peer, tag)
-        except Error as error:
-            raise errors.for_torch(error) from error.__cause__
-
     def send(self, tensors: Tensors, dstRank: int, tag: int) -> Work:
-        request = self._start(calls.send, tensors, dstRank, tag)
-        return Sending(self._turns, [request], list(tensors))
+        array = array_of(only(tensors))
+        collectives.require_rank(self._door, dstRank, "destination")
+        with errors.translated, self._door:
+            request = self._door.send(array, dstRank, tag, False)
+        return Sending(self._order, [request], list(tensors))
 
     def recv(self, tensors: Tensors, srcRank: int | None, tag: int) -> Work:
-        request = self._start(calls.receive, tensors, srcRank, tag)
-        return Receiving(self._turns, [request], list(tensors))
+        array = array_of(only(tensors))
+        if srcRank is not None:
+            collectives.require_rank(self._door, srcRank, "source")
+        with errors.translated, self._door:
+            request = self._door.receive(srcRank, tag, array, False, False)
+        return Receiving(self._order, [request], list(tensors))
 
     def recv_anysource(self, tensors: Tensors, tag: int) -> Work:
         return self.recv(tensors, None, tag)
@@ -225,8 +223,8 @@ class ProcessGroup(dist.ProcessGroup):
     # The group's life.
 
     def set_timeout(self, timeout: timedelta) -> None:
-        with self._turns:
-            calls.set_timeout(self._engine, parse_timeout(timeout.total_seconds()))
+        with errors.translated, self._door:
+            self._door.timeout = parse_timeout(timeout.total_seconds())
 
     def shutdown(self) -> None:
         """It waits for no other rank, as Gloo's does not.
@@ -234,20 +232,18 @@ class ProcessGroup(dist.ProcessGroup):
         While an exception is being handled, peers may never come to the open calls.
         """
         is_handling = sys.exception() is not None
-        if not (is_handling or self._turns.have_callbacks_ended()):
-            warn(f'"{self._engine.name}" is being destroyed while a future\'s callbacks still run')
-        with self._turns:
-            news = lifetime.close_alone(
-                self._engine, None, _GRACE_SECONDS if is_handling else math.inf
-            )
+        if not (is_handling or self._order.have_callbacks_ended()):
+            warn(f'"{self._door.name}" is being destroyed while a future\'s callbacks still run')
+        with errors.translated, self._door:
+            news = self._session.close_alone(None, _GRACE_SECONDS if is_handling else math.inf)
         if isinstance(news, MismatchError) and not is_handling:
             raise errors.for_torch(news)
         if news:
             warn(str(news))
 
     def abort(self) -> None:
-        with self._turns:
-            lifetime.close_alone(self._engine, Error("its process group was aborted"))
+        with errors.translated, self._door:
+            self._session.close_alone(Error("its process group was aborted"), math.inf)
 
     # What torch would ask the group's back ends, if it had any apart from itself.
 
@@ -261,7 +257,7 @@ class ProcessGroup(dist.ProcessGroup):
         return self
 
     def _get_sequence_number_for_group(self) -> int:
-        return self._engine.log.count
+        return self._door.calls
 
     def get_group_store(self) -> dist.Store:
         return self._store

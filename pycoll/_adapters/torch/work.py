@@ -13,9 +13,8 @@ import torch.distributed as dist
 from torch import Tensor
 from torch.futures import Future
 
-from pycoll._adapters.torch import callbacks, calls, errors
-from pycoll._adapters.torch.turns import Turns
-from pycoll._runtime.requests import when_done
+from pycoll._adapters.torch import callbacks, errors
+from pycoll._adapters.torch.order import Order
 from pycoll._util.interrupts import is_interrupt, suppress
 from pycoll._util.text import disagreement
 from pycoll.errors import Error
@@ -29,9 +28,9 @@ class Work(dist.Work):
 
     _is_collective = True
 
-    def __init__(self, turns: Turns, requests: list[Any], tensors: list[Tensor]) -> None:
+    def __init__(self, order: Order, requests: list[Any], tensors: list[Tensor]) -> None:
         super().__init__()
-        self._turns, self._requests, self._tensors = turns, requests, tensors
+        self._order, self._requests, self._tensors = order, requests, tensors
         self._future: Future[list[Tensor]] | None = None
 
     def _is_done(self) -> bool:
@@ -55,22 +54,20 @@ class Work(dist.Work):
 
     def _await(self, seconds: float) -> None:
         """Inside the engine, which is quickest, until some other thread wants that."""
-        turns, last, deadline = self._turns, self._requests[-1], time.monotonic() + seconds
-        engine = turns.engine
-
+        door, last, deadline = self._order.door, self._requests[-1], time.monotonic() + seconds
         while not last.done:
-            with turns:
-                if engine.is_timed():  # only its own wait takes the injected time
+            with errors.translated, door:
+                if door.is_timed:  # only its own wait takes the injected time
                     self._finish_timed()
-                elif not last.done:
-                    calls.wait(engine, last, turns.stop_at(deadline))
+                else:
+                    door.wait(last, deadline - time.monotonic())
             if not last.done and time.monotonic() > deadline:
                 raise errors.CollectiveTimeoutError(
-                    f"rank {engine.rank} waited {seconds:g} s for {last.text()} on communicator "
-                    f'"{engine.name}", which is still open',
+                    f"rank {door.rank} waited {seconds:g} s for {last.text()} on communicator "
+                    f'"{door.name}", which is still open',
                     [],
                 )
-            if not last.done and not engine.background:
+            if not last.done and not door.has_thread:
                 time.sleep(_TURN_SECONDS)
             elif not last.done:
                 self._stand_by(deadline)
@@ -82,7 +79,7 @@ class Work(dist.Work):
 
     def _stand_by(self, deadline: float) -> None:
         finished = threading.Event()
-        when_done(self._requests[-1], lambda value, error: finished.set())
+        self._order.door.when_done(self._requests[-1], lambda value, error: finished.set())
         finished.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
 
     def synchronize(self) -> None:
@@ -91,7 +88,7 @@ class Work(dist.Work):
     def is_completed(self) -> bool:
         """Also if it has failed."""
         if not self._is_done():
-            with self._turns, suppress(Exception):
+            with errors.translated, self._order.door, suppress(Exception):
                 self._requests[-1].test()
         return self._is_done()
 
@@ -118,10 +115,10 @@ class Work(dist.Work):
         outlast it.
         """
         if self._future is None:
-            turns, engine = self._turns, self._turns.engine
+            order, door = self._order, self._order.door
             if self._is_collective:
-                turns.await_callbacks()
-            is_served = engine.background and not engine.is_timed()
+                order.await_callbacks()
+            is_served = door.has_thread and not door.is_timed
             if not self._is_done() and (not is_served or callbacks.is_current()):
                 self._await(math.inf)
             elif self._is_collective and not self._is_done():
@@ -134,16 +131,13 @@ class Work(dist.Work):
             else:
                 thread = callbacks.start(functools.partial(self._conclude, ended))
                 if self._is_collective:
-                    turns.concluding = thread
+                    order.concluding = thread
         return self._future
 
     def _try_without_thread(self) -> None:
-        """Moving data through memory is computing. With no core for that, overlap only costs."""
-        turns, engine = self._turns, self._turns.engine
-        if engine.one_memory and not engine.connection.family.has_spare_core:
-            deadline = time.monotonic() + _OWN_TRY_SECONDS
-            with turns:
-                calls.wait(engine, self._requests[-1], turns.stop_at(deadline))
+        if self._order.overlap_costs:
+            with errors.translated, self._order.door:
+                self._order.door.wait(self._requests[-1], _OWN_TRY_SECONDS)
 
     def _conclude(self, ended: Future[None]) -> None:
         self._stand_by(math.inf)
@@ -167,11 +161,11 @@ class Receiving(Work):
         try:
             return super()._outcome()
         except ValueError as misfit:
-            engine, status, tensor = self._turns.engine, self._requests[0].status, self._tensors[0]
+            door, status, tensor = self._order.door, self._requests[0].status, self._tensors[0]
             form = f"{str(tensor.dtype).removeprefix('torch.')}{list(tensor.shape)}"
             said = {
                 status.source: f"send({status.nbytes} bytes, tag={status.tag})",
-                engine.rank: f"recv({form}): {misfit}",
+                door.rank: f"recv({form}): {misfit}",
             }
-            where = f'a message on communicator "{engine.name}"'
+            where = f'a message on communicator "{door.name}"'
             raise errors.MismatchError(disagreement(where, said)) from None

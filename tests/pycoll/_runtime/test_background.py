@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._runtime.requests import when_done
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.transport.mpi.library import MPI
 from tests.support import (
@@ -42,7 +41,7 @@ def unaided(*requests):
 
 def outcome_of(request):
     heard = queue.SimpleQueue()
-    when_done(request, lambda *outcome: heard.put(outcome))
+    request.inner().add_hook(lambda *outcome: heard.put(outcome))
     return heard
 
 

@@ -8,7 +8,7 @@ import pytest
 
 import pycoll
 from pycoll import ConfigError, Timing
-from pycoll._setup.station import Station
+from pycoll._rehearsal.station import Station
 from pycoll._trace import summary
 from pycoll.launch import calibration
 from pycoll.simulation import Rehearsal

@@ -7,7 +7,7 @@ import pytest
 
 import pycoll
 from pycoll import Timing
-from pycoll._setup.station import Station
+from pycoll._rehearsal.station import Station
 from pycoll._trace import summary
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.transport.shm.uplink import NBYTES, SharedUplink

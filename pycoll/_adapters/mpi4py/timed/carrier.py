@@ -11,11 +11,10 @@ from typing import Any, TypeVar, cast
 
 from mpi4py import MPI
 
-from pycoll._calls import pickles
 from pycoll._calls.methods import Methods
 from pycoll._faults.view import Awaited
 from pycoll._rehearsal.pacing import Pacer
-from pycoll._session import lifetime
+from pycoll._session import splitting
 from pycoll._session.session import Session
 
 Method = TypeVar("Method", bound=Callable[..., Any])
@@ -37,7 +36,7 @@ class Carrier:
     """
 
     def __init__(self, session: Session, comm: MPI.Intracomm) -> None:
-        self.session, self.calls = session, Methods(session.engine)
+        self.session, self.calls = session, Methods(session.door)
         self.pacer = cast(Pacer, session.engine.observer)
         self._timeline = self.pacer.timeline
         self._turn, self._queueing = threading.Condition(), 0
@@ -49,8 +48,8 @@ class Carrier:
     def open_neighbourhood(self) -> None:
         """For the shadows of neighbourhood collectives, which no wildcard receive may match."""
         if self._neighbourhood is None:
-            self._neighbourhood = self.session.dup()
-            self.calls_to_neighbours = Methods(self._neighbourhood.engine)
+            self._neighbourhood = splitting.dup(self.session)
+            self.calls_to_neighbours = Methods(self._neighbourhood.door)
 
     def hold(self) -> Hold:
         self._holds.add(hold := Hold())
@@ -63,7 +62,7 @@ class Carrier:
 
     def _close(self) -> None:
         for session in filter(None, (self._neighbourhood, self.session)):
-            lifetime.close_later(session.engine)
+            session.close_later()
 
     def _hint(self, request: Awaited) -> str:
         """Why a long wait may never end."""
@@ -82,8 +81,7 @@ class Carrier:
 
     def meet(self) -> None:
         """Before a blocking call of MPI's, whose waits would hold up open requests."""
-        engine = self.session.engine
-        self.collectively(engine.call, pickles.gather(engine, "split", None, 0, to_root=False))
+        self.collectively(self.session.door.share, "split", 0, 0)
 
     def acquire(self) -> None:
         if not self._turn.acquire(blocking=False):

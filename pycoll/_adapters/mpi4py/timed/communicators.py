@@ -13,8 +13,7 @@ from pycoll._adapters.mpi4py.timed import shadows
 from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried, close_freed, deliver_unclaimed
 from pycoll._adapters.mpi4py.timed.point_to_point import PointToPoint
 from pycoll._adapters.mpi4py.timed.uncovered import name_uncovered
-from pycoll._session.session import Ancestry
-from pycoll._setup import settings
+from pycoll._session import config
 from pycoll.timing import Timing
 from pycoll.transport.timeline import own_work
 
@@ -37,7 +36,6 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
     __module__ = "mpi4py.MPI"
     _carries = frozenset(vars(PointToPoint))  # for the statistics
-    _ancestry: Ancestry | None = None  # whose shared memory it borrows
 
     @functools.cached_property
     def _carrier(self) -> Carrier:  # type: ignore[override]
@@ -45,7 +43,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
         state = self._state
         with own_work():
             # A trace alone needs a clock too, if one that charges nothing: it sends the receipts.
-            state.set_up_now(None if settings.setting("timing", str) else Timing(), self._ancestry)
+            state.set_up(None if config.setting("timing", str) else Timing())
         assert state.session is not None
         if (carrier := self.Get_attr(_keyval())) is None:
             self.Set_attr(_keyval(), carrier := Carrier(state.session, self))
@@ -56,10 +54,11 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
     def _is_open(self) -> bool:
         return not self._carrier.session.closed
 
-    def _open(self, parent: Intracomm | None = None) -> Any:
-        """Point to point cannot wait for a first collective to set pycoll up."""
+    def _set_up(self) -> None:
+        self._open()
+
+    def _open(self) -> Any:
         if self:
-            self._ancestry = None if parent is None else parent._carrier.session.ancestry()
             self._carrier  # noqa: B018
         return self
 
@@ -67,7 +66,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
         with self._carrier, own_work():
             close_freed()
             self._carrier.meet()
-            return super()._bear(_KINDS.get(kind, kind), make, *args, **named)._open(self)
+            return super()._bear(_KINDS.get(kind, kind), make, *args, **named)._open()
 
     def Create_graph(self, *arguments: Any, **keywords: Any) -> Any:
         return self._bear(Graphcomm, _Plain.Create_graph, *arguments, **keywords)
@@ -80,7 +79,7 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
     def Create_group(self, group: MPI.Group, tag: int = 0) -> Any:
         with own_work():
-            return Intracomm(super().Create_group(group, tag))._open(self)
+            return Intracomm(super().Create_group(group, tag))._open()
 
     def Idup(self, info: MPI.Info | None = None) -> Any:
         name_uncovered("all but the blocking collectives of a communicator from Idup", self)
@@ -96,8 +95,8 @@ class Intracomm(PointToPoint, accelerated.Intracomm):  # type: ignore[misc]
 
 
 class _Topology(Intracomm):
-    def _open(self, parent: Intracomm | None = None) -> Any:
-        if super()._open(parent):
+    def _open(self) -> Any:
+        if super()._open():
             self._carrier.open_neighbourhood()
         return self
 

@@ -15,7 +15,7 @@ from pycoll._adapters.mpi4py import communicators as accelerated
 from pycoll._adapters.mpi4py.timed import communicators, uncovered
 from pycoll._adapters.mpi4py.timed.point_to_point import Matched
 from pycoll._adapters.mpi4py.timed.requests import Many, Pending, Persistent
-from pycoll._setup import station
+from pycoll._rehearsal import station
 
 _module: Any = MPI
 _PROBES = {"Probe": "Mprobe", "Iprobe": "Improbe", "probe": "mprobe", "iprobe": "improbe"}
@@ -35,19 +35,7 @@ def cover_world() -> None:
     world = _module.COMM_WORLD
     world.__class__ = communicators.Intracomm  # a copy cannot be made before MPI has started
 
-    def then_open(start: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(start)
-        def call(*arguments: Any, **keywords: Any) -> Any:
-            result = start(*arguments, **keywords)
-            world._open()
-            return result
-
-        return call
-
-    if MPI.Is_initialized():
-        world._open()
-    else:
-        _module.Init, _module.Init_thread = then_open(MPI.Init), then_open(MPI.Init_thread)
+    accelerated.set_up(world)
 
 
 def _stand_in(name: str, ours: type | None, members: Mapping[str, Any]) -> None:

@@ -8,48 +8,59 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, NamedTuple
 
+from pycoll._runtime.settings import Settings
 from pycoll._util.text import truth_of, unknown
 from pycoll._util.warnings import warn
 from pycoll.collectives.registry import REDUCTIONS, Order, find
 from pycoll.errors import ConfigError
-from pycoll.timing.timing import Timing, as_timing
+from pycoll.timing.timing import as_timing
 
 
-@dataclass(frozen=True)
-class Settings:
-    transport: str = "auto"
-    algorithms: Mapping[str, str] = field(default_factory=dict)
-    ordered: bool = False
-    check: str = "fast"
-    timeout: float = math.inf
-    timing: Timing | None = None
-    tuning: str | None = None
-    wait: str = field(default="sleep", compare=False)  # each rank may wait in its own way
-    progress: str = field(default="auto", compare=False)
+def read_settings(keywords: Mapping[str, Any]) -> Settings:
+    """Raises `ConfigError`, naming the keyword or the variable."""
+    values = {
+        name: value
+        for name, parse in _PARSERS.items()
+        if (value := setting(name, parse, keywords.get(name))) is not None
+    }
+    settings = Settings(**values)
+    for collective, name in settings.algorithms.items():
+        regroups = collective in REDUCTIONS and find(collective, name).order < Order.LEFT
+        if settings.ordered and regroups:
+            raise ConfigError(
+                f"algorithm {collective}={name} does not suit ordered=True: it regroups"
+            )
+    return settings
 
-    @classmethod
-    def read(cls, keywords: Mapping[str, Any]) -> Settings:
-        """Raises `ConfigError`, naming the keyword or the variable."""
-        values = {
-            name: value
-            for name, parse in _PARSERS.items()
-            if (value := setting(name, parse, keywords.get(name))) is not None
-        }
-        settings = cls(**values)
-        for collective, name in settings.algorithms.items():
-            regroups = collective in REDUCTIONS and find(collective, name).order < Order.LEFT
-            if settings.ordered and regroups:
-                raise ConfigError(
-                    f"algorithm {collective}={name} does not suit ordered=True: it regroups"
-                )
-        return settings
 
-    def as_text(self) -> dict[str, str]:
-        """What the ranks compare."""
-        return {item.name: str(getattr(self, item.name)) for item in fields(self) if item.compare}
+class Config(NamedTuple):
+    """One rank's settings. A problem with them is raised only once all ranks have heard of it."""
+
+    settings: Settings
+    problem: str | None
+    pretended_host: int
+    own_timing: bool  # given as a keyword
+
+
+def read_config(keywords: Mapping[str, Any], world_rank: int) -> Config:
+    own_timing = keywords.get("timing") is not None
+    if world_rank == 0:
+        warn_of_misspelt_variables()
+    try:
+        host = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
+        return Config(read_settings(keywords), None, host or 0, own_timing)
+    except ConfigError as error:
+        return Config(Settings(), str(error), 0, own_timing)
+
+
+def _pretended_host(world_rank: int, layout: str) -> int:
+    """PYCOLL_PRETEND_HOSTS lists a host for each rank of the world, and repeats if it is short."""
+    labels = layout.replace(",", " ").split()
+    if not labels or not all(label.isdecimal() for label in labels):
+        raise ConfigError(f"{layout!r} is not a list of numbers, such as 0,0,1,1")
+    return int(labels[world_rank % len(labels)])
 
 
 def setting(name: str, parse: Callable[[Any], Any], value: Any = None) -> Any:
@@ -73,12 +84,6 @@ def trace_path() -> str | None:
 def is_observed() -> bool:
     """Whether the environment asks for timing or tracing."""
     return bool(setting("timing", str) or trace_path())
-
-
-def are_all_defaults() -> bool:
-    """Whether the environment asks for nothing that only pycoll's own calls could do."""
-    names = {*_PARSERS, "trace", "pretend_hosts"} - {"wait", "progress", "tuning"}
-    return not any(setting(name, str) for name in names)
 
 
 @functools.cache

@@ -3,7 +3,8 @@ from libc.stdint cimport int64_t
 
 from pycoll._calls cimport collective
 from pycoll._calls.collective cimport Collective
-from pycoll._runtime cimport buffers, header, repeats, router
+from pycoll._calls cimport arguments, inline
+from pycoll._runtime cimport header, router
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.call cimport Call
@@ -11,6 +12,7 @@ from pycoll._runtime.router cimport Route
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport layout
+from pycoll.transport.buffers cimport Buffer
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.layout cimport Layout
 
@@ -18,7 +20,7 @@ cdef object _BYTE
 cdef int _SPARE, _AWAIT_ROOT, _TOKEN
 
 
-cdef class Spread(Collective):
+cdef class FromRoot(Collective):
     cdef int root
     cdef object axis
     cdef bint cuts
@@ -28,7 +30,7 @@ cdef class Spread(Collective):
 
     cdef int bind(self, Engine engine, Route route, int root, x, out, bint cuts) except -1
     cdef int offer(self) except -1
-    @cython.locals(rows=int64_t, axis=int)
+    @cython.locals(rows=int64_t, axis=int, data=Buffer)
     cdef void examine(self) except *
     cpdef bint advance(self) except -1
     @cython.locals(sender=int, other=int, found=int64_t, repeat=int64_t)
@@ -51,7 +53,5 @@ cdef class Spread(Collective):
 cdef bint _are_same(first, second) except -1
 cdef int64_t _rows_for(Header known, int size, int peer) except -1
 
-cdef object spread(Engine engine, bint cuts, x, root, counts, axis, out, bint blocking)
-
-@cython.locals(call=Spread)
-cdef Call _spread(Engine engine, name, bint cuts, x, root, counts, axis, out)
+@cython.locals(call=FromRoot)
+cdef Call from_root(Engine engine, str name, x, root, counts, axis, out, Buffer sink)

@@ -1,4 +1,4 @@
-"""Without the compiled core no call runs inline. `repeats.pyx` has the same interface."""
+"""Without the compiled core no call runs inline. `inline.pyx` has the same interface."""
 
 from __future__ import annotations
 
@@ -40,16 +40,20 @@ def remember(
     return None
 
 
-def run(engine: Engine, name: str, op: Any, root: int, x: Any, out: Any, blocking: bool) -> Any:
-    """Make the call if it repeats one: returns its result or its request, or else `MISSED`."""
+# Each of these gives `MISSED` if the door has to build the call after all. By then a collective may
+# have its number (`queue.begun`), and its object goes on from there.
+
+
+def repeat(engine: Engine, name: str, op: Any, root: int, x: Any, out: Any, blocking: bool) -> Any:
+    """Make a call that repeats one: returns its result or its request."""
     return MISSED
 
 
-def exchange(engine: Engine, route: Route, blocking: bool) -> bool:
-    """Once it is clear, begin a call by exchanging the engine's records. True if that is over."""
-    return False
+def exchange(engine: Engine, route: Route, x: Any, blocking: bool) -> Any:
+    """Give every rank a scalar. If all are of one type, their records are then in the scratch."""
+    return MISSED
 
 
-def is_clear(engine: Engine) -> bool:
-    """Whether a call may run inline: it needs no turn, check, chore, record or delay."""
-    return False
+def send(engine: Engine, x: Any, peer: int, tag: int) -> Any:
+    """Send an array that the pipe has room for."""
+    return MISSED

@@ -1,11 +1,11 @@
-"""Bound plans: the inline case of the queue, for a call that repeats an earlier one.
+"""The inline case of the queue: a repeated collective, an exchange of scalars, or a short send.
 
 A short call takes less time than making an object for it. So a call that comes down to one plan
 leaves that plan behind, bound to its dtypes and shapes. If the same call comes again while the
 queue is empty, the plan is run at once, and becomes an object only if it has to wait. Nothing is
 decided here: whatever differs from last time is worked out by the call itself.
 
-`repeats.py` says what each function does.
+`inline.py` says what each function does.
 """
 
 from cpython.list cimport PyList_GET_ITEM
@@ -13,9 +13,11 @@ from cpython.object cimport PyObject
 
 from pycoll._faults cimport calllog
 from pycoll._runtime cimport engine as engines
-from pycoll._runtime cimport progress
+from pycoll._runtime cimport header, progress
 from pycoll._runtime cimport worker as workers
 from pycoll._runtime.call cimport Call
+from pycoll._runtime.matcher cimport Matcher
+from pycoll._runtime.scratch cimport Scratch
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
@@ -105,10 +107,6 @@ cdef inline bint clear(Engine engine) noexcept:
     return True
 
 
-cdef bint is_clear(Engine engine) noexcept:
-    return clear(engine)
-
-
 cdef bint attempt_far(
     Engine engine, Program program, Layout layout, source, result, int sender
 ) except -1:
@@ -138,12 +136,35 @@ cdef bint attempt_far(
         engine.busy = False
 
 
-cdef bint exchange(Engine engine, Route route, bint blocking) except -1:
+cdef object exchange(Engine engine, Route route, x, bint blocking):
+    if not clear(engine):
+        return MISSED
+    cdef Scratch scratch = engine.scratch
+    cdef int64_t *sent = nd.words(scratch.sent, 0)
+    cdef int64_t *received = nd.words(scratch.received, 0)
+    cdef bint done
+    sent[0] = header.store_scalar(x, sent, 1)
     engine.executor.signature = engine.log.append(route.signature, None, 0)
     engine.executor.patient, engine.queue.begun = blocking and not engine.queue.others, True
-    if not engine.one_memory:
-        return attempt_far(engine, route.header, engine.records, engine.sent, engine.received, 0)
-    return engine.executor.attempt(route.header, engine.records, engine.sent, engine.received)
+    if engine.one_memory:
+        done = engine.executor.attempt(route.header, scratch.records, scratch.sent, scratch.received)
+    else:
+        done = attempt_far(engine, route.header, scratch.records, scratch.sent, scratch.received, 0)
+    if not done or sent[0] < 0:
+        return MISSED
+    for peer in range(engine.size):
+        if received[3 * peer] != sent[0]:
+            return MISSED
+    engine.queue.begun = False
+    return None
+
+
+cdef object send(Engine engine, x, int peer, int64_t tag):
+    if peer < 0 or not (nd.is_simple(x) and engine.one_memory and clear(engine)):
+        return MISSED
+    cdef Matcher messages = engine.lanes.matcher()
+    messages.header.describe(x, 0, None, None)
+    return None if messages.send_now(peer, tag, x) else MISSED
 
 
 cdef inline bint fits(Bound bound, x, out) noexcept:
@@ -167,7 +188,7 @@ cdef inline bint fits(Bound bound, x, out) noexcept:
     )
 
 
-cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
+cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking):
     if engine.bound is None or not (x is None or nd.is_array(x)):
         return MISSED
     # A pointer, since counting references would take as long as all the rest.
@@ -176,7 +197,7 @@ cdef object run(Engine engine, name, op, int root, x, out, bint blocking):
         return MISSED
     if (<Bound>found).root != root or not fits(<Bound>found, x, out):
         return MISSED
-    if 0 <= (<Bound>found).headers_seen != engine.headers_seen:
+    if 0 <= (<Bound>found).headers_seen != engine.scratch.headers_seen:
         return MISSED
     if not blocking and engine.background == workers.AT_ONCE:
         if max((<Bound>found).source.nbytes, (<Bound>found).output.nbytes) >= DEFER_FROM_NBYTES:

@@ -12,9 +12,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._calls import collective
+from pycoll._calls import arguments, collective, inline
 from pycoll._calls.collective import Collective
-from pycoll._runtime import buffers, header, repeats, router
+from pycoll._runtime import header, router
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
@@ -27,6 +27,7 @@ from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
 from pycoll.transport import layout
+from pycoll.transport.buffers import Buffer
 from pycoll.transport.core.executor import Program
 from pycoll.transport.layout import Layout
 
@@ -48,7 +49,9 @@ class Refusal(NamedTuple):
     rows: int | None  # if the counts do not add up to them
 
 
-class Spread(Collective):
+class FromRoot(Collective):
+    """A scatter `cuts` the root's input, and a bcast does not."""
+
     def __init__(self) -> None:
         super().__init__()
         self.counts: list[int] | None = None
@@ -79,27 +82,32 @@ class Spread(Collective):
     def examine(self) -> None:
         x = self.given
         if not nd.is_array(x):
+            if isinstance(x, Buffer):
+                data = x
+                self.source = self.described = data.read()
+                self.counts = data.lengths()
+                return
             if x is None:
                 raise TypeError("the root gave no input: x is None")
-            if not self.cuts and (buffers.is_number(x) or isinstance(x, str)):
+            if not self.cuts and (arguments.is_number(x) or isinstance(x, str)):
                 if nd.is_scalar(x):
-                    buffers.as_array(x, "x")
+                    arguments.as_array(x, "x")
                 self.held = x
                 return
-        array = buffers.as_array(x, "x")
-        axis = buffers.axis_of(array, self.axis, "axis") if self.cuts else 0
+        array = arguments.as_array(x, "x")
+        axis = arguments.axis_of(array, self.axis, "axis") if self.cuts else 0
         self.described, self.axis = array, axis
-        if array is not x and (found := buffers.labels_of(x)):
+        if array is not x and (found := arguments.labels_of(x)):
             self.labels = labels.without_axes(found, 1 << self.axis if self.cuts else 0) or None
         if self.counts is not None:
-            buffers.require_total(self.counts, nd.dims(array)[axis])
+            arguments.require_total(self.counts, nd.dims(array)[axis])
         if not axis:
-            self.source = array if nd.is_simple(array) else buffers.plain(array)
+            self.source = array if nd.is_simple(array) else arguments.plain(array)
             return
         # Parts along another axis than the first are packed one after the other.
-        array = array if buffers.swapped(array) is None else buffers.plain(array)
+        array = array if arguments.swapped(array) is None else arguments.plain(array)
         self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
-        row = buffers.row_length(array, axis) * nd.itemsize(nd.dtype(array))
+        row = arguments.row_length(array, axis) * nd.itemsize(nd.dtype(array))
         for peer in range(self.engine.size):
             rows = layout.part_length(nd.dims(array)[axis], self.engine.size, peer)
             rows = rows if self.counts is None else self.counts[peer]
@@ -120,19 +128,22 @@ class Spread(Collective):
             if self.phase == collective.DATA:
                 if self.objection is not None:
                     raise LateError(self.objection)
-                self.value = self.deliver(self.output)
+                if self.sink is None:
+                    self.value = self.deliver(self.output)
+                elif self.output is not self.target:
+                    self.value = self.pour(self.sink, [nd.nbytes(self.output)])
                 return True
             if self.phase == _TOKEN or not self._start_next():
                 if self.out_labels and (error := labels.objection(None, self.out_labels, "out")):
                     raise LateError(error)
-                self.value = buffers.deliver_scalar(self.held, self.target, self.out)
+                self.value = arguments.deliver_scalar(self.held, self.target, self.out)
                 return True
         return False
 
     def _hear_from_root(self) -> bool:
         """A header and a repeat's data may come by way of different ranks."""
         executor, sender = self.engine.executor, self.route.header.sources[0]
-        found, repeat = executor.peek(sender), executor.signature ^ repeats.REPEAT
+        found, repeat = executor.peek(sender), executor.signature ^ inline.REPEAT
         if found != repeat and found != executor.signature and self._may_repeat():
             other = self._program_for(self._row_nbytes()).sources[0]
             if other != sender:  # so that was nothing, or it belongs to a later call
@@ -162,9 +173,9 @@ class Spread(Collective):
         return self.route.header.sources[:1] if self.phase == _AWAIT_ROOT else ()
 
     def _header_of(self, key: int) -> Header:
-        found = self.engine.headers[key]
+        found = self.engine.scratch.headers[key]
         if found is None:
-            found = self.engine.headers[key] = Header(self.engine.size)
+            found = self.engine.scratch.headers[key] = Header(self.engine.size)
         return found
 
     def _send_header(self) -> None:
@@ -176,15 +187,18 @@ class Spread(Collective):
             if fresh.equals(self.header):
                 self._start_data(True)
                 return
-        self.engine.headers[_SPARE], self.engine.headers[self.root] = self.header, fresh
+        self.engine.scratch.headers[_SPARE], self.engine.scratch.headers[self.root] = (
+            self.header,
+            fresh,
+        )
         self.header = fresh
         self._start_header()
 
     def _start_header(self) -> None:
         engine, memory = self.engine, self.header.memory
-        engine.header_layout.even(1, 8 * header.SHORT_WORDS, 1, True, True)
-        engine.executor.start(self.route.header, engine.header_layout, memory, memory, 0)
-        engine.headers_seen += 1
+        engine.scratch.header_layout.even(1, 8 * header.SHORT_WORDS, 1, True, True)
+        engine.executor.start(self.route.header, engine.scratch.header_layout, memory, memory, 0)
+        engine.scratch.headers_seen += 1
         self.phase = collective.HEADER
 
     def _start_next(self) -> bool:
@@ -211,8 +225,8 @@ class Spread(Collective):
         engine = self.engine
         route = engine.router.route("bcast", None, router.NO_OP, self.root, content)
         program = route.program(nd.nbytes(data))
-        engine.header_layout.even(program.blocks, nd.nbytes(data), 1, True, True)
-        engine.executor.start(program, engine.header_layout, data, data, 0)
+        engine.scratch.header_layout.even(program.blocks, nd.nbytes(data), 1, True, True)
+        engine.executor.start(program, engine.scratch.header_layout, data, data, 0)
         self.phase = phase
 
     def _start_data(self, is_repeat: bool) -> None:
@@ -224,24 +238,24 @@ class Spread(Collective):
             target = target if self.objection is None else None
         # The root's own dtype may have been renamed since its header was last sent.
         given = known.dtype if self.described is None else nd.dtype(self.described)
-        dtype, dims = buffers.native(given), nd.words(engine.dims, 0)
+        dtype, dims = arguments.native(given), nd.words(engine.scratch.dims, 0)
         if dtype is not given:
             self.like = given
         for axis in range(known.ndim):
             dims[axis] = known.dims[axis]
         row = self._row_nbytes()
         program = self._program_for(row)
-        self._lay_out(engine.layout, program, row)
+        self._lay_out(engine.scratch.layout, program, row)
         if self.cuts:
             dims[known.axis] = _rows_for(known, engine.size, engine.rank)
         elif source is not None and target is not None and nd.coincide(target, source):
             source = None  # so that it may work in place
-        self.output = buffers.place(target, dtype, known.ndim, dims, source)
+        self.output = arguments.place(target, dtype, known.ndim, dims, source)
         if is_repeat:
             if self.output is not target or _are_same(nd.dtype(target), dtype):
                 self.remember(program, row)  # whose results take the output's dtype
-            engine.executor.signature ^= repeats.REPEAT
-        engine.executor.start(program, engine.layout, self.source, self.output, 0)
+            engine.executor.signature ^= inline.REPEAT
+        engine.executor.start(program, engine.scratch.layout, self.source, self.output, 0)
         self.phase = collective.DATA
 
     def _lay_out(self, blocks: Layout, program: Program, row: int) -> None:
@@ -260,15 +274,17 @@ class Spread(Collective):
         engine, known, output = self.engine, self.header, self.output
         if self.like is not None or known.axis or self.counts is not None or self.labels:
             return
+        if isinstance(self.given, Buffer) or self.signature is not self.route.signature:
+            return  # the door tries no such call inline
         name, ndim = "scatter" if self.cuts else "bcast", known.ndim
-        bound = repeats.remember(
+        bound = inline.remember(
             engine, name, None, self.root, self.route, program, self.source, ndim
         )
         if bound is not None:
             self._lay_out(bound.layout, program, row)
             bound.gives(nd.dtype(output), ndim, nd.dims(output), True)
             bound.in_place = not self.cuts
-            bound.headers_seen = engine.headers_seen
+            bound.headers_seen = engine.scratch.headers_seen
 
     def _require_agreement(self) -> None:
         """Only the root need give `counts` and `axis`, but a rank that does must be right."""
@@ -290,7 +306,7 @@ class Spread(Collective):
                 and self.counts is not None
                 and self.counts == refusal.counts
             ):
-                buffers.require_total(self.counts, refusal.rows)
+                arguments.require_total(self.counts, refusal.rows)
             self.examine()
         except Exception as own:
             # Off the root, the TypeError for an `x` of `None` is usually no mistake at all.
@@ -316,34 +332,23 @@ def _rows_for(known: Header, size: int, peer: int) -> int:
     return layout.part_length(known.dims[known.axis], size, peer)
 
 
-def spread(
-    engine: Engine, cuts: bool, x: Any, root: Any, counts: Any, axis: Any, out: Any, blocking: bool
-) -> Any:
-    name, rank = "scatter" if cuts else "bcast", system.whole_number(root)
-    if 0 <= rank < engine.size and system.whole_number(axis) == 0 and counts is None:
-        if rank != engine.rank or x is not None:
-            source = x if rank == engine.rank else None
-            result = repeats.run(engine, name, None, rank, source, out, blocking)
-            if result is not repeats.MISSED:
-                return result
-    return engine.make(_spread(engine, name, cuts, x, root, counts, axis, out), blocking)
-
-
-def _spread(
-    engine: Engine, name: str, cuts: bool, x: Any, root: Any, counts: Any, axis: Any, out: Any
+def from_root(
+    engine: Engine,
+    name: str,
+    x: Any,
+    root: Any,
+    counts: Any,
+    axis: Any,
+    out: Any,
+    sink: Buffer | None,
 ) -> Call:
-    try:
-        rank = buffers.rank_in(engine.size, root, "root")
-        call = system.new(Spread)
-        call.bind(
-            engine, engine.router.route(name, None, router.NO_OP, rank, None), rank, x, out, cuts
-        )
-        call.axis = buffers.integer(axis, "axis")
-        if counts is not None:
-            call.counts = buffers.counts_for(engine.size, counts)
-    except BaseException as error:  # the call may have begun
-        engine.refuse(name, error)
-        raise
+    """`x` may be a buffer. With a `sink`, `out` is where that lies, if it is one run of bytes."""
+    rank, call = arguments.rank_in(engine.size, root, "root"), system.new(FromRoot)
+    route = engine.router.route(name, None, router.NO_OP, rank, None)
+    call.bind(engine, route, rank, x, out, name == "scatter" or name == "scatter_object")
+    call.axis, call.sink = arguments.integer(axis, "axis"), sink
+    if counts is not None:
+        call.counts = arguments.counts_for(engine.size, counts)
     if engine.rank == rank:
         call.offer()
     return call

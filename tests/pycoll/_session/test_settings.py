@@ -5,7 +5,8 @@ import sys
 import pytest
 
 import pycoll
-from pycoll._setup.settings import Settings
+from pycoll._runtime.settings import Settings
+from pycoll._session.config import read_settings
 from pycoll.transport.mpi.library import MPI
 from tests.support import run
 
@@ -29,17 +30,17 @@ def test_a_misspelt_variable_is_named_once():
 
 
 def test_keywords_beat_the_environment(monkeypatch):
-    assert Settings.read({}).timeout == math.inf
+    assert read_settings({}).timeout == math.inf
     monkeypatch.setenv("PYCOLL_TIMEOUT", " 2.5 ")
     monkeypatch.setenv("PYCOLL_ORDERED", "Yes")
     monkeypatch.setenv("PYCOLL_TRANSPORT", "")
     monkeypatch.setenv("PYCOLL_ALGORITHMS", " scan = chain, allreduce=star,")
-    assert Settings.read({"ordered": False}) == Settings(
+    assert read_settings({"ordered": False}) == Settings(
         timeout=2.5, algorithms={"scan": "chain", "allreduce": "star"}
     )
     monkeypatch.setenv("PYCOLL_CHECK", "strikt")
     with pytest.raises(pycoll.ConfigError, match=r"PYCOLL_CHECK: .*did you mean 'strict'"):
-        Settings.read({})
+        read_settings({})
 
 
 @pytest.mark.parametrize(
@@ -59,7 +60,7 @@ def test_keywords_beat_the_environment(monkeypatch):
 )
 def test_bad_settings_are_named(keywords, complaint):
     with pytest.raises(pycoll.ConfigError, match=complaint):
-        Settings.read(keywords)
+        read_settings(keywords)
 
 
 @pytest.mark.ranks(3)

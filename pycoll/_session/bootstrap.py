@@ -5,13 +5,16 @@ from __future__ import annotations
 import functools
 import os
 from collections import Counter
-from collections.abc import Mapping
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from pycoll._setup import station
-from pycoll._setup.connection import Connection
-from pycoll._setup.family import Family, Member, can_share
-from pycoll._setup.settings import Settings, setting, trace_path, warn_of_misspelt_variables
+from pycoll._rehearsal import station
+from pycoll._runtime.connection import Connection, Member
+from pycoll._runtime.settings import Settings
+from pycoll._session.config import (
+    Config,
+    trace_path,
+)
+from pycoll._session.context import Context, can_share
 from pycoll._tuning.table import Table
 from pycoll._util.text import disagreement, name_ranks, who_said_what
 from pycoll._util.warnings import warn_once
@@ -28,16 +31,7 @@ if TYPE_CHECKING or COMPILED:
     from pycoll.transport.shm.segment import SegmentError
 
 
-class Wishes(NamedTuple):
-    """One rank's settings. A problem with them is raised only once all ranks have heard of it."""
-
-    settings: Settings
-    problem: str | None
-    pretended_host: int
-    own_timing: bool  # given as a keyword
-
-
-class _Introduction(NamedTuple):
+class _Facts(NamedTuple):
     settings: dict[str, str]
     problem: str | None
     host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
@@ -52,58 +46,52 @@ class _Introduction(NamedTuple):
     world_rank: int
 
 
-def read_wishes(keywords: Mapping[str, Any], world_rank: int) -> Wishes:
-    own_timing = keywords.get("timing") is not None
-    if world_rank == 0:
-        warn_of_misspelt_variables()
-    try:
-        host = setting("pretend_hosts", functools.partial(_pretended_host, world_rank))
-        return Wishes(Settings.read(keywords), None, host or 0, own_timing)
-    except ConfigError as error:
-        return Wishes(Settings(), str(error), 0, own_timing)
-
-
-def connect(parent: Group, wishes: Wishes, log_nbytes: int) -> Connection:
+def connect(parent: Group, config: Config, log_nbytes: int) -> tuple[Context, Connection]:
     """Collective, once all ranks have come. Whatever goes wrong, goes wrong on every rank."""
-    group, settings = parent.dup(), wishes.settings
+    group, settings = parent.dup(), config.settings
     try:
-        mine = _Introduction(
+        mine = _Facts(
             _to_compare(settings, group),
-            wishes.problem,
-            (group.first_of_host(), wishes.pretended_host),
+            config.problem,
+            (group.first_of_host(), config.pretended_host),
             platform.kernel(),
             hardware.seat(),
             quotas.core_budget(),
             platform.launched_on_host() or 0,
             COMPILED,
-            wishes.own_timing,
+            config.own_timing,
             int.from_bytes(os.urandom(6)),
             os.getpid(),
             group.world_rank,
         )
-        everyone: list[_Introduction] = share(group, mine)
+        everyone: list[_Facts] = share(group, mine)
         _compare(everyone)
-        family = _make_family(group, settings, everyone)
-        _share_memory(group, family, everyone, log_nbytes)
-        modelled = family.modelled_hosts(family.members)
-        topology = family.topology(tuple(member.host for member in family.members), modelled)
-        family.table = _read_tuning(group, settings.tuning, topology)
+        context = _make_context(group, settings, everyone)
+        _share_memory(group, context, everyone, log_nbytes)
+        modelled = context.modelled_hosts(context.members)
+        topology = context.topology(tuple(member.host for member in context.members), modelled)
+        context.table = _read_tuning(group, settings.tuning, topology)
         if settings.timing is not None:
-            _start_timing(group, family, settings.timing._model, topology, everyone)
+            _start_timing(group, context, settings.timing._model, topology, everyone)
     except (ConfigError, MismatchError):
         group.free()
         raise
-    return Connection(family, group, family.members, [0] * group.size, everyone[0].token)
+    if not topology.one_memory:
+        context.open_lanes(group, context.members)
+    if parent.is_borrowed:  # its front end has no use for a duplicate
+        group.free()
+        group = parent
+    return context, context.connect_first(group, everyone[0].token | 1)
 
 
 def _start_timing(
-    group: Group, family: Family, model: Model, topology: Topology, everyone: list[_Introduction]
+    group: Group, context: Context, model: Model, topology: Topology, everyone: list[_Facts]
 ) -> None:
     own = any(one.own_timing for one in everyone)
     _check_timing(model, group, group.size if own else group.world_size)
     if not model.is_virtual:
-        family.clock_offset = clock_offset(group, topology.hosts)
-    family.station = found = station.find(model, group, own)
+        context.clock_offset = clock_offset(group, topology.hosts)
+    context.station = found = station.find(model, group, own)
     is_world = [one.world_rank for one in everyone] == list(range(group.world_size))
     if not found.hosts and (own or is_world):
         hosts = topology.modelled.of if topology.modelled else range(group.size)
@@ -115,14 +103,6 @@ def _to_compare(settings: Settings, group: Group) -> dict[str, str]:
     # On a communicator that has all ranks, joining the whole job's trace is collective.
     joins = trace_path() is not None and group.size == group.world_size
     return settings.as_text() | {"trace": "on" if joins else "off"}
-
-
-def _pretended_host(world_rank: int, layout: str) -> int:
-    """PYCOLL_PRETEND_HOSTS lists a host for each rank of the world, and repeats if it is short."""
-    labels = layout.replace(",", " ").split()
-    if not labels or not all(label.isdecimal() for label in labels):
-        raise ConfigError(f"{layout!r} is not a list of numbers, such as 0,0,1,1")
-    return int(labels[world_rank % len(labels)])
 
 
 def _read_tuning(group: Group, path: str | None, topology: Topology) -> Table | None:
@@ -160,7 +140,7 @@ def clock_offset(group: Group, hosts: Hosts) -> float:
     return offsets[leaders[hosts.of[group.rank]]]
 
 
-def _compare(everyone: list[_Introduction]) -> None:
+def _compare(everyone: list[_Facts]) -> None:
     problems = {rank: one.problem for rank, one in enumerate(everyone) if one.problem}
     if len(problems) == len(everyone) and len(set(problems.values())) == 1:
         raise ConfigError(problems[0])
@@ -176,9 +156,9 @@ def _compare(everyone: list[_Introduction]) -> None:
         raise MismatchError(disagreement("a communicator's settings", said))
 
 
-def _make_family(group: Group, settings: Settings, everyone: list[_Introduction]) -> Family:
+def _make_context(group: Group, settings: Settings, everyone: list[_Facts]) -> Context:
     hosts: dict[tuple[int, int], list[int]] = {}
-    machines: dict[str, list[_Introduction]] = {}
+    machines: dict[str, list[_Facts]] = {}
     for rank, one in enumerate(everyone):
         hosts.setdefault(one.host, []).append(rank)
         machines.setdefault(one.kernel, []).append(one)
@@ -192,9 +172,10 @@ def _make_family(group: Group, settings: Settings, everyone: list[_Introduction]
             members[rank] = Member(host, place, one.pid, one.world_rank, domains[place])
     mine = everyone[group.rank]
     crowded = {kernel: _is_crowded(ones) for kernel, ones in machines.items()}
-    return Family(
+    return Context(
         settings,
         [members[rank] for rank in range(group.size)],
+        group.rank,
         everyone[0].seat.caches,
         crowded=any(crowded.values()),
         crowded_here=crowded[mine.kernel],
@@ -204,10 +185,8 @@ def _make_family(group: Group, settings: Settings, everyone: list[_Introduction]
     )
 
 
-def _share_memory(
-    group: Group, family: Family, everyone: list[_Introduction], log_nbytes: int
-) -> None:
-    hosts, transport = [member.host for member in family.members], family.settings.transport
+def _share_memory(group: Group, context: Context, everyone: list[_Facts], log_nbytes: int) -> None:
+    hosts, transport = [member.host for member in context.members], context.settings.transport
     if transport == "mpi" or not can_share(hosts):
         return
     if lacking := [rank for rank, one in enumerate(everyone) if not one.compiled]:
@@ -217,8 +196,8 @@ def _share_memory(
         here = [rank for rank, host in enumerate(hosts) if host == hosts[group.rank]]
         among = functools.partial(share, group)
         try:
-            family.arena = open_arena(among, group.rank, here, log_nbytes)
-            family.single_copy = can_read_each_other(among, here)
+            context.arena = open_arena(among, group.rank, here, log_nbytes)
+            context.single_copy = can_read_each_other(among, here)
             return
         except SegmentError as error:
             obstacle = str(error)
@@ -228,7 +207,7 @@ def _share_memory(
         warn_once(f"using the slower {group.channel} transport, because {obstacle}")
 
 
-def _is_crowded(machine: list[_Introduction], threads: int = 1) -> bool:
+def _is_crowded(machine: list[_Facts], threads: int = 1) -> bool:
     """Ranks pinned to a core each are not crowded, so count the cores of them all.
 
     A quota holds for one container, in which the job may have more ranks than this communicator.

@@ -37,6 +37,6 @@ cdef class Bound:
 cdef Bound remember(
     Engine engine, name, op, int root, Route route, Program program, source, int ndim
 )
-cdef object run(Engine engine, name, op, int root, x, out, bint blocking)
-cdef bint exchange(Engine engine, Route route, bint blocking) except -1
-cdef bint is_clear(Engine engine) noexcept
+cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking)
+cdef object exchange(Engine engine, Route route, x, bint blocking)
+cdef object send(Engine engine, x, int peer, int64_t tag)

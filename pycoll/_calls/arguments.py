@@ -18,7 +18,6 @@ from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
 from pycoll.transport.core.folder import Folder
 
-_DLPACK_CPU = (1, 3)  # ordinary, and pinned for CUDA
 _CACHED_DTYPES = 256
 _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
 _NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
@@ -31,13 +30,6 @@ _index, _asarray, _ndarray = operator.index, np.asarray, np.ndarray
 
 def is_number(x: object) -> bool:
     return not nd.is_array(x) and (nd.is_scalar(x) or isinstance(x, (float, int, complex)))
-
-
-def on_device(x: Any) -> bool:
-    """Whether `x` lies in memory that the processor cannot read."""
-    if hasattr(x, "__dlpack_device__"):
-        return x.__dlpack_device__()[0] not in _DLPACK_CPU
-    return hasattr(x, "__cuda_array_interface__")
 
 
 def as_array(x: Any, name: str) -> Array:
@@ -66,7 +58,7 @@ def _convert(x: Any, name: str) -> Array:
         labels.require_no_mask(x, name)
     if isinstance(x, _ndarray):
         return _asarray(x)
-    if on_device(x):
+    if dlpack.on_device(x):
         raise TypeError(f"{name} is in a device's memory; copy it to the host first")
     if hasattr(x, "__dlpack__"):
         return dlpack.view(x)

@@ -1,1 +1,0 @@
-"""Settings, and connecting ranks to each other."""
