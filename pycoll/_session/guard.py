@@ -32,6 +32,7 @@ class _Guard:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self.number, self.entered = engine, engine.log.count, matcher.count_guard()
+        self.counts = {other: other.log.count for other in _others(engine)}
 
     def stopped(self) -> dict[int, Failure]:
         """The peers at its end, by their ranks in the world, and why they are there."""
@@ -70,6 +71,15 @@ class _Guard:
                 blamed = ranks.get(culprit, absent[0])
                 passed_on = Failure("peer", failure.text, other.faults.current, blamed)
                 other.faults.fail(passed_on, self.cause(failure))
+
+
+def _others(engine: Engine) -> list[Engine]:
+    return [
+        other
+        for other in progress.of_this_thread()
+        if isinstance(other, Engine) and other is not engine
+        if other not in lifetime.closing and other not in lifetime.spare
+    ]
 
 
 def _around() -> list[_Guard]:
@@ -121,34 +131,38 @@ def _leave_by(error: BaseException, guard: _Guard, depth: int) -> None:
             "the end of this guard."
         )
     if not engine.has_failed:
-        for other in _out_of_step(engine):
+        for other in _out_of_step(guard):
             _fail_and_recover(other, error, -guard.number, guard.entered, len(other.faults.guards))
 
 
-def _out_of_step(engine: Engine) -> list[Engine]:
+def _out_of_step(guard: _Guard) -> list[Engine]:
     """The other communicators among these ranks whose calls the failure has cut short. Collective.
 
-    All their ranks get them in the same order.
+    All their ranks get them in the same order. One on which the block made no call is left alone:
+    its ranks may differ by an i-form that some started before the block, and the rest will after.
     """
-    others = {
-        other.connection.token: other
-        for other in progress.of_this_thread()
-        if isinstance(other, Engine) and other is not engine and other.connection.token
-        if other not in lifetime.closing and other not in lifetime.spare
-    }
+    engine = guard.engine
+    others = {other.connection.token: other for other in _others(engine) if other.connection.token}
     mine = {
-        token: None if other.has_failed else (other.log.count, other.log.digest)
+        token: (
+            None if other.has_failed else (other.log.count, other.log.digest),
+            other.log.count != guard.counts.get(other),
+        )
         for token, other in others.items()
         if not (other.has_failed and other.faults.is_torn)
     }
-    states = defaultdict(list)
+    states, used = defaultdict(list), set()
     for theirs in Door(engine).gather_objects("end of guard", mine, 0):
         for token in theirs.keys() & mine.keys():
-            states[token].append(theirs[token])
+            state, was_used = theirs[token]
+            states[token].append(state)
+            if was_used:
+                used.add(token)
     return [
         others[token]
         for token, found in sorted(states.items())
-        if len(found) == others[token].size and (None in found or len(set(found)) > 1)
+        if len(found) == others[token].size
+        and (None in found or (token in used and len(set(found)) > 1))
     ]
 
 
