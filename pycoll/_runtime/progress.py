@@ -198,6 +198,10 @@ def look(held: list[Worker], calls: list[Call], idle_seconds: float, is_poll: bo
             worker.serve_library()
             worker.look(calls, is_poll)
             is_due = True
+        if is_poll and not calls and idle_seconds > _LISTENING_SECONDS:
+            # Each `iprobe` is a new call, so none ever counts as awaited.
+            worker.relieves = workers.ANY_RANK
+            worker.make_room(workers.ANY_RANK)
         relieved = max(relieved, worker.relieves)
     if not is_due or _any_done(calls):
         return
@@ -353,7 +357,7 @@ def poll(held: list[Worker], calls: list[Call]) -> None:
         began = min(began, call.awaited_at)
         if call.number or now > max(_worked_at, call.awaited_at) + _LISTENING_SECONDS:
             awaited.append(call)
-    look(held, awaited, now - began, True)
+    look(held, awaited, now - (_worked_at if held and not awaited else began), True)
     if len(awaited) < len(calls):
         for guard in guards.get(system.thread(), ()):
             guard.check(calls)
