@@ -83,6 +83,10 @@ scale: $(VENV)/.built
 communicators: $(VENV)/.built
 	for way in split dup; do timeout 600 "$(BIN)/pycoll" run -n 2 tools/communicators.py $$way $(ARGS) || exit; done
 
+.PHONY: open-work
+open-work: $(VENV)/.built
+	timeout 1800 "$(BIN)/pycoll" run -n 2 tools/open_work.py $(ARGS)
+
 .PHONY: overlap
 overlap: $(VENV)/.built
 	timeout 600 "$(BIN)/pycoll" run -n 2 tools/overlap.py $(ARGS)
