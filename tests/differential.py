@@ -21,6 +21,9 @@ NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximu
 NAMED |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
 NAMED |= {"any": np.logical_or, "all": np.logical_and}
 FOLDS = ["reduce", "allreduce", "scan", "exscan", "reduce_scatter"]
+# The kinds of collective, as methods of `Drawing`, each as often as it should be drawn.
+I_FORMS = ["spread", "gather", "alltoall"] * 2 + ["fold"] * 8
+COLLECTIVES = [*I_FORMS, "scalars", "derived", "objects", "halo"]
 
 
 def last_nonzero(left, right):
@@ -33,12 +36,16 @@ def native(array):
 
 
 class Drawing:
-    """Every rank draws the same, including every other rank's input."""
+    """Every rank draws the same, including every other rank's input.
 
-    def __init__(self, comm, ordered, seed):
+    If `left_open` is a list, the kinds in `I_FORMS` do not wait. They append each request to it,
+    with a function that checks its result.
+    """
+
+    def __init__(self, comm, ordered, seed, left_open=None):
         self.comm, self.ordered, self.rank, self.size = comm, ordered, comm.rank, comm.size
         self.rng = self.data = np.random.default_rng(seed)  # for one spelling, and for values
-        self.digest = hashlib.sha256()
+        self.digest, self.left_open = hashlib.sha256(), left_open
 
     def pick(self, choices):
         return choices[self.rng.integers(len(choices))]
@@ -101,15 +108,22 @@ class Drawing:
                 out = given if isinstance(given, np.ndarray) else None
         if lengths is not None:
             options["return_counts"] = True
-        found = getattr(self.comm, prefix + name)(given, out=out, **options)
-        found = found.wait() if prefix else found
-        if lengths is not None:
-            found, counts = found
-            self.check(counts, None if expected is None else np.array(lengths))
-        assert out is None or found is out
-        self.check(found, expected)
-        if isinstance(x, np.ndarray) and out is not given:
-            same(given, x)
+
+        def verify(found):
+            if lengths is not None:
+                found, counts = found
+                self.check(counts, None if expected is None else np.array(lengths))
+            assert out is None or found is out
+            self.check(found, expected)
+            if isinstance(x, np.ndarray) and out is not given:
+                same(given, x)
+
+        if self.left_open is not None:
+            request = getattr(self.comm, "i" + name)(given, out=out, **options)
+            self.left_open.append((request, verify))
+        else:
+            found = getattr(self.comm, prefix + name)(given, out=out, **options)
+            verify(found.wait() if prefix else found)
 
     def spread(self):
         name, root = self.pick(["bcast", "scatter"]), self.pick(range(self.size))
@@ -259,9 +273,7 @@ class Drawing:
         self.check(self.comm.halo(u, dims, width=widths, periodic=periodic), expected)
 
     def run(self, calls):
-        kinds = [self.spread, self.gather, self.alltoall, self.messages] * 2 + [self.fold] * 8
-        kinds += [self.scalars, self.derived, self.objects, self.halo]
-        seeds = []
+        kinds, seeds = [*COLLECTIVES, "messages", "messages"], []
         for number in range(calls):
             # Familiar calls take paths of their own, so spellings come back with other values.
             seeds.append(
@@ -269,7 +281,7 @@ class Drawing:
             )
             self.rng, self.text = np.random.default_rng(seeds[-1]), ""
             try:
-                self.pick(kinds)()
+                getattr(self, self.pick(kinds))()
             except Exception as error:
                 error.add_note(f"in draw {number} on rank {self.rank}: {self.text}")
                 raise

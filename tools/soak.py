@@ -1,6 +1,7 @@
-"""`make soak`: a million mixed calls, thousands of communicators, and jobs killed or signalled."""
+"""`make soak`: drawn programs, a million calls, many communicators, killed and signalled jobs."""
 
 import argparse
+import math
 import os
 import random
 import resource
@@ -18,6 +19,7 @@ import numpy as np
 import pycoll
 from pycoll.launch import launcher
 from pycoll.transport.mpi.library import MPI
+from tests.support import ROOT, WAYS
 from tools.signalled import is_running, signal_jobs
 
 
@@ -124,9 +126,22 @@ def launch(ranks, *arguments, limit, **options):
             launcher.stop(job)
 
 
+def drawn_programs(programs):
+    """Fewer on more ranks, where each takes longer. The quick share has the seeds below 1,000."""
+    starter, first_seed = launcher.find(), 1000
+    for ranks, share in {2: 0.45, 3: 0.35, 4: 0.1, 5: 0.1}.items():
+        for way, variables in WAYS.items():
+            count = math.ceil(programs * share / len(WAYS))
+            program = [sys.executable, "-m", "tests.liveness", str(first_seed), str(count)]
+            command, env = starter.command(ranks, program), starter.environment(ranks, variables)
+            print(f"over {way}:", end=" ", flush=True)
+            subprocess.run(command, env=env, cwd=ROOT, timeout=60 + 10 * count, check=True)
+            first_seed += count
+
+
 def interrupt_each_line():
     """On each transport, and as plain Python."""
-    script = Path(__file__).parent.parent / "tests/pycoll/_session/at_each_line.py"
+    script = ROOT / "tests/pycoll/_session/at_each_line.py"
     starter, skipped = launcher.find(), shutil.ignore_patterns("*.so", "__pycache__")
     with tempfile.TemporaryDirectory() as plain:
         shutil.copytree(Path(pycoll.__file__).parent, Path(plain, "pycoll"), ignore=skipped)
@@ -164,6 +179,7 @@ def kill_jobs(jobs):
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--programs", type=int, default=2000)
     parser.add_argument("--calls", type=int, default=1_000_000)
     parser.add_argument("--rounds", type=int, default=2000)
     parser.add_argument("--jobs", type=int, default=200)
@@ -176,6 +192,7 @@ if __name__ == "__main__":
             pycoll.world(), int(options.role[1])
         )
     else:
+        drawn_programs(options.programs)
         roles = ("calls", 8, options.calls), ("rounds", 3, options.rounds), ("requests", 2, 4000)
         for role, ranks, amount in roles:
             if amount and launch(ranks, "--as", role, amount, limit=3600)[1]:

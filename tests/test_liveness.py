@@ -1,0 +1,16 @@
+"""A quick share of the drawn programs. `make soak` runs 2,000 others."""
+
+import pytest
+
+from tests.support import ROOT, WAYS, launch
+
+PROGRAMS = {2: 25, 3: 12, 4: 5, 5: 4}  # by ranks, in each way
+
+
+@pytest.mark.parametrize("ranks", PROGRAMS)
+@pytest.mark.parametrize("way", WAYS, ids="over_{}".format)
+def test_drawn_programs_end_with_the_right_data(way, ranks):
+    first_seed, count = 100 * list(WAYS).index(way), PROGRAMS[ranks]
+    job = launch(ranks, "-m", "tests.liveness", first_seed, count, limit=150, cwd=ROOT, **WAYS[way])
+    assert job.status == 0, job.err
+    assert (job.out, job.err) == (f"{count} programs ended on {ranks} ranks\n", "")
