@@ -131,6 +131,9 @@ def _leave_by(error: BaseException, guard: _Guard, depth: int) -> None:
             "the end of this guard."
         )
     if not engine.has_failed:
+        # All its ranks are sure to come now. One that is soon stopped further out has done its
+        # part, so the guards around this one must not end the others' wait. `guard` restores them.
+        progress.guards[threading.get_ident()] = []
         for other in _out_of_step(guard):
             _fail_and_recover(other, error, -guard.number, guard.entered, len(other.faults.guards))
 

@@ -261,6 +261,17 @@ def test_a_failed_guard_leaves_the_other_communicators_of_its_ranks_usable(anywa
             require_usable(half, twin, unused, comm)
 
 
+@pytest.mark.ranks(5, timeout=LIMIT)
+def test_nested_guards_keep_the_exception_whichever_rank_recovers_first(anyway):
+    """A quick rank stops at the outer guard's end while others still recover from the inner one."""
+    comm = anyway()
+    with comm.dup() as inner:
+        for culprit in list(range(comm.size)) * 4:
+            with expecting_failure_of(culprit, comm), comm.guard(), inner.guard():
+                fail_or(culprit, comm, inner.barrier)
+        require_usable(comm, inner)
+
+
 @pytest.mark.ranks(2, 3, timeout=LIMIT)
 def test_a_failed_guard_spares_a_collective_that_only_some_ranks_started_before_it(anyway):
     comm = anyway()
