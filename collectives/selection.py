@@ -11,10 +11,10 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import NamedTuple
 
+from pycoll._system.hardware import Caches
 from pycoll.collectives import hierarchical
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS, Algorithm, Order, find
 from pycoll.collectives.schedule import Hosts
-from pycoll.transport.hardware import Caches
 from pycoll.transport.shm.sizes import max_slice_nbytes
 from pycoll.transport.tiling import NEVER, Tiling
 

@@ -1,1 +1,1 @@
-"""Starting ranks: the `pycoll` command and the pytest plugin. Private to pycoll."""
+"""Starting ranks: the launcher, their placement and what each runs. Private to pycoll."""

@@ -15,7 +15,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pycoll._util import procfs
+from pycoll._system import procfs
 from pycoll.errors import Error
 from pycoll.launch import placement, srun
 from pycoll.transport.mpi.library import HOW_TO_GET_MPI

@@ -18,9 +18,9 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pycoll._system import platform
 from pycoll._util import exits
 from pycoll._util.warnings import warn
-from pycoll.transport import platform
 from pycoll.transport.mpi import abort
 
 
@@ -78,7 +78,7 @@ def _accelerate(stats: bool, module: Any, is_collective: bool) -> None:
     if _is_observed():
         from pycoll._adapters.mpi4py.timed import communicators as timed
         from pycoll._adapters.mpi4py.timed import stand_ins
-        from pycoll.launch import accounts
+        from pycoll._rehearsal import accounts
 
         if stats:
             statistics.install(timed.Intracomm, timed.Cartcomm)

@@ -7,8 +7,8 @@ import re
 import subprocess
 from pathlib import Path
 
+from pycoll._system.slurm import plugin_for
 from pycoll.errors import Error
-from pycoll.transport.slurm import plugin_for
 
 
 def default_plugin(srun: str) -> str | None:

@@ -14,12 +14,12 @@ from pycoll.transport.mpi import children as _children
 
 if TYPE_CHECKING:
     from pycoll._adapters import accelerate
+    from pycoll._rehearsal.simulation import Simulation, simulate
     from pycoll._runtime.requests import testall, testany, waitall, waitany
     from pycoll._trace.task import Task
     from pycoll.communicator import Communicator, world
     from pycoll.handles import Request, Status
     from pycoll.ops import Op
-    from pycoll.simulation import Simulation, simulate
     from pycoll.timing import Timing
     from pycoll.window import Batch, Window
 
@@ -65,7 +65,7 @@ _MODULES = {
     "communicator": ("Communicator", "world"),
     "ops": ("Op",),
     "_trace.task": ("Task",),
-    "simulation": ("Simulation", "simulate"),
+    "_rehearsal.simulation": ("Simulation", "simulate"),
     "timing": ("Timing",),
     "window": ("Batch", "Window"),
     "handles": ("Request", "Status"),

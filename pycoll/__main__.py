@@ -1,5 +1,5 @@
 import sys
 
-from pycoll.launch.cli import main
+from pycoll._cli.main import main
 
 sys.exit(main())

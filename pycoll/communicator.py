@@ -20,9 +20,9 @@ from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS
 from pycoll._trace.task import Task
 from pycoll._util import exits
+from pycoll._util.own_work import own_work
 from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
-from pycoll.transport.timeline import own_work
 from pycoll.window import Window
 
 if TYPE_CHECKING:

@@ -21,7 +21,7 @@ from pycoll._util.ndarrays import Array
 from pycoll._windows.access import Access, carry_out
 from pycoll._windows.exposure import POST_INDICES, Exposure
 from pycoll.errors import Error
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.signals import Work
 
 __all__ = ["Batch", "Window"]
@@ -165,9 +165,9 @@ class Window:
             raise ValueError(
                 f"{array.size} elements at {at} are out of range: the window has {length}"
             )
-        return Access(kind, array, at, self._folder(kind, op) if kind.endswith("reduce") else None)
+        return Access(kind, array, at, self._reducer(kind, op) if kind.endswith("reduce") else None)
 
-    def _folder(self, kind: str, op: Any) -> Folder:
+    def _reducer(self, kind: str, op: Any) -> Reducer:
         operation, dtype = router.operation_of(op), self._array.dtype
         if kind == "write_reduce" and operation.own:
             raise TypeError(
@@ -176,7 +176,7 @@ class Window:
         reduction = ops.bind(operation, dtype, 2)
         if reduction.divisor or reduction.dtypes[1] != dtype:
             raise TypeError(f"op {operation.name} cannot fold into {dtype}, one value at a time")
-        return Folder(reduction, operation.function or router.function_of(op), None)
+        return Reducer(reduction, operation.function or router.function_of(op), None)
 
     def _run(
         self, text: str, peers: Collection[int], work: Work[None], waits: bool = False
@@ -206,9 +206,9 @@ class Window:
         self._run(f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
         if engine.observer is not None:
             times, parts = (began, self._now_ns()), []
-            for each, local, at, folder in accesses:
+            for each, local, at, reducer in accesses:
                 offsets = (self._offset(local), at * self._array.itemsize)
-                reduction = None if folder is None else folder.reduction
+                reduction = None if reducer is None else reducer.reduction
                 parts.append(Operation(each, peer, local.nbytes, *times, offsets, reduction))
             whole = Operation(kind, peer, sum(part.nbytes for part in parts), *times)
             engine.observer.accessed(whole, parts, exposure.is_shared(peer))

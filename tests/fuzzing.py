@@ -11,12 +11,12 @@ import time
 from pathlib import Path
 
 from pycoll import ConfigError, Timing
+from pycoll._cli import main
 from pycoll._trace.folder import parts_folder
 from pycoll._trace.recording import Recording
 from pycoll._tuning.table import Table
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Tuned
-from pycoll.launch import cli
 
 SIMGRID = json.loads((Path(__file__).parent / "pycoll/timing/data/simgrid.json").read_text())
 TABLE = Table(
@@ -138,7 +138,7 @@ def fuzz_traces(rng, rounds):
             file.write_bytes(data := (mutate if file.suffix == ".log" else mutate_json)(data, rng))
             out, err = io.StringIO(), io.StringIO()
             with contextlib.redirect_stdout(out), contextlib.redirect_stderr(err):
-                status = cli.main(["report", str(path), "--html"])
+                status = main.main(["report", str(path), "--html"])
             if status:
                 assert re.fullmatch(f"pycoll report: error: {path}.{{,300}}\n", err.getvalue()), (
                     data

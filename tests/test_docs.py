@@ -8,8 +8,8 @@ from pathlib import Path
 
 import pytest
 
+from pycoll._cli import main
 from pycoll.collectives.registry import ALGORITHMS, REDUCTIONS
-from pycoll.launch import cli
 from tests.support import ROOT, launch, run
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -49,7 +49,7 @@ def test_the_reference_is_that_of_the_docstrings():
 
 
 def test_each_commands_help_has_an_example(capsys):
-    cli.main(["--help"])
+    main.main(["--help"])
     names = re.findall(r"^  (\w+) ", capsys.readouterr().out, re.MULTILINE)
     assert len(names) > 8
     for name in names:

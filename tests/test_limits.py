@@ -8,9 +8,9 @@ import pytest
 
 import pycoll
 from pycoll import ConfigError, Timing
+from pycoll._cli.main import main
+from pycoll._rehearsal.simulation import Rehearsal
 from pycoll._trace import leftovers, stream, summary
-from pycoll.launch.cli import main
-from pycoll.simulation import Rehearsal
 from tests.fuzzing import TRACE, fuzz_traces, leave_parts
 from tests.pycoll.timing.test_platforms import LINKS, cluster, hosts, platform, route, zone
 
@@ -59,7 +59,7 @@ def test_transfers(refusal, capsys, tmp_path):
 
 
 def test_a_budget_raises_the_limit(refusal, monkeypatch):
-    monkeypatch.setattr("pycoll.launch.commands.simulate.MAX_TRANSFERS", 50)
+    monkeypatch.setattr("pycoll._cli.commands.simulate.MAX_TRANSFERS", 50)
     call = ["simulate", "alltoall", "-n", "16", "--algorithm", "flat"]
     call += ["--timing", "ethernet-1g", "--budget"]
     assert "limit of 50 transfers" in refusal(*call, 1)

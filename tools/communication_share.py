@@ -13,7 +13,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from pycoll.bench.console import positive
+from pycoll._cli.console import positive
 
 # The twins' timed parts make only these calls, and their checks make none of them.
 CALLS = ("Allreduce", "Sendrecv", "Alltoall", "Alltoallv")

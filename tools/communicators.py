@@ -12,7 +12,7 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
-from pycoll.bench.console import positive
+from pycoll._cli.console import positive
 
 
 def mebibytes(path: str, field: str) -> float:

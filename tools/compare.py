@@ -13,8 +13,8 @@ import statistics
 from collections import defaultdict
 from pathlib import Path
 
+from pycoll._cli.console import plotting, positive
 from pycoll._util.text import format_nbytes, format_seconds, unknown
-from pycoll.bench.console import plotting, positive
 from tools import (
     compare_builds,
     compare_everyday,

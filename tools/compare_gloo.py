@@ -12,7 +12,7 @@ import torch.distributed as dist
 from torch import nn
 from torch.nn.parallel import DistributedDataParallel
 
-from pycoll.bench.console import positive, print_table
+from pycoll._cli.console import positive, print_table
 
 SIZES = {"8 B": 8, "1 KiB": 1 << 10, "64 KiB": 64 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20}
 LAYERS, WIDTH, BATCH = 4, 512, 32

@@ -12,7 +12,7 @@ from collections.abc import Callable
 import numpy as np
 
 import pycoll
-from pycoll.bench.console import positive
+from pycoll._cli.console import positive
 
 _ANGLES = np.linspace(0, 1, 50_000)
 _SETTLE_SECONDS = 0.5  # for the thread's sleeps to reach their full length

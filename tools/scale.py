@@ -11,12 +11,13 @@ from pathlib import Path
 import numpy as np
 
 import pycoll
+from pycoll._system import platform
 from pycoll.bench.measure import Contender, race
 from pycoll.bench.workloads import GRID, Workload
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.launch import launcher
-from pycoll.transport import channel, platform
-from tests.transport import machines
+from pycoll.transport import channel
+from tests.pycoll._system import machines
 
 FLOAT32 = np.dtype("float32")
 MANY, STRAGGLE_SECONDS = (16, 32, 64), 0.9

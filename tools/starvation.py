@@ -12,7 +12,7 @@ import numpy as np
 from mpi4py import MPI
 
 import pycoll
-from pycoll.bench.console import positive
+from pycoll._cli.console import positive
 
 OPERATIONS = 500
 STRIDED_ITEMS = 1 << 19

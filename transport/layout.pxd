@@ -13,8 +13,14 @@ cdef class Layout:
     cdef int64_t _capacity, _rows, _row, _wholes
 
     cdef int open(self, int64_t blocks) except -1
-    cpdef int even(self, int64_t blocks, int64_t rows, int64_t row, bint whole_input, bint whole_output) except -1
-    cdef void in_order(self, bint whole_input, bint whole_output) noexcept
+    cpdef int whole(self, int64_t blocks, int64_t rows, int64_t row) except -1
+    cpdef int scattered(self, int64_t blocks, int64_t rows, int64_t row) except -1
+    cpdef int gathered(self, int64_t blocks, int64_t rows, int64_t row) except -1
+    cdef void end_whole(self) noexcept
+    cdef void end_scattered(self) noexcept
+    cdef void end_gathered(self) noexcept
+    cdef int _even(self, int64_t blocks, int64_t rows, int64_t row, bint whole_input, bint whole_output) except -1
+    cdef void _in_order(self, bint whole_input, bint whole_output) noexcept
     cdef void exchanged(self, int64_t padded) noexcept
 
 

@@ -25,8 +25,33 @@ class Layout:
             self.offsets = nd.words(self._tables, 3 * blocks)
         self.blocks, self._rows = blocks, -1
 
-    def even(self, blocks: int, rows: int, row: int, whole_input: bool, whole_output: bool) -> None:
-        """Blocks that share `rows` rows of `row` elements as `numpy.array_split` does."""
+    # Blocks that share `rows` rows of `row` elements as `numpy.array_split` does. Input and output
+    # hold all of them, but the output of a scattered layout and the input of a gathered one hold
+    # just this rank's.
+
+    def whole(self, blocks: int, rows: int, row: int) -> None:
+        self._even(blocks, rows, row, whole_input=True, whole_output=True)
+
+    def scattered(self, blocks: int, rows: int, row: int) -> None:
+        self._even(blocks, rows, row, whole_input=True, whole_output=False)
+
+    def gathered(self, blocks: int, rows: int, row: int) -> None:
+        self._even(blocks, rows, row, whole_input=False, whole_output=True)
+
+    # The same three, to end a layout that `open` has begun.
+
+    def end_whole(self) -> None:
+        self._in_order(whole_input=True, whole_output=True)
+
+    def end_scattered(self) -> None:
+        self._in_order(whole_input=True, whole_output=False)
+
+    def end_gathered(self) -> None:
+        self._in_order(whole_input=False, whole_output=True)
+
+    def _even(
+        self, blocks: int, rows: int, row: int, whole_input: bool, whole_output: bool
+    ) -> None:
         wholes = 2 * whole_input + whole_output
         if (
             rows != self._rows
@@ -37,11 +62,10 @@ class Layout:
             self.open(blocks)
             for block in range(blocks):
                 self.lengths[block] = part_length(rows, blocks, block) * row
-            self.in_order(whole_input, whole_output)
+            self._in_order(whole_input, whole_output)
             self._rows, self._row, self._wholes = rows, row, wholes
 
-    def in_order(self, whole_input: bool, whole_output: bool) -> None:
-        """End it. A buffer holds all the blocks in order, or just this rank's."""
+    def _in_order(self, whole_input: bool, whole_output: bool) -> None:
         blocks, start, longest = self.blocks, 0, 0
         for block in range(blocks):
             length = self.lengths[block]

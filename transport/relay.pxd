@@ -6,7 +6,7 @@ from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Stored, Transfer
 
 cdef int _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
-cdef int _HAS_RIDER, _LENGTH, _RIDER_AT, _RIDER_WORDS
+cdef int _HAS_PIGGYBACK, _LENGTH, _PIGGYBACK_AT, _PIGGYBACK_WORDS
 cdef int64_t BUFFER_NBYTES, _KEEP_NBYTES
 cdef object _BYTE
 
@@ -14,10 +14,10 @@ cdef object _BYTE
 @cython.final
 cdef class _Peer:
     cdef Frame frame
-    cdef bint is_fetched, has_rider_out, has_rider_in
+    cdef bint is_fetched, has_piggyback_out, has_piggyback_in
     cdef Transfer arriving
     cdef list labels
-    cdef object keys, rider_out, rider_in
+    cdef object keys, piggyback_out, piggyback_in
 
 
 @cython.final

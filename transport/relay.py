@@ -21,9 +21,9 @@ from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 # label is cached: it is left out if the peer has it in that slot already.
 _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT = 0, 1, 2, 3, 5
 _LABEL_WORDS, _KEY_WORDS, _SLOTS = 48, 7, 16
-# A rider is a very short message that travels at the end of the next one's head, which then has a
-# flag beside its slot. It is a signature, a stamp, a length and the bytes.
-_HAS_RIDER, _LENGTH, _RIDER_AT, _RIDER_WORDS = _SLOTS, 2, 3, 6
+# A piggyback is a very short message that travels at the end of the next one's head, which then
+# has a flag beside its slot. It is a signature, a stamp, a length and the bytes.
+_HAS_PIGGYBACK, _LENGTH, _PIGGYBACK_AT, _PIGGYBACK_WORDS = _SLOTS, 2, 3, 6
 # Long messages are received into buffers of this size, and may be fetched before their turn.
 BUFFER_NBYTES, _BUFFERS = 1 << 20, 8
 _KEEP_NBYTES = 8 << 20
@@ -37,8 +37,11 @@ class _Peer:
         self.arriving: Transfer | None = None
         self.labels = [b""] * _SLOTS
         self.keys = nd.zero_words(_SLOTS * _KEY_WORDS)  # of the labels that it has from us
-        self.rider_out, self.rider_in = nd.zero_words(_RIDER_WORDS), nd.zero_words(_RIDER_WORDS)
-        self.has_rider_out = self.has_rider_in = False
+        self.piggyback_out, self.piggyback_in = (
+            nd.zero_words(_PIGGYBACK_WORDS),
+            nd.zero_words(_PIGGYBACK_WORDS),
+        )
+        self.has_piggyback_out = self.has_piggyback_in = False
 
 
 class Relay:
@@ -46,9 +49,9 @@ class Relay:
         self.lane = lane
         self._head_memory = nd.zero_words(LABEL_AT + _LABEL_WORDS)
         self.head = nd.words(self._head_memory, 0)
-        self._long_head = nd.zero_words(LABEL_AT + _LABEL_WORDS + _RIDER_WORDS)
+        self._long_head = nd.zero_words(LABEL_AT + _LABEL_WORDS + _PIGGYBACK_WORDS)
         self._corked = False
-        self._held: list[int] = []  # the peers that were given a rider
+        self._held: list[int] = []  # the peers that were given a piggyback
         self.label_words = self.number = 0  # of the current call
         self.attended = False  # its caller waits for it
         # The last message that was read: its stamp, and where its bytes lie.
@@ -97,18 +100,26 @@ class Relay:
         while self._held:
             peer = self._held.pop()
             other = self._peer(peer)
-            if other.has_rider_out:
-                other.has_rider_out, rider = False, nd.words(other.rider_out, 0)
-                data = nd.span(other.rider_out, 8 * _RIDER_AT, rider[_LENGTH])
-                self._send(peer, rider[_SIGNATURE], data, nd.float_of(rider[_STAMP]))
+            if other.has_piggyback_out:
+                other.has_piggyback_out, piggyback = False, nd.words(other.piggyback_out, 0)
+                data = nd.span(other.piggyback_out, 8 * _PIGGYBACK_AT, piggyback[_LENGTH])
+                self._send(peer, piggyback[_SIGNATURE], data, nd.float_of(piggyback[_STAMP]))
 
     def write(self, peer: int, signature: int, data: Array, stamp: float) -> None:
         other, nbytes = self._peer(peer), nd.nbytes(data)
-        if self._corked and not other.has_rider_out and nbytes <= 8 * (_RIDER_WORDS - _RIDER_AT):
-            rider = nd.words(other.rider_out, 0)
-            rider[_SIGNATURE], rider[_STAMP], rider[_LENGTH] = signature, nd.bits_of(stamp), nbytes
-            nd.put_bytes(other.rider_out, 8 * _RIDER_AT, data)
-            other.has_rider_out = True
+        if (
+            self._corked
+            and not other.has_piggyback_out
+            and nbytes <= 8 * (_PIGGYBACK_WORDS - _PIGGYBACK_AT)
+        ):
+            piggyback = nd.words(other.piggyback_out, 0)
+            piggyback[_SIGNATURE], piggyback[_STAMP], piggyback[_LENGTH] = (
+                signature,
+                nd.bits_of(stamp),
+                nbytes,
+            )
+            nd.put_bytes(other.piggyback_out, 8 * _PIGGYBACK_AT, data)
+            other.has_piggyback_out = True
             self._held.append(peer)
         else:
             self._send(peer, signature, data, stamp)
@@ -119,13 +130,13 @@ class Relay:
         head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
         if self.label_words and self._has_label(other):
             count = _CACHED_AT
-        if other.has_rider_out:
-            other.has_rider_out, head = False, nd.words(self._long_head, 0)
+        if other.has_piggyback_out:
+            other.has_piggyback_out, head = False, nd.words(self._long_head, 0)
             for index in range(count):
                 head[index] = self.head[index]
-            nd.put_bytes(self._long_head, 8 * count, other.rider_out)
-            head[_SLOT] |= _HAS_RIDER
-            count += _RIDER_WORDS
+            nd.put_bytes(self._long_head, 8 * count, other.piggyback_out)
+            head[_SLOT] |= _HAS_PIGGYBACK
+            count += _PIGGYBACK_WORDS
         transfer = self.lane.send(peer, head, count, data, self.attended)
         if transfer is not None:
             self._sends.append(transfer)
@@ -165,17 +176,17 @@ class Relay:
                 return -1
             self._take_head(other, frame)
             other.frame = frame.hold()
-        if other.has_rider_in:
-            return nd.words(other.rider_in, 0)[_SIGNATURE]  # type: ignore[no-any-return]
+        if other.has_piggyback_in:
+            return nd.words(other.piggyback_in, 0)[_SIGNATURE]  # type: ignore[no-any-return]
         return other.frame.words[_SIGNATURE]  # type: ignore[no-any-return]
 
     def _take_head(self, peer: _Peer, frame: Frame) -> None:
-        peer.has_rider_in = frame.words[_SLOT] & _HAS_RIDER != 0
-        if peer.has_rider_in:
-            frame.count -= _RIDER_WORDS
-            rider = nd.words(peer.rider_in, 0)
-            for index in range(_RIDER_WORDS):
-                rider[index] = frame.words[frame.count + index]
+        peer.has_piggyback_in = frame.words[_SLOT] & _HAS_PIGGYBACK != 0
+        if peer.has_piggyback_in:
+            frame.count -= _PIGGYBACK_WORDS
+            piggyback = nd.words(peer.piggyback_in, 0)
+            for index in range(_PIGGYBACK_WORDS):
+                piggyback[index] = frame.words[frame.count + index]
         if frame.count > _CACHED_AT:
             label = nd.read_bytes(frame.words, _CACHED_AT, 8 * (frame.count - _CACHED_AT))
             peer.labels[frame.words[_SLOT] & _SLOTS - 1] = label
@@ -196,12 +207,12 @@ class Relay:
         if self.peek(peer) < 0:
             return False
         other = self._peer(peer)
-        if other.has_rider_in:
-            rider = nd.words(other.rider_in, 0)
-            if rider[_SIGNATURE] != signature or rider[_LENGTH] != nbytes:
+        if other.has_piggyback_in:
+            piggyback = nd.words(other.piggyback_in, 0)
+            if piggyback[_SIGNATURE] != signature or piggyback[_LENGTH] != nbytes:
                 raise ForeignMessageError(peer, self._label_of(other))
-            self.holder, self.offset = other.rider_in, 8 * _RIDER_AT
-            self.stamp, other.has_rider_in = nd.float_of(rider[_STAMP]), False
+            self.holder, self.offset = other.piggyback_in, 8 * _PIGGYBACK_AT
+            self.stamp, other.has_piggyback_in = nd.float_of(piggyback[_STAMP]), False
             return True
         frame = other.frame
         if frame.words[_SIGNATURE] != signature or frame.nbytes != nbytes:
@@ -306,7 +317,7 @@ class Relay:
                 if peer.frame is not None and peer.frame.waiting:
                     channel.store(peer.frame)
                 peer.frame, peer.arriving = None, None
-                peer.is_fetched = peer.has_rider_out = False
+                peer.is_fetched = peer.has_piggyback_out = False
         while (frame := self.lane.next(channel.ANY)) is not None:
             self._take_head(self._peer(frame.source), frame)
             channel.store(frame)

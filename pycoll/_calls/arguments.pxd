@@ -3,7 +3,7 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 
 cdef int _NUMBER, _WIDE, _TEXT, _MAX_NDIM
 cdef int64_t _EXACT
@@ -47,4 +47,4 @@ cdef object swapped(array)
 cdef int require_scalar(target) except -1
 cpdef object deliver_scalar(value, target, out)
 cdef object _in_dtype(number, dtype)
-cpdef object to_accumulator(value, Folder folder, name)
+cpdef object to_accumulator(value, Reducer reducer, name)

@@ -16,7 +16,7 @@ from pycoll._util import casts, dlpack, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 
 _CACHED_DTYPES = 256
 _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
@@ -367,13 +367,13 @@ def _in_dtype(number: Any, dtype: DType) -> Any:
     return casts.store(given, dtype, "it") if dtype.kind in "fc" else np.array(number, dtype)
 
 
-def to_accumulator(value: Any, folder: Folder, name: str) -> Array:
+def to_accumulator(value: Any, reducer: Reducer, name: str) -> Array:
     """`value` in a reduction's accumulator dtype. It may be rounded to a float, as any operand."""
-    array, dtype = as_array(value, name), folder.accumulator
+    array, dtype = as_array(value, name), reducer.accumulator
     if has_dtype(array, dtype):
         return array
     kind = array.dtype.kind
-    if kind in "biufc" and folder.function in ops.LOGICAL:
+    if kind in "biufc" and reducer.function in ops.LOGICAL:
         return array.astype(dtype)
     if kind in "biuf" and dtype.kind in "biufc":
         converts = kind != "f" or dtype.kind in "fc" or _are_whole(array)

@@ -4,7 +4,7 @@ from pycoll._calls cimport arguments
 from pycoll._runtime cimport router
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 
 cdef dict _OPERATORS, _ON_BOOLS
 cdef tuple _ORDERS
@@ -17,10 +17,10 @@ cdef object fold_numbers(Route route, op, list values, sample)
 
 cdef object _kind_of(number)
 
-@cython.locals(folder=Folder)
+@cython.locals(reducer=Reducer)
 cdef object fold_typed(Route route, op, initial, list values)
 
-@cython.locals(folder=Folder)
+@cython.locals(reducer=Reducer)
 cdef object fold_mixed(Route route, op, list values)
 
 @cython.locals(count=Py_ssize_t)

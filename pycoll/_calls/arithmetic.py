@@ -14,7 +14,7 @@ from pycoll._runtime import router
 from pycoll._runtime.router import Route
 from pycoll._util import casts
 from pycoll._util import ndarrays as nd
-from pycoll.transport.core.folder import QUIET, Folder
+from pycoll.transport.core.reducer import QUIET, Reducer
 
 _OPERATORS = {key: row.on_numbers for key, row in ops.MEANINGS.items() if key not in ops.LOGICAL}
 _ON_BOOLS = {key: ops.MEANINGS[key].on_numbers for key in ops.LOGICAL}
@@ -69,34 +69,36 @@ def _identity(operation: ops.Operation, kind: type) -> Any:
 
 def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     """Fold values that promote to the route's dtype."""
-    folder = router.folder_for(route, op, ()) if route.own else route.folder
+    reducer = router.reducer_for(route, op, ()) if route.own else route.reducer
     if not values and initial is None:
-        if folder.identity is None:
+        if reducer.identity is None:
             return None
-        return arguments.to_accumulator(folder.identity, folder, "identity").astype(folder.output)[
-            ()
-        ]
-    operands = [] if initial is None else [arguments.to_accumulator(initial, folder, "initial")[()]]
-    if route.own or nd.code_of(folder.accumulator) < 0:
-        operands += list(np.array(values, folder.input).astype(folder.accumulator))
+        return arguments.to_accumulator(reducer.identity, reducer, "identity").astype(
+            reducer.output
+        )[()]
+    operands = (
+        [] if initial is None else [arguments.to_accumulator(initial, reducer, "initial")[()]]
+    )
+    if route.own or nd.code_of(reducer.accumulator) < 0:
+        operands += list(np.array(values, reducer.input).astype(reducer.accumulator))
     else:
-        given, wide = folder.input.type, folder.accumulator.type
+        given, wide = reducer.input.type, reducer.accumulator.type
         for value in values:
             typed = value if type(value) is given else given(value)
             operands.append(typed if wide is given else wide(typed))
     if route.own:
-        total = np.array(operands[:1], folder.accumulator)
+        total = np.array(operands[:1], reducer.accumulator)
         for operand in operands[1:]:
-            folder.apply(total, np.array([operand], folder.accumulator), total)
-        return total.astype(nd.unshared(folder.output))[0]
+            reducer.apply(total, np.array([operand], reducer.accumulator), total)
+        return total.astype(nd.unshared(reducer.output))[0]
     function = route.function
-    if nd.code_of(folder.accumulator) >= 0:
+    if nd.code_of(reducer.accumulator) >= 0:
         function = _OPERATORS.get(function) or _ON_BOOLS.get(function, function)
     run = QUIET.copy().run
     total = run(_fold, function, operands)
     if route.is_mean:
-        total = run(operator.truediv, total, folder.reduction.divisor)
-    return total if folder.output is folder.accumulator else run(folder.output.type, total)
+        total = run(operator.truediv, total, reducer.reduction.divisor)
+    return total if reducer.output is reducer.accumulator else run(reducer.output.type, total)
 
 
 def fold_mixed(route: Route, op: Any, values: list[Any]) -> Any:
@@ -105,7 +107,7 @@ def fold_mixed(route: Route, op: Any, values: list[Any]) -> Any:
     The route is that of the dtype to which they promote. Converting them to it first would round
     or wrap some that are never combined with one of NumPy's, or that only need comparing.
     """
-    folder, function = route.folder, route.function
+    reducer, function = route.reducer, route.function
     if route.own:
         total = _fold(router.function_of(op), values)
         total = total[()] if nd.is_array(total) and not nd.ndim(total) else total
@@ -114,15 +116,15 @@ def fold_mixed(route: Route, op: Any, values: list[Any]) -> Any:
     elif function in _ON_BOOLS:
         total = fold_numbers(route, op, values, None)
     elif route.is_mean:
-        total = QUIET.copy().run(_mean, folder, values)
+        total = QUIET.copy().run(_mean, reducer, values)
     else:
         total = _fold_promoting(route, op, values)
-    return casts.scalar_in(folder.output, total) if arguments.is_number(total) else total
+    return casts.scalar_in(reducer.output, total) if arguments.is_number(total) else total
 
 
-def _mean(folder: Folder, values: list[Any]) -> Any:
-    total = _fold(operator.add, list(np.array(values, folder.accumulator)))
-    return (total / len(values)).astype(folder.output)
+def _mean(reducer: Reducer, values: list[Any]) -> Any:
+    total = _fold(operator.add, list(np.array(values, reducer.accumulator)))
+    return (total / len(values)).astype(reducer.output)
 
 
 def _fold_promoting(route: Route, op: Any, values: list[Any]) -> Any:
@@ -133,8 +135,8 @@ def _fold_promoting(route: Route, op: Any, values: list[Any]) -> Any:
         values = [fold_numbers(route, op, values[:count], None), *values[count:]]
     if len(values) == 1 and count:
         return values[0]
-    dtype = route.folder.input
-    if dtype.kind != "b" and route.folder.accumulator != dtype:  # half precision rounds only once
+    dtype = route.reducer.input
+    if dtype.kind != "b" and route.reducer.accumulator != dtype:  # half precision rounds only once
         return fold_typed(route, op, None, values)
     if route.function is _add and type(values[0]) is np.bool_:
         values[0] = np.int64(values[0])

@@ -10,7 +10,6 @@ from typing import Any
 
 from pycoll._calls import arguments, inline
 from pycoll._faults import calllog
-from pycoll._runtime import router
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -86,10 +85,10 @@ class Barrier(Collective):
 
 def barrier(engine: Engine) -> Call:
     call = system.new(Barrier)
-    call.open(engine, engine.router.route("barrier", None, router.NO_OP, 0, None), None)
+    call.open(engine, engine.router.untyped("barrier", 0), None)
     bound = inline.remember(engine, "barrier", None, 0, call.route, call.route.program(0), None, 0)
     if bound is not None:
-        bound.layout.even(1, 0, 1, True, True)
+        bound.layout.whole(1, 0, 1)
     if (server := engine.lanes.server) is not None and server.must_flush():
         call.script = server.after_flush(engine.steps_of(call))
     return call
@@ -98,5 +97,5 @@ def barrier(engine: Engine) -> Call:
 def meeting(engine: Engine, name: str) -> Call:
     """A barrier under another name, which is free of injected time."""
     call = system.new(Barrier)
-    call.open(engine, engine.router.route(name, None, router.NO_OP, 0, "meeting"), None)
+    call.open(engine, engine.router.meeting(name), None)
     return call

@@ -10,7 +10,7 @@ from typing import Any
 
 from pycoll._calls import arguments, collective, pickles
 from pycoll._calls.collective import Collective
-from pycoll._runtime import header, router
+from pycoll._runtime import header
 from pycoll._runtime.call import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
@@ -63,7 +63,7 @@ class Consensus(Collective):
 
     def _send_record(self) -> None:
         engine = self.engine
-        route = engine.router.route("allgather", None, router.NO_OP, 0, None)
+        route = engine.router.untyped("allgather", 0)
         sent = nd.words(engine.scratch.sent, 0)
         sent[0] = header.store_scalar(self.value, sent, 1) if self.failure is None else _RAISED
         engine.executor.start(

@@ -9,14 +9,13 @@ import numpy as np
 from pycoll._calls import arguments, collective, reductions, scalars
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
-from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType
 from pycoll.ops import Op
-from pycoll.transport.core.folder import QUIET
+from pycoll.transport.core.reducer import QUIET
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 _NOBODY = 255
@@ -32,7 +31,7 @@ class ArgExtreme(Collective):
         self.holders: Fold | None = None
 
     def bind(self, engine: Engine, name: str, source: Array) -> None:
-        route = engine.router.route(name, nd.dtype(source), router.NO_OP, 0, None)
+        route = engine.router.along_axis(name, nd.dtype(source), 0, None)
         self.open(engine, route, None)
         self.source = self.signed = source
         op = "min" if name == "argmin" else "max"
@@ -86,12 +85,12 @@ class Cumsum(Collective):
 
     def bind(self, engine: Engine, array: Array, axis: int) -> None:
         dtype = arguments.native(nd.dtype(array))
-        self.open(engine, engine.router.route("cumsum", dtype, router.NO_OP, 0, axis), None)
+        self.open(engine, engine.router.along_axis("cumsum", dtype, 0, axis), None)
         self.source, self.signed, self.omitted = array, array, 1
         self.omitted <<= axis
         self.axis, self.dtype = axis, _sum_dtype(dtype)
-        summing = engine.router.route("exscan", self.dtype, "sum", 0, None)
-        self.accumulator = summing.folder.accumulator
+        summing = engine.router.reduction("exscan", self.dtype, "sum", 0)
+        self.accumulator = summing.reducer.accumulator
         # A left fold is serial: each rank's "op" in the chain is its own whole cumulative sum.
         self.is_serial = engine.settings.ordered and self.accumulator.kind in "fc"
         if self.is_serial:

@@ -32,7 +32,7 @@ from pycoll._calls import (
     scalars,
 )
 from pycoll._faults import calllog
-from pycoll._runtime import header, matcher, progress, router
+from pycoll._runtime import header, matcher, progress
 from pycoll._runtime.call import Call, Hook
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import CLOSED
@@ -101,7 +101,7 @@ class Door:
         engine, call = self._engine, None
         try:
             rank = arguments.rank_in(self.size, root, "root")
-            route = engine.router.route(name, None, op, rank, None)
+            route = engine.router.reduction(name, None, op, rank)
             typed = scalars.typed_route(engine, name, x, op, rank)
             is_plain = out is None and blocking and not route.may_diverge
             if not is_plain or inline.exchange(engine, route, x, True) is inline.MISSED:
@@ -216,7 +216,7 @@ class Door:
         if system.whole_number(axis) and arguments.integer(axis, "axis") not in (0, -1):
             raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
         engine, receives = self._engine, self.rank == root or name == "allgather"
-        route = engine.router.route(name, None, router.NO_OP, root, None)
+        route = engine.router.untyped(name, root)
         if out is None and not counted:
             if inline.exchange(engine, route, x, blocking) is not inline.MISSED:
                 return scalars.stack(engine) if receives else None
@@ -318,7 +318,7 @@ class Door:
     def share(self, name: str, value: Any, root: int) -> list[Any]:
         """Every rank's value. That is quick for what `is_short`, and otherwise it is pickled."""
         engine = self._open()
-        route = engine.router.route(name, None, router.NO_OP, root, None)
+        route = engine.router.untyped(name, root)
         try:
             if inline.exchange(engine, route, value, True) is not inline.MISSED:
                 return scalars.load(engine, self.size)
@@ -421,7 +421,7 @@ class Door:
     def begin_exchange(self, name: str, root: int) -> int:
         """It takes a number. Returns the tag of its messages, which no other receive matches."""
         engine = self._open()
-        signature = engine.router.route(name, None, router.NO_OP, root, None).signature
+        signature = engine.router.untyped(name, root).signature
         return matcher.PRIVATE - (engine.mark(signature) >> 1)
 
     def send_part(self, tag: int, x: Any, dest: int) -> None:

@@ -9,7 +9,6 @@ import numpy as np
 from pycoll._calls import arguments, collective
 from pycoll._calls.collective import Collective
 from pycoll._faults import calllog
-from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -49,7 +48,7 @@ class Halo(Collective):
         blocks = engine.scratch.layout
         blocks.open(2)
         blocks.lengths[0] = blocks.lengths[1] = face
-        blocks.in_order(True, True)
+        blocks.end_whole()
         if axis == 0 and nd.is_packed(u):  # the faces lie in one piece each
             self.source = self.output = u
             blocks.offsets[0], blocks.offsets[1] = face, (length - 2 * width) * layer
@@ -127,7 +126,7 @@ def halo(engine: Engine, u: Any, dims: Any, width: Any, periodic: Any) -> Call:
     grid = _grid_of(engine, dims, width, periodic)
     _require_room(target, grid[1])
     # The bytes travel as they lie, so ranks must agree on byte order too.
-    route = engine.router.route("halo", nd.dtype(target), router.NO_OP, 0, grid)
+    route = engine.router.halo(nd.dtype(target), grid)
     call = system.new(Halo)
     call.bind(engine, route, u, grid)
     collective.heed_labels(call, u, 0)

@@ -61,8 +61,8 @@ cdef class Resumed(Call):
 
 cdef inline Py_ssize_t slot_of(name, op, int root, source) noexcept:
     if source is None:
-        return system.scatter(name, op, None, None, root) % SLOTS
-    return system.scatter(name, op, <object>nd.nd_dtype(source), None, root + nd.size(source)) % SLOTS
+        return system.hash_ids(name, op, None, None, root) % SLOTS
+    return system.hash_ids(name, op, <object>nd.nd_dtype(source), None, root + nd.size(source)) % SLOTS
 
 
 cdef Bound remember(

@@ -112,12 +112,12 @@ def gather(engine: Engine, name: str, value: Any, root: int) -> Collective:
 
 
 def gather_pickle(engine: Engine, name: str, data: Array, root: int) -> Collective:
-    route = engine.router.route(name, None, router.NO_OP, root, None)
+    route = engine.router.untyped(name, root)
     return ragged.gather_into(engine, route, data, _OBJECTS if route.folded >= 0 else None)
 
 
 def gather_for(engine: Engine, conclude: Callable[[list[Any]], Any], value: Any) -> Collective:
-    route = engine.router.route("allgather_object", None, router.NO_OP, 0, None)
+    route = engine.router.untyped("allgather_object", 0)
     return ragged.gather_into(engine, route, pickled(value), Concluded(conclude))
 
 
@@ -131,7 +131,7 @@ def alltoall(engine: Engine, values: Any) -> Collective:
 
 def fold(engine: Engine, name: str, value: Any, op: Any, root: int) -> Collective:
     """A rank gets every object that its result needs."""
-    route, sink = engine.router.route(name, None, op, root, None), system.new(Folded)
+    route, sink = engine.router.reduction(name, None, op, root), system.new(Folded)
     sink.count, sink.is_mean = route.folded, route.is_mean
     sink.function = router.function_of(op) if route.own else ops.on_objects(route.function)
     return ragged.gather_into(engine, route, pickled(value), sink if route.folded >= 0 else None)

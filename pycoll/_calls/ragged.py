@@ -9,7 +9,6 @@ import numpy as np
 
 from pycoll._calls import arguments, collective, forms
 from pycoll._calls.collective import Collective
-from pycoll._runtime import router
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -217,11 +216,11 @@ class Gather(Ragged):
                 for word in range(self.stride):
                     received[peer * self.stride + word] = sent[word]
                 received[peer * self.stride] = rows if peer == engine.rank else 0
-        engine.scratch.header_layout.even(engine.size, engine.size, 8 * self.stride, False, True)
+        engine.scratch.header_layout.gathered(engine.size, engine.size, 8 * self.stride)
 
     def lay_out_own(self) -> None:
         engine = self.engine
-        engine.scratch.layout.even(engine.size, engine.size, nd.nbytes(self.source), False, True)
+        engine.scratch.layout.gathered(engine.size, engine.size, nd.nbytes(self.source))
 
     def lay_out(self) -> int:
         if self.stride > 1 and not forms.are_alike(self.engine):
@@ -232,7 +231,7 @@ class Gather(Ragged):
         for peer in range(engine.size):
             itemsize = self.itemsize_from(peer, usual)
             engine.scratch.layout.lengths[peer] = self.rows_from(peer) * row * itemsize
-        engine.scratch.layout.in_order(False, True)
+        engine.scratch.layout.end_gathered()
         if self.receives:
             self.take_shape(source)
             self.place()
@@ -262,7 +261,7 @@ def gather(
     array = array if nd.ndim(array) else array.reshape(1)
     along = 0 if array is forms.NOTHING else arguments.axis_of(array, axis, "axis")
     source = arguments.plain(array)
-    route = engine.router.route(name, nd.dtype(source), router.NO_OP, root, along)
+    route = engine.router.along_axis(name, nd.dtype(source), root, along)
     call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
     call.receives = name == "allgather" or engine.rank == root
@@ -278,7 +277,7 @@ def gather(
 def gather_bytes(
     engine: Engine, name: str, source: Array, root: int, sink: Buffer | None
 ) -> Collective:
-    route = engine.router.route(name, _BYTE, router.NO_OP, root, 0)
+    route = engine.router.along_axis(name, _BYTE, root, 0)
     return gather_into(engine, route, source, sink)
 
 
@@ -321,7 +320,7 @@ class Exchange(Ragged):
             longest |= nd.itemsize(nd.dtype(self.shaped)) << _WIDTH_AT
         for peer in range(engine.size):
             sent[3 * peer + 2] = longest
-        engine.scratch.header_layout.even(engine.size, engine.size, 24, True, True)
+        engine.scratch.header_layout.whole(engine.size, engine.size, 24)
 
     def _write_own_lengths(self) -> None:
         engine, sent = self.engine, nd.words(self.engine.scratch.sent, 0)
@@ -331,7 +330,7 @@ class Exchange(Ragged):
 
     def lay_out_own(self) -> None:
         self._write_own_lengths()
-        self.engine.scratch.layout.in_order(True, True)
+        self.engine.scratch.layout.end_whole()
 
     def lay_out(self) -> int:
         engine, received, longest = self.engine, nd.words(self.engine.scratch.received, 0), 0
@@ -392,7 +391,7 @@ def alltoall(
         listed = arguments.counts_for(engine.size, counts)
         arguments.require_total(listed, nd.dims(array)[cut])
     # An alltoall has no root, so the axis of joining takes its place.
-    route = engine.router.route("alltoall", nd.dtype(array), router.NO_OP, join, cut)
+    route = engine.router.alltoall(nd.dtype(array), cut_axis=cut, join_axis=join)
     call = system.new(Exchange)
     call.bind(engine, route, array, join, out, counted)
     call.like = arguments.swapped(given)
@@ -406,9 +405,7 @@ def alltoall_bytes(
 ) -> Collective:
     call = system.new(Exchange)
     dtype, axis = (_BYTE, 0) if name == "alltoall" else (None, None)
-    call.bind(
-        engine, engine.router.route(name, dtype, router.NO_OP, 0, axis), source, 0, None, False
-    )
+    call.bind(engine, engine.router.along_axis(name, dtype, 0, axis), source, 0, None, False)
     call.cut(source, 0, lengths)
     call.sink = sink
     return call

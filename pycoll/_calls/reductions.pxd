@@ -12,12 +12,12 @@ from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport layout
 from pycoll.transport.core.executor cimport Program
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 
 
 cdef class Fold(Collective):
     cdef Program program, closing
-    cdef Folder folder
+    cdef Reducer reducer
     cdef object initial
 
     cdef int bind(self, Engine engine, Route route, op, x, source, out) except -1

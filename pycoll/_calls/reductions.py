@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arguments, collective, inline, scalars, veto
+from pycoll._calls import arguments, collective, inline, root_refusal, scalars
 from pycoll._calls.collective import Collective
 from pycoll._runtime import router
 from pycoll._runtime.call import Call
@@ -18,13 +18,13 @@ from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import layout
 from pycoll.transport.core.executor import Program
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 
 
 class Fold(Collective):
     def __init__(self) -> None:
         super().__init__()
-        self.folder: Folder | None = None  # in place of the program's
+        self.reducer: Reducer | None = None  # in place of the program's
         self.initial: Array | None = None
         self.closing: Program | None = None  # a bcast of rank 0's result
 
@@ -40,26 +40,26 @@ class Fold(Collective):
         if route.may_diverge:
             self.closing = route.closing_bcast(system.bit_length(max(nd.nbytes(source) - 1, 0)))
         if route.own:
-            self.folder = folder = router.folder_for(route, op, source.shape)
+            self.reducer = reducer = router.reducer_for(route, op, source.shape)
             if route.has_identity and route.signature.name == "exscan":
-                _broadcast(folder.identity, route, folder.shape or (), "identity")
+                _broadcast(reducer.identity, route, reducer.shape or (), "identity")
 
     def lay_out(self) -> None:
-        self.engine.scratch.layout.even(self.program.blocks, nd.size(self.source), 1, True, True)
+        self.engine.scratch.layout.whole(self.program.blocks, nd.size(self.source), 1)
 
     def advance(self) -> bool:
         executor = self.engine.executor
         if self.phase == collective.START:
             self.lay_out()
             executor.start(self.program, self.engine.scratch.layout, self.source, self.output, 0)
-            if self.folder is not None:
-                executor.use(self.folder)
+            if self.reducer is not None:
+                executor.use(self.reducer)
             self.phase = collective.DATA
         if not executor.run():
             return False
         if self.closing is not None:
             program, self.closing, blocks = self.closing, None, self.engine.scratch.layout
-            blocks.even(program.blocks, nd.nbytes(self.output), 1, True, True)
+            blocks.whole(program.blocks, nd.nbytes(self.output), 1)
             executor.start(program, blocks, self.output, self.output, 0)
             if not executor.run():
                 return False
@@ -71,18 +71,18 @@ class Fold(Collective):
 
     def release(self) -> None:
         Collective.release(self)
-        self.folder = self.initial = None
+        self.reducer = self.initial = None
 
 
 def _require_fit(target: Array, route: Route, ndim: int, dims: Words) -> None:
-    error = arguments.misfit(target, route.folder.output, ndim, dims)
+    error = arguments.misfit(target, route.reducer.output, ndim, dims)
     if error is not None:
         raise error
 
 
 def _place(route: Route, source: Array, target: Array | None) -> Array | None:
     """Where this rank's result goes, if it gets one. The input's very memory means in place."""
-    dtype, ndim, dims = route.folder.output, nd.ndim(source), nd.dims(source)
+    dtype, ndim, dims = route.reducer.output, nd.ndim(source), nd.dims(source)
     if target is not None:
         if not arguments.takes(target, dtype, ndim, dims):
             # Off the root an empty `out` is a mere placeholder, so the root judges one on delivery.
@@ -109,10 +109,10 @@ def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int,
     collective.heed_labels(call, labelled, 0)
     if labelled is not None:
         return call
-    source, ndim, dtype = call.source, nd.ndim(call.source), call.route.folder.output
+    source, ndim, dtype = call.source, nd.ndim(call.source), call.route.reducer.output
     bound = inline.remember(engine, name, op, root, call.route, call.program, source, ndim)
     if bound is not None:
-        bound.layout.even(call.program.blocks, nd.size(source), 1, True, True)
+        bound.layout.whole(call.program.blocks, nd.size(source), 1)
         bound.in_place = arguments.has_dtype(source, dtype)
         bound.takes_placeholder = name == "reduce" and engine.rank != root
         dtype = nd.dtype(source) if bound.in_place else dtype
@@ -121,10 +121,10 @@ def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int,
 
 
 def fold_array(
-    engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: Any
+    engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: router.Variant
 ) -> Fold:
     source = arguments.plain(x)
-    route = engine.router.route(name, nd.dtype(source), op, root, variant)
+    route = engine.router.variant(name, nd.dtype(source), op, root, variant)
     call = system.new(Fold)
     call.bind(engine, route, op, x, source, out)
     call.output = _place(route, source, call.target)
@@ -149,26 +149,26 @@ def _exscan_scalar(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> C
     if arguments.is_number(initial):
         call.initial = None if engine.rank else initial
         return call
-    doubt = TypeError(f"initial must be a scalar, as x is, not {initial!r}")
-    return veto.doubtful(engine, call, doubt, _withhold(call))
+    error = TypeError(f"initial must be a scalar, as x is, not {initial!r}")
+    return root_refusal.unless_refused(engine, call, error, _withhold(call))
 
 
 def _exscan_array(engine: Engine, x: Any, op: Any, initial: Any, out: Any) -> Call:
     array = arguments.as_array(x, "x")
-    route = engine.router.route("exscan", arguments.native(nd.dtype(array)), op, 0, None)
+    route = engine.router.reduction("exscan", arguments.native(nd.dtype(array)), op, 0)
     try:
         values = _broadcast(initial, route, array.shape, "initial")
-    except Exception as doubt:
-        if is_interrupt(doubt):
+    except Exception as error:
+        if is_interrupt(error):
             raise
         call = fold_array(engine, "exscan", array, op, 0, out, None)
         collective.heed_labels(call, x, 0)
-        return veto.doubtful(engine, call, doubt, _withhold(call))
+        return root_refusal.unless_refused(engine, call, error, _withhold(call))
     call = fold_array(engine, "exscan", array, op, 0, out, None if engine.rank else "initial")
     collective.heed_labels(call, x, 0)
     if engine.rank == 0:  # it folds `initial` into each slice as it loads it: still a left fold
-        call.folder = router.folder_for(call.route, op, array.shape)
-        call.initial = call.folder.initial = values
+        call.reducer = router.reducer_for(call.route, op, array.shape)
+        call.initial = call.reducer.initial = values
     return call
 
 
@@ -183,10 +183,10 @@ def _withhold(call: Collective) -> Any:
 
 def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> Array:
     """A copy in the accumulator's dtype: 0-d, or packed in the given shape."""
-    converted = arguments.to_accumulator(value, route.folder, name)
+    converted = arguments.to_accumulator(value, route.reducer, name)
     if not nd.ndim(converted):
         return converted.copy() if converted is value else converted
-    whole = np.empty(shape, route.folder.accumulator)
+    whole = np.empty(shape, route.reducer.accumulator)
     try:
         if nd.ndim(converted) > len(shape):
             raise ValueError
@@ -210,14 +210,14 @@ class FoldAndScatter(Fold):
             dims[axis] = whole[axis] if axis else self.rows_of(engine.rank)
         if self.target is not None:
             _require_fit(self.target, self.route, nd.ndim(source), dims)
-        dtype = self.route.folder.output
+        dtype = self.route.reducer.output
         self.part: Any = arguments.place(self.target, dtype, nd.ndim(source), dims, source)
         self.output = self.part
         if not self.is_elementwise():  # every rank folds the whole arrays, and keeps its part
             self.output = nd.empty(dtype, nd.ndim(source), whole)
 
     def is_elementwise(self) -> bool:
-        return self.folder is None or self.folder.shape is None
+        return self.reducer is None or self.reducer.shape is None
 
     def rows_of(self, rank: int) -> int:
         if self.counts is not None:
@@ -229,12 +229,12 @@ class FoldAndScatter(Fold):
         if not self.is_elementwise():
             Fold.lay_out(self)
         elif self.counts is None:
-            blocks.even(self.engine.size, nd.dims(self.source)[0], row, True, False)
+            blocks.scattered(self.engine.size, nd.dims(self.source)[0], row)
         else:
             blocks.open(self.engine.size)
             for rank in range(self.engine.size):
                 blocks.lengths[rank] = self.rows_of(rank) * row
-            blocks.in_order(True, False)
+            blocks.end_scattered()
 
     def deliver(self, output: Array) -> Any:
         part, self.part = self.part, None
@@ -251,7 +251,7 @@ def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Ca
         listed = arguments.counts_for(engine.size, counts)
         arguments.require_total(listed, nd.dims(source)[0])
     signed = None if listed is None else tuple(listed)
-    route = engine.router.route("reduce_scatter", nd.dtype(source), op, 0, signed)
+    route = engine.router.reduce_scatter(nd.dtype(source), op, signed)
     call = system.new(FoldAndScatter)
     call.bind(engine, route, op, array, source, out)
     call.cut(listed)

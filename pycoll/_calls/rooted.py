@@ -14,7 +14,7 @@ import numpy as np
 
 from pycoll._calls import arguments, collective, inline
 from pycoll._calls.collective import Collective
-from pycoll._runtime import header, router
+from pycoll._runtime import header
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
@@ -196,7 +196,7 @@ class FromRoot(Collective):
 
     def _start_header(self) -> None:
         engine, memory = self.engine, self.header.memory
-        engine.scratch.header_layout.even(1, 8 * header.SHORT_WORDS, 1, True, True)
+        engine.scratch.header_layout.whole(1, 8 * header.SHORT_WORDS, 1)
         engine.executor.start(self.route.header, engine.scratch.header_layout, memory, memory, 0)
         engine.scratch.headers_seen += 1
         self.phase = collective.HEADER
@@ -223,9 +223,9 @@ class FromRoot(Collective):
 
     def _start_bcast(self, data: Any, content: str, phase: int) -> None:
         engine = self.engine
-        route = engine.router.route("bcast", None, router.NO_OP, self.root, content)
+        route = engine.router.bcast(self.root, content)
         program = route.program(nd.nbytes(data))
-        engine.scratch.header_layout.even(program.blocks, nd.nbytes(data), 1, True, True)
+        engine.scratch.header_layout.whole(program.blocks, nd.nbytes(data), 1)
         engine.executor.start(program, engine.scratch.header_layout, data, data, 0)
         self.phase = phase
 
@@ -261,14 +261,14 @@ class FromRoot(Collective):
     def _lay_out(self, blocks: Layout, program: Program, row: int) -> None:
         known, size = self.header, self.engine.size
         if not self.cuts:
-            blocks.even(program.blocks, row, 1, True, True)
+            blocks.whole(program.blocks, row, 1)
         elif known.form == header.ARRAY:
-            blocks.even(size, known.dims[known.axis], row, True, False)
+            blocks.scattered(size, known.dims[known.axis], row)
         else:
             blocks.open(size)
             for peer in range(size):
                 blocks.lengths[peer] = _rows_for(known, size, peer) * row
-            blocks.in_order(True, False)
+            blocks.end_scattered()
 
     def remember(self, program: Program, row: int) -> None:
         engine, known, output = self.engine, self.header, self.output
@@ -344,7 +344,7 @@ def from_root(
 ) -> Call:
     """`x` may be a buffer. With a `sink`, `out` is where that lies, if it is one run of bytes."""
     rank, call = arguments.rank_in(engine.size, root, "root"), system.new(FromRoot)
-    route = engine.router.route(name, None, router.NO_OP, rank, None)
+    route = engine.router.untyped(name, rank)
     call.bind(engine, route, rank, x, out, name == "scatter" or name == "scatter_object")
     call.axis, call.sink = arguments.integer(axis, "axis"), sink
     if counts is not None:

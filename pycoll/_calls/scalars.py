@@ -12,7 +12,7 @@ import numpy as np
 
 from pycoll._calls import arguments, arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
-from pycoll._runtime import header, router
+from pycoll._runtime import header
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
@@ -182,7 +182,7 @@ class FoldScalars(Scalars):
         operands = ([] if self.initial is None else [self.initial]) + values[: route.folded]
         if dtype is None:
             return arithmetic.fold_numbers(route, self.op, operands, values[0])
-        typed = engine.router.route(route.signature.name, dtype, self.op, self.root, None)
+        typed = engine.router.reduction(route.signature.name, dtype, self.op, self.root)
         if operands and [value for value in values if not nd.is_scalar(value)]:
             return arithmetic.fold_mixed(typed, self.op, operands)
         return arithmetic.fold_typed(typed, self.op, self.initial, values[: route.folded])
@@ -194,7 +194,7 @@ class FoldScalars(Scalars):
 
 def fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any) -> FoldScalars:
     call = system.new(FoldScalars)
-    call.bind(engine, engine.router.route(name, None, op, root, None), x, out)
+    call.bind(engine, engine.router.reduction(name, None, op, root), x, out)
     call.choose(op, typed_route(engine, name, x, op, root), root)
     arguments.require_scalar(call.target)
     collective.heed_labels(call, None, 0)
@@ -203,7 +203,7 @@ def fold(engine: Engine, name: str, x: Any, op: Any, root: int, out: Any) -> Fol
 
 def typed_route(engine: Engine, name: str, x: Any, op: Any, root: int) -> Route | None:
     """Looked up early, so that an op that is not defined for the dtype is refused at once."""
-    return engine.router.route(name, _dtype_of(x), op, root, None) if nd.is_scalar(x) else None
+    return engine.router.reduction(name, _dtype_of(x), op, root) if nd.is_scalar(x) else None
 
 
 def _dtype_of(scalar: Any) -> DType:
@@ -269,5 +269,5 @@ class ArgExtreme(Scalars):
 
 def arg_extreme(engine: Engine, name: str, x: Any) -> Call:
     call = system.new(ArgExtreme)
-    call.bind(engine, engine.router.route(name, None, router.NO_OP, 0, None), x, None)
+    call.bind(engine, engine.router.untyped(name, 0), x, None)
     return call

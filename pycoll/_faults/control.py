@@ -57,7 +57,7 @@ class ControlMessage(NamedTuple):
     closing: bool = False  # what it is doing is closing the communicator
     to_all: bool = True  # or only to a few
     needs: frozenset[int] = frozenset()  # peers that it has yet to hear from in this call
-    veto: str = ""  # why it refuses its current call; see pycoll/_calls/veto.py
+    refusal: str = ""  # why it refuses its current call; see pycoll/_calls/root_refusal.py
     failure: Failure | None = None
     torn: bool = False  # its lanes may never drain
     guards: tuple[int, ...] = ()  # those that it is inside
@@ -82,7 +82,7 @@ class Control:
         self.failures: dict[int, ControlMessage] = {}
         self.recovering: dict[int, ControlMessage] = {}
         self.recovered: set[int] = set()
-        self.vetoes: dict[int, ControlMessage] = {}  # each peer's last
+        self.refusals: dict[int, ControlMessage] = {}  # each peer's last
 
     @property
     def troubled(self) -> bool:
@@ -126,7 +126,7 @@ class Control:
         for heard in (self.latest, self.entries, self.alarms, self.failures, self.recovering):
             heard.clear()
         self.recovered.clear()
-        self.vetoes.clear()
+        self.refusals.clear()
         early, self._early = self._early, []
         for peer, message in early:
             self._hear(peer, message)
@@ -140,8 +140,8 @@ class Control:
             return
         self.latest[peer] = message
         self.note(peer, message.entries)
-        if message.veto:
-            self.vetoes[peer] = message
+        if message.refusal:
+            self.refusals[peer] = message
         if message.kind == "alarm":
             self.alarms[peer] = message.current
         elif message.kind == "failed":

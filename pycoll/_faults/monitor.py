@@ -11,7 +11,8 @@ from pycoll._faults import calllog
 from pycoll._faults.calllog import Entry
 from pycoll._faults.control import DEAD, Control, Failure
 from pycoll._faults.view import Awaited, Tell, View
-from pycoll._util import procfs, warnings
+from pycoll._system import procfs
+from pycoll._util import warnings
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.text import disagreement, name_call, name_ranks, who_said_what
 
@@ -36,15 +37,15 @@ class Monitor:
         self._few: set[int] | None = None  # the peers that matter most to this wait
         self._roll = itertools.cycle(sorted(self._pids, key=self._distance))
         self._inquiry_ends: float | None = None
-        self.doubts: set[int] = set()  # the open calls that this rank would second a veto of
-        self.seconded = 0  # the last call whose veto it seconded
+        self.refusable: set[int] = set()  # the open calls that this rank would confirm a refusal of
+        self.confirmed = 0  # the last call whose refusal it confirmed
         self.waited = 0.0  # seconds since the watched request last moved
         self.hint: Callable[[Awaited], str] = lambda _: ""  # an adapter's word on a long wait
         self.interlude: Callable[[], None] | None = None  # what an adapter does after each look
 
     def reset(self) -> None:
         self._wait = self._inquiry_ends = None
-        self.doubts.clear()
+        self.refusable.clear()
 
     def suspect(self) -> None:
         """Calls differ. Ask every rank for its side."""
@@ -91,7 +92,7 @@ class Monitor:
         self._looked_at = now
         if (failure := self.verdict() or self._departure(request)) or self.suspects:
             return failure
-        if failure := self._answer_veto():
+        if failure := self._answer_refusal():
             return failure
         timeout = view.timeout
         if not self._spoke:
@@ -152,15 +153,15 @@ class Monitor:
         """A mismatch among the first `made` calls, judged without asking the peers."""
         return self._mismatch(*self._first_difference(made)[:2]) if self._differs(made) else None
 
-    def _answer_veto(self) -> Failure | None:
-        view, message = self._view, self._control.vetoes.get(0)
-        if not (message and view.has_calls() and self.seconded < message.current == view.current):
+    def _answer_refusal(self) -> Failure | None:
+        view, message = self._view, self._control.refusals.get(0)
+        if not (message and view.has_calls() and self.confirmed < message.current == view.current):
             return None
-        if message.current not in self.doubts:
-            text = f"rank 0 refused {name_call(message.current, view.name)}: {message.veto}"
+        if message.current not in self.refusable:
+            text = f"rank 0 refused {name_call(message.current, view.name)}: {message.refusal}"
             return Failure("peer", text, message.current, 0)
-        self.seconded = message.current
-        self._tell("stalled", doing=message.doing, in_collective=True, veto=message.veto)
+        self.confirmed = message.current
+        self._tell("stalled", doing=message.doing, in_collective=True, refusal=message.refusal)
         return None
 
     def _differs(self, made: int) -> bool:

@@ -27,7 +27,7 @@ cdef Timed _timed(Call call)
 
 
 @cython.final
-cdef class Request(Call):
+cdef class TimedRequest(Call):
     cdef Call call
 
 
@@ -39,7 +39,7 @@ cdef list _open_calls(list requests)
 
 cdef class Pacer(Profiler):
     cdef object _board, _journal, _token, _ranks, _direct
-    cdef readonly object station, model, queue
+    cdef readonly object timed_rank, model, queue
     cdef bint _takes_turns, _as_blocking, _as_synchronous
     cdef double _lag, _offset, _began_at
 

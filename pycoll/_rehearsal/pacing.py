@@ -13,17 +13,17 @@ from collections.abc import Callable
 from typing import Any
 
 from pycoll._faults import calllog
-from pycoll._rehearsal.station import Poll, Station
+from pycoll._rehearsal.clock import Clock
+from pycoll._rehearsal.simulated import journal
+from pycoll._rehearsal.timed_rank import Poll, TimedRank
 from pycoll._runtime import progress
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import Worker
 from pycoll._trace.profiler import Began, Profiler
 from pycoll._util import system
-from pycoll.transport.clock import Clock
 from pycoll.transport.records import of_tag
 from pycoll.transport.signals import Work
-from pycoll.transport.simulated import journal
 
 # MPI's own calls follow these. A rank that went on to those early would seem to be computing, and
 # would keep a peer that it waits for from its turn.
@@ -48,7 +48,7 @@ class Timed(Began):
     def __init__(self, began_ns: int) -> None:
         self.began_ns = began_ns
         self.ending: Ending | None = None
-        self.entry: journal.Transfer | None = None  # a receive's, in the journal
+        self.entry: journal.Post | None = None  # a receive's, in the journal
 
 
 def _timed(call: Call) -> Timed:
@@ -57,7 +57,7 @@ def _timed(call: Call) -> Timed:
     return mark
 
 
-class Request(Call):
+class TimedRequest(Call):
     """What an i-form returns. It is done only once the rank's time has reached its call's end."""
 
     def __init__(self, call: Call) -> None:
@@ -102,35 +102,43 @@ def _open_calls(requests: list[Call]) -> list[Call]:
 class Pacer(Profiler):
     """`offset` is from this rank's clock to rank 0's, in seconds."""
 
-    def __init__(self, engine: Engine, station: Station, offset: float) -> None:
+    def __init__(self, engine: Engine, timed_rank: TimedRank, offset: float) -> None:
         Profiler.__init__(self, engine)
-        connection, self.station, self.timeline = engine.connection, station, station.timeline
-        self.model, self.is_timed, self.is_virtual = station.model, True, station.model.is_virtual
-        self._board: Any = station.board if self.is_virtual else None
-        self._journal, self._lag = station.journal, station.lag
+        connection, self.timed_rank, self.timeline = (
+            engine.connection,
+            timed_rank,
+            timed_rank.timeline,
+        )
+        self.model, self.is_timed, self.is_virtual = (
+            timed_rank.model,
+            True,
+            timed_rank.model.is_virtual,
+        )
+        self._board: Any = timed_rank.board if self.is_virtual else None
+        self._journal, self._lag = timed_rank.journal, timed_rank.lag
         self._token, self._ranks = connection.token, [m.world_rank for m in connection.members]
         rank, hosts = connection.group.rank, connection.topology.modelled
         self._offset = offset
         near = frozenset(hosts.members[hosts.of[rank]] if hosts else ())
-        uplink = station.board.uplink if station.board and station.shares_link else None
+        uplink = timed_rank.board.uplink if timed_rank.board and timed_rank.shares_link else None
         # Collectives run behind the rank's back, so they keep their own time until it waits.
-        self.queue = Clock(self.model, station.rank, near, uplink, offset)
+        self.queue = Clock(self.model, timed_rank.rank, near, uplink, offset)
         # Taking turns at a link is slow, and pays only where nothing else differs between runs.
         self._takes_turns = uplink is not None and self.is_virtual and not self.model.cpu_factor
         self.queue.await_turn = self._await_turn if self._takes_turns else None
-        self._direct = Clock(self.model, station.rank, near, uplink, offset)
-        self._direct.free_at = station.free_at
+        self._direct = Clock(self.model, timed_rank.rank, near, uplink, offset)
+        self._direct.free_at = timed_rank.free_at
         if not self.is_virtual:
             self.queue.real_ns = self._direct.real_ns = time.monotonic_ns
         self._as_blocking = self._as_synchronous = False
         self._began_at = 0.0
         self._executor.clock, self.limits_sleep = self.queue, self._board is not None
-        if not station.has_begun:
-            station.has_begun = True
-            station.pause(self.model.init)
+        if not timed_rank.has_begun:
+            timed_rank.has_begun = True
+            timed_rank.pause(self.model.init)
 
     def wtime(self) -> float:
-        return self.station.wtime()
+        return self.timed_rank.wtime()
 
     def sleep_seconds(self, moved: bool) -> float:
         return float(self._board.watch(moved))
@@ -155,7 +163,7 @@ class Pacer(Profiler):
     def join_queue(self, call: Call) -> None:
         opening: list[Any] = []
         self._write_down(opening)
-        script, free_at = call.script or self._engine.steps_of(call), list(self.station.free_at)
+        script, free_at = call.script or self._engine.steps_of(call), list(self.timed_rank.free_at)
         call.script = self._run(call, script, self.timeline.time, free_at, opening)
 
     def reach_front(self, call: Call) -> None:
@@ -188,7 +196,7 @@ class Pacer(Profiler):
     def _end_collective(self, call: Call, start: float, began_ns: int, opening: list[Any]) -> None:
         queue, rest = self.queue, None
         queue.end_call()
-        self.station.overflow += queue.overflow
+        self.timed_rank.overflow += queue.overflow
         if queue.messages:
             opening[:], rest = journal.of_schedule(queue.messages, self._ranks, self._token)
         ending = Ending(queue.time, queue.time - start - queue.waited, 0.0, rest)
@@ -207,7 +215,7 @@ class Pacer(Profiler):
 
     def request_for(self, call: Call) -> Call:
         """Nobody waits for the last call of all, so that is no request."""
-        return call if call.traits() & calllog.CLOSES else Request(call)
+        return call if call.traits() & calllog.CLOSES else TimedRequest(call)
 
     def _settle(self, held: list[Worker], call: Call) -> None:
         ending, timeline = _timed(call).ending, self.timeline
@@ -215,11 +223,11 @@ class Pacer(Profiler):
         if call.error is None and not self.is_virtual:
             moment = max(timeline.time, _end_of(call)) + overhead
             self._pace(held, moment)
-            self.station.count_call(system.now() - moment)
+            self.timed_rank.count_call(system.now() - moment)
         while ending is not None:
             timeline.reach(ending.at, ending.transferring)
             if ending.free_at is not None:
-                self.station.free_at[:] = map(max, self.station.free_at, ending.free_at)
+                self.timed_rank.free_at[:] = map(max, self.timed_rank.free_at, ending.free_at)
             if ending.actions is not None:
                 self._write_down(ending.actions)
             ending = ending.earlier
@@ -296,7 +304,7 @@ class Pacer(Profiler):
             if _end_of(request) <= self.timeline.time:
                 self._finish(held, request)
                 success = True
-        self.station.count_poll("test", success)
+        self.timed_rank.count_poll("test", success)
 
     def _finish(self, held: list[Worker], request: Call) -> None:
         call = request.inner()
@@ -309,12 +317,12 @@ class Pacer(Profiler):
     def _before_poll(self, held: list[Worker], kind: Poll) -> None:
         if not self.is_virtual:
             self.timeline.read()  # a loop of polls is waiting, and has nothing to make up
-        self._idle(held, self.station.poll_seconds(kind))
+        self._idle(held, self.timed_rank.poll_seconds(kind))
 
     def _idle(self, held: list[Worker], seconds: float) -> None:
         if seconds:
             self._pace(held, self.timeline.time + seconds)
-            self.station.skip(self.timeline.time + seconds, 0.0)
+            self.timed_rank.skip(self.timeline.time + seconds, 0.0)
 
     # Point to point.
 
@@ -335,7 +343,7 @@ class Pacer(Profiler):
         stamp: float = clock.send(peer, nbytes, "send" if blocking else "isend")
         if self._journal is not None:
             verb = "send" if blocking else "isend"
-            transfer = journal.Transfer(verb, self._ranks[peer], (self._token, tag), nbytes)
+            transfer = journal.Post(verb, self._ranks[peer], (self._token, tag), nbytes)
             self._write_down(transfer)
             actions = journal.Wait(transfer)
         timeline.reach(clock.time)
@@ -355,7 +363,7 @@ class Pacer(Profiler):
         if self._lag:
             self.timeline.compute(self._lag)
         if self._journal is not None:
-            mark.entry = journal.Transfer("irecv")
+            mark.entry = journal.Post("irecv")
             self._write_down(mark.entry)
         moment: float = self.timeline.time
         return moment
@@ -399,7 +407,7 @@ class Pacer(Profiler):
         if not probe.done and self._board is not None:
             self._take_turn(held, self._now)
             progress.poll(held, [probe])
-        self.station.count_poll("iprobe", probe.done)
+        self.timed_rank.count_poll("iprobe", probe.done)
 
     def await_outside(self, has_come: Callable[[], bool]) -> None:
         """Wait for something that is none of pycoll's calls, and takes no modelled time."""
@@ -435,21 +443,21 @@ class Pacer(Profiler):
                 if self._board is not None:
                     self._board.withdraw(clock)
         stamp = clock.send(peer, nbytes, "access")
-        self.station.skip(clock.time, math.inf)
+        self.timed_rank.skip(clock.time, math.inf)
         return self.arrival(peer, nbytes, stamp, 0.0)
 
     def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
         cost = self.model.cost(nbytes, peer in self._direct.near)
-        self.station.skip(
+        self.timed_rank.skip(
             arrival - self._offset, math.inf if is_answer else cost.latency + cost.wire
         )
-        self.station.skip(self.timeline.time + cost.receive, math.inf)
+        self.timed_rank.skip(self.timeline.time + cost.receive, math.inf)
 
     def await_landing(self, landed: float, in_collective: bool) -> None:
         if in_collective:
             self.queue.time = max(self.queue.time, landed - self._offset)
         else:
-            self.station.skip(landed - self._offset, math.inf)
+            self.timed_rank.skip(landed - self._offset, math.inf)
 
     # Records.
 

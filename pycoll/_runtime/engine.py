@@ -8,7 +8,7 @@ from typing import Any
 from pycoll._faults import calllog
 from pycoll._faults.calllog import CallLog, Signature
 from pycoll._faults.faults import Faults
-from pycoll._runtime import background, progress, router
+from pycoll._runtime import background, progress
 from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.connection import Connection
@@ -295,12 +295,12 @@ class Engine(Worker):
 
     def meet(self) -> Work[None]:
         """For a script: a barrier that is free of injected time and leaves no record."""
-        self.start_barrier(self.router.route("barrier", None, router.NO_OP, 0, "meeting"))
+        self.start_barrier(self.router.meeting("barrier"))
         while not self.executor.run():
             yield None
 
     def start_barrier(self, route: Route) -> None:
-        self.scratch.header_layout.even(1, 0, 1, True, True)
+        self.scratch.header_layout.whole(1, 0, 1)
         self.executor.start(route.program_at(0), self.scratch.header_layout, None, None, 0)
 
     # Progress.

@@ -13,17 +13,17 @@ from pycoll import ops
 from pycoll._faults.calllog import loosened, sign
 from pycoll._runtime.router import Route
 from pycoll._runtime.settings import Settings
+from pycoll._util.own_work import own_work
 from pycoll.collectives import halo
 from pycoll.collectives.registry import REDUCTIONS, Algorithm, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class
 from pycoll.ops import DType, Operation, Reduction
 from pycoll.transport.core.executor import Program
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.plan import Plan
 from pycoll.transport.steps import INPUT, OUTPUT
 from pycoll.transport.tiling import NEVER, Tiling, part_lengths
-from pycoll.transport.timeline import own_work
 
 ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEFT}
 # A forced algorithm is for the user's own arrays, not for pycoll's exchanges of scalars or headers.
@@ -198,7 +198,7 @@ class Planner:
     ) -> Route:
         """`detail` is a reduce_scatter's counts, or names a variant of the plan."""
         reduction = ops.bind(operation, dtype, self._topology.size)
-        folder = Folder(
+        reducer = Reducer(
             reduction, operation.function, None if operation.own else reduction.identity
         )
         if isinstance(detail, tuple) and list(detail) != part_lengths(sum(detail), len(detail)):
@@ -222,15 +222,15 @@ class Planner:
                 choice = choose(case._replace(order=Order.LEFT), self._topology, {name: "chain"})
             else:
                 choice = self.choice(case)
-            return self.follow(choice, case, root, folder, has_initial=detail == "initial")
+            return self.follow(choice, case, root, reducer, has_initial=detail == "initial")
 
         folded = self._folded(name, root)
         if not (folded or reduction.identity is not None or detail == "initial"):
             folded = -1
         signature = sign(name, _text_of(dtype), details)
-        kernel = Program(Plan([], 1), Tiling(1), folder)  # for folding scalars
+        kernel = Program(Plan([], 1), Tiling(1), reducer)  # for folding scalars
         route = Route(
-            signature, program, header=kernel, operation=operation, folder=folder, folded=folded
+            signature, program, header=kernel, operation=operation, reducer=reducer, folded=folded
         )
         route.closing_bcast = closing_bcast
         return route
@@ -275,7 +275,7 @@ class Planner:
         choice: Choice,
         case: Case,
         root: int,
-        folder: Folder | None,
+        reducer: Reducer | None,
         is_header: bool = False,
         has_initial: bool = False,
     ) -> Program:
@@ -286,11 +286,11 @@ class Planner:
         topology, algorithm = self._topology, choice.algorithm
         itemsize, fills = 1, True
         converted: tuple[int, ...] = ()
-        if folder is not None:
-            reduction: Reduction = folder.reduction
+        if reducer is not None:
+            reduction: Reduction = reducer.reduction
             itemsize = max(*reduction.itemsizes, 1)
-            loads = has_initial or folder.input != folder.accumulator
-            stores = bool(reduction.divisor) or folder.output != folder.accumulator
+            loads = has_initial or reducer.input != reducer.accumulator
+            stores = bool(reduction.divisor) or reducer.output != reducer.accumulator
             converted = (INPUT,) * loads + (OUTPUT,) * stores
             fills = reduction.identity is not None and not has_initial
         plan = _plan(algorithm, self._rank, topology.layout, root, fills, converted)
@@ -309,7 +309,7 @@ class Planner:
         return Program(
             plan,
             tiling,
-            folder,
+            reducer,
             is_header=is_header,
             by_lanes=topology.shared and slice_nbytes > topology.longest_slice(algorithm),
             shares_work=self._outworks_its_reader(plan, algorithm, root),

@@ -17,7 +17,7 @@ from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call
 from pycoll._runtime.worker import Worker
 from pycoll._util import system
-from pycoll.transport.timeline import own_work
+from pycoll._util.own_work import own_work
 
 # MPI moves long messages only while it is polled: sleeping 1 ms between polls made a 16 MiB
 # message 180 times slower. So where no peer can wake a sleeper, poll for longer before sleeping.

@@ -5,7 +5,7 @@ from pycoll._faults.calllog cimport Signature
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport.core.executor cimport Program
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 
 cdef int64_t _RECENT
 cdef dict _operations
@@ -21,7 +21,7 @@ cdef class Route:
     cdef readonly bint sends_ahead, own, has_identity, is_mean
     cdef readonly int folded
     cdef readonly object operation, function
-    cdef readonly Folder folder
+    cdef readonly Reducer reducer
     cdef public bint may_diverge
     cdef public object closing_bcast
     cdef object _make_program
@@ -42,12 +42,21 @@ cdef class _Recent:
 
 @cython.final
 cdef class Router:
-    cdef object _plan
+    cdef readonly object planner
     cdef dict _routes
     cdef list _recent
 
+    cdef Route untyped(self, name, int root)
+    cdef Route meeting(self, name)
+    cdef Route bcast(self, int root, content)
+    cdef Route along_axis(self, name, dtype, int root, axis)
+    cdef Route alltoall(self, dtype, cut_axis, int join_axis)
+    cdef Route halo(self, dtype, grid)
+    cdef Route reduction(self, name, dtype, op, int root)
+    cdef Route variant(self, name, dtype, op, int root, variant)
+    cdef Route reduce_scatter(self, dtype, op, counts)
     @cython.locals(recent=_Recent)
-    cdef Route route(self, name, dtype, op, int root, detail)
+    cdef Route _route(self, name, dtype, op, int root, detail)
     @cython.locals(route=Route)
     cdef Route _look_up(self, name, dtype, op, int root, detail, int64_t slot)
 
@@ -56,4 +65,4 @@ cpdef object operation_of(op)
 cdef object _key_of(function)
 cpdef object function_of(op)
 cdef object identity_of(op)
-cdef Folder folder_for(Route route, op, shape)
+cdef Reducer reducer_for(Route route, op, shape)

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from types import FunctionType
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -17,8 +17,11 @@ from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
 from pycoll.ops import Op, Operation
 from pycoll.transport.core.executor import Program
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.mpi import ops as mpi_ops
+
+# Of a reduction's plan: each rank folds its own input; rank 0 has an initial value; neither.
+Variant = Literal["chain", "initial"] | None
 
 _RECENT, _CACHED = 256, 2048
 _operations: dict[object, Operation] = {}
@@ -36,7 +39,7 @@ class Route:
         header: Program | None = None,
         sends_ahead: bool = False,
         operation: Operation | None = None,
-        folder: Folder | None = None,
+        reducer: Reducer | None = None,
         folded: int = 0,
     ) -> None:
         self.signature = signature
@@ -45,9 +48,9 @@ class Route:
         self.header: Any = header  # moves the shapes, lengths or scalars
         self.sends_ahead = sends_ahead  # size changes no message, so data may follow its length
         self.operation: Any = operation
-        self.folder: Any = folder
+        self.reducer: Any = reducer
         self.own = operation is not None and operation.own
-        self.has_identity = folder is not None and folder.reduction.identity is not None
+        self.has_identity = reducer is not None and reducer.reduction.identity is not None
         self.function: Any = operation and operation.function
         self.is_mean = operation is not None and operation.name == "mean"
         self.folded = folded  # how many ranks' inputs this rank's result has; -1 if it gets none
@@ -80,14 +83,45 @@ class _Recent:
 class Router:
     """Communicators with the same ranks' layout and settings share one."""
 
-    def __init__(self, plan: Callable[[str, Any, Any, int, Any], Route]) -> None:
-        self._plan = plan
+    def __init__(self, planner: Any) -> None:
+        self.planner = planner
         self._routes: dict[object, Route] = {}
         self._recent: list[_Recent | None] = [None] * _RECENT  # by the arguments' addresses
 
-    def route(self, name: str, dtype: Any, op: object, root: int, detail: object) -> Route:
-        """Raises what the planner raises for arguments that make no sense."""
-        slot = system.scatter(name, dtype, op, detail, root) & _RECENT - 1
+    # Each raises what the planner raises for arguments that make no sense.
+
+    def untyped(self, name: str, root: int) -> Route:
+        """For scalars or objects, or where only the root knows the dtype."""
+        return self._route(name, None, NO_OP, root, None)
+
+    def meeting(self, name: str) -> Route:
+        """A barrier that is pycoll's own, so that it takes no modelled time."""
+        return self._route(name, None, NO_OP, 0, "meeting")
+
+    def bcast(self, root: int, content: str) -> Route:
+        return self._route("bcast", None, NO_OP, root, content)
+
+    def along_axis(self, name: str, dtype: Any, root: int, axis: int | None) -> Route:
+        return self._route(name, dtype, NO_OP, root, axis)
+
+    def alltoall(self, dtype: Any, cut_axis: int, join_axis: int) -> Route:
+        return self._route("alltoall", dtype, NO_OP, join_axis, cut_axis)
+
+    def halo(self, dtype: Any, grid: object) -> Route:
+        return self._route("halo", dtype, NO_OP, 0, grid)
+
+    def reduction(self, name: str, dtype: Any, op: object, root: int) -> Route:
+        """A `dtype` of `None` is for scalars and objects."""
+        return self._route(name, dtype, op, root, None)
+
+    def variant(self, name: str, dtype: Any, op: object, root: int, variant: Variant) -> Route:
+        return self._route(name, dtype, op, root, variant)
+
+    def reduce_scatter(self, dtype: Any, op: object, counts: tuple[int, ...] | None) -> Route:
+        return self._route("reduce_scatter", dtype, op, 0, counts)
+
+    def _route(self, name: str, dtype: Any, op: object, root: int, detail: object) -> Route:
+        slot = system.hash_ids(name, dtype, op, detail, root) & _RECENT - 1
         recent = self._recent[slot]
         if recent is not None and recent.name is name and recent.dtype is dtype:
             if recent.op is op and recent.root == root and recent.detail is detail:
@@ -103,7 +137,7 @@ class Router:
         route = self._routes.get(key)
         if route is None:
             private = None if dtype is None else nd.unshared(dtype)
-            route = self._plan(name, private, operation, root, detail)
+            route = self.planner.route(name, private, operation, root, detail)
             if len(self._routes) >= _CACHED:
                 self._routes.clear()
             self._routes[key] = route
@@ -167,10 +201,10 @@ def identity_of(op: Any) -> Any:
     return op.identity if isinstance(op, (Op, _ufunc)) else None
 
 
-def folder_for(route: Route, op: Any, shape: tuple[int, ...]) -> Folder:
-    """A folder for one call, which may hold the user's function."""
+def reducer_for(route: Route, op: Any, shape: tuple[int, ...]) -> Reducer:
+    """A reducer for one call, which may hold the user's function."""
     if not route.own:
-        return Folder(route.folder.reduction, route.folder.function, route.folder.identity)
-    folder = Folder(route.folder.reduction, function_of(op), identity_of(op))
-    folder.shape = None if route.operation.elementwise else shape
-    return folder
+        return Reducer(route.reducer.reduction, route.reducer.function, route.reducer.identity)
+    reducer = Reducer(route.reducer.reduction, function_of(op), identity_of(op))
+    reducer.shape = None if route.operation.elementwise else shape
+    return reducer

@@ -14,7 +14,7 @@ from pycoll.transport.layout import Layout
 class Scratch:
     def __init__(self, size: int) -> None:
         self.layout, self.header_layout, self.records = Layout(), Layout(), Layout()
-        self.records.even(size, size, 24, False, True)  # three words from each rank
+        self.records.gathered(size, size, 24)  # three words from each rank
         self.sent, self.received = nd.zero_words(3 * size), nd.zero_words(3 * size)
         self.dims = nd.zero_words(64)  # NumPy's most dimensions
         self.headers: list[Header | None] = [None] * (size + 1)  # each root's last, and a spare

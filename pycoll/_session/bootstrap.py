@@ -7,7 +7,7 @@ import os
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from pycoll._rehearsal import station
+from pycoll._rehearsal import timed_rank
 from pycoll._runtime.connection import Connection, Member
 from pycoll._runtime.settings import Settings
 from pycoll._session.config import (
@@ -15,6 +15,7 @@ from pycoll._session.config import (
     trace_path,
 )
 from pycoll._session.context import Context, can_share
+from pycoll._system import hardware, platform, quotas
 from pycoll._tuning.table import Table
 from pycoll._util.text import disagreement, name_ranks, who_said_what
 from pycoll._util.warnings import warn_once
@@ -22,7 +23,6 @@ from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology
 from pycoll.errors import ConfigError, MismatchError
 from pycoll.timing.model import Model
-from pycoll.transport import hardware, platform, quotas
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Group, share
 
@@ -36,7 +36,7 @@ class _Facts(NamedTuple):
     problem: str | None
     host: tuple[int, int]  # the lowest rank that shares this one's memory, and any pretended host
     kernel: str
-    seat: hardware.Seat
+    affinity: hardware.Affinity
     core_budget: int
     launched_on_host: int
     compiled: bool
@@ -55,7 +55,7 @@ def connect(parent: Group, config: Config, log_nbytes: int) -> tuple[Context, Co
             config.problem,
             (group.first_of_host(), config.pretended_host),
             platform.kernel(),
-            hardware.seat(),
+            hardware.affinity(),
             quotas.core_budget(),
             platform.launched_on_host() or 0,
             COMPILED,
@@ -91,7 +91,7 @@ def _start_timing(
     _check_timing(model, group, group.size if own else group.world_size)
     if not model.is_virtual:
         context.clock_offset = clock_offset(group, topology.hosts)
-    context.station = found = station.find(model, group, own)
+    context.timed_rank = found = timed_rank.find(model, group, own)
     is_world = [one.world_rank for one in everyone] == list(range(group.world_size))
     if not found.hosts and (own or is_world):
         hosts = topology.modelled.of if topology.modelled else range(group.size)
@@ -112,8 +112,8 @@ def _read_tuning(group: Group, path: str | None, topology: Topology) -> Table | 
     if group.rank == 0:
         try:
             found = Table.load(path)
-            if doubt := found.doubt(topology):
-                warn_once(f"tuning file {path} {doubt}")
+            if caveat := found.caveat(topology):
+                warn_once(f"tuning file {path} {caveat}")
         except ConfigError as error:
             found = error
     shared: Table | ConfigError = share(group, found)[0]
@@ -166,7 +166,7 @@ def _make_context(group: Group, settings: Settings, everyone: list[_Facts]) -> C
         raise ConfigError(f'transport "shm" needs one host, not {len(hosts)}; use "auto"')
     members = {}
     for host, ranks in enumerate(hosts.values()):
-        domains = hardware.domains([everyone[rank].seat for rank in ranks])
+        domains = hardware.domains([everyone[rank].affinity for rank in ranks])
         for place, rank in enumerate(ranks):
             one = everyone[rank]
             members[rank] = Member(host, place, one.pid, one.world_rank, domains[place])
@@ -176,12 +176,14 @@ def _make_context(group: Group, settings: Settings, everyone: list[_Facts]) -> C
         settings,
         [members[rank] for rank in range(group.size)],
         group.rank,
-        everyone[0].seat.caches,
+        everyone[0].affinity.caches,
         crowded=any(crowded.values()),
         crowded_here=crowded[mine.kernel],
-        cache_share=hardware.cache_share(mine.seat, [one.seat for one in machines[mine.kernel]]),
+        cache_share=hardware.cache_share(
+            mine.affinity, [one.affinity for one in machines[mine.kernel]]
+        ),
         has_spare_core=not _is_crowded(machines[mine.kernel], threads=2),
-        is_intel=all(one.seat.is_intel for one in everyone),
+        is_intel=all(one.affinity.is_intel for one in everyone),
     )
 
 
@@ -212,7 +214,7 @@ def _is_crowded(machine: list[_Facts], threads: int = 1) -> bool:
 
     A quota holds for one container, in which the job may have more ranks than this communicator.
     """
-    cores = frozenset().union(*(one.seat.cores for one in machine))
+    cores = frozenset().union(*(one.affinity.cores for one in machine))
     ranks = Counter(one.host[0] for one in machine)
     return threads * len(machine) > len(cores) or any(
         threads * max(ranks[one.host[0]], one.launched_on_host) > one.core_budget for one in machine

@@ -12,12 +12,13 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pycoll._rehearsal.station import Station
+from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._runtime.connection import Connection, Member
 from pycoll._runtime.planner import Planner
 from pycoll._runtime.router import Router
 from pycoll._runtime.settings import Settings
 from pycoll._session.spares import Spares
+from pycoll._system.hardware import Caches
 from pycoll._tuning.table import Table
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import warn_once
@@ -27,7 +28,6 @@ from pycoll.collectives.selection import Topology
 from pycoll.errors import ConfigError
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Address, Group
-from pycoll.transport.hardware import Caches
 
 if TYPE_CHECKING or COMPILED:
     from pycoll.transport.core.link import Link
@@ -94,7 +94,7 @@ class Context:
     arena: Arena | None = None
     single_copy: bool = False
     table: Table | None = None
-    station: Station | None = None  # if there is a timing
+    timed_rank: TimedRank | None = None  # if there is a timing
     clock_offset: float = 0.0  # from this rank's clock to rank 0's, in seconds
     may_keep_spares: bool = False
     spares: Spares = field(default_factory=Spares)
@@ -218,7 +218,7 @@ class Context:
                 self._placements.clear()
             topology = self.topology(hosts, modelled, domains)
             tuning = self.table.choices_for(topology) if self.table else {}
-            router = Router(Planner(rank, topology, self.settings, tuning).route)
+            router = Router(Planner(rank, topology, self.settings, tuning))
             found = self._placements[key] = Placement(topology, router)
         return found
 

@@ -23,11 +23,11 @@ from pycoll._session import ending, guard, lifetime, tracing
 from pycoll._session.bootstrap import connect
 from pycoll._session.config import Config, read_config, trace_path
 from pycoll._session.context import Context, Offer
+from pycoll._system import hardware
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll._windows.exposure import Exposure, agree_on_shape
 from pycoll.errors import CollectiveTimeoutError, Error
-from pycoll.transport import hardware
 from pycoll.transport.group import Group, Wait, share
 from pycoll.transport.mpi import children, process
 from pycoll.transport.mpi.group import group_of
@@ -53,7 +53,7 @@ def begin_on(parent: Group, config: Config) -> Session:
     _meet(parent, config.settings)
     parent.open_roll_call()
     (context, connection), trace = connect(parent, config, calllog.NBYTES), trace_path()
-    context.may_keep_spares = bool(context.arena and not (context.station or trace))
+    context.may_keep_spares = bool(context.arena and not (context.timed_rank or trace))
     return Session.of(context, connection, parent.name, trace, is_child=False).opened()
 
 
@@ -103,7 +103,7 @@ def _wait_in(engine: Engine, done: Callable[[], bool]) -> None:
 
 def _of_bystander(rank: int, size: int) -> Session:
     members = [Member(0, place, 0, place) for place in range(size)]
-    caches = hardware.seat().caches
+    caches = hardware.affinity().caches
     context = Context(
         Settings(), members, rank, caches, crowded=False, crowded_here=False, cache_share=0
     )
@@ -130,8 +130,8 @@ class Session:
     ) -> Session:
         placement = context.placement(connection.group.rank, connection.members)
         engine = Engine(connection, name, placement.router)
-        if context.station is not None:
-            engine.observe(Pacer(engine, context.station, context.clock_offset))
+        if context.timed_rank is not None:
+            engine.observe(Pacer(engine, context.timed_rank, context.clock_offset))
         return cls(context, engine, trace, is_child)
 
     def opened(self, meets: bool = True) -> Session:
@@ -176,7 +176,7 @@ class Session:
 
     def _untimed_twin(self) -> Engine:
         ours = self.engine.connection
-        group, plain = ours.group.dup(), {"settings": Settings(), "table": None, "station": None}
+        group, plain = ours.group.dup(), {"settings": Settings(), "table": None, "timed_rank": None}
         context = self.context.over_lanes(group, ours.members, **plain)
         offers = [Offer(*words) for words in share(group, tuple(context.offer()))]
         twin = context.connect(group, ours.members, offers, 0)

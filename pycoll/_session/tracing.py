@@ -18,8 +18,8 @@ from pycoll._session.bootstrap import clock_offset
 from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS, Recording
 from pycoll._util.files import require_writable
+from pycoll._util.own_work import own_work
 from pycoll.errors import ConfigError
-from pycoll.transport.timeline import own_work
 
 _whole_job: Recording | None = None
 _collector: Engine | None = None

@@ -10,14 +10,14 @@ from typing import Any
 from pycoll._runtime.call import Call, Mark
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.observer import Observer, Operation
+from pycoll._trace import timeline
 from pycoll._trace.task import Task
+from pycoll._trace.timeline import Timeline
 from pycoll._util import system
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import warn
-from pycoll.transport import timeline
 from pycoll.transport.core.executor import Program
 from pycoll.transport.records import ONE_SIDED, Log, of_tag
-from pycoll.transport.timeline import Timeline
 
 
 class Began(Mark):

@@ -15,7 +15,7 @@ import numpy as np
 
 from pycoll._trace import stream
 from pycoll._trace.chrome import VERSION
-from pycoll._trace.messages import Messages
+from pycoll._trace.point_to_point import Messages
 from pycoll._util.text import format_seconds
 from pycoll.errors import ConfigError
 

@@ -9,6 +9,7 @@ import zlib
 from dataclasses import dataclass
 from pathlib import Path
 
+from pycoll._system import platform
 from pycoll._tuning import container
 from pycoll._tuning.container import Entry
 from pycoll._util.files import replacing
@@ -16,7 +17,6 @@ from pycoll.collectives.registry import find
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology, Tuned
 from pycoll.errors import ConfigError
-from pycoll.transport import platform
 
 VERSION = 1
 _ABOUT = -1  # the id of the entry that describes the file
@@ -59,7 +59,7 @@ class Table:
         fits = (self.transport, self.hosts) == (topology.transport, topology.hosts)
         return self.choices if fits else {}
 
-    def doubt(self, topology: Topology) -> str | None:
+    def caveat(self, topology: Topology) -> str | None:
         """Why the table may not be right for this job."""
         if self.choices and not self.choices_for(topology):
             here = _layout(topology.transport, topology.hosts)

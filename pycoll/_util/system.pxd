@@ -51,7 +51,7 @@ cdef inline int64_t whole_number(value) noexcept:
 cdef inline int bit_length(uint64_t number) noexcept:
     return 64 - __builtin_clzll(number) if number else 0
 
-cdef inline int64_t scatter(a, b, c, d, uint64_t number) noexcept:
+cdef inline int64_t hash_ids(a, b, c, d, uint64_t number) noexcept:
     cdef uint64_t mixed = <uintptr_t><void *>a + 3 * <uintptr_t><void *>b + number
     mixed += 5 * <uintptr_t><void *>c + 7 * <uintptr_t><void *>d
     return mixed * 0x9E3779B97F4A7C15ULL >> 32

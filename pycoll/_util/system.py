@@ -37,6 +37,6 @@ def bit_length(number: int) -> int:
     return number.bit_length()
 
 
-def scatter(a: object, b: object, c: object, d: object, number: int) -> int:
+def hash_ids(a: object, b: object, c: object, d: object, number: int) -> int:
     """A hash of four objects' addresses and a number."""
     return hash((id(a), id(b), id(c), id(d), number)) & 0xFFFFFFFF

@@ -10,7 +10,7 @@ from pycoll._calls.arguments import plain
 from pycoll._util.ndarrays import Array
 from pycoll._windows.exposure import Exposure
 from pycoll._windows.server import Instruction
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.signals import Work
 
 _MESSAGE_NBYTES = 4 << 20
@@ -20,7 +20,7 @@ class Access(NamedTuple):
     kind: str
     local: Array  # the source of a write, or the destination of a read
     at: int
-    folder: Folder | None
+    reducer: Reducer | None
 
     @property
     def reads(self) -> bool:
@@ -43,17 +43,17 @@ def _receive(access: Access, values: Array, start: int = 0) -> None:
     local = access.local
     flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
     span = slice(start, start + len(values))
-    flat[span] = access.folder.combine(flat[span], values) if access.folder else values
+    flat[span] = access.reducer.combine(flat[span], values) if access.reducer else values
 
 
 def _directly(exposure: Exposure, peer: int, access: Access) -> Work[None]:
     remote = exposure.parts[peer][access.at : access.at + access.local.size]
     if access.reads:
         _receive(access, remote.copy() if np.may_share_memory(remote, access.local) else remote)
-    elif access.folder is None:
+    elif access.reducer is None:
         remote.reshape(access.local.shape)[...] = access.local
     else:
-        while not exposure.fold_into(peer, remote, plain(access.local).reshape(-1), access.folder):
+        while not exposure.fold_into(peer, remote, plain(access.local).reshape(-1), access.reducer):
             yield None
 
 
@@ -78,10 +78,10 @@ def _by_instructions(
         nbytes = 0
 
     for access in accesses:
-        kind, local, at, folder = access
+        kind, local, at, reducer = access
         if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
             yield from send(wants_answer=False)  # this write sends what an earlier read brings
-        whole = folder is not None and not folder.reduction.operation.elementwise
+        whole = reducer is not None and not reducer.reduction.operation.elementwise
         stride = max(local.size if whole else _MESSAGE_NBYTES // dtype.itemsize, 1)
         flat = None if access.reads else plain(local).reshape(-1)
         for start in range(0, local.size, stride):
@@ -92,7 +92,7 @@ def _by_instructions(
             else:
                 data = flat[start : start + length].tobytes()
                 instructions.append(
-                    Instruction(kind, at + start, length, data, folder and folder.function)
+                    Instruction(kind, at + start, length, data, reducer and reducer.function)
                 )
             if (nbytes := nbytes + length * dtype.itemsize) >= _MESSAGE_NBYTES:
                 yield from send(wants_answer=False)

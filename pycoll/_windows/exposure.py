@@ -15,14 +15,15 @@ from pycoll._calls.arguments import integer, native
 from pycoll._faults.calllog import sign
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
+from pycoll._system import quotas
 from pycoll._util.ndarrays import Array
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll._windows.server import Instruction, Server
 from pycoll.ops import DType
-from pycoll.transport import channel, quotas
+from pycoll.transport import channel
 from pycoll.transport.core.executor import COMPILED
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.signals import Work
 
 if TYPE_CHECKING or COMPILED:
@@ -181,13 +182,13 @@ class Exposure:
         if self.number in self.server.orphans:
             self._release()
 
-    def fold_into(self, peer: int, remote: Array, values: Array, folder: Folder) -> bool:
+    def fold_into(self, peer: int, remote: Array, values: Array, reducer: Reducer) -> bool:
         """False if another rank is folding into that peer's part just now."""
         words = self._words.get(peer)
         if words is not None and link.exchange(words, _LOCK, 1):
             return False
         try:
-            folder.combine(remote, values, into=remote)
+            reducer.combine(remote, values, into=remote)
         finally:
             if words is not None:
                 link.exchange(words, _LOCK, 0)
@@ -206,10 +207,10 @@ class Exposure:
         if instruction.kind == "write":
             target[:] = values
             return b""
-        folder = Folder(
+        reducer = Reducer(
             ops.bind(ops.resolve(instruction.op), target.dtype, 2), instruction.op, None
         )
-        return b"" if self.fold_into(self._engine.rank, target, values, folder) else None
+        return b"" if self.fold_into(self._engine.rank, target, values, reducer) else None
 
     # Notifies.
 

@@ -13,10 +13,12 @@ import numpy as np
 
 import pycoll
 from pycoll import ops
+from pycoll._cli import console
 from pycoll._session.config import parse_timeout
+from pycoll._system import platform
 from pycoll._util.files import require_writable
 from pycoll._util.text import format_nbytes, unknown
-from pycoll.bench import console, display
+from pycoll.bench import display
 from pycoll.bench.everyday import command as everyday
 from pycoll.bench.everyday.display import show_sample
 from pycoll.bench.results import Results
@@ -25,7 +27,6 @@ from pycoll.bench.workloads import GRID, GRID_SIZES, Workload
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
 from pycoll.errors import ConfigError
 from pycoll.ops import DType
-from pycoll.transport import platform
 from pycoll.transport.mpi.library import MPI
 
 _ROUND_SECONDS = 0.02

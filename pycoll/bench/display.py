@@ -6,8 +6,8 @@ import statistics
 from collections.abc import Sequence
 from pathlib import Path
 
+from pycoll._cli.console import plotting, print_table, print_wrapped
 from pycoll._util.text import format_nbytes, format_seconds
-from pycoll.bench.console import plotting, print_table, print_wrapped
 from pycoll.bench.everyday.results import Row as EverydayRow
 from pycoll.bench.results import PREDICTED, RIVAL, Results, Row
 

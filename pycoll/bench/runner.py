@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._adapters import accelerate
+from pycoll._rehearsal.simulation import case_of, simulate
 from pycoll._trace.profiler import profiler_of
 from pycoll._util.ndarrays import Array
 from pycoll.bench.measure import Contender, race
@@ -18,7 +19,6 @@ from pycoll.bench.workloads import Workload
 from pycoll.collectives.registry import Order
 from pycoll.communicator import Communicator
 from pycoll.errors import ConfigError
-from pycoll.simulation import case_of, simulate
 from pycoll.transport.core import executor
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.records import Log

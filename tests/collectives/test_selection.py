@@ -2,10 +2,10 @@ import itertools
 
 import pytest
 
+from pycoll._system.hardware import Caches
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, Tuned, choose, objection, size_class
-from pycoll.transport.hardware import Caches
 
 CACHES = Caches(512 << 10, 32 << 20)
 

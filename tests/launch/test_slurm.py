@@ -5,9 +5,9 @@ import sys
 
 import pytest
 
+from pycoll._system import platform
 from pycoll.errors import Error
 from pycoll.launch import launcher
-from pycoll.transport import platform
 from tests.support import launch, run, script
 
 PYCOLL = [sys.executable, "-m", "pycoll"]

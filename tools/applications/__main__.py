@@ -12,8 +12,8 @@ import argparse
 import sys
 from pathlib import Path
 
+from pycoll._cli.console import argument, positive
 from pycoll._session.config import parse_timeout
-from pycoll.bench.console import argument, positive
 from tools.applications import suites, timing
 from tools.applications.job import WORKLOADS
 

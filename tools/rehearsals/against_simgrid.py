@@ -13,7 +13,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pycoll import Timing
-from pycoll.simulation import Rehearsal
+from pycoll._rehearsal.simulation import Rehearsal
 from tools.rehearsals.running import CG, HERE, JACOBI, compare, output_of, pycoll
 
 TIMINGS = (

@@ -2,14 +2,14 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport system
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 from pycoll.transport.records cimport Log
 from pycoll.transport.relay cimport Relay
 
 
 cdef class BaseProgram:
     cdef readonly object plan, tiling
-    cdef readonly Folder folder
+    cdef readonly Reducer reducer
     cdef readonly bint is_header, by_lanes, shares_work, is_self_contained
     cdef readonly int blocks, opening_writes
     cdef list transfers, sources

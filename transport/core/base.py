@@ -9,12 +9,12 @@ from collections.abc import Callable
 from typing import Any
 
 from pycoll._util import system
-from pycoll.transport.clock import Clock
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.plan import Plan
 from pycoll.transport.records import Log
 from pycoll.transport.relay import Relay
 from pycoll.transport.signals import Work
+from pycoll.transport.stamping import Stamping
 from pycoll.transport.steps import Remote
 from pycoll.transport.tiling import Tiling
 
@@ -31,13 +31,13 @@ class BaseProgram:
         self,
         plan: Plan,
         tiling: Tiling,
-        folder: Folder | None,
+        reducer: Reducer | None,
         *,
         is_header: bool = False,
         by_lanes: bool = False,
         shares_work: bool = False,
     ) -> None:
-        self.plan, self.tiling, self.folder = plan, tiling, folder
+        self.plan, self.tiling, self.reducer = plan, tiling, reducer
         self.is_header, self.by_lanes, self.shares_work = is_header, by_lanes, shares_work
         self.blocks, self.opening_writes = plan.blocks, plan.opening_writes
         self.transfers = plan.transfers
@@ -55,7 +55,7 @@ class BaseExecutor:
         self.number = self.signature = 0  # of the current call. Its messages carry the signature
         self.patient = False  # it may spin for a moment before it says that it is blocked
         self.running: BaseProgram | None = None
-        self.clock: Clock | None = None
+        self.clock: Stamping | None = None
         self.log: Log | None = None
         self.log_tag = self.step_began_ns = 0
         self.callback: Callable[..., None] | None = None  # is given each transfer

@@ -5,7 +5,7 @@ from pycoll.transport.core.base cimport BaseExecutor, BaseProgram
 from pycoll.transport.core.c cimport (
     PC_RAISED, pc_executor, pc_header, pc_program, pc_status, pc_stores
 )
-from pycoll.transport.core.folder cimport Folder
+from pycoll.transport.core.reducer cimport Reducer
 from pycoll.transport.core.link cimport Link
 from pycoll.transport.layout cimport Layout
 
@@ -21,12 +21,12 @@ cdef class Executor(BaseExecutor):
     cdef pc_executor c
     cdef Link _link
     cdef pc_header *_header
-    cdef Folder _folder
+    cdef Reducer _reducer
     cdef object _owners, _staged
     cdef int64_t _pauses
 
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1
-    cdef int use(self, Folder folder) except -1
+    cdef int use(self, Reducer reducer) except -1
     cpdef bint run(self) except -1
     cdef bint attempt(self, Program program, Layout layout, source, result) noexcept
     cdef pc_status _run(self) except PC_RAISED

@@ -13,7 +13,7 @@ import numpy as np
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Bytes
 from pycoll.transport.core.base import BaseExecutor, BaseProgram
-from pycoll.transport.core.folder import Folder
+from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.layout import Layout
 from pycoll.transport.relay import Relay
 from pycoll.transport.signals import Work
@@ -54,7 +54,7 @@ class Executor(BaseExecutor):
     ) -> None:
         """Get ready to apply a plan to two packed arrays, from `step` on."""
         self.running = self._program = program
-        self._layout, self._folder = layout, program.folder
+        self._layout, self._reducer = layout, program.reducer
         self._buffers = [
             _NOTHING if a is None else nd.span(a, 0, a.nbytes) for a in (source, result)
         ]
@@ -62,9 +62,9 @@ class Executor(BaseExecutor):
         self.label_relay()
         self.begin_hooks()
 
-    def use(self, folder: Folder) -> None:
+    def use(self, reducer: Reducer) -> None:
         """Fold with this, and not with the program's own, until the plan ends."""
-        self._folder = folder
+        self._reducer = reducer
 
     def run(self) -> bool:
         """Whether the plan is done. If not, call again."""
@@ -86,7 +86,7 @@ class Executor(BaseExecutor):
 
     def stop(self) -> None:
         """Let go of the plan's buffers."""
-        self.running = self._work = self._folder = None
+        self.running = self._work = self._reducer = None
         self._buffers = []
 
     def position(self) -> tuple[int, int]:
@@ -102,7 +102,7 @@ class Executor(BaseExecutor):
     def _run_slices(self) -> Work[None]:
         program, layout, relay = self._program, self._layout, self.relay
         assert relay is not None
-        self._itemsizes = program.folder.reduction.itemsizes if program.folder else (1, 1, 1)
+        self._itemsizes = program.reducer.reduction.itemsizes if program.reducer else (1, 1, 1)
         self._scratch: dict[tuple[int, int], Bytes] = {}
         self._kept: Bytes | None = None
         lengths = [layout.lengths[at] for at in range(3 * program.blocks)]
@@ -175,20 +175,20 @@ class Executor(BaseExecutor):
     def _fold(self, operands: list[Bytes], nbytes: int) -> Bytes:
         if len(operands) == 1:
             return operands[0]
-        assert self._folder is not None
+        assert self._reducer is not None
         value = np.empty(nbytes, np.uint8)
         if not operands:
-            self._folder.fill(value)
+            self._reducer.fill(value)
         for position, operand in enumerate(operands[1:]):
-            self._folder.fold(value if position else operands[0], operand, value)
+            self._reducer.fold(value if position else operands[0], operand, value)
         return value
 
     def _convert(self, step: Step, pieces: list[tuple[int, int]], firsts: list[int]) -> None:
-        (region,), folder = step.sources, self._folder
-        assert folder is not None and step.into is not None and isinstance(region, Region)
+        (region,), reducer = step.sources, self._reducer
+        assert reducer is not None and step.into is not None and isinstance(region, Region)
         sides = (self._spans(region, pieces), self._spans(step.into, pieces), firsts)
         for source, into, first in zip(*sides, strict=True):
             if len(into) and step.into.buffer == OUTPUT:
-                folder.store(source, into)
+                reducer.store(source, into)
             elif len(into):
-                folder.load(source, into, first)
+                reducer.load(source, into, first)

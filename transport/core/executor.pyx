@@ -91,11 +91,11 @@ cdef class Executor(BaseExecutor):
             self.begin_hooks()
         return 0
 
-    cdef int use(self, Folder folder) except -1:
-        self._folder = folder
-        self.c.initial = nd.address(folder.initial)
-        if folder.initial is not None:
-            self.c.initial_stride = nd.itemsize(folder.accumulator) * (nd.size(folder.initial) > 1)
+    cdef int use(self, Reducer reducer) except -1:
+        self._reducer = reducer
+        self.c.initial = nd.address(reducer.initial)
+        if reducer.initial is not None:
+            self.c.initial_stride = nd.itemsize(reducer.accumulator) * (nd.size(reducer.initial) > 1)
         return 0
 
     cdef pc_status _run(self) except PC_RAISED:
@@ -164,7 +164,7 @@ cdef class Executor(BaseExecutor):
         return <int64_t>cell.signature if cell else -1
 
     cpdef int stop(self) except -1:
-        self.running = self._folder = self._owners = self._staged = None
+        self.running = self._reducer = self._owners = self._staged = None
         return 0
 
     def position(self):

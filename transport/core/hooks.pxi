@@ -5,8 +5,8 @@ cdef inline pc_status verdict(bint done) noexcept:
     return PC_DONE if done else PC_BLOCKED
 
 
-cdef inline Folder folder_of(Executor executor):
-    return executor.running.folder if executor._folder is None else executor._folder
+cdef inline Reducer reducer_of(Executor executor):
+    return executor.running.reducer if executor._reducer is None else executor._reducer
 
 
 cdef pc_status relay_read(
@@ -49,19 +49,19 @@ cdef pc_status relay_settled(void *context) except PC_RAISED with gil:
 
 
 cdef pc_status apply(void *context, const pc_pass *sweep, size_t nbytes) except PC_RAISED with gil:
-    cdef Folder folder = folder_of(<Executor>context)
+    cdef Reducer reducer = reducer_of(<Executor>context)
     cdef char *first = sweep.targets[0].at if sweep.targets[0].at else sweep.targets[1].at
     cdef int i
     into = nd.view(first, nbytes, None)
     if not sweep.count:
-        folder.fill(into)
+        reducer.fill(into)
     else:
         # A target may be a later source, so only the last fold may write there.
         partial = nd.vector(nd.dtype(into), nbytes) if sweep.count > 2 else None
         left = nd.view(sweep.sources[0], nbytes, None)
         for i in range(1, sweep.count):
             result = into if i + 1 == sweep.count else partial
-            folder.fold(left, nd.view(sweep.sources[i], nbytes, None), result)
+            reducer.fold(left, nd.view(sweep.sources[i], nbytes, None), result)
             left = result
     if sweep.targets[0].at and sweep.targets[1].at:
         move(sweep.targets[1].at, first, nbytes, False)
@@ -71,14 +71,14 @@ cdef pc_status apply(void *context, const pc_pass *sweep, size_t nbytes) except 
 cdef pc_status convert(
     void *context, int buffer, char *into, const char *source, int64_t first, int64_t count
 ) except PC_RAISED with gil:
-    cdef Folder folder = folder_of(<Executor>context)
+    cdef Reducer reducer = reducer_of(<Executor>context)
     cdef const size_t *itemsize = &(<Executor>context).c.program.kernel.itemsize[0]
     if buffer == PC_OUTPUT:
         values = nd.view(source, count * itemsize[PC_SCRATCH], None)
-        folder.store(values, nd.view(into, count * itemsize[PC_OUTPUT], None))
+        reducer.store(values, nd.view(into, count * itemsize[PC_OUTPUT], None))
     else:
         values = nd.view(into, count * itemsize[PC_SCRATCH], None)
-        folder.load(nd.view(source, count * itemsize[PC_INPUT], None), values, first)
+        reducer.load(nd.view(source, count * itemsize[PC_INPUT], None), values, first)
     return PC_DONE
 
 

@@ -24,19 +24,19 @@ cdef frozenset SAFE_UFUNCS = frozenset(
 
 
 cdef class Program(BaseProgram):
-    def __init__(self, plan, tiling, Folder folder, **traits):
-        BaseProgram.__init__(self, plan, tiling, folder, **traits)
+    def __init__(self, plan, tiling, Reducer reducer, **traits):
+        BaseProgram.__init__(self, plan, tiling, reducer, **traits)
         self.code = encode(plan)
         self.c.plan = <const pc_plan *><char *>self.code
         self.c.piece_length, self.c.direct_from = tiling.piece_length, tiling.direct_from
         self.c.direct_stride = DIRECT_SLICE_NBYTES
         self.c.by_lanes, self.c.shares_work = self.by_lanes, self.shares_work
         for buffer in range(3):
-            self.c.kernel.itemsize[buffer] = 1 if folder is None else folder.reduction.itemsizes[buffer]
-        if folder is not None:
-            find_kernels(&self.c.kernel, folder)
+            self.c.kernel.itemsize[buffer] = 1 if reducer is None else reducer.reduction.itemsizes[buffer]
+        if reducer is not None:
+            find_kernels(&self.c.kernel, reducer)
         cdef pc_kernel *kernel = &self.c.kernel
-        cdef bint complete = folder is None or (
+        cdef bint complete = reducer is None or (
             kernel.loop != NULL
             and (kernel.has_identity or all(step.operation != "fill" for step in plan.steps))
             and (kernel.load_copies or kernel.load != NULL)
@@ -97,9 +97,9 @@ cdef pc_operand operand_of(source, bytearray lists, size_t lists_at) except *:
     return pc_operand(source.buffer, at, source.blocks[0] if len(source) else 0)
 
 
-cdef int find_kernels(pc_kernel *kernel, Folder folder) except -1:
-    source, result, accumulator = folder.reduction.dtypes
-    divisor = folder.reduction.divisor
+cdef int find_kernels(pc_kernel *kernel, Reducer reducer) except -1:
+    source, result, accumulator = reducer.reduction.dtypes
+    divisor = reducer.reduction.divisor
     kernel.load_copies = source == accumulator
     kernel.store_copies = result == accumulator and not divisor
     kernel.divisor = divisor or 1
@@ -107,17 +107,17 @@ cdef int find_kernels(pc_kernel *kernel, Folder folder) except -1:
         kernel.load = pc_find_convert(f"{source.name}_to_{accumulator.name}".encode())
     if not kernel.store_copies:
         kernel.store = pc_find_convert(f"{accumulator.name}_to_{result.name}".encode())
-    if folder.function not in SAFE_UFUNCS or accumulator.kind not in "biufcmM":
+    if reducer.function not in SAFE_UFUNCS or accumulator.kind not in "biufcmM":
         return 0
-    cdef PyUFuncObject *ufunc = <PyUFuncObject *><void *>folder.function
+    cdef PyUFuncObject *ufunc = <PyUFuncObject *><void *>reducer.function
     cdef int i, kind = accumulator.num
     for i in range(ufunc.ntypes):
         if ufunc.types[3 * i] == ufunc.types[3 * i + 1] == ufunc.types[3 * i + 2] == kind:
             kernel.loop = <void *>ufunc.functions[i]
             kernel.loop_data = ufunc.data[i] if ufunc.data else NULL
-    kernel.fold = pc_find_fold(f"{folder.function.__name__}_{accumulator.name}".encode())
-    if folder.identity is not None:
-        identity = numpy.array(folder.identity, accumulator)
+    kernel.fold = pc_find_fold(f"{reducer.function.__name__}_{accumulator.name}".encode())
+    if reducer.identity is not None:
+        identity = numpy.array(reducer.identity, accumulator)
         memcpy(kernel.identity, nd.address(identity), nd.nbytes(identity))
         kernel.has_identity = True
     return 0

@@ -11,10 +11,9 @@ import stat
 import sys
 from typing import NamedTuple
 
-from pycoll._util import procfs
+from pycoll._system import platform, procfs
 from pycoll._util.interrupts import suppress
 from pycoll.errors import Error
-from pycoll.transport import platform
 
 _VARIABLE = "_PYCOLL_RANK"
 _MPI4PY = "/mpi4py/MPI."

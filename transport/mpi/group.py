@@ -13,8 +13,8 @@ from typing import Any
 
 import numpy as np
 
+from pycoll._system import platform
 from pycoll.errors import Error
-from pycoll.transport import platform
 from pycoll.transport.channel import Lane
 from pycoll.transport.group import Address, Wait
 from pycoll.transport.mpi import abort, blocking, process, world

@@ -5,8 +5,8 @@ from __future__ import annotations
 import sys
 from collections.abc import Callable
 
+from pycoll._system import platform, slurm
 from pycoll.errors import Error
-from pycoll.transport import platform, slurm
 from pycoll.transport.mpi import children, world
 from pycoll.transport.mpi.library import MPI
 

@@ -16,9 +16,10 @@ from pathlib import Path
 
 import numpy as np
 
+from pycoll._system import platform
 from pycoll._util.interrupts import suppress
 from pycoll._util.ndarrays import Bytes
-from pycoll.transport import channel, platform
+from pycoll.transport import channel
 from pycoll.transport.core import link
 from pycoll.transport.core.link import Link, Sizes
 from pycoll.transport.shm import segment

@@ -9,9 +9,9 @@ from typing import Any
 
 from torch.distributed import PrefixStore, Store
 
+from pycoll._system import platform
 from pycoll._util.interrupts import suppress
 from pycoll.errors import Error
-from pycoll.transport import platform
 from pycoll.transport.channel import Lane
 from pycoll.transport.group import Address, Wait, share
 from pycoll.transport.torch.lane import GlooLane

@@ -1,9 +1,9 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._adapters.mpi4py cimport messages
+from pycoll._adapters.mpi4py cimport specs
 from pycoll._adapters.mpi4py.datatypes cimport Folding
-from pycoll._adapters.mpi4py.messages cimport Message
+from pycoll._adapters.mpi4py.specs cimport Message
 from pycoll._adapters.mpi4py.state cimport State
 
 cdef dict _UFUNCS

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
-from pycoll._adapters.mpi4py import messages
+from pycoll._adapters.mpi4py import specs
 from pycoll._adapters.mpi4py.datatypes import Folding
-from pycoll._adapters.mpi4py.messages import Message
+from pycoll._adapters.mpi4py.specs import Message
 from pycoll._adapters.mpi4py.state import State
 from pycoll._util import ufuncs
 
@@ -33,11 +33,11 @@ def _require_alike(sent: Message, received: Message, count: int) -> None:
 
 
 def fold(state: State, name: str, sendbuf: Any, recvbuf: Any, op: Any, root: int) -> bool:
-    received = messages.to_receive(recvbuf) if name != "reduce" or root == state.rank else None
-    if received is not None and messages.is_in_place(sendbuf):
+    received = specs.to_receive(recvbuf) if name != "reduce" or root == state.rank else None
+    if received is not None and specs.is_in_place(sendbuf):
         sent = received
     else:
-        sent = messages.to_send(sendbuf)
+        sent = specs.to_send(sendbuf)
         if received is not None:
             _require_alike(sent, received, sent.count)
     folding = sent.kind.folding(op)
@@ -63,10 +63,10 @@ def reduce(state: State, sendbuf: Any, recvbuf: Any, op: Any, root: Any) -> bool
 
 
 def reduce_scatter_block(state: State, sendbuf: Any, recvbuf: Any, op: Any) -> bool:
-    if messages.is_in_place(sendbuf):
-        sent = received = messages.to_receive(recvbuf, state.size)
+    if specs.is_in_place(sendbuf):
+        sent = received = specs.to_receive(recvbuf, state.size)
     else:
-        received, sent = messages.to_receive(recvbuf), messages.to_send(sendbuf, state.size)
+        received, sent = specs.to_receive(recvbuf), specs.to_send(sendbuf, state.size)
         _require_alike(sent, received, sent.count)
     folding = sent.kind.folding(op)
     ours = _op_for(state, folding)
@@ -76,9 +76,9 @@ def reduce_scatter_block(state: State, sendbuf: Any, recvbuf: Any, op: Any) -> b
 
 
 def reduce_scatter(state: State, sendbuf: Any, recvbuf: Any, recvcounts: Any, op: Any) -> bool:
-    sent = received = messages.to_receive(recvbuf)
-    if not messages.is_in_place(sendbuf):
-        sent = messages.to_send(sendbuf)
+    sent = received = specs.to_receive(recvbuf)
+    if not specs.is_in_place(sendbuf):
+        sent = specs.to_send(sendbuf)
     folding = sent.kind.folding(op)
     if recvcounts is None and sent is not received:
         ours = _op_for(state, folding)
@@ -87,7 +87,7 @@ def reduce_scatter(state: State, sendbuf: Any, recvbuf: Any, recvcounts: Any, op
         counts = state.door.share("allgather", received.count, 0)
         _require_counts(state, sent, received, counts)
     else:
-        counts = messages.integers(recvcounts, state.size)
+        counts = specs.integers(recvcounts, state.size)
         _require_counts(state, sent, received, counts)
         ours = None if min(counts) < 0 else _op_for(state, folding)
     if ours is not None and folding is not None:

@@ -1,7 +1,7 @@
 cimport cython
 
-from pycoll._adapters.mpi4py cimport messages
-from pycoll._adapters.mpi4py.messages cimport Message
+from pycoll._adapters.mpi4py cimport specs
+from pycoll._adapters.mpi4py.specs cimport Message
 from pycoll._adapters.mpi4py.state cimport State
 
 @cython.locals(message=Message)

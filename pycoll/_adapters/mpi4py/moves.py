@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
-from pycoll._adapters.mpi4py import messages
+from pycoll._adapters.mpi4py import specs
 from pycoll._adapters.mpi4py.state import State
 
 
@@ -12,7 +12,7 @@ def bcast(state: State, buf: Any, root: Any) -> bool:
     rank = state.root_of(root)
     if rank < 0:
         return False
-    message = messages.to_send(buf) if rank == state.rank else messages.to_receive(buf)
+    message = specs.to_send(buf) if rank == state.rank else specs.to_receive(buf)
     if not state.takes():
         return False
     state.door.bcast_buffer(message, rank, None, True)
@@ -23,9 +23,9 @@ def scatter(state: State, sendbuf: Any, recvbuf: Any, root: Any, is_vector: bool
     rank = state.root_of(root)
     if rank < 0:
         return False
-    sent = messages.to_send(sendbuf, state.size, is_vector) if rank == state.rank else None
-    is_in_place = sent is not None and messages.is_in_place(recvbuf)
-    received = None if is_in_place else messages.to_receive(recvbuf)
+    sent = specs.to_send(sendbuf, state.size, is_vector) if rank == state.rank else None
+    is_in_place = sent is not None and specs.is_in_place(recvbuf)
+    received = None if is_in_place else specs.to_receive(recvbuf)
     if not state.takes():
         return False
     state.door.scatter_buffer(sent, received, rank, None, True)
@@ -45,11 +45,11 @@ def _gather(
     state: State, name: str, sendbuf: Any, recvbuf: Any, root: int, is_vector: bool
 ) -> bool:
     receives = state.rank == root or name == "allgather"
-    received = messages.to_receive(recvbuf, state.size, is_vector) if receives else None
-    if received is not None and messages.is_in_place(sendbuf):
+    received = specs.to_receive(recvbuf, state.size, is_vector) if receives else None
+    if received is not None and specs.is_in_place(sendbuf):
         source = received.read_block(state.rank)
     else:
-        source = messages.to_send(sendbuf).read()
+        source = specs.to_send(sendbuf).read()
     if not state.takes():
         return False
     state.door.gather_buffer(name, source, received, root, None, True)
@@ -57,9 +57,9 @@ def _gather(
 
 
 def alltoall(state: State, sendbuf: Any, recvbuf: Any, is_vector: bool) -> bool:
-    received = sent = messages.to_receive(recvbuf, state.size, is_vector)
-    if not messages.is_in_place(sendbuf):
-        sent = messages.to_send(sendbuf, state.size, is_vector)
+    received = sent = specs.to_receive(recvbuf, state.size, is_vector)
+    if not specs.is_in_place(sendbuf):
+        sent = specs.to_send(sendbuf, state.size, is_vector)
     if not state.takes():
         return False
     state.door.alltoall_buffer(sent, received, None, True)

@@ -1,7 +1,7 @@
 cimport cython
 
-from pycoll._adapters.mpi4py cimport messages
-from pycoll._adapters.mpi4py.messages cimport Message
+from pycoll._adapters.mpi4py cimport specs
+from pycoll._adapters.mpi4py.specs cimport Message
 
 
 @cython.final

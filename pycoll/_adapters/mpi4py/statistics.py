@@ -12,7 +12,7 @@ from typing import Any
 
 from mpi4py import MPI
 
-from pycoll._adapters.mpi4py import encoding, messages
+from pycoll._adapters.mpi4py import encoding, specs
 from pycoll._adapters.mpi4py.communicators import Cartcomm, Intracomm
 from pycoll._util import exits
 from pycoll._util.text import format_seconds, round_nbytes
@@ -87,8 +87,8 @@ def _nbytes(comm: Intracomm, name: str, given: Mapping[str, Any], result: Any) -
     if call.endswith("w") or not given.keys() & {"buf", "sendbuf"}:
         return 0
     sent, received = given.get("sendbuf", given.get("buf")), given.get("recvbuf")
-    if call.startswith("scatter") or messages.is_in_place(sent):
-        if messages.is_in_place(received):
+    if call.startswith("scatter") or specs.is_in_place(sent):
+        if specs.is_in_place(received):
             return 0
         spec, is_whole = received, "gather" in call
     else:
@@ -96,9 +96,7 @@ def _nbytes(comm: Intracomm, name: str, given: Mapping[str, Any], result: Any) -
     blocks = comm.size if is_whole or "alltoall" in call or call.endswith("block") else 1
     if call.startswith("neighbor_alltoall"):
         blocks = len(MPI.Topocomm(comm).outedges)
-    lengths = messages.lengths_of(
-        spec, blocks, (is_whole or "alltoall" in call) and call[-1] == "v"
-    )
+    lengths = specs.lengths_of(spec, blocks, (is_whole or "alltoall" in call) and call[-1] == "v")
     return lengths[comm.rank] if is_whole else sum(lengths)
 
 

@@ -13,10 +13,10 @@ import torch.distributed as dist
 from pycoll._session import session
 from pycoll._session.config import Config, read_config, setting
 from pycoll._session.session import Session
+from pycoll._system import platform
 from pycoll._util import exits
 from pycoll._util.warnings import warn_once
 from pycoll.errors import ConfigError, Error
-from pycoll.transport import platform
 from pycoll.transport.group import share
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_among

@@ -6,11 +6,11 @@ import argparse
 import os
 
 import pycoll
-from pycoll.bench import console
+from pycoll._cli import console
+from pycoll._system import platform
 from pycoll.bench.everyday import display, runner
 from pycoll.bench.everyday.results import Results, Row
 from pycoll.errors import ConfigError
-from pycoll.transport import platform
 from pycoll.transport.mpi.library import MPI
 
 FLAGS = ("adapter", "cells", "seed", "draws", "list")

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import statistics
 
+from pycoll._cli.console import print_wrapped
 from pycoll._util.text import format_seconds
-from pycoll.bench.console import print_wrapped
 from pycoll.bench.everyday.results import OURS, Results, Row
 
 _WORST = 10  # how many of the random spellings are shown

@@ -224,9 +224,9 @@ def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
     world = pycoll.accelerate(MPI.COMM_WORLD.Dup())  # which keeps the timing until freed
     half = world.Split(world.rank // 2)
     half.Barrier()
-    assert half._state.session.engine.observer.station.lag == 0.005 * (world.rank == straggler)
+    assert half._state.session.engine.observer.timed_rank.lag == 0.005 * (world.rank == straggler)
     with pycoll.Communicator(half, timing="straggler:1:5ms") as own:
-        assert own._engine.observer.station.lag == 0.005 * half.rank
+        assert own._engine.observer.timed_rank.lag == 0.005 * half.rank
     monkeypatch.setenv("PYCOLL_TIMING", "straggler:4:5ms")
     with pytest.raises(pycoll.ConfigError, match="the ranks are 0 to 3"):
         pycoll.Communicator(half)

@@ -197,7 +197,7 @@ def test_the_adapter_works_without_the_compiled_core(tmp_path, plain_path):
 
 def test_a_setting_on_one_rank_alone_is_an_error_and_no_hang(tmp_path):
     text = """
-        if pycoll.transport.platform.launched_rank() == 0:
+        if pycoll._system.platform.launched_rank() == 0:
             os.environ["PYCOLL_ORDERED"] = "1"
         from mpi4py import MPI
         try:

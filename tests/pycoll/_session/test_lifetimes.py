@@ -17,8 +17,8 @@ from mpi4py import MPI
 import pycoll
 from pycoll._session import lifetime
 from pycoll._session.session import Session
+from pycoll._system import quotas
 from pycoll._util.interrupts import is_interrupt
-from pycoll.transport import quotas
 from pycoll.transport.mpi import blocking
 from pycoll.transport.mpi.group import MpiGroup
 from pycoll.transport.shm.arena import Arena

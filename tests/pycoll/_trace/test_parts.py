@@ -8,10 +8,10 @@ import time
 
 import pytest
 
+from pycoll._cli.main import main
 from pycoll._trace import summary
 from pycoll._trace.recording import Recording
 from pycoll.launch import launcher
-from pycoll.launch.cli import main
 from tests.fuzzing import TRACE, leave_parts
 from tests.support import launch, script
 

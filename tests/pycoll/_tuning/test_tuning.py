@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 import pycoll
+from pycoll._system.hardware import Caches
 from pycoll._tuning import container
 from pycoll._tuning.container import Entry
 from pycoll._tuning.table import Table, this_machine
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, Tuned, choose
-from pycoll.transport.hardware import Caches
 from tests.fuzzing import TABLE, fuzz_tunings
 from tests.support import same
 

@@ -5,9 +5,9 @@ import sys
 import pytest
 
 from pycoll import ConfigError, Timing
+from pycoll._cli.main import main
+from pycoll._rehearsal.simulation import Rehearsal
 from pycoll._util import warnings
-from pycoll.launch.cli import main
-from pycoll.simulation import Rehearsal
 from pycoll.timing.timing import as_timing
 from tests.support import run, script
 

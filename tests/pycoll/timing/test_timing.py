@@ -8,12 +8,12 @@ import pytest
 
 import pycoll
 from pycoll import ConfigError, Timing
-from pycoll._rehearsal.station import Station
+from pycoll._cli import calibration
+from pycoll._rehearsal.clock import Clock
+from pycoll._rehearsal.simulation import Rehearsal
+from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._trace import summary
-from pycoll.launch import calibration
-from pycoll.simulation import Rehearsal
 from pycoll.timing.timing import as_timing
-from pycoll.transport.clock import Clock
 from tests.fuzzing import SIMGRID, fuzz_timings
 
 LINK = "latency:10us bandwidth:1GBps"
@@ -66,15 +66,15 @@ def test_whole_messages_are_simgrids(case):
 @pytest.mark.parametrize("case", SIMGRID["polling"])
 def test_polls_and_wtime_are_simgrids(case):
     model = Timing.parse(f"simgrid clock:virtual cpu-factor:0 {config(case['cfg'])}")._model
-    station = Station(model, 0)
+    timed_rank = TimedRank(model, 0)
     if case["mode"] == "wtime":
-        start = station.timeline.time
-        station.pause(model.init)
-        readings = [station.timeline.time, *(station.wtime() for _ in range(4))]
+        start = timed_rank.timeline.time
+        timed_rank.pause(model.init)
+        readings = [timed_rank.timeline.time, *(timed_rank.wtime() for _ in range(4))]
         assert np.subtract(readings, start) == pytest.approx(case["values"], abs=1e-11)
     for _, flag, seconds in case.get("calls", ()):
-        assert station.poll_seconds(case["mode"]) == pytest.approx(seconds, abs=1e-11)
-        station.count_poll(case["mode"], flag)
+        assert timed_rank.poll_seconds(case["mode"]) == pytest.approx(seconds, abs=1e-11)
+        timed_rank.count_poll(case["mode"], flag)
 
 
 @pytest.mark.parametrize("name", SIMGRID["published"])

@@ -14,8 +14,8 @@ from pycoll._adapters.mpi4py.timed.carrier import Carrier, carried, close_freed,
 from pycoll._adapters.mpi4py.timed.point_to_point import PointToPoint
 from pycoll._adapters.mpi4py.timed.uncovered import name_uncovered
 from pycoll._session import config
+from pycoll._util.own_work import own_work
 from pycoll.timing import Timing
-from pycoll.transport.timeline import own_work
 
 _ON_OBJECTS = "bcast scatter gather allgather alltoall reduce allreduce scan exscan"
 _UNCOVERED = {

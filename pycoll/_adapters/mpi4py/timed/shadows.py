@@ -15,7 +15,7 @@ import numpy as np
 from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import collectives
-from pycoll._adapters.mpi4py.messages import is_in_place, lengths_of
+from pycoll._adapters.mpi4py.specs import is_in_place, lengths_of
 from pycoll._adapters.mpi4py.timed.carrier import carried
 from pycoll._adapters.mpi4py.timed.requests import Pending, Persistent, unpickled
 from pycoll._adapters.mpi4py.timed.uncovered import name_uncovered

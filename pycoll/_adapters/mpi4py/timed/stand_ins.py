@@ -15,7 +15,7 @@ from pycoll._adapters.mpi4py import communicators as accelerated
 from pycoll._adapters.mpi4py.timed import communicators, uncovered
 from pycoll._adapters.mpi4py.timed.point_to_point import Matched
 from pycoll._adapters.mpi4py.timed.requests import Many, Pending, Persistent
-from pycoll._rehearsal import station
+from pycoll._rehearsal import timed_rank
 
 _module: Any = MPI
 _PROBES = {"Probe": "Mprobe", "Iprobe": "Improbe", "probe": "mprobe", "iprobe": "improbe"}
@@ -128,7 +128,7 @@ def _install() -> None:
 
 def _wtime(_plain: Callable[[], float] = MPI.Wtime) -> float:
     """Return an elapsed time on the calling processor."""
-    job = station.of_job
+    job = timed_rank.of_job
     if job is None:
         return _plain()
     if job.model.is_virtual:

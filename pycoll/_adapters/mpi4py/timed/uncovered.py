@@ -10,10 +10,10 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py.timed.carrier import deliver_unclaimed
 from pycoll._runtime import progress
+from pycoll._system import platform
 from pycoll._util import exits
+from pycoll._util.own_work import own_work
 from pycoll._util.warnings import warn_once
-from pycoll.transport import platform
-from pycoll.transport.timeline import own_work
 
 _MAKERS = {"Win": "Create Allocate Allocate_shared Create_dynamic", "File": "Open"}
 _COLLECTIVES = {

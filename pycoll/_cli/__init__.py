@@ -1,0 +1,1 @@
+"""The `pycoll` command, and the console that its subcommands share."""

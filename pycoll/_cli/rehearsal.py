@@ -1,0 +1,104 @@
+"""Running a program on the virtual clock, and adding up its ranks' accounts."""
+
+from __future__ import annotations
+
+import os
+import pickle
+import subprocess
+import sys
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+from pycoll._rehearsal.accounts import FOLDER_VARIABLE, JOURNALS, Account
+from pycoll._rehearsal.simulated import simgrid
+from pycoll._rehearsal.simulated.journal import Action
+from pycoll.errors import Error
+from pycoll.launch import launcher, rank_main
+from pycoll.timing.model import Model
+
+_DEFAULTS = {
+    # Idle threads of these libraries spin, and would be counted as computing.
+    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
+    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",  # MPICH's waits then leave the core to another rank
+}
+
+
+class Run(NamedTuple):
+    accounts: list[Account]
+
+    @property
+    def ranks(self) -> int:
+        return len(self.accounts)
+
+    @property
+    def seconds(self) -> float:
+        return max(account.seconds for account in self.accounts)
+
+    @property
+    def shares(self) -> dict[str, float]:
+        """Of all ranks' time. One that ends early waits for the last."""
+        whole = self.seconds * self.ranks
+        if not whole:
+            return dict.fromkeys(("computing", "communicating", "waiting"), 0.0)
+        computing = sum(account.computing for account in self.accounts) / whole
+        communicating = sum(account.communicating for account in self.accounts) / whole
+        waiting = max(1 - computing - communicating, 0.0)
+        return {"computing": computing, "communicating": communicating, "waiting": waiting}
+
+
+class ProgramError(Error):
+    def __init__(self, ranks: int, status: int) -> None:
+        super().__init__(f"the program failed on {ranks} ranks, with exit status {status}")
+        self.status = status
+
+
+def run(
+    program: Sequence[str],
+    ranks: int,
+    variables: Mapping[str, str],
+    folder: Path,
+    keeps_journals: bool = False,
+    show: Callable[[str], None] | None = None,
+) -> Run:
+    """`folder` is new and private. With `show`, what would go to the terminal goes to that."""
+    if keeps_journals:
+        (folder / JOURNALS).touch()
+    starter = launcher.find()
+    defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    environment = starter.environment(
+        ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
+    )
+    command = starter.command(ranks, rank_main.command(program, accelerate=True, stats=False))
+    pipe = subprocess.PIPE if show else None
+    both = show is not None and os.isatty(1)
+    out, err = (pipe, subprocess.STDOUT) if both else (None, pipe)
+    sys.stdout.flush()
+    job = subprocess.Popen(
+        command, env=environment, stdout=out, stderr=err, text=True, errors="replace"
+    )
+    try:
+        if show:
+            for line in job.stdout or job.stderr or ():
+                show(line.rstrip("\n"))
+        if job.wait():
+            raise ProgramError(ranks, job.returncode)
+    finally:
+        launcher.stop(job)
+    files = [folder / f"{rank}.account" for rank in range(ranks)]
+    if silent := [rank for rank, file in enumerate(files) if not file.exists()]:
+        raise Error(
+            f"rank {silent[0]} of {ranks} kept no time: the program has to start MPI, through "
+            "mpi4py or a pycoll communicator, and to end as Python programs do"
+        )
+    return Run([pickle.loads(file.read_bytes()) for file in files])
+
+
+def export(done: Run, folder: Path, model: Model, into: Path) -> list[str]:
+    """The journals that a run has left in `folder`, for SimGrid. Returns the replay command."""
+
+    def actions_of(rank: int) -> Iterable[Action]:
+        actions: list[Action] = pickle.loads((folder / f"{rank}.journal").read_bytes())
+        return actions
+
+    return simgrid.export(into, model, [account.host for account in done.accounts], actions_of)

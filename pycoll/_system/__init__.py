@@ -1,0 +1,1 @@
+"""What Linux and Slurm tell of this machine and this process."""
