@@ -124,7 +124,7 @@ class Profiler(Observer):
         """Both ends of a schedule's transfer are given its offset within the whole message."""
         engine, call = self._engine, self._engine.queue.first
         assert call is not None and call.signature is not None
-        reduction = program.folder.reduction if program.folder else None
+        reduction = program.reducer.reduction if program.reducer else None
         offset = first * (reduction.itemsizes[-1] if reduction else 1)
         offsets = None if kind in ("post", "wait") else (offset, offset)
         near = peer in engine.connection.neighbours

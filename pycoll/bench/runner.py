@@ -177,4 +177,4 @@ class Runner:
         case = case_of(workload.collective, workload.size, workload.nbytes)
         if engine.settings.ordered:
             case = case._replace(order=Order.LEFT)
-        return engine.router.planner.choice(case).algorithm.name
+        return str(engine.router.planner.choice(case).algorithm.name)

@@ -147,8 +147,8 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
     if not isinstance(comm, Intracomm):
         kind = kind_for(comm)
         if type(comm).__module__ != _Plain.__module__:
-            theirs: type = type(comm)
-            kind = _beneath(theirs, kind)
+            classes: tuple[type, type] = type(comm), kind
+            kind = _beneath(*classes)
         given, comm = comm, _Plain.__new__(kind, comm)
         vars(comm).update(getattr(given, "__dict__", ()))
     return comm

@@ -126,9 +126,9 @@ def test_objects():
 
 
 @pytest.mark.ranks(4)
-def test_offspring_stay_accelerated_and_free_releases():
+def test_children_are_accelerated():
     world = pycoll.accelerate(MPI.COMM_WORLD)
-    cart, sessions = world.Create_cart([2, 2]), []
+    cart = world.Create_cart([2, 2])
     assert (
         isinstance(cart, MPI.Cartcomm)
         and isinstance(world, MPI.Intracomm)
@@ -141,39 +141,20 @@ def test_offspring_stay_accelerated_and_free_releases():
         cart.Sub([1, 0]),
         cart,
     ):
-        for _ in range(1001):
-            assert comm.allreduce(1) == comm.size
-        assert (comm.stats()["accelerated"], comm.stats()["delegated"]) == (1, 1000)
-        session = comm._state.session
-        assert session.ancestry().family is world._state.heritage().ancestry.family
+        assert comm.allreduce(1) == comm.size
+        assert (comm.stats()["accelerated"], comm.stats()["delegated"]) == (1, 0)
         comm.Free()
         assert not comm
-        sessions.append(session)
-    world.Barrier()
-    last = pycoll.accelerate(world.Dup())
-    last.Barrier()
-    last.Free()
-    assert all(session.closed for session in sessions)
-
-
-@pytest.mark.ranks(3)
-def test_long_reductions_end_a_communicators_youth_sooner():
-    comm, x = pycoll.accelerate(MPI.COMM_WORLD).Dup(), np.ones(1 << 19)
-    for _ in range(3):
-        comm.Allreduce(MPI.IN_PLACE, x)
-    assert (comm.stats()["accelerated"], x[-1]) == (1, 27)
-    comm.Free()
 
 
 @pytest.mark.ranks(2)
-def test_a_call_that_one_rank_has_to_repeat_does_not_age_it():
+def test_a_call_that_one_rank_has_to_repeat_is_no_call():
     comm = pycoll.accelerate(MPI.COMM_WORLD).Dup()
     if comm.rank == 0:
         for call in (comm.bcast, comm.allgather, comm.scatter, comm.Bcast):
             with pytest.raises((TypeError, ValueError)):
                 call(iter(i for i in ()))
-    assert [comm.allreduce(1) for _ in range(1001)] == [2] * 1001
-    assert comm.stats()["accelerated"] == 1
+    assert comm.allreduce(1) == 2
     comm.Free()
 
 
@@ -197,7 +178,7 @@ def test_stats_names_each_call_and_who_ran_it(tmp_path):
     assert rows == {
         ("Allreduce", "pycoll", "12", "12", "KiB"),
         ("Allgatherv", "pycoll", "3", "1", "KiB"),
-        ("Bcast", "MPI", "3", "3", "KiB"),
+        ("Bcast", "pycoll", "3", "3", "KiB"),
         ("Sendrecv", "MPI", "3", "3", "KiB"),
         ("Iallreduce", "MPI", "3", "3", "KiB"),
         ("gather", "pycoll", "3", str(3 * len(pickle.dumps(1, 5))), "B"),

@@ -1,4 +1,4 @@
-"""Communicators made from an accelerated one, which may move from MPI to pycoll as they age."""
+"""Communicators made from an accelerated one. Each behaves the same at every call."""
 
 import numpy as np
 import pytest
@@ -7,7 +7,7 @@ import pycoll
 from pycoll.transport.mpi.library import MPI
 from tests.support import same
 
-CALLS = 2000
+CALLS = 1100
 
 
 def idup(comm):
@@ -119,19 +119,17 @@ def steps(comm, count=CALLS):
 
 @pytest.mark.ranks(2)
 @pytest.mark.parametrize("way", WAYS)
-def test_results_stay_right_and_a_busy_communicator_comes_to_pycoll(parent, way):
+def test_every_call_of_a_child_runs_on_pycoll(parent, way):
     comm = WAYS[way](parent)
     steps(comm)
-    before = comm.stats()
-    step(comm, 0)
-    assert comm.stats() == before | {"accelerated": before["accelerated"] + 1}
+    assert (comm.stats()["accelerated"], comm.stats()["delegated"]) == (CALLS, 0)
     comm.Free()
     assert comm == MPI.COMM_NULL and not comm
     steps(parent, 13)
 
 
 @pytest.mark.ranks(3)
-def test_halves_age_at_their_own_pace(parent):
+def test_halves_go_at_their_own_pace(parent):
     half = parent.Split(parent.rank % 2, -parent.rank)
     for number in range(CALLS):
         if half.size > 1 or number % 100 == 0:
@@ -205,10 +203,8 @@ def test_two_objects_for_one_handle_are_one_communicator(parent, way):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("age", [0, 5, CALLS])
-def test_a_communicator_handed_to_accelerate_is_on_pycoll_at_once(parent, age):
+def test_a_child_may_be_handed_to_accelerate(parent):
     child = parent.Dup()
-    steps(child, age)
     ways = [child, MPI.Intracomm(child), MPI.Intracomm.fromhandle(child.handle)]
     for way in ways[child.rank :] + ways[: child.rank]:
         comm = pycoll.accelerate(way)
@@ -220,12 +216,14 @@ def test_a_communicator_handed_to_accelerate_is_on_pycoll_at_once(parent, age):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("way", ["Dup", "Split", "Create_cart"])
-@pytest.mark.parametrize("source", ["plain", "accelerated"])
-def test_a_communicator_handed_to_accelerate_is_checked_at_once(parent, way, source):
-    comm = pycoll.accelerate(WAYS[way](MPI.COMM_WORLD if source == "plain" else parent))
+@pytest.mark.parametrize("way", WAYS)
+def test_a_childs_first_call_is_checked_and_spoils_no_later_child(parent, way):
+    comm = WAYS[way](parent)
     with pytest.raises(pycoll.MismatchError):
-        comm.Allreduce(MPI.IN_PLACE, np.ones(3), [MPI.SUM, MPI.MAX][comm.rank])
+        comm.Allreduce(MPI.IN_PLACE, np.ones(3, ["i8", "f8"][comm.rank]))
+    comm.Free()
+    comm = WAYS[way](parent)
+    steps(comm, 13)
     comm.Free()
 
 
@@ -242,13 +240,13 @@ def test_a_handle_that_mpi_gives_out_again_starts_afresh(parent, free):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("age", [0, CALLS // 2])
-def test_a_child_outlives_its_parent(parent, age):
+@pytest.mark.parametrize("calls", [0, 13])
+def test_a_child_outlives_its_parent(parent, calls):
     steps(parent, 13)
     child = parent.Dup()
-    steps(child, age)
+    steps(child, calls)
     parent.Free()
-    steps(child, CALLS - age)
+    steps(child)
     child.Free()
 
 
@@ -291,10 +289,10 @@ def test_an_intercommunicator_keeps_its_own_meaning(parent):
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize("age", [0, CALLS])
-def test_a_freed_communicator_gives_mpis_error(parent, age):
+@pytest.mark.parametrize("calls", [0, 13])
+def test_a_freed_communicator_gives_mpis_error(parent, calls):
     comm = parent.Dup()
-    steps(comm, age)
+    steps(comm, calls)
     comm.Free()
     x = np.ones(2)
     calls = {"Barrier": [], "Allreduce": [x, x.copy()], "Bcast": [x], "allgather": [1], "Free": []}

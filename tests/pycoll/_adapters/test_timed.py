@@ -115,6 +115,24 @@ def test_a_timed_communicator_keeps_its_topology(tmp_path):
     pycoll("run", "-n", 2, "--timing", f"latency:1us {VIRTUAL}", script(tmp_path, text))
 
 
+@pytest.mark.parametrize("option", ["--trace", "--timing"])
+def test_a_scalar_call_keeps_its_value_behind_open_collectives(tmp_path, option):
+    text = """
+        import time
+        from mpi4py import MPI
+        world = MPI.COMM_WORLD
+        for name, length in (("Iallgather", 1), ("Ialltoall", 2)):
+            time.sleep(0.1 * world.rank)
+            x, out = np.full(length, world.rank + 5.0), np.zeros(2)
+            requests = [world.Ibarrier(), getattr(world, name)(x, out)]
+            assert world.allreduce(1.5) == 3.0
+            MPI.Request.Waitall(requests)
+            assert out.tolist() == [5, 6]
+    """
+    value = tmp_path / "trace.json" if option == "--trace" else f"latency:1us {VIRTUAL}"
+    pycoll("run", "-n", 2, "--accelerate", option, value, script(tmp_path, text))
+
+
 def test_timing_alone_leaves_mpi4py_as_it_is_and_says_so(tmp_path):
     text = "from mpi4py import MPI; say(type(MPI.COMM_WORLD) is MPI.Intracomm)"
     job = pycoll("run", "-n", 2, "--timing", "latency:1s", script(tmp_path, text))
