@@ -10,16 +10,22 @@ import gc
 import io
 from collections.abc import Callable
 
+first_actions: list[Callable[[], None]] = []  # which may still run the program's code
 actions: list[Callable[[], None]] = []
 last_actions: list[Callable[[], None]] = []  # once all communicators are closed
 final_actions: list[Callable[[], None]] = []  # which may wait for the job's other ranks
-has_begun = False
+has_program_ended = False  # its exit handlers have run, and its variables are being collected
+has_begun = False  # communicators are being closed
 
 
 def run() -> None:
     global has_begun
     has_begun = True
-    for action in actions + last_actions:
+    _call(actions + last_actions)
+
+
+def _call(stage: list[Callable[[], None]]) -> None:
+    for action in stage:
         action()
 
 
@@ -32,26 +38,32 @@ class _AfterHandlers:
         self.is_due = True
 
     def __del__(self) -> None:
+        global has_program_ended
         if self.is_due:
-            try:
-                run()
-            finally:
-                for action in final_actions:
-                    action()
+            has_program_ended = True
+            with contextlib.ExitStack() as stages:
+                stages.callback(_call, final_actions)
+                stages.callback(run)
+                _call(first_actions)
 
 
 atexit.register(_AfterHandlers())
 
 
+def open_files() -> list[io.IOBase]:
+    kinds = (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom, io.FileIO)
+    ids = set(map(id, kinds))
+    return [found for found in gc.get_objects() if id(type(found)) in ids]
+
+
 def flush_files() -> None:
     """Python would have done so by now, had it not to wait, and the job may be killed meanwhile."""
+    flush(open_files())
+
+
+def flush(files: list[io.IOBase]) -> None:
     import ctypes
 
-    files: list[io.IOBase] = [
-        found
-        for found in gc.get_objects()
-        if type(found) in (io.TextIOWrapper, io.BufferedWriter, io.BufferedRandom)
-    ]
     for file in files:
         with contextlib.suppress(OSError, ValueError):
             # To flush a compressed file would change its bytes.

@@ -16,7 +16,7 @@ from collections.abc import Callable
 from types import ModuleType, TracebackType
 from typing import Any
 
-from pycoll._util import exits
+from pycoll._util import destructors, exits
 from pycoll._util.text import truth_of
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
@@ -70,6 +70,7 @@ def install() -> None:
     global _hook, _is_installed, _is_in_mpi, _pid
     if not _is_installed:
         _is_installed, _pid = True, os.getpid()
+        exits.first_actions.append(_run_destructors)
     if _is_wanted() and sys.excepthook is not _hook:
         sys.excepthook = _hook = _hook_around(sys.excepthook)
     if process.is_running() and not _is_in_mpi:
@@ -287,6 +288,12 @@ def note_uncaught_error() -> None:
 def _is_uncaught(error: BaseException) -> bool:
     """pytest and debuggers set `last_value` too, to an error that they have caught."""
     return error.__traceback__ is not None and error.__traceback__.tb_frame.f_back is None
+
+
+def _run_destructors() -> None:
+    if has_peers():
+        note_uncaught_error()
+        destructors.run()
 
 
 def _meet() -> None:
