@@ -13,15 +13,17 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from types import ModuleType, TracebackType
+from functools import partial
+from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
 from pycoll._util import destructors, exits
+from pycoll._util.interrupts import suppress
 from pycoll._util.text import truth_of
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
-from pycoll.transport.mpi import process
-from pycoll.transport.mpi.activity import Activity, Communicators
+from pycoll.transport.mpi import neighbours, process
+from pycoll.transport.mpi.activity import Activity, Communicators, may_be_called_by_mpi, written
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.mpi.rollcall import Notice, RollCall, Watch
 
@@ -43,6 +45,7 @@ _watch: Watch | None = None
 _hook: ExceptHook | None = None
 _is_installed = _is_in_mpi = _is_aborting = _has_met = False
 _is_effect = False  # of another rank's end
+_thread_level = 0
 _status = 0  # not 0 once this rank has failed
 _failed_at = 0.0
 _waited_from: float | None = None
@@ -85,8 +88,9 @@ def needs_roll_call() -> bool:
 
 def open_roll_call(world: Any, wait: Callable[[Callable[[], bool]], None]) -> None:
     """Collective. `world` has the ranks of the job in their order, and no attribute to copy."""
-    global _opening
-    _opening = RollCall(world)
+    global _opening, _thread_level
+    _thread_level = MPI.Query_thread()
+    _opening = RollCall(world, neighbours.card(neighbours.listen(_on_nudge)))
     wait(_try_to_open)
 
 
@@ -154,7 +158,8 @@ def fail(error: BaseException, report: str | None) -> None:
     """This rank is ending by `error`. Print `report`, unless another rank has said the same."""
     global _is_effect, _status, _failed_at, _watch
     code = error.code if isinstance(error, SystemExit) else None
-    _status = 130 if isinstance(error, KeyboardInterrupt) else code if type(code) is int else 1
+    code = int(code) if isinstance(code, int) else 1
+    _status = 130 if isinstance(error, KeyboardInterrupt) else code
     _is_effect, _failed_at = isinstance(error, PeerError), time.monotonic()
     with _lock:
         is_news = True
@@ -173,8 +178,14 @@ def fail(error: BaseException, report: str | None) -> None:
             _roll.tell(Notice("failed", _status, printed, watches, missing))
         if watches:
             _watch = Watch(_roll)
-            if not exits.has_begun and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
-                threading.Thread(target=_watch_shutdown, name="pycoll exit", daemon=True).start()
+            if not exits.has_begun:
+                may_ask = _thread_level == MPI.THREAD_MULTIPLE
+                _start(_watch_shutdown if may_ask else partial(_watch_without_mpi, _roll))
+
+
+def _start(action: Callable[[], None]) -> None:
+    with suppress(RuntimeError):  # some Pythons start no thread at exit
+        threading.Thread(target=action, name="pycoll exit", daemon=True).start()
 
 
 def _summary(error: BaseException) -> str:
@@ -202,12 +213,31 @@ def _is_news(roll: RollCall, error: BaseException) -> bool:
 
 def answer_roll_call() -> None:
     """From within a call, or the progress thread: tell a failed rank if this one is getting on."""
+    _answer(_activity.has_worked)
+
+
+def _answer(is_working: Callable[[], bool]) -> None:
     if _roll is not None and _roll.is_pinged() and _lock.acquire(blocking=False):
         try:
             if _roll is not None:
-                _roll.answer(_waited_from is None and _activity.has_worked())
+                _roll.answer(_waited_from is None and is_working())
         finally:
             _lock.release()
+
+
+def _on_nudge(number: int, frame: FrameType | None) -> None:
+    """This may run anywhere, even in a callback of MPI's, from which MPI must not be called."""
+    if _roll is None or not _roll.is_pinged() or _waited_from is not None or os.getpid() != _pid:
+        return
+    answer = partial(_answer, _activity.has_advanced)
+    if _thread_level == MPI.THREAD_MULTIPLE:
+        _start(answer)
+    elif not (
+        may_be_called_by_mpi(frame)
+        or _lock._is_owned()  # type: ignore[attr-defined]
+        or (_thread_level == MPI.THREAD_SERIALIZED and threading.active_count() > 1)
+    ):
+        answer()
 
 
 def _are_peers_stuck(worked_at: float) -> bool:
@@ -223,7 +253,7 @@ def _are_peers_stuck(worked_at: float) -> bool:
 
 
 def _watch_shutdown() -> None:
-    """The program's exit handlers and threads may be waiting for peers that wait for this rank."""
+    """This rank's threads, handlers and destructors may wait for peers that wait for it."""
     worked_at, activity = 0.0, Activity(communicators)
     while _watch is not None and _waited_from is None:
         time.sleep(10 * _POLL_SECONDS)
@@ -233,6 +263,20 @@ def _watch_shutdown() -> None:
             exits.flush_files()
             _announce_abort()
             MPI.COMM_WORLD.Abort(_status)
+
+
+def _watch_without_mpi(roll: RollCall) -> None:
+    """This thread may not ask the peers. It can only see whether those of its host are writing."""
+    worked_at, activity, output = time.monotonic(), Activity(communicators), None
+    while _waited_from is None and not exits.has_begun:
+        before, output = output, [written(pid) for pid in roll.neighbours.values()]
+        if activity.has_worked() or output != before:
+            worked_at = time.monotonic()
+        elif time.monotonic() > worked_at + GRACE_SECONDS:
+            exits.flush_files()
+            warn(f"rank {roll.rank} has failed, and ends the job: it is stuck in MPI")
+            os._exit(_status)
+        time.sleep(10 * _POLL_SECONDS)
 
 
 def should_stop_waiting() -> bool:

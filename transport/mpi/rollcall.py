@@ -3,7 +3,8 @@
 A rank that is blocked in MPI runs no Python, so it cannot be asked. But a synchronous send
 completes only once its receiver's MPI has matched it, and MPI does that only while it is called.
 So each rank keeps a few receives posted. A *ping* that one of them takes at once shows a rank that
-is inside MPI, and one that is left waiting shows a rank that computes or saves.
+is inside MPI, and one that is left waiting shows a rank that computes or saves. A rank that
+works may well call MPI often enough to take each ping at once. It then says that it is working.
 """
 
 from __future__ import annotations
@@ -13,6 +14,7 @@ from collections.abc import Collection
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
+from pycoll.transport.mpi import neighbours
 from pycoll.transport.mpi.library import MPI
 
 _PING, _NOTICE = 0, 1  # tags
@@ -24,7 +26,7 @@ _BACK_OFF = 4  # a rank that calls MPI now and then uses up a receive in each ro
 
 
 class Notice(NamedTuple):
-    # failed: a rank has ended with `status`.  working: its pycoll calls are getting on.
+    # failed: a rank has ended with `status`.  working: its program is getting on.
     # aborting: the job is about to be aborted.
     kind: Literal["failed", "working", "aborting"]
     status: int = 0
@@ -36,10 +38,13 @@ class Notice(NamedTuple):
 class RollCall:
     """It talks on a duplicate of `world`. One thread may use it at a time."""
 
-    def __init__(self, world: Any) -> None:
+    def __init__(self, world: Any, card: bytes) -> None:
         self.rank, self._world = world.rank, world
         self.peers = [peer for peer in range(world.size) if peer != self.rank]
         self._opening: list[tuple[Any, Any]] = []
+        self._card, self._cards = card, bytearray(len(card) * world.size)
+        self._exchange: list[Any] = []
+        self.neighbours: dict[int, int] = {}
         self._marks = memoryview(bytearray(_RECEIVES))  # a ping sets its receive's
         self._receives: list[Any] = []
         self._next = 0
@@ -57,6 +62,11 @@ class RollCall:
         self._comm, request = self._opening[0]
         if not request.Test():
             return False
+        if not self._exchange:
+            self._exchange.extend(starmap(self._comm.Iallgather, [(self._card, self._cards)]))
+        if not self._exchange[0].Test():
+            return False
+        self.neighbours = neighbours.find(self._card, bytes(self._cards))
         while len(self._receives) < _RECEIVES:
             self._receives.append(self._post(len(self._receives)))
         return True
@@ -123,7 +133,7 @@ class Watch:
     """Finds out whether all the peers that have not ended are waiting inside MPI.
 
     A rank that has ended polls MPI too, so that means: all take their pings at once, round after
-    round, and yet not all have ended.
+    round, none says that it is working, and yet not all have ended.
     """
 
     def __init__(self, roll: RollCall) -> None:
@@ -148,5 +158,7 @@ class Watch:
             self._slow_rounds += 1
         if is_slow or max(worked_at, roll.worked_at) > self._since or not self._rounds:
             self._rounds, self._since = 0, now
+        if not is_slow:
+            neighbours.nudge(pid for peer, pid in roll.neighbours.items() if peer not in missing)
         self._pings, self._due, self._rounds = None, now + pause, self._rounds + 1
         return self._rounds >= (1 if missing else _ROUNDS)
