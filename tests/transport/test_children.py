@@ -85,6 +85,31 @@ def test_a_wrapper_leaves_its_child_the_rank(tmp_path, wrapper):
     assert (job.status, job.out.count("<2>")) == (0, 2), job
 
 
+def pycoll_run(form, *program, cwd=None):
+    words = [sys.executable, "-m", "pycoll", "run"]
+    if form == "in place":
+        return launch(2, *words[1:], *program, cwd=cwd)
+    return run([*words, "-n", "2", *program], cwd=cwd)
+
+
+@pytest.mark.parametrize("form", ["launching", "in place"])
+def test_pycoll_runs_program_may_be_a_wrapper(tmp_path, form):
+    asks = "import importlib.util; assert importlib.util.find_spec('pycoll').origin"
+    (tmp_path / "wrapper.py").write_text(f"{asks}; {CALL}")
+    job = pycoll_run(form, tmp_path / "wrapper.py", sys.executable, "-c", SUM)
+    assert job[:2] == (0, "<2><2>"), job.err
+
+
+@pytest.mark.parametrize(
+    "before", ["import pycoll", "from pycoll.errors import Error", "import mpi4py.MPI"]
+)
+def test_pycoll_runs_program_is_the_rank_once_it_imports_pycoll_or_mpi(tmp_path, before):
+    (tmp_path / "child.py").write_text(CHILD)
+    (tmp_path / "parent.py").write_text(PARENT)
+    job = pycoll_run("launching", "parent.py", before, cwd=tmp_path)
+    assert job[:2] == (0, "22"), job.err
+
+
 def test_a_rank_may_launch_a_job_of_its_own(tmp_path):
     """Of the same size, so that Hydra gives the inner rank 0 the variables of the outer one."""
     inner = shlex.join(launcher.find().command(2, [sys.executable, "-c", SUM]))

@@ -249,3 +249,30 @@ def test_pycoll_run_imports_what_python_would(tmp_path, monkeypatch, program, sa
     plain = run([sys.executable, *program.split(), "x"], cwd=tmp_path)
     assert plain.status == 0
     assert run([command, "run", "-n", "1", *program.split(), "x"], cwd=tmp_path)[:3] == plain[:3]
+
+
+SHADOWING = """
+import sys, json, signal, random, token, tempfile, runpy, os
+print([hasattr(each, "MINE") for each in (json, signal, random, token, tempfile, runpy, os)])
+print("json.decoder" in sys.modules)
+"""
+
+
+@pytest.mark.parametrize("options", ["", "-n 1"])
+@pytest.mark.parametrize("program", ["own/job.py", "own", "-m job"])
+def test_a_programs_own_modules_hide_the_standard_ones(tmp_path, program, options):
+    own = tmp_path / "own"
+    (own / "tempfile").mkdir(parents=True)  # no package, so it hides nothing
+    for name in ("json", "signal", "token", "runpy", "os"):
+        (own / f"{name}.py").write_text("MINE = 1")
+    (own / "random").mkdir()
+    (own / "random/__init__.py").write_text("MINE = Random = 1")
+    for name in ("job.py", "__main__.py"):
+        (own / name).write_text(SHADOWING)
+    command, cwd = (
+        sys.executable.rpartition("/")[0] + "/pycoll",
+        own if " " in program else tmp_path,
+    )
+    plain = run([sys.executable, *program.split()], cwd=cwd)
+    assert plain.out.startswith("[True, True, True, True, False"), plain
+    assert run([command, "run", *options.split(), *program.split()], cwd=cwd)[:3] == plain[:3]
