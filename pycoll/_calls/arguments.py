@@ -52,6 +52,8 @@ def _convert(x: Any, name: str) -> Array:
         return _from_list(x, name)
     if isinstance(x, _OTHER_LISTS):
         return _from_list(list(x), name)
+    if isinstance(x, str) or (isinstance(x, bytes) and nd.is_scalar(x)):
+        casts.require_no_padding(x)
     if is_number(x) or type(x) is memoryview:
         return _asarray(x)
     if type(x) not in _BARE:
@@ -87,6 +89,7 @@ def _from_list(x: Any, name: str) -> Array:
             casts.require_exact(item, _asarray(item), f"an item of {name} mixes")
     if foreign:
         labels.of_items(foreign + [None] * (found != 0), name)
+        x = _resolved(x, _MAX_NDIM)
     try:
         array = _asarray(x)
     except ValueError as error:
@@ -100,6 +103,13 @@ def _from_list(x: Any, name: str) -> Array:
     if foreign or found & _WIDE or (found & _TEXT and found != _TEXT):
         casts.require_exact(x, array, f"{name} mixes")
     return array
+
+
+def _resolved(x: Any, depth: int) -> Any:
+    """A nested list with the values of its lazy tensors, which NumPy cannot read."""
+    if depth and isinstance(x, (list, tuple, *_OTHER_LISTS)):
+        return [_resolved(item, depth - 1) for item in x]
+    return dlpack.view(x) if dlpack.is_lazy(x) else x
 
 
 def _survey(items: Any, foreign: list[Any], depth: int) -> int:
@@ -125,7 +135,7 @@ def _kind_of(item: Any) -> int:
     if isinstance(item, int):
         return _NUMBER if -_EXACT < item < _EXACT else _WIDE
     if isinstance(item, str):
-        return _TEXT
+        return _TEXT | _WIDE if item.endswith("\0") else _TEXT
     if isinstance(item, bytes):
         return _WIDE
     kind = item.dtype.kind if nd.is_array(item) or nd.is_scalar(item) else "f"
@@ -370,6 +380,9 @@ def _in_dtype(number: Any, dtype: DType) -> Any:
 def to_accumulator(value: Any, reducer: Reducer, name: str) -> Array:
     """`value` in a reduction's accumulator dtype. It may be rounded to a float, as any operand."""
     array, dtype = as_array(value, name), reducer.accumulator
+    if reducer.output is not dtype and reducer.output.kind == "f" and array.dtype.kind in "iuf":
+        if casts.fitted(array, reducer.output) is None:  # float16, whose accumulator holds more
+            raise ValueError(f"{name} {value!r} does not fit {reducer.output}")
     if has_dtype(array, dtype):
         return array
     kind = array.dtype.kind
@@ -381,8 +394,8 @@ def to_accumulator(value: Any, reducer: Reducer, name: str) -> Array:
         converts = np.can_cast(array.dtype, dtype, "same_kind")
     if not converts:
         raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
-    converted = array.astype(dtype)
-    if not casts.keeps(array, converted):
+    converted = casts.fitted(array, dtype)
+    if converted is None:
         raise ValueError(f"{name} {value!r} does not fit {dtype}")
     return converted
 

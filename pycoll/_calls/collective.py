@@ -67,6 +67,8 @@ def _compare_labels(call: Collective, found: Labels | None, cut: int) -> None:
     assert call.signature is not None
     found = labels.without_axes(found, call.omitted)
     error = labels.objection(labels.without_axes(found, cut), call.out_labels, "out")
+    if error is None and call.route.operation is not None:
+        error = labels.objection_to_op(call.route.operation.name, call.out_labels)
     if error is not None:
         if call.signature.name not in _JUDGE_OUT_ALONE:
             raise error

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import pickle
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from typing import Any
 
 from pycoll import ops
@@ -43,7 +43,8 @@ class Pickle(Buffer):
         values = self.value
         if not self.count:
             return pickled(values)
-        if type(values) is not list and isinstance(values, Mapping):
+        # A labelled vector has keys too, but gives its values by position.
+        if type(values) is not list and hasattr(values, "keys") and getattr(values, "ndim", 0) != 1:
             raise TypeError(
                 f"a {type(values).__name__} would give only its keys; call scatter_object or "
                 "alltoall_object with a list that has an object for each rank, such as "

@@ -120,8 +120,8 @@ class Scalars(Collective):
             return dtypes.pop() if dtypes else None
         try:
             return np.result_type(*dtypes, *untyped.values())
-        except TypeError as error:
-            raise LateError(error) from None
+        except TypeError:
+            raise LateError(casts.no_common_dtype(self.values)) from None
 
 
 def share(engine: Engine, route: Route, value: Any) -> Call:
@@ -241,6 +241,8 @@ class GatherScalars(Scalars):
 
 
 def gather(engine: Engine, route: Route, x: Any, out: Any, receives: bool, counted: bool) -> Call:
+    if isinstance(x, (str, bytes)):
+        casts.require_no_padding(x)
     call = system.new(GatherScalars)
     call.bind(engine, route, x, out)
     call.choose(receives, counted)

@@ -51,7 +51,7 @@ def scalar_in(dtype: DType, value: Any) -> Any:
 
 def stack(values: list[Any], dtype: DType | None) -> Array:
     """Scalars of several types as a vector: in `dtype` if that holds them all, else as a list."""
-    if dtype is not None:
+    if dtype is not None and dtype.kind not in "mM":  # a bare number would be given a unit
         converted = [scalar_in(dtype, value) for value in values]
         if all(type(value) is dtype.type for value in converted):
             return np.array(converted, dtype)
@@ -72,7 +72,16 @@ def keeps(before: Array, after: Array) -> bool:
         return np.array_equal(before.astype(now.kind), after)
     if was.kind in "mM":
         return was.kind == now.kind and after.astype(was).tobytes() == before.tobytes()
+    if now.kind in "fc" and was.kind in "biufc":
+        return not np.any(np.isinf(after) & np.isfinite(before))
     return now.kind not in "biu" or bool(after.tolist() == before.tolist())
+
+
+def fitted(array: Array, dtype: DType) -> Array | None:
+    """A copy in that dtype, if it `keeps` the values."""
+    with np.errstate(all="ignore"):
+        converted = array.astype(dtype)
+    return converted if keeps(array, converted) else None
 
 
 def store(numbers: Array, dtype: DType, name: str) -> Array:
@@ -94,12 +103,19 @@ def require_exact(x: Any, array: Array, subject: str) -> None:
     """`x` has parts of several types, which NumPy has brought to the one dtype of `array`."""
     if array.dtype.kind in "SU":
         kind = str if array.dtype.kind == "U" else bytes
-        changed = [value for value in _as_objects(x).flat if not isinstance(value, kind)]
+        values = _as_objects(x).ravel()
+        changed = [value for value in values if not isinstance(value, kind)]
+        for value in () if changed else values:
+            require_no_padding(value)
     elif array.dtype.kind in "fc":
         changed = _rounded_integers(x, array)
     elif array.dtype.kind in "mM":
         others = [part for part in _parts_of(x) if part.dtype != array.dtype]
-        changed = [part[()] for part in others if not keeps(part, part.astype(array.dtype))]
+        changed = [
+            part[()]
+            for part in others
+            if part.size and (part.dtype.kind not in "mM" or fitted(part, array.dtype) is None)
+        ]
     else:
         return
     if changed:
@@ -107,6 +123,23 @@ def require_exact(x: Any, array: Array, subject: str) -> None:
             f"{subject} types, so that {changed[0]!r} would be changed to fit {array.dtype}; "
             "use one dtype, pass each type in a call of its own, or use an _object call"
         )
+
+
+def require_no_padding(text: str | bytes) -> None:
+    if text[-1:] == ("\0" if isinstance(text, str) else b"\0"):
+        raise TypeError(
+            f"a string ends in a NUL ({text[-20:]!r}), which an array of strings would drop; "
+            "strip it, or use an _object call"
+        )
+
+
+def no_common_dtype(values: list[Any]) -> TypeError:
+    firsts = {type(value): rank for rank, value in reversed(list(enumerate(values)))}
+    found = [f"{values[rank]!r:.40} on rank {rank}" for rank in sorted(firsts.values())]
+    return TypeError(
+        f"the scalars mix types that no one dtype holds: {', '.join(found)}; convert them to one "
+        "type, or use an _object call"
+    )
 
 
 def _rounded_integers(x: Any, floats: Array) -> list[Any]:

@@ -23,6 +23,12 @@ _NAMES = frozenset(
     ("unit", "units", "attrs", "dims", "indexes", "axes", "column_names", "columns", "mask")
 )
 _SHOWN = 3
+# The ops whose result has another unit than their operands, or none.
+_CHANGE_UNIT = frozenset(
+    ("prod", "multiply", "mul", "imul", "matmul", "imatmul", "dot", "divide", "truediv", "itruediv",
+     "floor_divide", "floordiv", "ifloordiv", "power", "float_power", "pow", "ipow", "arctan2",
+     "any", "all", "logical_or", "logical_and", "logical_xor")
+)  # fmt: skip
 
 
 @functools.lru_cache(maxsize=256)
@@ -153,4 +159,15 @@ def objection(labels: Labels | None, theirs: Labels | None, name: str) -> ValueE
     return ValueError(
         f"{name} has {text_of(theirs)}, but x has {text_of(ours)}; convert or reorder one so "
         "that they agree"
+    )
+
+
+def objection_to_op(op: str, of_out: Labels | None) -> ValueError | None:
+    """`op` is an operation's name. One that the user has written is taken to keep the unit."""
+    name = op.removeprefix("function ").partition(" (")[0]
+    if not of_out or "unit" not in of_out or name not in _CHANGE_UNIT:
+        return None
+    return ValueError(
+        f"out has unit {of_out['unit']}, but the result of op {name} has not the unit of its "
+        "operands; pass a bare out, and give the result its unit afterwards"
     )

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import operator
 from collections import UserList, deque
 
 import numpy as np
@@ -87,6 +88,20 @@ def test_a_bare_x_has_not_the_unit_of_out(anyway):
     assert comm.allreduce(1) == 3
 
 
+def test_a_product_has_not_the_unit_of_its_factors(fast):
+    quantity = quantities("astropy")
+    x = quantity(np.full(3, 2.0), "m")
+    for op in ("prod", MPI.PROD, np.divide, operator.mul, pycoll.Op(np.multiply, True)):
+        for call in (fast.allreduce, fast.reduce, fast.scan, fast.exscan):
+            with pytest.raises(ValueError, match="out has unit m, but the result of op"):
+                call(x, op, out=x.copy())
+    with pytest.raises(ValueError, match="result of op prod"):
+        fast.reduce_scatter(x, "prod", out=x[:1].copy())
+    same(fast.allreduce(x, "prod", out=np.zeros(3)), np.full(3, 8.0))
+    for op in ("max", "mean", lambda left, right: left):
+        same(fast.allreduce(x, op, out=0 * x).value, x.value)
+
+
 def test_an_out_must_have_the_labels_of_its_source(anyway):
     xr, comm = pytest.importorskip("xarray"), anyway()
     many = np.dtype([(f"field{number}", "f8") for number in range(400)])  # for a long header
@@ -138,6 +153,8 @@ def test_lazy_tensors_give_their_values(anyway):
     same(comm.allgather(z.conj()), np.concatenate(zs).conj())
     for move in moves(comm)[:3]:
         same(move(z.conj().imag), -zs[0].imag)
+    same(comm.bcast([z.conj().imag, z.real]), np.array([-zs[0].imag, zs[0].real]))
+    same(comm.bcast([(z.conj(),), deque([z])]), np.array([[zs[0].conj()], [zs[0]]]))
     with pytest.raises(TypeError, match="resolve_neg"):
         comm.allreduce(np.ones(4), out=z.conj().imag)
     with pytest.raises(TypeError, match="no memory of its own"):
@@ -208,11 +225,17 @@ def test_initial_and_identity_are_not_cut_to_fit(fast):
         (np.array([1], "m8[s]"), np.timedelta64(1500, "ms")),
         (np.array([True]), 2),
         (np.array([1], "u1"), 300.0),
+        (np.ones(1, "f4"), 1e300),
+        (np.ones(1, "c8"), 1e300j),
+        (np.ones(1, "f2"), 70_000),
+        (np.ones(1, "f2"), np.float32(1e5)),
+        (np.float32(1), 1e300),
     ]:
         with pytest.raises((TypeError, ValueError), match="initial"):
             fast.exscan(x, last, initial=value)
     with pytest.raises(TypeError, match="identity") if fast.rank == 0 else contextlib.nullcontext():
         fast.exscan(np.int64(1), pycoll.Op(last, identity=0.5))
+    same(fast.exscan(np.ones(1, "f2"), initial=-np.inf), np.float16([-np.inf]))
     same(fast.exscan([True], "all", initial=2), [True])
     same(fast.exscan(np.ones(1, "f4"), initial=0.1), np.float32([0.1]) + fast.rank)
 
@@ -222,6 +245,7 @@ def test_sequences_and_columns_keep_their_values(fast):
     for x in [
         [np.datetime64("3000-01-01"), np.datetime64(1, "ns")],
         [np.timedelta64(1, "s"), np.datetime64(1, "s")],
+        [np.timedelta64(1, "s"), 3],
         range(2**63 - 1, 2**63 + 1),
         UserList([large, 0.5]),
         pd.array([large, None], "Int64"),
@@ -234,6 +258,26 @@ def test_sequences_and_columns_keep_their_values(fast):
     same(fast.bcast(times), times)
     with pytest.raises(TypeError, match="cannot be written in place"):
         fast.allreduce(np.ones((1, 2)), out=pd.DataFrame({"a": [1], "b": [0.5]}))
+
+
+def test_a_string_keeps_its_last_nul_or_is_refused(fast):
+    for x in ("a\0", np.str_("a\0"), np.bytes_(b"a\0"), ["a\0", "b"], [[b"a\0"]]):
+        with pytest.raises(TypeError, match="ends in a NUL"):
+            fast.allgather(x)
+    with pytest.raises(TypeError, match="ends in a NUL"):
+        fast.bcast(["a\0"])
+    assert fast.bcast("a\0") == "a\0"
+    assert fast.allgather("a\0b").tolist() == ["a\0b"] * 3
+    assert fast.allgather(b"\0").tolist() == [0] * 3
+
+
+def test_a_table_is_no_sequence_of_objects(fast):
+    pd = pytest.importorskip("pandas")
+    frame = pd.DataFrame([list("abc")] * 3, index=[2, 1, 0])
+    for call in (fast.alltoall_object, fast.scatter_object):
+        with pytest.raises(TypeError, match="DataFrame would give only its keys"):
+            call(frame)
+    assert fast.scatter_object(pd.Series(list("abc"), [2, 1, 0])) == "abc"[fast.rank]
 
 
 def test_undefined_is_no_color(fast):

@@ -135,6 +135,20 @@ def test_a_gather_widens_or_refuses(fast):
 
 
 @pytest.mark.ranks(2)
+def test_a_gather_makes_no_time_or_text_of_a_number(fast):
+    for call in (fast.allgather, fast.gather):
+        for number in (3, 0, True):
+            with pytest.raises(TypeError, match="would be changed to fit timedelta64"):
+                call([np.timedelta64(5, "s"), number][fast.rank])
+        for other in ("a", np.bytes_(b"a"), np.datetime64("2020"), np.timedelta64(5, "s")):
+            with pytest.raises(TypeError, match=r"no one dtype holds: .* on rank 0, 0.5 on rank 1"):
+                call([other, 0.5][fast.rank])
+        with pytest.raises(TypeError, match="no one dtype holds"):
+            call(["a", 3][fast.rank])
+    assert fast.allreduce(1) == 2
+
+
+@pytest.mark.ranks(2)
 def test_extremes_and_prefixes_are_not_rounded(fast):
     assert fast.argmin([-1, np.uint8(3)][fast.rank]) == (-1, 0)
     assert fast.allreduce([-1, np.uint8(3)][fast.rank], "mean") == 1
