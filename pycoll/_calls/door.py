@@ -36,8 +36,8 @@ from pycoll._runtime import header, matcher, progress
 from pycoll._runtime.call import Call, Hook
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import CLOSED
+from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.errors import Error
 from pycoll.transport.buffers import Buffer
@@ -215,6 +215,8 @@ class Door:
         """The call, or its result if it has run inline."""
         if system.whole_number(axis) and arguments.integer(axis, "axis") not in (0, -1):
             raise ValueError(f"axis {axis} is out of range for x of shape (1,)")
+        if isinstance(x, (str, bytes)):
+            casts.require_no_padding(x)
         engine, receives = self._engine, self.rank == root or name == "allgather"
         route = engine.router.untyped(name, root)
         if out is None and not counted:

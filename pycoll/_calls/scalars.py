@@ -241,8 +241,6 @@ class GatherScalars(Scalars):
 
 
 def gather(engine: Engine, route: Route, x: Any, out: Any, receives: bool, counted: bool) -> Call:
-    if isinstance(x, (str, bytes)):
-        casts.require_no_padding(x)
     call = system.new(GatherScalars)
     call.bind(engine, route, x, out)
     call.choose(receives, counted)
