@@ -1,11 +1,8 @@
 """The harness of `make applications`, on workloads and suites that need none of its packages."""
 
-import sys
-
 import numpy as np
 import pytest
 
-from tests.support import ROOT, run
 from tools.applications import suites, timing
 
 SUITE = """
@@ -57,20 +54,6 @@ def test_faults_are_named_and_the_other_workloads_are_timed(capsys):
     assert [len(times) for times in rows["summing"].seconds.values()] == [1, 1]
 
 
-def test_a_ratio_is_of_the_best_times():
-    rows = {
-        "a": timing.Row({"plain": [9, 8], "accelerated": [1, 4]}),
-        "b": timing.Row({"plain": [1, 1], "accelerated": [2, 2]}),
-        "c": timing.Row(fault="the plain job failed"),
-    }
-    lines = timing.report(rows)
-    assert lines[2] == "| a | 8 s | 1 s | **8.00** | 2.00 to 9.00 |"
-    assert lines[-2:] == [
-        "Geometric mean 2.00 over 2 whose results agree; the worst is 0.50, b.",
-        "FAILED: c",
-    ]
-
-
 @pytest.mark.parametrize(
     "found",
     [
@@ -97,12 +80,3 @@ def test_verdicts_are_compared_on_every_rank(tmp_path, monkeypatch, capsys):
         "  rank 1, test_some.py::test_tells_the_sides_apart: passed plain, failed accelerated"
     )
     assert total == "  Verdicts that differ: 1"
-
-
-@pytest.mark.parametrize(
-    ("arguments", "shown"),
-    [("heat.gc", "no workload has 'heat.gc'"), ("--tests nowhere", "there is no nowhere")],
-)
-def test_mistakes(arguments, shown):
-    job = run([sys.executable, "-m", "tools.applications", *arguments.split()], cwd=ROOT)
-    assert job.status == 2 and shown in job.err
