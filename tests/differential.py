@@ -15,7 +15,8 @@ import numpy as np
 import pycoll
 from tests.support import LAYOUTS, halo_case, laid_out, same
 
-NUMBERS = ["?", "i1", "u2", "i4", ">i4", "i8", "u8", "f2", "f4", "f8", ">f8", "c8", "c16"]
+NUMBERS = ["?", "i1", "u1", "i2", "u2", "i4", ">i4", "u4", "i8", "u8"]
+NUMBERS += ["f2", "f4", "f8", ">f8", "g", "c8", "c16", "G"]
 OTHERS = ["S3", "U2", "M8[s]", "i2,>f4"]
 NAMED = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum, "mean": np.add}
 NAMED |= {"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor}
@@ -33,6 +34,13 @@ def last_nonzero(left, right):
 
 def native(array):
     return array.astype(array.dtype.newbyteorder("="))
+
+
+def stored(array, layout, swaps):
+    """A copy in this layout. If it `swaps`, numbers get the other byte order."""
+    if swaps and array.dtype.kind in "iufc":
+        array = array.astype(array.dtype.newbyteorder())
+    return laid_out(array, layout)
 
 
 class Drawing:
@@ -62,6 +70,11 @@ class Drawing:
 
     def array(self, shape, dtype):
         dtype = np.dtype(dtype)
+        if shape and shape[-1] and self.rng.random() < 0.05:  # a stride of 0
+            return np.broadcast_to(self.values([*shape[:-1], 1], dtype), shape)
+        return self.values(shape, dtype)
+
+    def values(self, shape, dtype):
         if self.ordered and dtype.kind in "fc":
             return np.asarray(self.data.normal(size=shape)).astype(dtype)
         return np.asarray(self.data.integers(0, 4, shape)).astype(dtype)
@@ -90,7 +103,8 @@ class Drawing:
         if isinstance(expected, np.ndarray):
             assert type(found) is np.ndarray
             same(native(found), native(expected))
-            self.digest.update(native(found).tobytes())
+            is_padded = found.dtype.char in "gG"  # with bytes that no operation defines
+            self.digest.update((found.astype(complex) if is_padded else native(found)).tobytes())
         else:
             assert type(found) is type(expected) and found == expected, (found, expected)
             self.digest.update(repr(found).encode())
@@ -98,14 +112,19 @@ class Drawing:
     def make(self, name, x, expected, lengths=None, **options):
         """Ranks differ in layout, in how they pass `out`, and in whether they wait at once."""
         self.text = f"{name}({np.asarray(x).dtype}{list(np.shape(x))}, {options.get('op', '')})"
-        given = laid_out(x, self.pick_own(LAYOUTS)) if isinstance(x, np.ndarray) else x
+        given, is_read_only = x, self.pick_own([False] * 4 + [True])
+        if isinstance(x, np.ndarray):
+            given = stored(x, self.pick_own(LAYOUTS), self.pick_own([False] * 6 + [True]))
+            if is_read_only:  # a copy would lose a stride of 0
+                given = x.view() if 0 in x.strides else given
+                given.flags.writeable = False
         layout, prefix = self.pick_own([None, None, "in place", *LAYOUTS]), self.pick_own(["", "i"])
-        out = None
+        out, swaps = None, self.pick_own([False] * 6 + [True])
         if isinstance(expected, np.ndarray) and layout:
             if layout != "in place":
-                out = laid_out(np.zeros_like(expected), layout)
+                out = stored(np.zeros_like(expected), layout, swaps)
             elif (np.shape(x), np.asarray(x).dtype) == (expected.shape, expected.dtype):
-                out = given if isinstance(given, np.ndarray) else None
+                out = given if isinstance(given, np.ndarray) and not is_read_only else None
         if lengths is not None:
             options["return_counts"] = True
 
@@ -116,7 +135,7 @@ class Drawing:
             assert out is None or found is out
             self.check(found, expected)
             if isinstance(x, np.ndarray) and out is not given:
-                same(given, x)
+                same(native(given), native(x))
 
         if self.left_open is not None:
             request = getattr(self.comm, "i" + name)(given, out=out, **options)

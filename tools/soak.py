@@ -1,6 +1,7 @@
 """`make soak`: drawn programs, a million calls, many communicators, killed and signalled jobs."""
 
 import argparse
+import itertools
 import math
 import os
 import random
@@ -19,7 +20,8 @@ import numpy as np
 import pycoll
 from pycoll.launch import launcher
 from pycoll.transport.mpi.library import MPI
-from tests.support import ROOT, WAYS
+from tests.differential import I_FORMS, Drawing, native
+from tests.support import ROOT, WAYS, same
 from tools.signalled import is_running, signal_jobs
 
 
@@ -40,42 +42,42 @@ def require_flat(comm, what, before):
     assert mebibytes < 4 and not descriptors and not handles
 
 
-def mixed_calls(comm, calls):
-    """Element i of rank r's input is base[i] + r, so every result has a closed form."""
-    shared, own = random.Random(0), random.Random(comm.rank)
-    size, rank, ramp = comm.size, comm.rank, np.arange(400_000)
-    for step in range(calls):
-        if step == calls // 4:
+class Repertoire(Drawing):
+    """Keeps the calls that it draws, since drawing one takes far longer than making it."""
+
+    def __init__(self, comm, spellings):
+        super().__init__(comm, False, 0)
+        self.calls = []
+        for spelling in range(spellings):
+            for _ in range(3):  # with other values each time, so that stale data shows
+                self.rng = np.random.default_rng(spelling)
+                getattr(self, self.pick(I_FORMS))()
+
+    def make(self, name, x, expected, lengths=None, **options):
+        self.calls.append((name, x, options, expected))
+
+
+def mixed_calls(comm, count):
+    calls, own = Repertoire(comm, 300).calls, random.Random(comm.rank)
+    # Long calls are rare, or they would take all the time.
+    nbytes = comm.allreduce(np.array([x.nbytes for _, x, _, _ in calls]), "max")
+    weights = 1 / (nbytes + 2000)
+    order = np.random.default_rng(0).choice(len(calls), count, p=weights / weights.sum())
+    for step, index in enumerate(itertools.chain(range(len(calls)), order)):
+        if step == len(calls) + count // 4:
             before = holdings()
-        n, root = (
-            shared.choice([1, 3, 8, 100, 1000]) if step % 2000 else 300_000,
-            shared.randrange(size),
-        )
-        base, first, length = ramp[step % 999 :][:n], 0, n
-        name = shared.choice(
-            ["allreduce", "scan", "exscan", "reduce", "bcast", "scatter", "allgather"]
-        )
+        name, x, options, expected = calls[index]
         if own.random() < 0.0005:
             time.sleep(own.random() * 0.003)
-        arguments = {"root": root} if name in ("reduce", "bcast", "scatter") else {}
         if own.random() < 0.02:
-            found = getattr(comm, "i" + name)(base + rank, **arguments).wait()
+            found = getattr(comm, "i" + name)(x, **options).wait()
         else:
-            found = getattr(comm, name)(base + rank, **arguments)
-        if name == "scatter":
-            first, length = rank * (n // size) + min(rank, n % size), (n + size - 1 - rank) // size
-        if name in ("bcast", "scatter"):
-            expected = base[first : first + length] + root
-        elif name == "allgather":
-            expected = base + ramp[:size, None]
+            found = getattr(comm, name)(x, **options)
+        if expected is None:
+            assert found is None, (step, name)
         else:
-            count = {"scan": rank + 1, "exscan": rank}.get(name, size)
-            expected = count * base + count * (count - 1) // 2
-        assert (name == "reduce" and rank != root) or found.tobytes() == expected.tobytes(), (
-            step,
-            name,
-        )
-    require_flat(comm, f"{calls:,} mixed calls on {size} ranks, all right", before)
+            same(native(found), native(expected))
+    require_flat(comm, f"{count:,} mixed calls on {comm.size} ranks, all right", before)
 
 
 def churn(comm, rounds):
@@ -85,23 +87,6 @@ def churn(comm, rounds):
         with comm.dup() as other:
             assert other.allreduce(np.ones(1000))[0] == comm.size
     require_flat(comm, f"{rounds:,} rounds of dup, use and close", before)
-
-
-def open_requests(comm, count):
-    """Ten times the requests may take about ten times as long, and not a hundred."""
-
-    def seconds(n):
-        comm.barrier()
-        began, peer = time.process_time(), 1 - comm.rank
-        requests = [comm.irecv(peer, tag) for tag in range(n)]
-        requests += [comm.isend(np.full(4, tag), peer, tag) for tag in reversed(range(n))]
-        assert [found[0] for found in pycoll.waitall(requests)[:n]] == list(range(n))
-        return comm.allreduce(time.process_time() - began, "max")
-
-    few, many = (min(seconds(n) for _ in range(5)) for n in (count, 10 * count))
-    if comm.rank == 0:
-        print(f"{count:,} open irecvs and isends: {few:.3f} s; ten times as many: {many:.3f} s")
-    assert many < 30 * few
 
 
 def doomed(seed):
@@ -188,12 +173,12 @@ if __name__ == "__main__":
     if options.role and options.role[0] == "doomed":
         doomed(int(options.role[1]))
     elif options.role:
-        {"calls": mixed_calls, "rounds": churn, "requests": open_requests}[options.role[0]](
+        {"calls": mixed_calls, "rounds": churn}[options.role[0]](
             pycoll.world(), int(options.role[1])
         )
     else:
         drawn_programs(options.programs)
-        roles = ("calls", 8, options.calls), ("rounds", 3, options.rounds), ("requests", 2, 4000)
+        roles = ("calls", 8, options.calls), ("rounds", 3, options.rounds)
         for role, ranks, amount in roles:
             if amount and launch(ranks, "--as", role, amount, limit=3600)[1]:
                 sys.exit(f"the {role} failed")

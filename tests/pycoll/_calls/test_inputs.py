@@ -1,13 +1,13 @@
 """Any array in, the right values out: layouts, dtypes, and where results go."""
 
 import array
-import random
 
 import ml_dtypes
 import numpy as np
 import pytest
 
-from pycoll.collectives.registry import COLLECTIVES, PER_RANK, REDUCTIONS
+from pycoll.collectives.registry import COLLECTIVES
+from tests.differential import Drawing
 from tests.support import call, everyone, oracle, same, values
 
 MOVES = ("scatter", "gather", "allgather", "bcast", "alltoall")
@@ -224,60 +224,6 @@ def test_an_out_that_overlaps_the_input(fast, collective):
         )
 
 
-def disguise(x, rng, writable=False):
-    """The same values in some other memory."""
-    style = rng.choice(
-        ["plain", "strided", "reversed", "fortran", "swapped", "unaligned", "frozen"]
-    )
-    if style == "strided":
-        room = np.zeros((*x.shape, 2), x.dtype)
-        view = room[..., 1]
-    elif style == "reversed" and x.ndim:
-        view = np.empty_like(x)[::-1]
-    elif style == "swapped" and x.dtype.kind != "V":
-        view = np.empty(x.shape, x.dtype.newbyteorder())
-    elif style == "unaligned":
-        view = np.ndarray(x.shape, x.dtype, np.empty(x.nbytes + 1, np.uint8), offset=1)
-    else:
-        view = np.empty(x.shape, x.dtype, order="F" if style == "fortran" else "C")
-    view[...] = x
-    view.flags.writeable = writable or style != "frozen"
-    return view
-
-
-OPS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
-
-
 @pytest.mark.ranks(1, 2, 3, 5, 8)
-def test_random_calls_equal_numpy(fast):
-    shared, own = random.Random(fast.size), random.Random(fast.rank)
-    for seed in range(250):
-        collective, root = shared.choice(COLLECTIVES[:-1]), shared.randrange(fast.size)
-        dtype = np.dtype(shared.choice("bBhHiIlLfdgFDG"))
-        lowest = int(collective in PER_RANK)
-        shape = [shared.choice([0, 1, 2, 5, 31]) for _ in range(shared.randint(lowest, 3))]
-        xs = everyone(fast, shape, dtype, seed)
-        if collective in ("gather", "allgather", "alltoall"):
-            xs = [x[: shared.randint(0, len(x))] for x in xs]
-        if shared.random() < 0.1 and xs[0].ndim > 1 and xs[0].size:
-            xs = [np.broadcast_to(x[..., :1], x.shape) for x in xs]
-        op = shared.choice(
-            [op for op in OPS if op != "prod" or dtype.kind in "iu" or fast.size < 6]
-        )
-        options = {"op": op} if collective in REDUCTIONS else {}
-        if collective == "exscan":
-            xs, options["initial"] = [np.ones_like(xs[0]), *xs], 1
-            expected = oracle("scan", xs, fast.rank, function=OPS[op])
-            xs = xs[1:]
-        else:
-            expected = oracle(collective, xs, fast.rank, root, OPS[op])
-        x = disguise(xs[fast.rank], own) if own.random() < 0.8 else xs[fast.rank]
-        if expected is not None and own.random() < 0.5:
-            options["out"] = disguise(np.zeros_like(expected), own, writable=True)
-        if own.random() < 0.3:
-            found = call(fast, collective, x, root, "i", **options).wait()
-        else:
-            found = call(fast, collective, x, root, **options)
-        assert found is options.get("out", found)
-        same(found if found is None else found.astype(found.dtype.newbyteorder("=")), expected)
-        np.testing.assert_array_equal(x, xs[fast.rank])
+def test_drawn_calls_equal_numpy(fast):
+    Drawing(fast, False, fast.size).run(max(60, 400 // fast.size))

@@ -1,5 +1,6 @@
 """The progress thread."""
 
+import functools
 import queue
 import random
 import signal
@@ -14,6 +15,7 @@ import pytest
 import pycoll
 from pycoll.collectives.registry import COLLECTIVES
 from pycoll.transport.mpi.library import MPI
+from tests.differential import I_FORMS, Drawing
 from tests.support import (
     DENY,
     NO_SINGLE_COPY,
@@ -86,23 +88,24 @@ def test_calls_take_turns_with_the_thread(threaded):
     sys.setswitchinterval(1e-5)
     try:
         for seed in range(250):
-            comm, collective = alike.choice(comms), alike.choice([*COLLECTIVES, "ring", "ring"])
-            xs = everyone(comm, alike.choice([3, 3, 5000, 90_000]), seed=seed)
-            if collective == "ring":
-                started.append((comm.isend(xs[rank], (rank + 1) % size, seed), None))
-                started.append((comm.irecv((rank - 1) % size, seed), xs[rank - 1]))
-            elif own.random() < 0.25:
-                same(call(comm, collective, xs[rank]), oracle(collective, xs, rank))
+            comm, kind = alike.choice(comms), alike.choice([*I_FORMS, *["ring"] * 3])
+            if kind == "ring":
+                xs = everyone(comm, alike.choice([3, 3, 5000, 90_000]), seed=seed)
+                sent = comm.isend(xs[rank], (rank + 1) % size, seed)
+                coming = comm.irecv((rank - 1) % size, seed)
+                started.append((sent, functools.partial(same, expected=None)))
+                started.append((coming, functools.partial(same, expected=xs[rank - 1])))
             else:
-                request = call(comm, collective, xs[rank], 0, "i")
-                started.append((request, oracle(collective, xs, rank)))
+                getattr(
+                    Drawing(comm, False, seed, started if own.random() < 0.75 else None), kind
+                )()
             if started and own.random() < 0.5:
                 request = own.choice(started)[0]
                 own.choice([request.wait, request.test, lambda: time.sleep(0.0003), comm.iprobe])()
     finally:
         sys.setswitchinterval(interval)
-    for request, expected in started:
-        same(request.wait(), expected)
+    for request, verify in started:
+        verify(request.wait())
 
 
 @pytest.mark.ranks(2)

@@ -12,17 +12,17 @@ import pytest
 
 import pycoll
 from pycoll._session import session
-from tests.support import call, oracle, same, values
-
-COLLECTIVES = ["scatter", "gather", "allgather", "bcast", "allreduce", "exscan", "alltoall"]
+from tests.differential import I_FORMS, Drawing
+from tests.support import same, values
 
 
 def collectives(comm, members, rng):
-    seed, count = rng.integers(1000), rng.choice([1, 5, 300, 40_000])
-    xs = [values(member, count, seed=seed) for member in members]
-    for name in rng.choice(COLLECTIVES, 2).tolist():
-        root = int(rng.integers(comm.size))
-        same(call(comm, name, xs[comm.rank], root), oracle(name, xs, comm.rank, root))
+    drawing = Drawing(comm, False, [rng.integers(1000), *members])
+    for kind in rng.choice(I_FORMS, 2):
+        getattr(drawing, kind)()
+    # Few drawn calls are long enough to use all the memory that a communicator has taken over.
+    xs = [values(member, rng.choice([1, 40_000]), seed=len(members)) for member in members]
+    same(comm.allgather(xs[comm.rank]), np.concatenate(xs))
 
 
 def messages(comm, members, rng):
