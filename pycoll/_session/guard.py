@@ -50,7 +50,9 @@ class _Guard:
     def cause(self, failure: Failure) -> BaseException:
         """This rank learns of the failure, if it has not yet."""
         self.engine.recall()
-        self.engine.faults.fail(failure)
+        # It may be behind the rank that failed, and its peers must not wait for the calls between.
+        since = min(failure.since, self.engine.faults.current)
+        self.engine.faults.fail(failure._replace(since=since))
         assert self.engine.faults.cause is not None
         return self.engine.faults.cause
 

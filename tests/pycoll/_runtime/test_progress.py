@@ -261,6 +261,23 @@ def test_a_failed_guard_leaves_the_other_communicators_of_its_ranks_usable(anywa
             require_usable(half, twin, unused, comm)
 
 
+@pytest.mark.ranks(3, timeout=LIMIT)
+def test_a_rank_that_a_guard_releases_early_releases_those_that_wait_for_it(anyway):
+    """Rank 2 raises after its part of a call, which rank 1 never reaches and rank 0 waits in."""
+    comm = anyway(timeout=10)
+
+    def block(other):
+        if comm.rank == 1:
+            other.recv()
+        comm.reduce(values(comm.rank, 5))
+        fail_or(2, comm, comm.barrier)
+
+    with comm.dup() as other:
+        with expecting_failure_of(2, comm), comm.guard():
+            block(other)
+        require_usable(comm, other)
+
+
 @pytest.mark.ranks(5, timeout=LIMIT)
 def test_nested_guards_keep_the_exception_whichever_rank_recovers_first(anyway):
     """A quick rank stops at the outer guard's end while others still recover from the inner one."""
