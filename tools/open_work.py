@@ -12,12 +12,12 @@ import sys
 import time
 
 import numpy as np
+from mpi4py import MPI
 
 import pycoll
 
 CALLS, MOST_GROWTH = 2000, 3
-# Each takes one of MPICH's 2,048, and over MPI two.
-MOST_COMMUNICATORS = {"shm": 2000, "mpi": 1000}
+MPICH_COMMUNICATORS = 2000  # each one's `comm.mpi` takes one of its 2,048
 
 
 def sends_to_a_rank_in_a_barrier(comm, count):
@@ -121,8 +121,8 @@ def main(words, rounds):
     show(f"{'':42}{'over':>5}{'size':>9}{'us each':>9}{'size':>9}{'us each':>9}{'ratio':>7}")
     for name, (case, count) in CASES.items():
         for transport in ("shm", "mpi") if all(word in name for word in words) else ():
-            is_limited = case is a_call_beside_communicators
-            more = MOST_COMMUNICATORS[transport] if is_limited else 10 * count
+            is_limited = case is a_call_beside_communicators and MPI.get_vendor()[0] != "Open MPI"
+            more = MPICH_COMMUNICATORS if is_limited else 10 * count
             few, many = (
                 min(measure(transport, case, size) for _ in range(rounds)) for size in (count, more)
             )

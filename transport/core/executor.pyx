@@ -55,6 +55,8 @@ cdef inline void load(Executor executor, Program program, Layout layout, source,
     cdef pc_executor *e = &executor.c
     if executor.running is not program:
         executor.running = program
+    if executor._reducer is not None:  # a simple program ends without `stop`
+        executor._reducer = None
     e.program, e.signature, e.initial = &program.c, executor.signature, NULL
     e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
     e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)

@@ -8,6 +8,7 @@ from pycoll.transport.mpi.rendezvous cimport Announced, Payloads, Sending
 
 cdef int64_t _EAGER_NBYTES, _MEDIUM_NBYTES, _BOX_WORDS, _FOLLOWS, _LENT, _NBYTES_SHIFT, _PACE
 cdef int64_t _UNATTENDED_NBYTES, _LENGTHS, _POSTED_AHEAD, _STEPS, _MESSAGES
+cdef int64_t _MOST_POSTING, _posting
 cdef double _COPIED_PER_SECOND
 cdef object _WORD
 
@@ -63,7 +64,9 @@ cdef class MpiLane(Lane):
     cdef Frame _next_posted(self)
     cdef Frame _next_probed(self)
     cdef int _post(self, _Peer peer) except -1
+    cdef bint _may_post(self) except -1
     cdef int _list(self, _Peer peer) except -1
+    cdef int _unlist(self, _Peer peer) except -1
     @cython.locals(count=int64_t, nbytes=int64_t)
     cdef Frame _next_from(self, _Peer peer)
     @cython.locals(payloads=Payloads)

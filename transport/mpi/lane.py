@@ -33,7 +33,11 @@ _PACE = 64
 _UNATTENDED_NBYTES = 1024  # every MPI delivers a send this short without its sender's further help
 _LENGTHS = 64  # of messages to one peer that are remembered
 _POSTED_AHEAD = 8  # a look for a frame from any peer has to test each
+# MPI searches past the posted receives for each message. So only this many of a process's lanes
+# leave one posted, and the others probe first.
+_MOST_POSTING = 32
 _WORD = np.dtype(np.int64)
+_posting = 0
 
 
 def _payload_at(count: int) -> int:
@@ -133,7 +137,7 @@ class MpiLane(Lane):
         answered = self._index == _MESSAGES or (
             self._index == _STEPS and nbytes > _UNATTENDED_NBYTES
         )
-        if answered and len(self._posted) < _POSTED_AHEAD:
+        if answered and len(self._posted) < _POSTED_AHEAD and self._may_post():
             self._post(other)  # for the answer
             self._list(other)
         # Some MPIs finish a send to oneself only once it has been received.
@@ -245,19 +249,32 @@ class MpiLane(Lane):
             peer.inbox.receive.start()
             peer.is_posted = True
 
+    def _may_post(self) -> bool:
+        return _posting < _MOST_POSTING or len(self._posted) > 0
+
     def _list(self, peer: _Peer) -> None:
+        global _posting
         if not peer.is_listed:
+            _posting += not self._posted
             peer.is_listed, self._posted[peer] = True, None
 
+    def _unlist(self, peer: _Peer) -> None:
+        global _posting
+        if peer.is_listed:
+            del self._posted[peer]
+            _posting -= not self._posted
+            peer.is_listed = False
+
     def _next_from(self, peer: _Peer) -> Frame | None:
+        if not (peer.is_posted or self._may_post() or self._comm.Iprobe(peer.address, self._tag)):
+            return None
         self._post(peer)
         inbox = peer.inbox
         if not inbox.receive.test():
             self._list(peer)
             return None
-        if peer.is_listed:
-            del self._posted[peer]
-        peer.is_posted = peer.is_listed = False
+        self._unlist(peer)
+        peer.is_posted = False
         peer.inbox, peer.other_inbox = peer.other_inbox, inbox
         self.received[peer.rank] += 1
         self.moved += 1
@@ -318,10 +335,11 @@ class MpiLane(Lane):
             if peer.is_posted:
                 peer.inbox.receive.request.Cancel()
                 peer.inbox.receive.request.Wait()
+            self._unlist(peer)
             _free(peer.inbox)
             _free(peer.other_inbox)
             _forget_sends(peer)
-        self._peers, self._posted, self._stages = [None] * self.size, {}, []
+        self._peers, self._stages = [None] * self.size, []
 
 
 def _free(inbox: _Inbox | None) -> None:

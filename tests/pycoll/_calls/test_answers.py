@@ -22,6 +22,13 @@ def mismatches(comm, call, *shown):
     assert all(words in str(caught.value) for words in shown), caught.value
 
 
+@pytest.mark.ranks(1, 3)
+def test_an_initial_value_leaves_nothing_behind_for_the_next_call(comm):
+    comm.exscan(np.ones(18, "i4"), "max", initial=np.array(1, "i4"))
+    x = np.array([0, 1, 2, 0, 3], "c8")
+    same(comm.allreduce(x, "all"), x != 0)
+
+
 def test_ops_that_differ_only_deep_inside(anyway):
     comm = anyway()
     for ops in (

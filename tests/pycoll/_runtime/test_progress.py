@@ -36,6 +36,20 @@ def numbered(rank, count, length):
     return values(rank, (count, length)) + 10 * np.arange(count)[:, None]
 
 
+@pytest.mark.ranks(2, 3, timeout=LIMIT)
+def test_receives_on_many_communicators_all_match(anyway):
+    comm = anyway()
+    before, after = (comm.rank - 1) % comm.size, (comm.rank + 1) % comm.size
+    with contextlib.ExitStack() as stack:
+        others = [stack.enter_context(comm.dup()) for _ in range(50)]
+        requests = [other.irecv(before) for other in others]
+        assert not pycoll.testall(requests) and comm.allreduce(1) == comm.size
+        for number, other in reversed(list(enumerate(others))):
+            other.send(values(comm.rank, 1 + 500 * number), after)
+        for number, found in enumerate(pycoll.waitall(requests)):
+            same(found, values(before, 1 + 500 * number))
+
+
 # Full pipes.
 
 
