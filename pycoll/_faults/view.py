@@ -37,7 +37,10 @@ class View(Protocol):
     rank: int
     size: int
     log: CallLog
-    link: Link | None  # if any ranks share this one's memory
+
+    @property
+    def link(self) -> Link | None:
+        """If any ranks share this one's memory."""
 
     @property
     def timeout(self) -> float: ...

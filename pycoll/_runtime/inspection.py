@@ -28,7 +28,10 @@ class Inspection:
         self._lanes, self._executor = lanes, executor
         self.name, self.log = worker.name, log
         self.rank, self.size = connection.group.rank, connection.group.size
-        self.link: Any = connection.link if connection.topology.shared else None
+
+    @property
+    def link(self) -> Any:
+        return self._worker.link if self._connection.topology.shared else None
 
     @property
     def timeout(self) -> float:

@@ -6,6 +6,7 @@ import copyreg
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
+from types import FunctionType
 from typing import Any, TypeVar
 
 from mpi4py import MPI
@@ -149,7 +150,10 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
         if type(comm).__module__ != _Plain.__module__:
             classes: tuple[type, type] = type(comm), kind
             kind = _beneath(*classes)
-        given, comm = comm, _Plain.__new__(kind, comm)
+        base: Any = kind
+        while isinstance(base.__new__, FunctionType):  # the program's, which may take anything
+            base = base.__base__
+        given, comm = comm, base.__new__(kind, comm)
         vars(comm).update(getattr(given, "__dict__", ()))
     return comm
 

@@ -76,12 +76,12 @@ def _gather(door: Door, name: str, data: bytes, root: int, how_many: int) -> Any
 
 def _reduce(door: Door, obj: Any, op: Any, root: int) -> Any:
     """By mpi4py's own tree. So floats round alike, and no rank waits where it would not there."""
-    rank, mask, is_pure = door.rank, 1, _is_pure(op)
+    rank, mask = door.rank, 1
     message = _as_message(obj)
     has_children = not rank & 1 and rank + 1 < door.size
     tag = door.begin_exchange("reduce", root)
     if has_children or door.size == 1:
-        is_shared = is_pure and has_children and message is obj  # the op makes a new one
+        is_shared = has_children and _op_on(obj, op) is not None  # that op makes a new one
         total = obj if is_shared else _copy(message, obj)
         while not rank & mask and rank + mask < door.size:
             total = _combine(op, total, _from_message(door.receive_part(tag, rank + mask)))

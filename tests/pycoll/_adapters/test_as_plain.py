@@ -58,7 +58,7 @@ def test_the_last_rank_leaves_a_reduce_before_the_root_comes(fresh, value):
 @pytest.mark.ranks(3)
 def test_a_nan_gives_the_same_maximum_at_every_call(fresh):
     for _ in range(1100):
-        x = np.array([np.nan if fresh.rank == 1 else fresh.rank])
+        x = np.array([np.nan if fresh.rank == 1 else 1.0])
         fresh.Allreduce(MPI.IN_PLACE, x, MPI.MAX)
         assert np.isnan(x[0])
 

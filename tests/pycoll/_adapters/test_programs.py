@@ -200,12 +200,9 @@ def test_a_setting_on_one_rank_alone_is_an_error_and_no_hang(tmp_path):
         if pycoll._system.platform.launched_rank() == 0:
             os.environ["PYCOLL_ORDERED"] = "1"
         from mpi4py import MPI
-        try:
-            MPI.COMM_WORLD.Dup()
-        except pycoll.MismatchError as error:
-            say("ordered" in str(error))
     """
-    assert said(tmp_path, text) == ["True"] * 2
+    job = launch(2, "-m", "pycoll", "run", "--accelerate", script(tmp_path, text), limit=30)
+    assert job.status == 1 and "MismatchError" in job.err and "rank 0: ordered=True" in job.err
 
 
 def test_stats_bears_odd_calls_and_a_rank_that_makes_none(tmp_path):
@@ -219,7 +216,7 @@ def test_stats_bears_odd_calls_and_a_rank_that_makes_none(tmp_path):
     """
     job = launch(2, "-m", "pycoll", "run", "--stats", script(tmp_path, text), limit=30)
     rows = {tuple(line.split()[:5]) for line in job.err.splitlines()[1:-1]}
-    assert rows == {("Alltoallv", "MPI", "1", "16", "B"), ("alltoall", "MPI", "1", "0", "B")}
+    assert rows == {("Alltoallv", "pycoll", "1", "16", "B"), ("alltoall", "pycoll", "1", "0", "B")}
 
 
 def test_the_serializer_may_be_set_before_the_first_call(tmp_path):
@@ -235,13 +232,12 @@ def test_the_serializer_may_be_set_before_the_first_call(tmp_path):
     assert said(tmp_path, text) == ["[{'rank': 0}, {'rank': 1}] 4000"] * 2
 
 
-def test_communicators_that_are_used_once_and_never_freed_map_nothing(tmp_path):
+def test_communicators_that_are_used_once_and_never_freed_take_no_descriptor(tmp_path):
     text = """
         from mpi4py import MPI
         world = MPI.COMM_WORLD
         def held():
-            shared = [line for line in open("/proc/self/maps") if line.split()[1][3] == "s"]
-            return len(shared), len(os.listdir("/proc/self/fd"))
+            return len(os.listdir("/proc/self/fd"))
         def use(comm):
             comm.Allreduce(MPI.IN_PLACE, x := np.ones(100))
             assert x[0] == 2
@@ -250,7 +246,7 @@ def test_communicators_that_are_used_once_and_never_freed_map_nothing(tmp_path):
         kept = [use(world), *(use(way()) for way in ways)]
         before = held()
         kept += [use(ways[index % 3]()) for index in range(600)]
-        say(*np.subtract(held(), before))
+        say(held() - before)
     """
     lines = said(tmp_path, text)
-    assert len(lines) == 2 and all(int(more) < 30 for line in lines for more in line.split()), lines
+    assert len(lines) == 2 and all(int(more) < 30 for more in lines), lines

@@ -32,7 +32,8 @@ def main(rounds, with_models):
 
         for pair in groups:
             models.compare(*pair)
-    channel = world._engine.connection.group.channel if not world._engine.one_memory else "shm"
+    engine = world._session.engine
+    channel = "shm" if engine.one_memory else engine.connection.group.channel
     dist.barrier()
     dist.destroy_process_group()
     os.write(1, f"agrees over {channel}, MPI loaded: {'mpi4py.MPI' in sys.modules}\n".encode())
