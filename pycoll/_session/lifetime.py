@@ -84,17 +84,19 @@ class Stall:
         return now > self._since + _STALL_SECONDS
 
 
-def close(engine: Engine, error: BaseException | None = None) -> Call | None:
+def close(
+    engine: Engine, error: BaseException | None = None, keep: Callable[[Call], None] | None = None
+) -> None:
     """With an `error` on its way up, or after a failure, this does not wait for the other ranks.
 
-    If all ranks would keep the engine, it is left as it is, and this returns its last call.
+    If all ranks would keep the engine, it is left as it is, and `keep` is given its last call.
     """
     if error is EVICTION:  # the thread that ends the process has taken it over
-        return None
+        return
     if engine.shut:
         if engine in engines:  # an interrupt came between
             depart(engine)
-        return None
+        return
     engine.recall()
     if engine.busy:
         engine.admit()  # raises
@@ -105,14 +107,15 @@ def close(engine: Engine, error: BaseException | None = None) -> Call | None:
         # To say that it has left would tell peers which are about to abort that they need not wait.
         engine.retire(CLOSED)
         _interrupted.append(engine)
-        return None
+        return
     last_call = engine.log.count
     try:
         last = _meet_to_close(engine)
-        if last is not None and engine.one_memory:
+        if keep is not None and last is not None and engine.one_memory:
             if engine.link.have_all_marked(calllog.KEPT_AT) and not engine.lanes.unreceived():
                 engine.leave()
-                return last
+                keep(last)
+                return
         freed = depart(engine)
     except BaseException as interrupt:
         if interrupt is EVICTION:
@@ -128,7 +131,6 @@ def close(engine: Engine, error: BaseException | None = None) -> Call | None:
     elif not freed:
         deadline = time.monotonic() + engine.timeout
         await_departures(engine, lambda: time.monotonic() > deadline)
-    return None
 
 
 def close_later(engine: Engine) -> None:
@@ -227,6 +229,8 @@ def _meet_to_close(engine: Engine) -> Call | None:
 
 def depart(engine: Engine) -> bool:
     """Leave, and say whether it is freed too: within a host, an idle rank may just go."""
+    if engine not in engines:  # an interrupt made it leave while it was being kept as a spare
+        return engine not in departing
     engine.recall()
     quiet = not engine.has_failed and engine.is_quiet()
     engine.retire(CLOSED)

@@ -231,8 +231,7 @@ class Session:
         if error is None and self._may_keep and engine.is_reusable():
             engine.link.set_mark(calllog.KEPT_AT, 1)
         try:
-            if (closing := lifetime.close(engine, error)) is not None:
-                self._keep(closing)
+            lifetime.close(engine, error, self._keep)
         finally:
             self._forget()
 

@@ -16,9 +16,9 @@ from mpi4py import MPI
 
 import pycoll
 from pycoll._session import lifetime
-from pycoll._session.session import Session
 from pycoll._system import quotas
 from pycoll._util.interrupts import is_interrupt
+from pycoll._windows.exposure import Exposure
 from pycoll.transport.mpi import blocking
 from pycoll.transport.mpi.group import MpiGroup
 from pycoll.transport.shm.arena import Arena
@@ -122,7 +122,7 @@ def freeze_in(monkeypatch, owner, name):
 @pytest.mark.parametrize(
     ("what", "owner", "name"),
     [
-        ("window", Session, "_share"),
+        ("window", Exposure, "__init__"),
         ("dup", MpiGroup, "dup"),
         ("split", blocking._Gated, "_act"),  # when its peers are inside MPI's own Split
         ("Communicator", MpiGroup, "allgather"),
@@ -246,7 +246,7 @@ def test_a_closed_communicator_says_so_whatever_is_asked(anyway):
     comm.close()
     uses = [comm.barrier, comm.dup, comm.recv, comm.iprobe, lambda: comm.mpi]
     uses += [lambda: comm.on_task(print), lambda: comm.window(1), lambda: comm.split(0)]
-    uses += [comm.guard().__enter__, comm.trace("unused.json").__enter__]
+    uses += [lambda: comm.guard().__enter__(), lambda: comm.trace("unused.json").__enter__()]
     uses += [lambda: comm.allreduce(1), lambda: comm.bcast([1]), lambda: comm.send(1, 0)]
     uses += [lambda: comm.exscan([1], initial="bad"), lambda: comm.allgather([1])]
     for use in uses:

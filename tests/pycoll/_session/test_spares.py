@@ -20,7 +20,7 @@ def test_a_closed_child_stays_closed_once_its_engine_is_used_again(comm):
                 use()
         first.close()
         assert request.wait() == 2 and second.allreduce(2) == 4
-        assert second.name != first.name and second.mpi.allreduce(1) == 2
+        assert repr(second) != repr(first) and second.mpi.allreduce(1) == 2
 
 
 @pytest.mark.ranks(2)
