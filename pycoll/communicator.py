@@ -149,7 +149,7 @@ class Communicator(Methods):
 
         The rank that raised gets its own exception, and the others a `PeerError`.
         """
-        return guard.guard(self._session.open_engine())
+        return guard.guard(self._session.open_engine)
 
     def wtime(self) -> float:
         """Seconds on a clock that never goes back. A host's ranks share it, if it is real."""
@@ -174,7 +174,7 @@ class Communicator(Methods):
 
         All ranks enter it. Each keeps its first `max_records` records, and counts the rest.
         """
-        return tracing.trace(self._session.open_engine(), path, max_records)
+        return tracing.trace(self._session.open_engine, path, max_records)
 
 
 _world: Communicator | None = None

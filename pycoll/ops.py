@@ -14,7 +14,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from pycoll._util import dtypes, ufuncs
+from pycoll._util import dtypes, pairwise, ufuncs
 from pycoll._util import ndarrays as nd
 from pycoll._util.text import unknown
 
@@ -63,22 +63,6 @@ class Operation:
         return self.function is None
 
 
-def _least(left: Any, right: Any) -> Any:
-    return left if left <= right or left != left else right
-
-
-def _greatest(left: Any, right: Any) -> Any:
-    return left if left >= right or left != left else right
-
-
-def _unless_arrays(function: np.ufunc, other: Pairwise) -> Pairwise:
-    def fold(left: Any, right: Any) -> Any:
-        has_array = isinstance(left, np.ndarray) or isinstance(right, np.ndarray)
-        return function(left, right) if has_array else other(left, right)
-
-    return fold
-
-
 class Meaning(NamedTuple):
     """A predefined op, whatever it is called and whatever it is applied to."""
 
@@ -92,17 +76,13 @@ class Meaning(NamedTuple):
 MEANINGS: dict[np.ufunc, Meaning] = {
     np.add: Meaning("sum", "SUM", operator.add, operator.add),
     np.multiply: Meaning("prod", "PROD", operator.mul, operator.mul),
-    np.minimum: Meaning("min", "MIN", _least, _unless_arrays(np.minimum, min)),
-    np.maximum: Meaning("max", "MAX", _greatest, _unless_arrays(np.maximum, max)),
+    np.minimum: Meaning("min", "MIN", pairwise.least_number, pairwise.least),
+    np.maximum: Meaning("max", "MAX", pairwise.greatest_number, pairwise.greatest),
     np.bitwise_and: Meaning("and", "BAND", operator.and_, operator.and_),
     np.bitwise_or: Meaning("or", "BOR", operator.or_, operator.or_),
     np.bitwise_xor: Meaning("xor", "BXOR", operator.xor, operator.xor),
-    np.logical_or: Meaning(
-        "any", "LOR", operator.or_, _unless_arrays(np.logical_or, lambda a, b: a or b)
-    ),
-    np.logical_and: Meaning(
-        "all", "LAND", operator.and_, _unless_arrays(np.logical_and, lambda a, b: a and b)
-    ),
+    np.logical_or: Meaning("any", "LOR", operator.or_, pairwise.either),
+    np.logical_and: Meaning("all", "LAND", operator.and_, pairwise.both),
     np.logical_xor: Meaning(None, "LXOR", operator.xor, np.logical_xor),
 }
 _NAMED = {meaning.name: function for function, meaning in MEANINGS.items() if meaning.name}
@@ -119,10 +99,6 @@ _PURE = frozenset(
     if type(function) in _COMPILED_TYPES
 ) | {min, max}
 _WRAPPERS = 8  # the most that are looked through
-
-
-def on_objects(function: np.ufunc) -> Pairwise:
-    return MEANINGS[function].on_objects if function in MEANINGS else function
 
 
 def is_pure(function: object) -> bool:

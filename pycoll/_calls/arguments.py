@@ -381,7 +381,7 @@ def to_accumulator(value: Any, reducer: Reducer, name: str) -> Array:
     """`value` in a reduction's accumulator dtype. It may be rounded to a float, as any operand."""
     array, dtype = as_array(value, name), reducer.accumulator
     if reducer.output is not dtype and reducer.output.kind == "f" and array.dtype.kind in "iuf":
-        if casts.fitted(array, reducer.output) is None:  # float16, whose accumulator holds more
+        if _fitted(array, reducer.output) is None:  # float16, whose accumulator holds more
             raise ValueError(f"{name} {value!r} does not fit {reducer.output}")
     if has_dtype(array, dtype):
         return array
@@ -394,10 +394,18 @@ def to_accumulator(value: Any, reducer: Reducer, name: str) -> Array:
         converts = np.can_cast(array.dtype, dtype, "same_kind")
     if not converts:
         raise TypeError(f"{name} {value!r} of dtype {array.dtype} does not convert to {dtype}")
-    converted = casts.fitted(array, dtype)
+    converted = _fitted(array, dtype)
     if converted is None:
         raise ValueError(f"{name} {value!r} does not fit {dtype}")
     return converted
+
+
+def _fitted(array: Array, dtype: DType) -> Array | None:
+    """Most are small numbers, which need no comparing."""
+    if array.dtype.kind in "biuf" and dtype.kind in "iufc":
+        if np.can_cast(np.min_scalar_type(array), dtype):
+            return array.astype(dtype)
+    return casts.fitted(array, dtype)
 
 
 def _are_whole(floats: Array) -> bool:

@@ -17,6 +17,7 @@ from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport.buffers import Buffer
 
+_ON_OBJECTS = {function: meaning.on_objects for function, meaning in ops.MEANINGS.items()}
 _dumps, _loads = pickle.dumps, pickle.loads
 
 
@@ -134,5 +135,6 @@ def fold(engine: Engine, name: str, value: Any, op: Any, root: int) -> Collectiv
     """A rank gets every object that its result needs."""
     route, sink = engine.router.reduction(name, None, op, root), system.new(Folded)
     sink.count, sink.is_mean = route.folded, route.is_mean
-    sink.function = router.function_of(op) if route.own else ops.on_objects(route.function)
+    function = route.function
+    sink.function = router.function_of(op) if route.own else _ON_OBJECTS.get(function, function)
     return ragged.gather_into(engine, route, pickled(value), sink if route.folded >= 0 else None)

@@ -46,6 +46,7 @@ class Connection:
     addresses: Sequence[Address]  # in `far`
     give_back: Callable[[], None]  # what it has taken of the memory and the addresses
     children: int = 0  # how many have been made from it
+    origin: tuple[str, int] | None = None  # the call that made it, and its parent's token
 
     @functools.cached_property
     def ranks(self) -> dict[int, int]:

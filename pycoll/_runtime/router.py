@@ -178,10 +178,12 @@ def _key_of(function: Any) -> object:
         return function.__code__, function.__name__
     if isinstance(function, str):
         return str(function)
+    if type(function).__module__ == "mpi4py.MPI":
+        return type(function), getattr(function, "handle", None)
     if _is_pure(function):
         return function
     inner = ops.innermost(function)
-    handle = getattr(function, "handle", None)  # which tells mpi4py's ops apart
+    handle = getattr(function, "handle", None)  # which tells subclasses of mpi4py's ops apart
     return (
         type(function),
         type(inner),

@@ -36,6 +36,9 @@ if TYPE_CHECKING or COMPILED:
 _CACHED_PLACEMENTS = 256
 
 
+Share = Callable[[Any], list[Any]]  # gives every rank's value
+
+
 class Offer(NamedTuple):
     """What a rank has set aside for a new communicator."""
 
@@ -135,14 +138,19 @@ class Context:
         mine: Offer,
         group: Group,
         members: Sequence[Member],
-        share: Callable[[Any], list[Any]],
+        share: Share | None,
     ) -> Context:
         """Itself, or if some rank cannot map what the child needs, one without shared memory.
 
-        Collective on `group`, though the ranks seldom need to `share` anything.
+        Collective on `group`, though the ranks seldom need to `share` anything. Where they may not
+        wait for each other there is no `share`, and a rank that cannot map raises.
         """
         rows, mapped, _ = zip(*offers, strict=True)
         if max(rows) < min(mapped):
+            return self
+        if share is None:
+            if why := self._map(max(rows)):
+                raise MemoryError(f"rank {group.rank} cannot map shared memory ({why})")
             return self
         problems = {peer: why for peer, why in enumerate(share(self._map(max(rows)))) if why}
         if not problems:

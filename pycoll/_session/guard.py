@@ -101,7 +101,8 @@ def _nothing() -> Work[None]:
 
 
 @contextlib.contextmanager
-def guard(engine: Engine) -> Iterator[None]:
+def guard(open_engine: Callable[[], Engine]) -> Iterator[None]:
+    engine = open_engine()
     engine.call(Scripted(sign("guard"), _nothing()))
     this, thread = _Guard(engine), threading.get_ident()
     numbers, around = engine.faults.guards, progress.guards.get(thread, [])

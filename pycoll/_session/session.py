@@ -121,7 +121,7 @@ class Session:
     def __init__(self, context: Context, engine: Engine, trace: str | None, is_child: bool) -> None:
         self.context, self.engine, self.trace, self.door = context, engine, trace, Door(engine)
         self._may_keep = is_child and context.may_keep_spares  # its engine, once it is closed
-        self._is_kept, self._children = False, 0
+        self._is_kept, self._children, self.has_lent_handle = False, 0, False
         context.sessions[self.door] = None
 
     @classmethod
@@ -196,6 +196,7 @@ class Session:
     def handle(self) -> Any:
         """The program may do anything with it, so it is freed with this communicator."""
         group, self._may_keep = self.open_engine().connection.group, False
+        self.has_lent_handle = True
         return group.handle()
 
     def lacks_spare_core(self) -> bool:
@@ -236,11 +237,13 @@ class Session:
             self._forget()
 
     def close_later(self) -> None:
-        """Without waiting for the other ranks, as MPI frees a communicator."""
+        """Without waiting for the other ranks, as MPI frees a communicator. It may be repeated."""
         engine = self.engine
-        if self._may_keep and not self._is_kept and engine.is_reusable():
+        if self.door not in self.context.sessions:
+            return
+        if self._may_keep and engine.is_reusable():
             self._keep(engine.start_aside(meeting(engine, "close")))
-        elif not self._is_kept:
+        else:
             lifetime.close_later(engine)
         self._forget()
 

@@ -13,7 +13,7 @@ from pycoll._faults import calllog
 from pycoll._runtime.connection import Member
 from pycoll._runtime.engine import Engine
 from pycoll._session import lifetime, spares
-from pycoll._session.context import NO_OFFER, Offer
+from pycoll._session.context import NO_OFFER, Offer, Share
 from pycoll._session.session import Session
 from pycoll.transport.group import share
 from pycoll.transport.mpi.group import MpiGroup, allgather_now, start_allgather
@@ -57,7 +57,7 @@ def _make(
     name, child, offered = f"{engine.name}.{suffix}", None, []
     try:
         if context.may_keep_spares:
-            offered = context.spares.take(lambda spare: spare.connection.members == members)
+            offered = context.spares.take(functools.partial(_is_like, parent, call, members))
             tokens = parent.door.share(call, offered[0].connection.token if offered else 0, 0)
             parts = {each: part for each, part in parts.items() if not _is_agreed(tokens, part)}
             if ranks and color not in parts:
@@ -80,6 +80,13 @@ def _make(
     return child
 
 
+def _is_like(parent: Session, call: str, members: list[Member], spare: Engine) -> bool:
+    """Its communicator of MPI's must be as a new one: `Dup` copies a topology and attributes."""
+    theirs, origin = spare.connection, (call, parent.engine.connection.token)
+    may_have_changed = call == "dup" and parent.has_lent_handle
+    return theirs.origin == origin and theirs.members == members and not may_have_changed
+
+
 def _is_agreed(tokens: list[int], ranks: list[int]) -> bool:
     first = tokens[ranks[0]]
     return bool(first) and all([tokens[rank] == first for rank in ranks])  # noqa: C419 (quicker)
@@ -95,6 +102,7 @@ def _build(
     offers = [Offer(pair[0] >> 32, pair[1], pair[0] & (1 << 32) - 1) for pair in pairs]
     tell = functools.partial(parent.door.share, call, root=0)
     context = context.for_child(offers, mine, ours.group, ours.members, tell)
+    ours.children += 1  # on every rank, or their later tokens would differ
     if call == "dup":
         group = ours.group.dup()
     elif (
@@ -103,9 +111,9 @@ def _build(
         return None
     else:
         group = part
-    ours.children += 1
     token = hash((ours.token, parent.door.calls, ours.children, ranks[0])) & (1 << 48) - 1
     connection = context.connect(group, members, [offers[rank] for rank in ranks], token)
+    connection.origin = call, ours.token
     return Session.of(context, connection, name, parent.trace, is_child=True).opened()
 
 
@@ -131,7 +139,7 @@ def adopt(parent: Session, mpi_comm: Any) -> Session:
             context.spares.put_back(offered)
     mine = context.offer()
     everyone = allgather_now(mpi_comm, _introduction(parent, mine))
-    return _adopted(parent, group, name, mine, everyone).opened()
+    return _adopted(parent, group, name, mine, everyone, functools.partial(share, group)).opened()
 
 
 def _agreed_spare(mpi_comm: Any, offered: list[Engine], size: int) -> Engine | None:
@@ -151,7 +159,7 @@ def adopt_later(parent: Session, parent_comm: Any) -> Callable[[Any], Session]:
 
     def make(mpi_comm: Any) -> Session:
         group, name = MpiGroup(mpi_comm, "", is_borrowed=True), mpi_comm.Get_name() or "unnamed"
-        return _adopted(parent, group, name, mine, finish()).opened(meets=False)
+        return _adopted(parent, group, name, mine, finish(), None).opened(meets=False)
 
     return make
 
@@ -160,11 +168,12 @@ def _introduction(parent: Session, offer: Offer) -> bytes:
     return _INTRODUCTION.pack(parent.context.own_index, *offer, int.from_bytes(os.urandom(6)) | 1)
 
 
-def _adopted(parent: Session, group: MpiGroup, name: str, mine: Offer, data: bytearray) -> Session:
+def _adopted(
+    parent: Session, group: MpiGroup, name: str, mine: Offer, data: bytearray, tell: Share | None
+) -> Session:
     everyone = list(_INTRODUCTION.iter_unpack(data))
     members = [parent.context.members[index] for index, *_ in everyone]
     offers = [Offer(*words[1:4]) for words in everyone]
-    tell = functools.partial(share, group)
     context = parent.context.for_child(offers, mine, group, members, tell)
     connection = context.connect(group, members, offers, everyone[0][4])
     return Session.of(context, connection, name, parent.trace, is_child=True)

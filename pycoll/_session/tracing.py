@@ -56,7 +56,8 @@ def _begin(
 
 
 @contextlib.contextmanager
-def trace(engine: Engine, path: Any, capacity: int) -> Iterator[None]:
+def trace(open_engine: Callable[[], Engine], path: Any, capacity: int) -> Iterator[None]:
+    engine = open_engine()
     with own_work():
         where, job, offset = _begin(engine, path, capacity, engine.observer)
         recording = Recording(where, job, engine.rank, capacity)

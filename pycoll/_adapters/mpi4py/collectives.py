@@ -10,6 +10,7 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import folds, moves, objects
 from pycoll._adapters.mpi4py.state import State
+from pycoll._util import exits
 
 _EVEN, _VECTOR = False, True
 _PLAIN = {name: getattr(MPI.Intracomm, name) for name in dir(MPI.Intracomm)}
@@ -18,7 +19,13 @@ _PLAIN = {name: getattr(MPI.Intracomm, name) for name in dir(MPI.Intracomm)}
 @functools.cache
 def keyval() -> int:
     """Made late, since the program may start MPI itself."""
-    return MPI.Comm.Create_keyval()
+    return MPI.Comm.Create_keyval(delete_fn=_release)
+
+
+def _release(comm: MPI.Comm, key: int, state: State) -> None:
+    """The handle may be freed through another object, by `Disconnect`, or from C."""
+    if not exits.has_begun:
+        state.release()
 
 
 def replace_plain(name: str, function: Any) -> None:

@@ -73,11 +73,17 @@ class Intracomm(Collectives):
 
     # The next three may not wait for all of this communicator's ranks.
 
+    def _state_without_waiting(self) -> State:
+        state = self._state
+        if state.make_session is not None:  # it is itself from `Idup`
+            state.set_up()
+        return state
+
     def Create_group(self, group: MPI.Group, tag: int = 0) -> MPI.Intracomm:
-        return _born(Intracomm(super().Create_group(group, tag)), self._state)
+        return _born(Intracomm(super().Create_group(group, tag)), self._state_without_waiting())
 
     def Idup(self, info: MPI.Info | None = None) -> Any:
-        parent = self._state.session
+        parent = self._state_without_waiting().session
         is_open = parent is not None and not parent.closed
         make_session = splitting.adopt_later(parent, _Plain(self)) if parent and is_open else None
         child, request = super().Idup(info)

@@ -228,6 +228,22 @@ def test_a_childs_first_call_is_checked_and_spoils_no_later_child(parent, way):
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.parametrize("then", ["itself", "Idup", "Create_group"])
+def test_what_comes_of_an_idup_waits_in_no_first_call_and_no_free(parent, then):
+    extra = parent.Split(MPI.UNDEFINED if parent.rank else 0)  # the ranks' memory now differs
+    unused, first = idup(parent), idup(parent)
+    comm = first if then == "itself" else WAYS[then](first)
+    if parent.rank == 0:
+        comm.bcast(1)
+        unused.Free()
+        parent.send(2, 1)
+    else:
+        assert (parent.recv(source=0), comm.bcast(None)) == (2, 1)
+    for made in (extra, unused, first, comm):
+        made.free()
+
+
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize("free", ["Free", "free", "Disconnect", "as plain mpi4py"])
 def test_a_handle_that_mpi_gives_out_again_starts_afresh(parent, free):
     for color, count in [(0, CALLS), (parent.rank, 13), (0, 13)]:
@@ -237,6 +253,7 @@ def test_a_handle_that_mpi_gives_out_again_starts_afresh(parent, free):
             MPI.Intracomm(comm).Free()
         else:
             getattr(comm, free)()
+        assert len(parent._state.session.context.sessions) == 1
 
 
 @pytest.mark.ranks(2)

@@ -246,7 +246,7 @@ def test_a_closed_communicator_says_so_whatever_is_asked(anyway):
     comm.close()
     uses = [comm.barrier, comm.dup, comm.recv, comm.iprobe, lambda: comm.mpi]
     uses += [lambda: comm.on_task(print), lambda: comm.window(1), lambda: comm.split(0)]
-    uses += [lambda: comm.guard().__enter__(), lambda: comm.trace("unused.json").__enter__()]
+    uses += [comm.guard().__enter__, comm.trace("unused.json").__enter__]
     uses += [lambda: comm.allreduce(1), lambda: comm.bcast([1]), lambda: comm.send(1, 0)]
     uses += [lambda: comm.exscan([1], initial="bad"), lambda: comm.allgather([1])]
     for use in uses:
@@ -265,7 +265,7 @@ def test_what_a_caught_signal_has_closed_is_freed_by_a_later_set_up(anyway):
             child.recv(child.rank)
 
     comm, previous = anyway(), signal.signal(signal.SIGALRM, handler)
-    before = len(lifetime.engines)
+    before = len(lifetime.engines) - len(lifetime.spare)
     try:
         for _ in range(4):
             with pytest.raises(TimeoutError) as caught:
@@ -274,4 +274,4 @@ def test_what_a_caught_signal_has_closed_is_freed_by_a_later_set_up(anyway):
     finally:
         signal.signal(signal.SIGALRM, previous)
     comm.dup().close()
-    assert len(lifetime.engines) == before
+    assert len(lifetime.engines) - len(lifetime.spare) == before

@@ -196,7 +196,8 @@ def test_a_job_that_fails_leaves_its_trace(tmp_path, ending):
     text = f"{JOB}    {ending} if comm.rank == 1 else comm.barrier()\n"
     assert launch(3, script(tmp_path, text), PYCOLL_TRACE=str(path)).status != 0
     assert path.exists() == (ending == "1 / 0")
-    assert "The job failed" in run([sys.executable, "-m", "pycoll", "report", path]).out
+    report = run([sys.executable, "-m", "pycoll", "report", path]).out
+    assert ("may be partial" in report) == (ending != "1 / 0")  # after which all ranks still meet
     assert (summary.load(path).ranks, summary.load(path).collectives["allreduce"].calls) == (
         [0, 1, 2],
         6,

@@ -1,0 +1,3 @@
+cdef object _Array
+
+cdef bint _has_array(left, right) except -1
