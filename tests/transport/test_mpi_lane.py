@@ -27,8 +27,8 @@ def network(request, monkeypatch):
     network = mpi_double.Network(request.param)
     network.seed = request.param
 
-    def lane(group, index, tally):
-        return MpiLane(mpi_double.Comm(network, group.handle()), index, tally)
+    def lane(group, *arguments):
+        return MpiLane(mpi_double.Comm(network, group.handle()), *arguments)
 
     monkeypatch.setattr(MpiGroup, "lane", lane)
     return network
