@@ -12,7 +12,7 @@ from collections.abc import Callable
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._session import lifetime
-from pycoll._util.interrupts import suppress
+from pycoll._util.interrupts import is_interrupt
 from pycoll.errors import Error
 
 MOST = 4
@@ -45,8 +45,11 @@ class Spares:
         if (closing := lifetime.spare.get(engine)) is None:  # the process is ending
             return False
         if not closing.done:
-            with suppress(Error):  # it is reported at the exit
+            try:  # `suppress` would add a tenth to a child's cost
                 closing.test()
+            except Error as error:  # it is reported at the exit
+                if is_interrupt(error):
+                    raise
         return closing.done
 
     def put_back(self, engines: list[Engine]) -> None:
