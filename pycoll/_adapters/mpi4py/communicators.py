@@ -6,7 +6,7 @@ import copyreg
 import ctypes
 import functools
 from collections.abc import Callable, Sequence
-from types import FunctionType
+from types import BuiltinFunctionType
 from typing import Any, TypeVar
 
 from mpi4py import MPI
@@ -157,7 +157,8 @@ def wrap(comm: MPI.Intracomm) -> Intracomm:
             classes: tuple[type, type] = type(comm), kind
             kind = _beneath(*classes)
         base: Any = kind
-        while isinstance(base.__new__, FunctionType):  # the program's, which may take anything
+        # Past the program's own `__new__`, which may take any arguments.
+        while not isinstance(vars(base).get("__new__"), BuiltinFunctionType):
             base = base.__base__
         given, comm = comm, base.__new__(kind, comm)
         vars(comm).update(getattr(given, "__dict__", ()))
