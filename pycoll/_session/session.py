@@ -122,6 +122,7 @@ class Session:
         self.context, self.engine, self.trace, self.door = context, engine, trace, Door(engine)
         self._may_keep = is_child and context.may_keep_spares  # its engine, once it is closed
         self._is_kept, self._children, self.has_lent_handle = False, 0, False
+        self.outlives_handle = False  # its front end has requests on it, and will close it later
         context.sessions[self.door] = None
 
     @classmethod

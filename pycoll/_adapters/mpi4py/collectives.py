@@ -24,7 +24,7 @@ def keyval() -> int:
 
 def _release(comm: MPI.Comm, key: int, state: State) -> None:
     """The handle may be freed through another object, by `Disconnect`, or from C."""
-    if not exits.has_begun:
+    if not (exits.has_begun or (state.session is not None and state.session.outlives_handle)):
         state.release()
 
 

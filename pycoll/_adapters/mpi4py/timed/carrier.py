@@ -58,6 +58,7 @@ class Carrier:
     def free(self) -> None:
         """It waits for no rank, and its requests go on. A later call or the exit closes it."""
         self._plain, _freed[self] = MPI.COMM_NULL, None
+        self.session.outlives_handle = True
         close_freed()
 
     def _close(self) -> None:
