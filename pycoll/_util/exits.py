@@ -80,6 +80,13 @@ def set_status(status: int) -> None:
     libc["__cxa_atexit"](libc.exit, ctypes.c_void_p(status), None)
 
 
+def pause_after_shutdown() -> None:
+    """Once Python has ended, wait to be killed. That comes before mpi4py would finalize MPI."""
+    import ctypes
+
+    ctypes.pythonapi.Py_AtExit(ctypes.CDLL(None).pause)
+
+
 def start_watchdog(seconds: float, status: int) -> None:
     """End the process after this time, wherever it is. It needs no interpreter and no signal."""
     import ctypes

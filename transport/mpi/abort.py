@@ -394,6 +394,10 @@ def end() -> None:
         _meet()
     except KeyboardInterrupt:
         abort_after_shutdown(130)
-    if _status and not (_has_met or _is_aborting):
+    if _roll is not None and _roll.is_aborting and not _is_aborting:
+        # Open MPI 5.0's launcher can hang if the abort finds a rank inside MPI_Finalize.
+        exits.pause_after_shutdown()
+        exits.start_watchdog(GRACE_SECONDS, _status or 1)
+    elif _status and not (_has_met or _is_aborting):
         exits.flush_files()
         exits.start_watchdog(max(_failed_at + GRACE_SECONDS - time.monotonic(), 2.0), _status)
