@@ -45,7 +45,7 @@ class Spares:
         if (closing := lifetime.spare.get(engine)) is None:  # the process is ending
             return False
         if not closing.done:
-            try:  # `suppress` would add a tenth to a child's cost
+            try:  # not `suppress`, a generator, since each child comes this way
                 closing.test()
             except Error as error:  # it is reported at the exit
                 if is_interrupt(error):

@@ -14,7 +14,6 @@ first_actions: list[Callable[[], None]] = []  # which may still run the program'
 actions: list[Callable[[], None]] = []
 last_actions: list[Callable[[], None]] = []  # once all communicators are closed
 final_actions: list[Callable[[], None]] = []  # which may wait for the job's other ranks
-has_program_ended = False  # its exit handlers have run, and its variables are being collected
 has_begun = False  # communicators are being closed
 
 
@@ -38,9 +37,7 @@ class _AfterHandlers:
         self.is_due = True
 
     def __del__(self) -> None:
-        global has_program_ended
         if self.is_due:
-            has_program_ended = True
             with contextlib.ExitStack() as stages:
                 stages.callback(_call, final_actions)
                 stages.callback(run)
