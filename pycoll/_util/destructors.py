@@ -7,6 +7,7 @@ import contextlib
 import gc
 import os
 import sys
+import threading
 import traceback
 import weakref
 from collections.abc import Iterator
@@ -15,6 +16,9 @@ from types import CodeType, FunctionType, ModuleType
 from pycoll._util import exits
 
 _TIE = "__pycoll_module__"
+_LOOK_SECONDS = 2.0
+
+looking = threading.RLock()  # held by a thread that has the frames of another in hand
 
 
 def run() -> None:
@@ -23,10 +27,20 @@ def run() -> None:
     exits.flush(files)
     atexit._clear()  # they have all been called
     _drop_tracebacks()
-    gc.collect()  # as Python does. It settles the order in which the next one calls destructors
+    _collect()  # as Python does. It settles the order in which the next one calls destructors
     if held := _not_running(_unload()):
         _drop_variables(held)
         _finalize_instances(held)
+    # A look at a destructor's frame has kept its module alive. Collected later, along with the
+    # files, a compressed one might find the file under it closed.
+    _collect()
+    files.clear()
+
+
+def _collect() -> None:
+    if looking.acquire(timeout=_LOOK_SECONDS):
+        looking.release()
+    gc.collect()
 
 
 def _drop_tracebacks() -> None:

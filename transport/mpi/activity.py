@@ -13,6 +13,7 @@ from collections.abc import Collection, Iterator
 from types import BuiltinMethodType, CodeType, FrameType, MethodType, ModuleType
 from typing import Any
 
+from pycoll._util.destructors import looking
 from pycoll.transport.mpi.library import MPI
 
 _PACKAGE = os.path.dirname(os.path.dirname(os.path.dirname(__file__))) + os.sep
@@ -50,7 +51,8 @@ class Activity:
 
     def has_advanced(self) -> bool:
         """Since it was last asked. A loop that only polls has not, whichever line it is at."""
-        counts, variables = (written(os.getpid()), self._communicators.moves()), _variables()
+        with looking:
+            counts, variables = (written(os.getpid()), self._communicators.moves()), _variables()
         has_advanced = counts != self._counts or not variables.items() <= self._variables.items()
         self._counts = counts
         self._variables |= variables
@@ -58,6 +60,10 @@ class Activity:
 
     def has_worked(self) -> bool:
         """Since it was last asked. MPI spins as it waits, so a thread that sleeps is not in it."""
+        with looking:
+            return self._has_worked()
+
+    def _has_worked(self) -> bool:
         waits, computes, lines = self._communicators.are_in_a_call(), False, []
         now, spent = time.monotonic(), {}
         for thread, innermost in _threads():

@@ -3,6 +3,7 @@
 The jobs mostly sleep, so they run side by side.
 """
 
+import gzip
 import itertools
 import random
 import sys
@@ -172,6 +173,26 @@ def test_a_failed_rank_whose_shutdown_waits_for_its_peer_ends_the_job(tmp_path, 
     """
     assert started(tmp_path, HASTY + text).status == 1
     assert (tmp_path / "text1").read_text() == "open"
+
+
+def test_watching_a_failed_ranks_destructor_loses_none_of_its_files(tmp_path):
+    text = """
+        import gzip
+        from pycoll.transport.mpi import activity
+        abort._POLL_SECONDS = 0
+        activity._calls_mpi = eval("lambda frame: sleep(0.2)", {"sleep": time.sleep})
+        class Saver:
+            def __del__(self, now=time.monotonic):
+                until = now() + 0.5
+                while now() < until:
+                    pass
+        saver, packed = Saver(), gzip.open(f"packed{rank}", "wt")
+        packed.write("open")
+        pycoll.world()
+        assert rank == 0
+    """
+    assert started(tmp_path, HASTY + text).status == 1
+    assert gzip.decompress((tmp_path / "packed1").read_bytes()) == b"open"
 
 
 def test_a_rank_that_raises_before_its_peers_have_a_communicator_ends_the_job(tmp_path):
