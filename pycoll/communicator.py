@@ -161,7 +161,7 @@ class Communicator(Methods):
     def window(self, n: int, dtype: DTypeLike = float) -> Window:
         """`n` zeroed elements on each rank, which the others may access. All ranks call this."""
         with own_work():
-            return Window(self._engine, self._session.expose(n, dtype))
+            return Window(self._door, n, dtype)
 
     def on_task(self, callback: Callable[[Task], object]) -> Callable[[], None]:
         """Call `callback` for each transfer or wait of this rank. Returns its remover."""

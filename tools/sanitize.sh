@@ -19,4 +19,4 @@ LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so
 export LD_PRELOAD
 python -c "import pycoll.transport.core.executor as core; assert core.COMPILED and core.__file__.startswith('$copy')"
 setarch "$(uname -m)" -R python -m pytest -q -x -k "3ranks" \
-    tests/pycoll/_{calls,windows} tests/pycoll/_runtime/test_{repeats,messages}.py tests/collectives/test_on_ranks.py
+    tests/pycoll/_calls tests/pycoll/_runtime/test_{repeats,messages}.py tests/collectives/test_on_ranks.py

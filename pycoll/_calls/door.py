@@ -11,6 +11,7 @@ must agree on, in the front end's words.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -31,6 +32,9 @@ from pycoll._calls import (
     rooted,
     scalars,
 )
+from pycoll._calls.windows import calls as windows
+from pycoll._calls.windows.access import Access as Access
+from pycoll._calls.windows.exposure import Exposure as Exposure
 from pycoll._faults import calllog
 from pycoll._runtime import header, matcher, progress
 from pycoll._runtime.call import Call, Hook
@@ -433,6 +437,33 @@ class Door:
         call = messages.receive(self._engine, source, 0, None, False, True)
         call.tag = tag
         return self._engine.call(call)
+
+    # Windows.
+
+    def expose(self, n: Any, dtype: Any) -> Exposure:
+        share = functools.partial(self.gather_objects, "window", root=0)
+        return windows.expose(self._open(), share, n, dtype)
+
+    def check_peer(self, peer: Any) -> None:
+        arguments.rank_in(self.size, peer, "peer")
+
+    def check_access(self, part: Array, kind: str, local: Any, at: Any, op: Any) -> Access:
+        return windows.check(part, kind, local, at, op)
+
+    def access(self, exposure: Exposure, peer: Any, accesses: list[Access], batched: bool) -> None:
+        windows.access(self._open(), exposure, peer, accesses, batched)
+
+    def notify(self, exposure: Exposure, kind: str, peer: Any, index: Any) -> None:
+        windows.notify(self._open(), exposure, kind, peer, index)
+
+    def flush(self, exposure: Exposure) -> None:
+        windows.flush(self._open(), exposure)
+
+    def close_window(self, exposure: Exposure, with_peers: bool) -> None:
+        if not with_peers:
+            exposure.orphan()
+        elif not self._engine.shut:
+            exposure.close()
 
     # For front ends whose threads share a communicator.
 

@@ -4,9 +4,10 @@ from libc.stdint cimport int64_t, uint64_t
 from pycoll._util cimport ndarrays as nd
 
 cdef int64_t _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT, ENTRY_WORDS, _DIMS_AT, _MAX_NDIM
-cdef int64_t _TEXTS_AT, _TEXTS, _TEXT_WORDS, _ENTRIES, _REFUSED
+cdef int64_t _TEXTS_AT, _TEXTS, _TEXT_WORDS, _ENTRIES, _REFUSED, _guards
 cdef uint64_t _MULTIPLIER, _MASK
 
+cdef int64_t guards_entered() noexcept
 @cython.locals(mixed=uint64_t)
 cdef int64_t mix(int64_t digest, int64_t word) noexcept
 
@@ -28,6 +29,7 @@ cdef void describe(Signature signature, array, uint64_t omitted, int64_t *entry)
 cdef class CallLog:
     cdef object _memory, _next
     cdef int64_t *_words
+    cdef readonly int64_t guards
 
     cdef int64_t last(self) noexcept
     cpdef int64_t append(self, Signature signature, array, uint64_t omitted) except -1

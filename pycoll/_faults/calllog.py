@@ -31,7 +31,8 @@ _MULTIPLIER, _MASK = 0x9E3779B97F4A7C15, (1 << 63) - 1
 
 # Traits. No rank can finish a call that needs everyone before all have come.
 CLOSES, NEEDS_EVERYONE, _REFUSED = 1, 2, 4
-_MAY_LEAVE_EARLY = ("scatter", "gather", "bcast", "reduce", "scan", "exscan", "cumsum", "halo")
+_MAY_LEAVE_EARLY = ("scatter", "gather", "bcast", "reduce", "scan", "exscan", "cumsum")
+_AMONG_NEIGHBOURS = ("halo", "forward", "reverse")
 # Every call, for logs that hold only numbers. Stored parts of traces rely on this order.
 NAMES = (
     *("scatter", "gather", "allgather", "bcast", "reduce", "allreduce", "scan", "exscan"),
@@ -40,8 +41,20 @@ NAMES = (
     *("split", "dup", "close", "guard", "end of guard", "window", "end of window"),
     *("trace", "end of trace", "halo", "alltoall_object"),
     *("reduce_object", "allreduce_object", "scan_object", "exscan_object"),
-    *("end of split", "end of dup"),
+    *("end of split", "end of dup", "ghosts", "forward", "reverse"),
 )
+_guards = 0
+
+
+def count_guard() -> int:
+    """This process enters a guard. Its messages and calls carry this count, or a higher one."""
+    global _guards
+    _guards += 1
+    return _guards
+
+
+def guards_entered() -> int:
+    return _guards
 
 
 class Entry(NamedTuple):
@@ -82,7 +95,7 @@ def sign(name: str, dtype: object = None, details: str = "", ragged: bool = Fals
     array = "" if dtype is None else f"{dtype}[{'*, ' * ragged}{_GAP}]"
     template = f"{name}({', '.join(filter(None, (array, details)))})"
     traits = CLOSES if name == "close" else 0
-    if name.removesuffix("_object") not in (*_MAY_LEAVE_EARLY, "guard"):
+    if name.removesuffix("_object") not in (*_MAY_LEAVE_EARLY, *_AMONG_NEIGHBOURS, "guard"):
         traits |= NEEDS_EVERYONE
     return Signature(name, template, template, traits)
 
@@ -126,6 +139,7 @@ class CallLog:
     def __init__(self, memory: Array | None = None) -> None:
         self._memory = nd.zero_words(NBYTES // 8) if memory is None else memory
         self._words, self._next = nd.words(self._memory, 0), nd.zero_words(ENTRY_WORDS)
+        self.guards = _guards  # how many had been entered when it last changed
 
     @property
     def count(self) -> int:
@@ -155,7 +169,7 @@ class CallLog:
         at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
         if words[at] != kind or signature.traits & _REFUSED:
             self._write_text(signature, at)
-        words[_COUNT] = number
+        words[_COUNT], self.guards = number, _guards
         return digest
 
     def _write_text(self, signature: Signature, at: int) -> None:
@@ -196,6 +210,7 @@ class CallLog:
     def restart(self, count: int) -> None:
         """Begin afresh after call `count`, as all ranks do when they recover together."""
         self._words[_FORGOTTEN] = self._words[_DIGEST] = self._words[_COUNT] = count
+        self.guards = _guards
 
 
 def entry_of(label: bytes) -> Entry | None:

@@ -527,6 +527,12 @@ class Engine(Worker):
         if not self.has_failed and self.shut is None and error is not workers.EVICTION:
             self.faults.abandon(error)
 
+    def fail_if_cut_short(self, error: BaseException) -> None:
+        """A call of several rounds that stops between two leaves the peers in the next."""
+        if interrupts.is_interrupt(error) or not isinstance(error, Error):
+            self.abandon(error)
+            self.note_reported(error)
+
     def note_reported(self, error: BaseException) -> None:
         if self._faults is not None:
             self._faults.reported(error)

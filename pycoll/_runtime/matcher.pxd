@@ -1,6 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
+from pycoll._faults cimport calllog
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.header cimport Header
 from pycoll._runtime.observer cimport Observer
@@ -10,7 +11,6 @@ from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
 cdef int _TAG, _CONTEXT, _NUMBER, _STAMP, ANY, _RECEIPT, _URGE, PRIVATE
-cdef int64_t _guards
 cdef object deque
 
 

@@ -11,6 +11,7 @@ from collections import OrderedDict, deque
 from collections.abc import Callable
 from typing import Any
 
+from pycoll._faults import calllog
 from pycoll._runtime.call import Call
 from pycoll._runtime.header import Header
 from pycoll._runtime.observer import Observer
@@ -28,14 +29,6 @@ ANY = -1  # as a source or a tag
 _RECEIPT = -2  # of an answer that tells a sender when its transfer ends
 _URGE = -3  # the sender has come to wait for the messages that it sent before
 PRIVATE = -4  # from here down, they are for collectives that are made of sends
-_guards = 0
-
-
-def count_guard() -> int:
-    """This process enters a guard. Its messages carry this count, or a higher, from now on."""
-    global _guards
-    _guards += 1
-    return _guards
 
 
 class Posted(Call):
@@ -137,7 +130,7 @@ class Matcher:
 
     def _write_head(self, peer: int, tag: int, blocked: bool, stamp: float) -> int:
         head, header = nd.words(self._head, 0), self.header
-        head[_TAG], head[_CONTEXT] = tag, 2 * _guards + blocked
+        head[_TAG], head[_CONTEXT] = tag, 2 * calllog.guards_entered() + blocked
         head[_NUMBER], head[_STAMP] = self.lane.sent[peer], nd.bits_of(stamp)
         for index in range(header.count):
             head[self._header_at + index] = header.words[index]

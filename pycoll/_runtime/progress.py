@@ -63,7 +63,7 @@ def forget(worker: Worker) -> None:
 def note_work(worker: Worker) -> bool:
     """A caller has left work open. Says whether that is news."""
     worker.left_at = _ticks
-    if not worker.is_hot:
+    if not worker.is_hot and len(_hot) < _VISITS:  # past those, it has to show that it is ready
         worker.is_hot, _hot[worker] = True, None
     if worker.listed:
         return False

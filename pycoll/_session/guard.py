@@ -14,9 +14,9 @@ from collections.abc import Callable, Iterator
 
 from pycoll._calls.collective import meeting
 from pycoll._calls.door import Door
-from pycoll._faults.calllog import sign
+from pycoll._faults.calllog import count_guard, sign
 from pycoll._faults.control import DEAD, Failure
-from pycoll._runtime import matcher, progress
+from pycoll._runtime import progress
 from pycoll._runtime.call import Call, Scripted
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import EVICTION
@@ -31,8 +31,7 @@ class _Guard:
     """`number` is that of its first call, and so the same on all ranks."""
 
     def __init__(self, engine: Engine) -> None:
-        self.engine, self.number, self.entered = engine, engine.log.count, matcher.count_guard()
-        self.counts = {other: other.log.count for other in _others(engine)}
+        self.engine, self.number, self.entered = engine, engine.log.count, count_guard()
 
     def stopped(self) -> dict[int, Failure]:
         """The peers at its end, by their ranks in the world, and why they are there."""
@@ -152,7 +151,7 @@ def _out_of_step(guard: _Guard) -> list[Engine]:
     mine = {
         token: (
             None if other.has_failed else (other.log.count, other.log.digest),
-            other.log.count != guard.counts.get(other),
+            other.log.guards >= guard.entered,
         )
         for token, other in others.items()
         if not (other.has_failed and other.faults.is_torn)

@@ -24,9 +24,7 @@ from pycoll._session.bootstrap import connect
 from pycoll._session.config import Config, read_config, trace_path
 from pycoll._session.context import Context, Offer
 from pycoll._system import hardware
-from pycoll._util.interrupts import is_interrupt
 from pycoll._util.warnings import Reminder, warn_of_wait
-from pycoll._windows.exposure import Exposure, agree_on_shape
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport.group import Group, Wait, share
 from pycoll.transport.mpi import children, process
@@ -207,22 +205,6 @@ class Session:
     def count_child(self) -> int:
         self._children += 1
         return self._children
-
-    def expose(self, n: Any, dtype: Any) -> Exposure:
-        length, kind = agree_on_shape(self.open_engine(), n, dtype)
-        tell = functools.partial(self.door.gather_objects, "window", root=0)
-        try:
-            return Exposure(self.engine, tell, length, kind)
-        except BaseException as error:
-            if not isinstance(error, MemoryError):  # which all ranks raise together
-                self.fail_if_cut_short(error)
-            raise
-
-    def fail_if_cut_short(self, error: BaseException) -> None:
-        """A call of several rounds that stops between two leaves the peers in the next."""
-        if is_interrupt(error) or not isinstance(error, Error):
-            self.engine.abandon(error)
-            self.engine.note_reported(error)
 
     # Closing.
 

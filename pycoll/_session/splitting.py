@@ -75,7 +75,7 @@ def _make(
             lifetime.spare.pop(spare, None)
             spare.renew(name)
             lifetime.disclaim(spare, error)
-        parent.fail_if_cut_short(error)
+        engine.fail_if_cut_short(error)
         raise
     return child
 

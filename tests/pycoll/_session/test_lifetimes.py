@@ -15,10 +15,10 @@ import pytest
 from mpi4py import MPI
 
 import pycoll
+from pycoll._calls.windows.exposure import Exposure
 from pycoll._session import lifetime
 from pycoll._system import quotas
 from pycoll._util.interrupts import is_interrupt
-from pycoll._windows.exposure import Exposure
 from pycoll.transport.mpi import blocking
 from pycoll.transport.mpi.group import MpiGroup
 from pycoll.transport.shm.arena import Arena

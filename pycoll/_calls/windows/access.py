@@ -7,9 +7,9 @@ from typing import NamedTuple
 import numpy as np
 
 from pycoll._calls.arguments import plain
+from pycoll._calls.windows.exposure import Exposure
+from pycoll._calls.windows.server import Instruction
 from pycoll._util.ndarrays import Array
-from pycoll._windows.exposure import Exposure
-from pycoll._windows.server import Instruction
 from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.signals import Work
 

@@ -12,6 +12,7 @@ import numpy as np
 
 from pycoll import ops
 from pycoll._calls.arguments import integer, native
+from pycoll._calls.windows.server import Instruction, Server
 from pycoll._faults.calllog import sign
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
@@ -19,7 +20,6 @@ from pycoll._system import quotas
 from pycoll._util.ndarrays import Array
 from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
-from pycoll._windows.server import Instruction, Server
 from pycoll.ops import DType
 from pycoll.transport import channel
 from pycoll.transport.core.executor import COMPILED
