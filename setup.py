@@ -18,7 +18,8 @@ from setuptools.errors import BaseError, CCompilerError
 
 C = Path("transport/core/src")
 C_SOURCES = {
-    "executor": ["executor.c", "program.c", "sweep.c", "convert.c", "link.c"],
+    "executor": ["executor.c", "program.c", "sweep.c", "convert.c", "link.c", "typemap.c"],
+    "typemaps": ["typemap.c", "sweep.c"],
     "link": ["link.c"],
     "pipes": ["link.c"],
 }

@@ -1,27 +1,29 @@
+# mypy: no-warn-return-any
 """Memory in any layout, as a call's operand: bytes in blocks, one for each rank or one in all.
 
-A call works on a buffer where it lies if it is one run of bytes, and otherwise on a packed copy.
+A call works on a buffer where it lies. If that is not one run of bytes, a type map says where.
 """
 
 from __future__ import annotations
 
 from typing import Any
 
-import numpy as np
-
 from pycoll._util import ndarrays as nd
-from pycoll._util.ndarrays import Array
+from pycoll._util.ndarrays import Array, Words
+from pycoll.transport import typemaps
+from pycoll.transport.typemaps import Mapped, Memory, TypeMap
 
-_BYTE = np.dtype(np.uint8)
+# A shorter view is copied, since a call on packed arrays can run inline.
+MAPPED_FROM_NBYTES = 4096
 
 
 class Buffer:
-    def view(self) -> Array | None:
-        """All its bytes where they lie, if they are one run."""
+    def view(self) -> Any:
+        """All its bytes where they lie, as `Memory`; `None` if they must be copied."""
         return None
 
-    def read(self) -> Array:
-        """All its bytes: where they lie, or a copy."""
+    def read(self) -> Any:
+        """All its bytes, as `Memory`: where they lie, or a copy."""
         raise NotImplementedError
 
     def lengths(self) -> list[int] | None:
@@ -35,6 +37,10 @@ class Buffer:
     def misfit(self, block: int, nbytes: int) -> tuple[str, str] | None:
         """If another length for a block means that the ranks disagree: words for each of them."""
         return None
+
+    def is_apart(self, view: Memory, source: Memory) -> bool:
+        """Whether a call may store into its `view` while it reads `source`."""
+        return not typemaps.may_overlap(view, source)
 
     def write(self, data: Array, lengths: list[int]) -> Any:
         """Store the blocks that have come. What it returns is the call's result."""
@@ -50,22 +56,11 @@ class Arrays(Buffer):
     def __init__(self, arrays: list[Array], lengths: list[int] | None, item: str) -> None:
         self._arrays, self._lengths, self._item = arrays, lengths, item
 
-    def view(self) -> Array | None:
-        if len(self._arrays) == 1 and nd.is_packed(self._arrays[0]):
-            return nd.span(self._arrays[0], 0, nd.nbytes(self._arrays[0]))
-        return None
+    def view(self) -> Any:
+        return of_all(self._arrays)
 
-    def read(self) -> Array:
-        data = self.view()
-        if data is None:
-            nbytes = at = 0
-            for array in self._arrays:
-                nbytes += nd.nbytes(array)
-            data = nd.vector(_BYTE, nbytes)
-            for array in self._arrays:
-                nd.pack(array, -1, 0, 0, data, at)
-                at += nd.nbytes(array)
-        return data
+    def read(self) -> Any:
+        return of_all(self._arrays)
 
     def lengths(self) -> list[int] | None:
         return self._lengths
@@ -79,7 +74,65 @@ class Arrays(Buffer):
         return f"{self._item}[{sent}]", f"{self._item}[{expected}]"
 
     def write(self, data: Array, lengths: list[int]) -> Any:
-        at = 0
-        for array in self._arrays:
-            nd.unpack(array, -1, 0, 0, data, at)
-            at += nd.nbytes(array)
+        typemaps.unpack(of_all(self._arrays), 0, data, 0, nd.nbytes(data))
+
+
+# The memory of arrays. Their bytes go in C order.
+
+
+def slab_of(array: Array, axis: int, length: int) -> TypeMap:
+    """Of the first `length` indices along an axis, or with axis -1 of the whole array."""
+    typemap = typemaps.run(nd.itemsize(nd.dtype(array)))
+    dims, strides = nd.dims(array), nd.strides(array)
+    for inner in range(nd.ndim(array) - 1, -1, -1):
+        count = length if inner == axis else dims[inner]
+        typemap = typemaps.strided(count, strides[inner], typemap)
+    return typemap
+
+
+def within(array: Array, offset: int, typemap: TypeMap) -> Mapped:
+    """`offset` counts from the array's first element."""
+    return typemaps.mapped(nd.start_of(array) + offset, typemap, array, nd.is_writable(array))
+
+
+def of(given: Any) -> Any:
+    """An array of any strides as `Memory`. What is that already, or `None`, stays as it is."""
+    if not nd.is_array(given) or nd.is_packed(given):
+        return given
+    return within(given, 0, slab_of(given, -1, 0))
+
+
+def of_all(arrays: list[Array]) -> Any:
+    """One after the other, as `Memory` whose items are bytes."""
+    if len(arrays) == 1 and nd.is_packed(arrays[0]):
+        return nd.span(arrays[0], 0, nd.nbytes(arrays[0]))
+    origin, is_writable = nd.start_of(arrays[0]) if arrays else 0, True
+    offsets, items = [], []
+    for array in arrays:
+        offsets.append(nd.start_of(array) - origin)
+        items.append(slab_of(array, -1, 0))
+        is_writable &= nd.is_writable(array)
+    return typemaps.mapped(origin, typemaps.listed(offsets, items), tuple(arrays), is_writable)
+
+
+def of_parts(array: Array, axis: int, rows: Words, step: int, count: int) -> Mapped:
+    """The parts of a cut along an axis, one after the other. Part i has `rows[i * step]` rows."""
+    start, last, slab = 0, -1, None
+    offsets, items = [], []
+    for part in range(count):
+        if slab is None or rows[part * step] != last:
+            last = rows[part * step]
+            slab = slab_of(array, axis, last)
+        offsets.append(start * nd.strides(array)[axis])
+        items.append(slab)
+        start += last
+    return within(array, 0, typemaps.listed(offsets, items))
+
+
+def pack(array: Array, into: Array) -> None:
+    """Copy an array of any strides to a packed one of as many bytes."""
+    typemaps.pack(of(array), 0, into, 0, nd.nbytes(array))
+
+
+def unpack(array: Array, source: Array) -> None:
+    typemaps.unpack(of(array), 0, source, 0, nd.nbytes(array))

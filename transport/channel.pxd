@@ -2,6 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport typemaps
 
 cdef int ANY
 cdef int64_t HEAD_WORDS

@@ -14,6 +14,8 @@ import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
+from pycoll.transport import typemaps
+from pycoll.transport.typemaps import Memory
 
 # Steps of plans that cells do not carry, point to point, windows' requests, control messages.
 STEPS, MESSAGES, WINDOWS, CONTROL = 0, 1, 2, 3
@@ -52,15 +54,15 @@ class Frame:
         for index in range(frame.count):
             self.words[index] = frame.words[index]
 
-    def read(self, into: Array | None) -> Transfer | None:
-        """Move the payload into a packed array of its length, or with `None` drop it.
+    def read(self, into: Memory | None) -> Transfer | None:
+        """Move the payload into memory of its length, or with `None` drop it.
 
         A result of `None` means that it is there. Once the lane has been abandoned, nothing more is
-        written into the array.
+        written there.
         """
         raise NotImplementedError
 
-    def fill(self, into: Array | None) -> Transfer | None:
+    def fill(self, into: Memory | None) -> Transfer | None:
         """`read`, into memory that is no caller's, and may be written even after a failure."""
         transfer = self.read(into)
         if transfer is not None:
@@ -91,10 +93,10 @@ class Stored(Frame):
     def has_come(self) -> bool:
         return self.arriving is None or self.arriving.test()
 
-    def read(self, into: Array | None) -> Transfer | None:
+    def read(self, into: Memory | None) -> Transfer | None:
         if self.has_come():
             if into is not None:
-                nd.copy_bytes(into, self.holder, 0)
+                typemaps.unpack(into, 0, self.holder, 0, self.nbytes)
             return None
         copying = _Copying()
         copying.stored, copying.into = self, into
@@ -107,7 +109,7 @@ class Stored(Frame):
 class _Copying(Transfer):
     def __init__(self) -> None:
         self.stored: Stored | None = None
-        self.into: Array | None = None
+        self.into: Memory | None = None
 
     def test(self) -> bool:
         if self.stored is not None and self.stored.has_come():
@@ -123,7 +125,7 @@ def store(frame: Frame) -> Stored:
 
 
 class _Dropped(Frame):
-    def read(self, into: Array | None) -> Transfer | None:
+    def read(self, into: Memory | None) -> Transfer | None:
         raise MemoryError(f"there was no memory to keep a message of {self.nbytes} bytes")
 
 
@@ -145,9 +147,9 @@ class Lane:
         self.moved = 0
 
     def send(
-        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+        self, peer: int, head: Words, count: int, payload: Memory | None, attended: bool
     ) -> Transfer | None:
-        """Start sending a frame with a packed array. `None` means that it has gone.
+        """Start sending a frame. `None` means that it has gone.
 
         attended: the caller will go on advancing the lane until it has.
         """
@@ -212,7 +214,7 @@ class Mixed(Lane):
         return self._lanes[peer]
 
     def send(
-        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+        self, peer: int, head: Words, count: int, payload: Memory | None, attended: bool
     ) -> Transfer | None:
         return self._to(peer).send(peer, head, count, payload, attended)
 

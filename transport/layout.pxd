@@ -22,6 +22,8 @@ cdef class Layout:
     cdef int _even(self, int64_t blocks, int64_t rows, int64_t row, bint whole_input, bint whole_output) except -1
     cdef void _in_order(self, bint whole_input, bint whole_output) noexcept
     cdef void exchanged(self, int64_t padded) noexcept
+    @cython.locals(rows=int64_t, longest=int64_t)
+    cdef int among(self, int64_t blocks, list sent, list received, int64_t row) except -1
 
 
 cdef int64_t part_length(int64_t rows, int64_t parts, int64_t part) except -1

@@ -89,6 +89,18 @@ class Layout:
             received += self.lengths[blocks + block]
         self.longest, self.output_length = padded, received
 
+    def among(self, blocks: int, sent: list[int], received: list[int], row: int) -> None:
+        """An exchange with some neighbours, by their numbers of rows. Other blocks are empty."""
+        self.open(blocks)
+        longest = 0
+        for block in range(blocks):
+            rows = sent[block] if block < len(sent) else 0
+            self.lengths[block] = rows * row
+            rows = received[block] if block < len(received) else 0
+            self.lengths[blocks + block] = rows * row
+            longest = max(longest, self.lengths[block], rows * row)
+        self.exchanged(longest)
+
 
 def part_length(rows: int, parts: int, part: int) -> int:
     """The rows that `numpy.array_split` gives to one part."""

@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport cimport buffers
 from pycoll.transport.core.reducer cimport Reducer
 
 cdef int _NUMBER, _WIDE, _TEXT, _MAX_NDIM
@@ -26,6 +27,10 @@ cdef object _find_labels(x)
 cpdef object native(dtype)
 cdef object _made_native(dtype)
 cpdef object plain(array)
+cdef object operand(array)
+cdef bint _is_used_as_it_lies(array) noexcept
+@cython.locals(are_packed=bint)
+cdef bint overlap(first, second) except -1
 cpdef object integer(value, name)
 cpdef int rank_in(int size, value, name) except -1
 cdef int axis_of(array, value, name) except -1

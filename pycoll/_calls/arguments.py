@@ -16,12 +16,14 @@ from pycoll._util import casts, dlpack, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
+from pycoll.transport import buffers
 from pycoll.transport.core.reducer import Reducer
 
 _CACHED_DTYPES = 256
 _BARE = frozenset((memoryview, bytes, bytearray, stdlib_array))  # they have no labels to look for
 _NUMBER, _WIDE, _TEXT = 1, 2, 4  # in a list. A wide value may change beside one of another kind
 _EXACT, _MAX_NDIM = 1 << 53, 64  # a float64 holds every integer below the first
+_OVERLAP_WORK: Any = 1000  # solutions that NumPy may try
 _OTHER_LISTS = (deque, range, UserList)
 _NUMBERS = {np.dtype(code).type: np.dtype(code) for code in "hHiIlLqQefdgFDG"}
 _native_records: set[DType] = set()
@@ -187,8 +189,25 @@ def plain(array: Array) -> Array:
     if nd.is_packed(array):
         return array
     packed = nd.empty(dtype, nd.ndim(array), nd.dims(array))
-    nd.pack(array, -1, 0, 0, packed, 0)
+    buffers.pack(array, packed)
     return packed
+
+
+def operand(array: Array) -> Array:
+    """The array itself if a call is to read it where it lies, and otherwise `plain` of it."""
+    return array if _is_used_as_it_lies(array) and swapped(array) is None else plain(array)
+
+
+def _is_used_as_it_lies(array: Array) -> bool:
+    return nd.is_packed(array) or nd.nbytes(array) >= buffers.MAPPED_FROM_NBYTES
+
+
+def overlap(first: Array, second: Array) -> bool:
+    """False if they are known to share no byte, as two columns of one array do not."""
+    if not nd.overlap(first, second):
+        return False
+    are_packed = nd.is_packed(first) and nd.is_packed(second)
+    return are_packed or np.may_share_memory(first, second, _OVERLAP_WORK)
 
 
 def integer(value: Any, name: str) -> int:
@@ -314,15 +333,17 @@ def misfit(target: Array, dtype: DType, ndim: int, dims: Words) -> ValueError | 
 
 
 def place(target: Array | None, dtype: DType, ndim: int, dims: Words, source: Any) -> Array:
-    """A packed array for a result that must lie apart from `source`: the target, if it can."""
+    """An array for a result that must lie apart from `source`: the target, if it can."""
     if target is not None and takes(target, dtype, ndim, dims):
-        if source is None or not nd.overlap(target, source):
+        if source is None or not overlap(target, source):
             return target
     return nd.empty(nd.unshared(dtype), ndim, dims)
 
 
 def takes(target: Array, dtype: DType, ndim: int, dims: Words) -> bool:
-    return nd.is_packed(target) and has_shape(target, ndim, dims) and has_dtype(target, dtype)
+    return (
+        _is_used_as_it_lies(target) and has_shape(target, ndim, dims) and has_dtype(target, dtype)
+    )
 
 
 def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -> Any:
@@ -339,7 +360,7 @@ def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -
     if error is not None:
         raise LateError(error)
     if has_dtype(target, nd.dtype(result)) and not nd.holds_objects(nd.dtype(result)):
-        nd.unpack(target, -1, 0, 0, result, 0)
+        buffers.unpack(target, result)
     else:
         target[...] = result
     return out

@@ -17,7 +17,7 @@ cdef class Collective(Call):
     cdef Route route
     cdef int phase
     cdef Buffer sink
-    cdef object out, target, out_labels, source, output, like
+    cdef object out, target, out_labels, source, output, view, like
 
     cdef int open(self, Engine engine, Route route, out) except -1
     cdef object deliver(self, output)

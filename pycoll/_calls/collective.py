@@ -29,9 +29,10 @@ class Collective(Call):
         self.out: Any = None
         self.target: Any = None  # `out` as an ndarray
         self.out_labels: Labels | None = None
-        self.source: Any = None  # packed, and in native byte order
+        self.source: Any = None  # an array in native byte order, or mapped memory
         self.output: Any = None  # where the plan stores, which may be the target itself
         self.sink: Buffer | None = None  # takes the result in place of `out`
+        self.view: Any = None  # where that lies
         self.like: DType | None = None  # the input's dtype, if that is not native
 
     def open(self, engine: Engine, route: Route, out: Any) -> None:
@@ -53,7 +54,7 @@ class Collective(Call):
 
     def release(self) -> None:
         self.signed = self.script = self.out = self.target = self.source = self.output = None
-        self.sink = None
+        self.sink = self.view = None
 
 
 def heed_labels(call: Collective, x: Any, cut: int) -> None:

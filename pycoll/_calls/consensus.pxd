@@ -7,6 +7,7 @@ from pycoll._calls cimport arguments
 from pycoll._runtime cimport header, router
 from pycoll._runtime.call cimport Call
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport pickled
 from pycoll._util cimport system
 
 cdef int64_t _PICKLED, _RAISED

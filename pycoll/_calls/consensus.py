@@ -16,6 +16,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.interrupts import is_interrupt
 from pycoll.errors import PeerError
+from pycoll.transport import pickled
 
 _PICKLED, _RAISED = -1, -2  # in place of a scalar's code
 
@@ -84,11 +85,11 @@ class Consensus(Collective):
         """A result that cannot be pickled has no bits to agree on, so each rank keeps its own."""
         if self.engine.rank == 0:
             try:
-                return pickles.pickled((self.value,))
+                return pickled.dump((self.value,), pickled.ALL)
             except Exception as error:
                 if is_interrupt(error):
                     raise
-        return pickles.pickled(())
+        return pickled.dump((), 0)
 
     def release(self) -> None:
         Collective.release(self)

@@ -10,6 +10,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport buffers, typemaps
 
 cdef int _NOBODY
 cdef object _BYTE, _WORD, _equal, _not_equal, _add

@@ -15,6 +15,7 @@ from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType
 from pycoll.ops import Op
+from pycoll.transport import buffers, typemaps
 from pycoll.transport.core.reducer import QUIET
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
@@ -132,7 +133,9 @@ class Cumsum(Collective):
         for other in range(nd.ndim(source)):
             dims[other] = 1 if other == axis else nd.dims(source)[other]
         last = nd.empty(self.accumulator, nd.ndim(source), dims)
-        nd.pack(self.output, axis, rows - 1, 1, last, 0)
+        offset = nd.strides(self.output)[axis] * (rows - 1)
+        slab = buffers.slab_of(self.output, axis, 1)
+        typemaps.pack(buffers.within(self.output, offset, slab), 0, last, 0, nd.nbytes(last))
         return last
 
     def advance(self) -> bool:

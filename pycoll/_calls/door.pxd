@@ -2,10 +2,11 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._calls cimport (
-    arguments, collective, consensus, derived, forms, ghosts, inline, messages, pickles, ragged,
-    reductions, rooted, scalars,
+    arguments, collective, consensus, derived, forms, ghosts, halos, inline, messages, pickles,
+    ragged, reductions, rooted, scalars,
 )
 from pycoll._calls.collective cimport Collective
+from pycoll._calls.ghosts cimport Forest, Side
 from pycoll._calls.messages cimport Receive, SendReceive
 from pycoll._runtime cimport header, matcher, progress, router
 from pycoll._runtime.call cimport Call
@@ -13,7 +14,11 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport cimport pickled, typemaps
 from pycoll.transport.buffers cimport Buffer
+from pycoll.transport.pickled cimport Pickled
+
+cdef object _BYTE
 
 
 @cython.final
@@ -45,6 +50,8 @@ cdef class Door:
     cdef object _gather_scalar(self, str name, x, int root, axis, out, bint counted, bint blocking)
     cdef object alltoall(self, x, counts, axis, join, out, bint counted, bint blocking)
     cdef object halo(self, u, dims, width, periodic, bint blocking)
+    cdef object forward(self, Forest forest, owned, out, bint blocking)
+    cdef object reverse(self, Forest forest, values, into, op, bint blocking)
     cpdef object bcast_buffer(self, Buffer data, int root, form, bint blocking)
     cpdef object scatter_buffer(self, Buffer sent, Buffer into, int root, form, bint blocking)
     cdef object _buffer_from_root(self, str name, source, lengths, int root, Buffer into, form, bint blocking)
@@ -60,6 +67,10 @@ cdef class Door:
     cdef object fold_objects(self, str name, value, op, root)
     @cython.locals(call=Call)
     cpdef object fold_objects_by(self, conclude, value, form, bint blocking)
+    cdef Pickled bcast_pickle(self, Pickled part, int root)
+    cdef Pickled scatter_pickles(self, list parts, int root)
+    cdef list gather_pickles(self, str name, Pickled part, int root)
+    cdef list alltoall_pickles(self, list parts)
     cpdef object send(self, x, dest, tag, bint blocking)
     cdef object _send(self, x, int peer, int64_t tag, bint blocking)
     cdef int send_object(self, value, dest, tag) except -1
@@ -78,5 +89,6 @@ cdef class Door:
 @cython.locals(buffer=Buffer)
 cdef object _bytes_of(given)
 cdef bint is_short(value) except -1
-cdef bytes pack(array, bint is_scalar)
-cdef object unpack(data)
+cdef int most_buffers() noexcept
+cdef Pickled pack(array, bint is_scalar)
+cdef object unpack(Pickled packed)

@@ -24,6 +24,7 @@ from pycoll._calls import (
     derived,
     forms,
     ghosts,
+    halos,
     inline,
     messages,
     pickles,
@@ -32,6 +33,7 @@ from pycoll._calls import (
     rooted,
     scalars,
 )
+from pycoll._calls.ghosts import Forest, Side
 from pycoll._calls.windows import calls as windows
 from pycoll._calls.windows.access import Access as Access
 from pycoll._calls.windows.exposure import Exposure as Exposure
@@ -44,7 +46,11 @@ from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array
 from pycoll.errors import Error
+from pycoll.transport import pickled, typemaps
 from pycoll.transport.buffers import Buffer
+from pycoll.transport.pickled import Pickled
+
+_BYTE = np.dtype(np.uint8)
 
 
 class Door:
@@ -242,9 +248,46 @@ class Door:
     def halo(self, u: Any, dims: Any, width: Any, periodic: Any, blocking: bool) -> Any:
         engine = self._open()
         try:
-            call = ghosts.halo(engine, u, dims, width, periodic)
+            call = halos.halo(engine, u, dims, width, periodic)
         except BaseException as error:
             engine.refuse("halo", error)
+            raise
+        return engine.make(call, blocking)
+
+    # Ghost plans.
+
+    def plan_ghosts(self, n: Any, indices: Any) -> Forest:
+        engine = self._open()
+        try:
+            wanted, claim = ghosts.examine(n, indices)
+        except BaseException as error:
+            engine.refuse("ghosts", error)
+            raise
+        starts, number = ghosts.starts_of(self.gather_objects("ghosts", claim, 0)), self.calls
+        try:
+            theirs, rows, counts = ghosts.group(wanted, starts)
+            ours = Side(claim[0], *self.alltoall(rows, counts, 0, None, None, True, True))
+            peers = max(len(ours.peers), len(theirs.peers))
+            return Forest(ours, theirs, max(self.share("allgather", peers, 0)), number)
+        except BaseException as error:
+            engine.fail_if_cut_short(error)
+            raise
+
+    def forward(self, forest: Forest, owned: Any, out: Any, blocking: bool) -> Any:
+        engine = self._open()
+        try:
+            call = ghosts.forward(engine, forest, owned, out)
+        except BaseException as error:
+            engine.refuse("forward", error)
+            raise
+        return engine.make(call, blocking)
+
+    def reverse(self, forest: Forest, values: Any, into: Any, op: Any, blocking: bool) -> Any:
+        engine = self._open()
+        try:
+            call = ghosts.reverse(engine, forest, values, into, op)
+        except BaseException as error:
+            engine.refuse("reverse", error)
             raise
         return engine.make(call, blocking)
 
@@ -254,7 +297,7 @@ class Door:
         if root != self.rank:
             return self._buffer_from_root("bcast", None, None, root, data, form, blocking)
         source = data.read()
-        out = source if nd.is_writable(source) else None  # which spares the root a copy
+        out = source if typemaps.is_writable(source) else None  # which spares the root a copy
         return self._bytes_from_root("bcast", source, None, root, out, None, form, blocking)
 
     def scatter_buffer(
@@ -266,7 +309,7 @@ class Door:
     def _buffer_from_root(
         self,
         name: str,
-        source: Array | None,
+        source: Any,
         lengths: list[int] | None,
         root: int,
         into: Buffer | None,
@@ -279,16 +322,16 @@ class Door:
     def _bytes_from_root(
         self,
         name: str,
-        source: Array | None,
+        source: Any,
         lengths: list[int] | None,
         root: int,
-        out: Array | None,
+        out: Any,
         sink: Buffer | None,
         form: str | None,
         blocking: bool,
     ) -> Any:
         engine = self._open()
-        if form is None and lengths is None and blocking:
+        if form is None and lengths is None and blocking and not typemaps.is_mapped(out):
             result = inline.repeat(engine, name, None, root, source, out, True)
             if result is not inline.MISSED:
                 if sink is not None and result is not out:
@@ -300,13 +343,13 @@ class Door:
     def gather_buffer(
         self,
         name: str,
-        sent: Buffer | Array,
+        sent: Any,
         into: Buffer | None,
         root: int,
         form: str | None,
         blocking: bool,
     ) -> Any:
-        """gather or allgather. `sent` may be bytes, such as this rank's own block of `into`."""
+        """gather or allgather. `sent` may be memory, such as this rank's own block of `into`."""
         engine, source = self._open(), _bytes_of(sent)
         return self._make(ragged.gather_bytes(engine, name, source, root, into), form, blocking)
 
@@ -345,8 +388,13 @@ class Door:
 
     def object_from_root(self, name: str, value: Any, root: Any) -> Any:
         """bcast_object or scatter_object."""
-        engine, data = self._open(), pickles.of(value, self.size * (name == "scatter_object"))
-        return engine.call(self._build_from_root(name, data, root, None, 0, None, data))
+        engine, sent = self._open(), pickles.to_send(value, self.size * (name == "scatter_object"))
+        try:
+            call = pickles.from_root(engine, name, sent, root, sent, pickles.OBJECT)
+        except BaseException as error:
+            engine.refuse(name, error)
+            raise
+        return engine.call(call)
 
     def gather_objects(self, name: str, value: Any, root: Any) -> Any:
         """To the root for gather_object and its kin, and otherwise to all."""
@@ -361,7 +409,10 @@ class Door:
     def alltoall_objects(self, values: Any) -> Any:
         engine = self._open()
         try:
-            call = pickles.alltoall(engine, values)
+            if values is None:
+                raise TypeError("objects must be a sequence with one for each rank, not None")
+            sent = pickles.to_send(values, self.size)
+            call = pickles.alltoall(engine, "alltoall_object", sent, pickles.OBJECTS)
         except BaseException as error:
             engine.refuse("alltoall_object", error)
             raise
@@ -384,6 +435,30 @@ class Door:
         call = pickles.gather_for(self._open(), conclude, value)
         call.signature, call.signed = calllog.sign("allreduce", None, form), None
         return self._engine.make(call, blocking)
+
+    # Objects that a front end pickles and loads in its own way. Off a root, it gives `None`.
+
+    def bcast_pickle(self, part: Pickled | None, root: int) -> Pickled:
+        engine, data = self._open(), None if part is None else pickles.announcement_of(part)
+        found = inline.repeat(engine, "bcast", None, root, data, None, True)
+        if found is not inline.MISSED:
+            return pickled.of(found, None)
+        sent = pickles.already_pickled(None if part is None else [part], 0)
+        return engine.call(pickles.from_root(engine, "bcast", data, root, sent, pickles.PICKLES))[0]
+
+    def scatter_pickles(self, parts: list[Pickled] | None, root: int) -> Pickled:
+        engine, sent = self._open(), pickles.already_pickled(parts, self.size)
+        call = pickles.from_root(engine, "scatter", sent, root, sent, pickles.PICKLES)
+        return engine.call(call)[0]
+
+    def gather_pickles(self, name: str, part: Pickled, root: int) -> list[Pickled] | None:
+        engine = self._open()
+        route = engine.router.along_axis(name, _BYTE, root, 0)
+        return engine.call(pickles.gather_by(engine, route, root, part, pickles.PICKLES))
+
+    def alltoall_pickles(self, parts: list[Pickled]) -> list[Pickled]:
+        engine, sent = self._open(), pickles.already_pickled(parts, self.size)
+        return engine.call(pickles.alltoall(engine, "alltoall", sent, pickles.PICKLES))
 
     # Point to point. These take no number.
 
@@ -431,11 +506,12 @@ class Door:
         return matcher.PRIVATE - (engine.mark(signature) >> 1)
 
     def send_part(self, tag: int, x: Any, dest: int) -> None:
+        """A pickle, with at most `most_buffers`, arrives as a pickle."""
         self._send(x, dest, tag, True)
 
     def receive_part(self, tag: int, source: int) -> Any:
         call = messages.receive(self._engine, source, 0, None, False, True)
-        call.tag = tag
+        call.tag, call.keeps_pickle = tag, True
         return self._engine.call(call)
 
     # Windows.
@@ -538,11 +614,15 @@ class Door:
         return bool(self._engine.topology.shared)
 
 
-def _bytes_of(given: Any) -> Array:
-    if nd.is_array(given):
+def _bytes_of(given: Any) -> Any:
+    if not isinstance(given, Buffer):
         return given
     buffer = given
     return buffer.read()
+
+
+def most_buffers() -> int:
+    return messages.MOST_BUFFERS
 
 
 def is_short(value: Any) -> bool:
@@ -550,11 +630,11 @@ def is_short(value: Any) -> bool:
     return header.fits_record(value)
 
 
-def pack(array: Array, is_scalar: bool) -> bytes:
+def pack(array: Array, is_scalar: bool) -> Pickled:
     """A packed array of numbers, with its dtype and shape. No pickle starts as this does."""
     return header.pack(array, is_scalar)
 
 
-def unpack(data: Array) -> Any:
+def unpack(packed: Pickled) -> Any:
     """What `pack` was given, in memory of its own; `None` if these are other bytes."""
-    return header.unpack(data)
+    return header.unpack(packed)

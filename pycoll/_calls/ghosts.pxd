@@ -1,37 +1,65 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport collective
+from pycoll._calls cimport arguments, collective
 from pycoll._calls.collective cimport Collective
-from pycoll._faults cimport calllog
-from pycoll._calls cimport arguments
 from pycoll._runtime cimport router
-from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
+from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport cimport buffers, typemaps
+from pycoll.transport.core.reducer cimport Reducer
+from pycoll.transport.typemaps cimport TypeMap
 
-cdef object _BYTE
+cdef object _add
 
 
-cdef class Halo(Collective):
-    cdef tuple grid, widths, periodic
-    cdef int axis
+@cython.final
+cdef class Side:
+    cdef int64_t length, _row_nbytes, _stride
+    cdef object rows
+    cdef readonly tuple peers
+    cdef list counts
+    cdef bint _is_in_order
+    cdef TypeMap _typemap
 
-    cdef int bind(self, Engine engine, Route route, u, grid) except -1
+    cdef object within(self, array)
+
+
+@cython.final
+cdef class Forest:
+    cdef Side owned, ghosts
+    cdef object forward, reverse
+
+
+cdef class Exchange(Collective):
+    cdef Side sending, receiving
+    cdef int64_t row_nbytes
+    cdef object rows
+
+    cdef int bind(self, Engine engine, Route route, array, out) except -1
+    cdef int connect(self, Side sending, Side receiving) except -1
     cpdef bint advance(self) except -1
-    @cython.locals(width=int64_t)
-    cdef int _start_axis(self) except -1
-    @cython.locals(index=int64_t, length=int64_t)
-    cdef bint _has_neighbour(self, int way) except -1
-    @cython.locals(width=int64_t)
-    cdef int _unpack(self) except -1
+    cdef object conclude(self)
+    cdef int release(self) except -1
 
 
-cdef list _for_each_axis(value, Py_ssize_t count, name)
-cdef tuple _grid_of(Engine engine, dims, width, periodic)
-cdef int _require_room(u, tuple widths) except -1
+cdef class Reverse(Exchange):
+    cdef object op
 
-@cython.locals(call=Halo)
-cdef Call halo(Engine engine, u, dims, width, periodic)
+    cdef object conclude(self)
+    cdef int release(self) except -1
+
+
+cdef tuple examine(n, indices)
+cdef object starts_of(list claims)
+cdef tuple group(indices, starts)
+cdef object _rows(x, str name, Side side, str what)
+cdef object _native(array)
+cdef object _shape_like(array, int64_t rows)
+@cython.locals(call=Exchange)
+cdef Call forward(Engine engine, Forest forest, owned, out)
+@cython.locals(call=Reverse)
+cdef Call reverse(Engine engine, Forest forest, values, into, op)

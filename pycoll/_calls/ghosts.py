@@ -1,4 +1,5 @@
-"""Filling ghost cells, one axis after the other, so that corners come along."""
+# mypy: no-warn-return-any
+"""Ghost plans: rows of a distributed array, picked by global index, as in PETSc's star forest."""
 
 from __future__ import annotations
 
@@ -8,126 +9,218 @@ import numpy as np
 
 from pycoll._calls import arguments, collective
 from pycoll._calls.collective import Collective
-from pycoll._faults import calllog
-from pycoll._runtime.call import Call
+from pycoll._runtime import router
+from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
+from pycoll._util.ndarrays import Array
+from pycoll.collectives.neighbours import Neighbours
+from pycoll.transport import buffers, typemaps
+from pycoll.transport.core.reducer import QUIET, Reducer
 
-_BYTE = np.dtype(np.uint8)
+_add = np.add
 
 
-class Halo(Collective):
-    def bind(self, engine: Engine, route: Route, u: Any, grid: Any) -> None:
-        self.open(engine, route, None)
-        self.out, self.target = u, arguments.target_of(u, "u")
-        self.grid, self.widths, self.periodic = grid
-        self.axis, self.signed = 0, self.target
-        for _ in self.grid:  # interiors may differ in length
-            self.omitted = self.omitted << 1 | 1
+class Side:
+    """The rows of one array that this rank's peers have a part in, grouped by peer."""
+
+    def __init__(self, length: int, rows: Array, counts: Array) -> None:
+        """`counts` has one for each rank."""
+        self.length, self.rows = length, np.ascontiguousarray(rows, np.int64)
+        self.peers = tuple(np.flatnonzero(counts).tolist())
+        self.counts = counts[counts > 0].tolist()
+        self._is_in_order = len(rows) == length and np.array_equal(rows, np.arange(length))
+        self._typemap: Any = None  # the last one, since making it takes a pass over the rows
+        self._row_nbytes = self._stride = 0
+
+    def within(self, array: Any) -> Any:
+        if self._is_in_order:
+            return array
+        row, stride = buffers.slab_of(array, 0, 1), nd.strides(array)[0]
+        if not typemaps.is_run(row):
+            return buffers.within(array, 0, typemaps.indexed(self.rows, stride, row))
+        if self._typemap is None or row.nbytes != self._row_nbytes or stride != self._stride:
+            self._typemap = typemaps.indexed(self.rows, stride, row)
+            self._row_nbytes, self._stride = row.nbytes, stride
+        return buffers.within(array, 0, self._typemap)
+
+
+class Forest:
+    """One rank's part of a plan."""
+
+    def __init__(self, owned: Side, ghosts: Side, most_peers: int, number: int) -> None:
+        self.owned, self.ghosts, name = owned, ghosts, f"plan from call {number}"
+        self.forward = Neighbours(owned.peers, ghosts.peers, most_peers, name)
+        self.reverse = Neighbours(ghosts.peers, owned.peers, most_peers, name)
+
+
+# Making a plan.
+
+
+def examine(n: Any, indices: Any) -> tuple[Array, tuple[int, int, int]]:
+    """The indices, and what every rank must know: `n`, and the least and greatest of them."""
+    length, array = arguments.integer(n, "n"), arguments.as_array(indices, "indices")
+    if length < 0:
+        raise ValueError(f"a rank cannot own {length} rows")
+    if array.ndim != 1 or (array.size and array.dtype.kind not in "iu"):
+        found = f"{array.dtype}{list(array.shape)}"
+        raise TypeError(f"indices must be a vector of integers, not {found}")
+    return array, (length, int(array.min()), int(array.max())) if array.size else (length, 0, -1)
+
+
+def starts_of(claims: list[tuple[int, int, int]]) -> Array:
+    """Each rank's first row, and then the total."""
+    starts = np.cumsum([0, *[claim[0] for claim in claims]], dtype=np.int64)
+    total = int(starts[-1])
+    for rank, (_, least, greatest) in enumerate(claims):
+        if least < 0 or greatest >= total:
+            raise ValueError(
+                f"index {least if least < 0 else greatest}, which rank {rank} gave, is out of "
+                f"range: the ranks own {total} rows"
+            )
+    return starts
+
+
+def group(indices: Array, starts: Array) -> tuple[Side, Array, Array]:
+    """By owner. Also gives them as their owners number them, and how many each rank owns."""
+    wanted = indices.astype(np.int64)
+    owners = starts.searchsorted(wanted, "right") - 1
+    order, counts = owners.argsort(kind="stable"), np.bincount(owners, minlength=len(starts) - 1)
+    return Side(len(wanted), order, counts), (wanted - starts[owners])[order], counts
+
+
+# Using one.
+
+
+class Exchange(Collective):
+    def bind(self, engine: Engine, route: Route, array: Array, out: Any) -> None:
+        self.open(engine, route, out)
+        self.signed, self.omitted = array, 1
+        self.row_nbytes = arguments.row_length(array, 0) * nd.itemsize(nd.dtype(array))
+        self.rows: Any = None  # those that come
+
+    def connect(self, sending: Side, receiving: Side) -> None:
+        self.sending, self.receiving = sending, receiving
+        self.source = sending.within(self.signed)
 
     def advance(self) -> bool:
-        while self.axis < len(self.grid):
-            if self.phase == collective.START:
-                self._start_axis()
-                self.phase = collective.DATA
-            if not self.engine.executor.run():
-                return False
-            if self.output is not self.target:
-                self._unpack()
-            self.axis, self.phase = self.axis + 1, collective.START
-        self.value = self.out
+        engine = self.engine
+        if self.phase == collective.START:
+            program, layout = self.route.program_at(0), engine.scratch.layout
+            layout.among(
+                program.blocks, self.sending.counts, self.receiving.counts, self.row_nbytes
+            )
+            engine.executor.start(program, layout, self.source, self.output, 0)
+            self.phase = collective.DATA
+        if not engine.executor.run():
+            return False
+        self.value = self.conclude()
         return True
 
-    def _start_axis(self) -> None:
-        engine, u, axis = self.engine, self.target, self.axis
-        dims, width = nd.dims(u), self.widths[axis]
-        layer = arguments.row_length(u, axis) * nd.itemsize(nd.dtype(u))
-        face, length = width * layer, dims[axis]
-        blocks = engine.scratch.layout
-        blocks.open(2)
-        blocks.lengths[0] = blocks.lengths[1] = face
-        blocks.end_whole()
-        if axis == 0 and nd.is_packed(u):  # the faces lie in one piece each
-            self.source = self.output = u
-            blocks.offsets[0], blocks.offsets[1] = face, (length - 2 * width) * layer
-            blocks.offsets[2], blocks.offsets[3] = 0, (length - width) * layer
-        else:
-            self.source, self.output = nd.vector(_BYTE, 2 * face), nd.vector(_BYTE, 2 * face)
-            if self._has_neighbour(-1):
-                nd.pack(u, axis, width, width, self.source, 0)
-            if self._has_neighbour(1):
-                nd.pack(u, axis, length - 2 * width, width, self.source, face)
-        # Only neighbours need agree on the face's shape, so their messages' signature covers it.
-        signature = self.digest
-        for other in range(nd.ndim(u)):
-            signature = calllog.mix(signature, 0 if other == axis else dims[other])
-        engine.executor.signature = signature
-        engine.executor.start(self.route.program_at(axis), blocks, self.source, self.output, 0)
+    def conclude(self) -> Any:
+        return self.deliver(self.rows)
 
-    def _has_neighbour(self, way: int) -> bool:
-        index = self.engine.rank
-        for axis in range(len(self.grid) - 1, self.axis, -1):
-            index //= self.grid[axis]
-        length = self.grid[self.axis]
-        return bool(self.periodic[self.axis]) or 0 <= index % length + way < length
-
-    def _unpack(self) -> None:
-        u, axis = self.target, self.axis
-        width = self.widths[axis]
-        if self._has_neighbour(-1):
-            nd.unpack(u, axis, 0, width, self.output, 0)
-        if self._has_neighbour(1):
-            nd.unpack(
-                u, axis, nd.dims(u)[axis] - width, width, self.output, nd.nbytes(self.output) // 2
-            )
+    def release(self) -> None:
+        Collective.release(self)
+        self.rows = None
 
 
-def _for_each_axis(value: Any, count: int, name: str) -> list[Any]:
-    if isinstance(value, int) or not hasattr(value, "__iter__"):
-        return [value] * count
-    listed = list(value)
-    if len(listed) != count:
-        raise ValueError(f"{name} has {len(listed)} entries, but dims has {count}")
-    return listed
+class Reverse(Exchange):
+    """The rows are folded once all have come, since slices from several ranks come in turn."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.op: Any = None
+
+    def conclude(self) -> Any:
+        route, into, indices = self.route, self.target, self.receiving.rows
+        if route.function is _add and nd.is_packed(into):
+            if arguments.has_dtype(into, nd.dtype(self.rows)):
+                if typemaps.add_at(into, indices, self.rows):
+                    return self.out
+        try:
+            if route.own:
+                reducer = router.reducer_for(route, self.op, into.shape[1:])
+                _fold_in_rounds(reducer, into, indices, self.rows)
+            else:
+                QUIET.copy().run(route.function.at, into, indices, self.rows)
+        except Exception as error:  # all data has moved, so the communicator is none the worse
+            raise LateError(error) from None
+        return self.out
+
+    def release(self) -> None:
+        Exchange.release(self)
+        self.op = None
 
 
-def _grid_of(engine: Engine, dims: Any, width: Any, periodic: Any) -> Any:
-    if dims is None and type(width) is int and type(periodic) is bool:
-        return (engine.size,), (width,), (periodic,)
-    if dims is not None and not hasattr(dims, "__iter__"):
-        raise TypeError(f"dims must be a sequence of integers, not {dims!r}")
-    grid = [engine.size] if dims is None else [arguments.integer(n, "each of dims") for n in dims]
-    if not grid:
-        raise ValueError("dims is empty")
-    widths = [arguments.integer(n, "width") for n in _for_each_axis(width, len(grid), "width")]
-    wraps = [bool(flag) for flag in _for_each_axis(periodic, len(grid), "periodic")]
-    return tuple(grid), tuple(widths), tuple(wraps)
+def _fold_in_rounds(reducer: Reducer, into: Array, indices: Array, rows: Array) -> None:
+    """`ufunc.at` for any function. A round takes the first of each index that is left.
+
+    One that is not elementwise gets one row at a time.
+    """
+    left = np.arange(len(indices) if rows.size else 0)
+    while len(left):
+        ready = left if reducer.shape is None else left[:1]
+        places, first = np.unique(indices[ready], return_index=True)
+        values = rows[left[first]]
+        folded = reducer.combine(into[places].reshape(-1), values.reshape(-1))
+        into[places] = folded.reshape(values.shape)
+        left = np.delete(left, first) if ready is left else left[1:]
 
 
-def _require_room(u: Any, widths: tuple[int, ...]) -> None:
-    if nd.ndim(u) < len(widths):
-        raise ValueError(f"u has shape {u.shape}, but dims has {len(widths)} entries")
-    for axis in range(len(widths)):
-        if widths[axis] < 0:
-            raise ValueError(f"width {widths[axis]} is negative")
-        if nd.dims(u)[axis] < 3 * widths[axis]:
-            raise ValueError(
-                f"u of shape {u.shape} is too short along axis {axis} for width {widths[axis]}: "
-                "between its ghost cells it needs an interior at least as thick"
-            )
+def _rows(x: Any, name: str, side: Side, what: str) -> Array:
+    array = arguments.as_array(x, name)
+    if not nd.ndim(array) or nd.dims(array)[0] != side.length:
+        raise ValueError(f"{name} has shape {array.shape}, but this rank has {side.length} {what}")
+    return array
 
 
-def halo(engine: Engine, u: Any, dims: Any, width: Any, periodic: Any) -> Call:
-    target = arguments.target_of(u, "u")
+def _native(array: Array) -> Array:
+    return array if arguments.swapped(array) is None else arguments.plain(array)
+
+
+def _shape_like(array: Array, rows: int) -> Array:
+    shape = nd.zero_words(nd.ndim(array))
+    for axis in range(nd.ndim(array)):
+        nd.words(shape, 0)[axis] = nd.dims(array)[axis] if axis else rows
+    return shape
+
+
+def forward(engine: Engine, forest: Forest, owned: Any, out: Any) -> Call:
+    given = _rows(owned, "owned", forest.owned, "rows of its own")
+    array, call = _native(given), system.new(Exchange)
+    dtype, ndim, shape = nd.dtype(array), nd.ndim(array), _shape_like(array, forest.ghosts.length)
+    route = engine.router.among_neighbours("forward", dtype, router.NO_OP, forest.forward)
+    call.bind(engine, route, array, out)
+    if call.target is not None:
+        if (error := arguments.misfit(call.target, dtype, ndim, nd.words(shape, 0))) is not None:
+            raise error
+    call.like = arguments.swapped(given)
+    call.rows = arguments.place(call.target, dtype, ndim, nd.words(shape, 0), array)
+    call.connect(forest.owned, forest.ghosts)
+    call.output = forest.ghosts.within(call.rows)
+    collective.heed_labels(call, owned, 1)
+    return call
+
+
+def reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> Call:
+    array, call = _native(_rows(values, "values", forest.ghosts, "ghosts")), system.new(Reverse)
+    target = arguments.target_of(into, "into")
     if target is None:
-        raise TypeError("u must be an array to write into, not None")
-    grid = _grid_of(engine, dims, width, periodic)
-    _require_room(target, grid[1])
-    # The bytes travel as they lie, so ranks must agree on byte order too.
-    route = engine.router.halo(nd.dtype(target), grid)
-    call = system.new(Halo)
-    call.bind(engine, route, u, grid)
-    collective.heed_labels(call, u, 0)
+        raise TypeError("into must be an array to write into, not None")
+    dtype, ndim, shape = nd.dtype(array), nd.ndim(array), _shape_like(array, forest.owned.length)
+    if arguments.misfit(target, dtype, ndim, nd.words(shape, 0)) is not None:
+        raise ValueError(
+            f"into is {target.dtype}{list(target.shape)}, but this rank's own rows of these values "
+            f"are {dtype}{shape.tolist()}"
+        )
+    route = engine.router.among_neighbours("reverse", dtype, op, forest.reverse)
+    call.bind(engine, route, array, into)
+    nd.words(shape, 0)[0] = nd.size(forest.owned.rows)
+    call.rows = call.output = nd.empty(dtype, ndim, nd.words(shape, 0))
+    call.op = op
+    call.connect(forest.ghosts, forest.owned)
+    collective.heed_labels(call, values, 1)
     return call

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from pycoll._calls import arguments, pickles
+from pycoll._calls import arguments
 from pycoll._runtime import header, matcher
+from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
@@ -18,12 +19,15 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array
 from pycoll.handles import Status
+from pycoll.transport import buffers, pickled, typemaps
 from pycoll.transport.channel import Frame, Transfer
+from pycoll.transport.pickled import Pickled
 from pycoll.transport.signals import UnreadablePeerError
 
 _BYTE = np.dtype(np.uint8)
 _NOBODY = -2  # as a peer
 _NO_MEMORY = -1  # as a form
+MOST_BUFFERS = 500  # of a pickle, since their table must fit a frame's head
 _new_tuple = tuple.__new__
 
 
@@ -57,6 +61,7 @@ class Send(Call):
         self.given: Any = None  # the array to describe, or a lone value
         self.payload: Any = None
         self.labels: Labels | None = None
+        self.table: list[int] | None = None
         self.is_object = self.started = False
         self.nbytes = 0
         self.transfer: Transfer | None = None
@@ -77,9 +82,19 @@ class Send(Call):
             if nd.is_scalar(x) and nd.code_of(x.dtype) < 0:
                 arguments.as_array(x, "x")
             self.given = x
+        elif type(x) is Pickled:
+            self.carry_pickle(x)
         else:
-            self.given = arguments.as_array(x, "x")
-            self.payload, self.labels = arguments.plain(self.given), arguments.labels_of(x)
+            self.given = array = arguments.as_array(x, "x")
+            # Only its sender can pack a view, and without the thread that may be away.
+            is_left = not self.blocked and self.engine.background == workers.NEVER
+            self.payload = arguments.plain(array) if is_left else arguments.operand(array)
+            self.labels = arguments.labels_of(x)
+
+    def carry_pickle(self, given: Pickled) -> None:
+        data = nd.from_bytes(given.data)
+        self.payload = data if given.table is None else buffers.of_all([data, *given.buffers])
+        self.table, self.is_object = given.table, True
 
     def advance(self) -> bool:
         if self.dest == _NOBODY:
@@ -105,28 +120,29 @@ class Send(Call):
         self.started = True
         self._write_header(messages.header)
         if not messages.fits():
-            messages.header.announce_pickle(np.asarray(self.given).nbytes)
-            self.payload = pickles.pickled(
-                _Labelled(self.given.copy(), self.labels) if nd.is_array(self.given) else self.given
-            )
+            value = self.given
+            messages.header.announce_pickle(np.asarray(value).nbytes, None)
+            value = _Labelled(value.copy(), self.labels) if nd.is_array(value) else value
+            self.payload = nd.from_bytes(pickled.dump(value, 0).data)
+        payload = buffers.of(self.payload)
         if observer is not None:
-            self.nbytes = messages.header.reported_nbytes(nd.nbytes(self.payload))
+            self.nbytes = messages.header.reported_nbytes(typemaps.nbytes(payload))
             stamp = observer.start_send(self, self.dest, self.tag, self.nbytes, self.attended)
             if stamp < 0:
                 self.receipt = (self.dest, messages.lane.sent[self.dest])
-        self.transfer = messages.send(self.dest, self.tag, self.payload, self.blocked, stamp)
+        self.transfer = messages.send(self.dest, self.tag, payload, self.blocked, stamp)
 
     def _write_header(self, written: Header) -> None:
         if self.is_object:
-            written.announce_pickle(nd.nbytes(self.payload))
+            written.announce_pickle(typemaps.nbytes(self.payload), self.table)
         elif self.payload is None:
             written.hold(self.given)
         else:
             written.describe(self.given, 0, None, self.labels)
 
     def outgoing(self) -> tuple[int, int] | None:
-        data = self.given if self.payload is None else self.payload
-        return None if self.dest == _NOBODY else (self.dest, np.asarray(data).nbytes)
+        data = np.asarray(self.given) if self.payload is None else self.payload
+        return None if self.dest == _NOBODY else (self.dest, typemaps.nbytes(data))
 
     def release(self) -> None:
         self.given = self.payload = self.transfer = self.script = None
@@ -149,7 +165,7 @@ def send(engine: Engine, x: Any, peer: int, tag: int, blocked: bool, attended: b
 def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
     call = system.new(Send)
     call.bind(engine, peer_of(engine, dest, "dest"), tag_of(tag), True, True)
-    call.payload, call.is_object = pickles.pickled(value), True
+    call.carry_pickle(pickled.dump(value, MOST_BUFFERS))
     return call
 
 
@@ -192,7 +208,7 @@ class Receive(Listening):
         self.objection: ValueError | None = None  # to `out`
         self.like: Any = None
         self.data: Any = None  # the array, its pickle, or a lone value
-        self.started = self.patient = False
+        self.started = self.patient = self.keeps_pickle = False
         self.transfer: Transfer | None = None
 
     def bind(self, engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> None:
@@ -208,7 +224,7 @@ class Receive(Listening):
             into = self._place(frame, known)
         except MemoryError as error:  # the frame must still be read, or its sender would wait
             into, self.form, self.data = None, _NO_MEMORY, error
-        self.transfer = frame.read(into) if into is self.target else frame.fill(into)
+        self.transfer = frame.read(buffers.of(into)) if into is self.target else frame.fill(into)
         self.matched = True
 
     def _place(self, frame: Frame, known: Header) -> Any:
@@ -222,7 +238,10 @@ class Receive(Listening):
             self.data = into = arguments.place(self.target, dtype, known.ndim, known.dims, None)
             self.nbytes = frame.nbytes
         elif known.form == header.PICKLED_DATA:
-            self.data = into = nd.vector(_BYTE, frame.nbytes)
+            self.data = part = pickled.of(None, known.table())
+            part.data = into = nd.vector(_BYTE, frame.nbytes - part.buffer_nbytes())
+            part.make_room()
+            into = into if part.table is None else buffers.of_all([into, *part.buffers])
             self.nbytes = known.words[1]
         else:
             self.data, self.nbytes = known.value(), known.reported_nbytes(0)
@@ -277,7 +296,8 @@ class Receive(Listening):
             return arguments.deliver(self.data, self.target, self.out, self.like)
         if self.form == _NO_MEMORY:
             raise LateError(self.data)
-        value = pickles.unpickled(self.data) if self.form == header.PICKLED_DATA else self.data
+        is_pickle = self.form == header.PICKLED_DATA and not self.keeps_pickle
+        value = _unpickled(self.data) if is_pickle else self.data
         if self.out_labels is not None:
             self._judge_out(
                 value.labels if type(value) is _Labelled else arguments.labels_of(value)
@@ -304,6 +324,13 @@ class Receive(Listening):
         ):
             return ()  # the rest is on its way
         return Listening.awaited_peers(self)
+
+
+def _unpickled(part: Pickled) -> Any:
+    try:
+        return part.load()
+    except Exception as error:  # such as a class that this rank cannot import
+        raise LateError(error) from None
 
 
 def receive(
@@ -367,9 +394,7 @@ def send_receive(engine: Engine, source: Any, tag: Any, out: Any) -> SendReceive
 
 
 def _apart_from(target: Array | None, array: Array) -> Array:
-    if target is None or not (nd.is_packed(array) and nd.is_packed(target)):
-        return array
-    return array.copy() if nd.overlap(array, target) else array
+    return array.copy() if target is not None and arguments.overlap(array, target) else array
 
 
 class Probe(Listening):

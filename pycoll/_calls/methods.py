@@ -20,6 +20,32 @@ Counts: TypeAlias = Iterable[int] | None
 _WAITS, _STARTS = True, False  # whether the caller blocks
 
 
+class GhostPlan:
+    """Made by `comm.ghosts`. All ranks make its calls, in order with the other collectives."""
+
+    def __init__(self, door: Door, forest: Any) -> None:
+        self._door, self._forest = door, forest
+
+    def forward(self, owned: ArrayLike, *, out: Any = None) -> Any:
+        """The owners' rows at the plan's indices, in that order."""
+        return self._door.forward(self._forest, owned, out, _WAITS)
+
+    def reverse(self, values: ArrayLike, into: Any, op: OpLike = "sum") -> Any:
+        """Fold each row of `values` into its owner's row of `into`, and return `into`.
+
+        The bits are those of `ufunc.at`, applied for each rank in turn.
+        """
+        return self._door.reverse(self._forest, values, into, op, _WAITS)
+
+    def iforward(self, owned: ArrayLike, *, out: Any = None) -> Request[Any]:
+        """Start a `forward`."""
+        return self._door.forward(self._forest, owned, out, _STARTS)
+
+    def ireverse(self, values: ArrayLike, into: Any, op: OpLike = "sum") -> Request[Any]:
+        """Start a `reverse`."""
+        return self._door.reverse(self._forest, values, into, op, _STARTS)
+
+
 class Methods:
     def __init__(self, door: Door) -> None:
         self._door = door
@@ -150,6 +176,14 @@ class Methods:
         for each axis.
         """
         return self._door.halo(u, dims, width, periodic, _WAITS)
+
+    def ghosts(self, n: int, indices: ArrayLike) -> GhostPlan:
+        """A plan for exchanging rows of an array of which each rank owns `n`, in rank order.
+
+        `indices` are the rows that this rank needs, by their global numbers: in any order,
+        repeated, or its own. One plan serves any dtype and any shape of row.
+        """
+        return GhostPlan(self._door, self._door.plan_ghosts(n, indices))
 
     def bcast_object(self, obj: Any = None, root: int = 0) -> Any:
         """A copy of the root's object."""

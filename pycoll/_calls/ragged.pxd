@@ -10,18 +10,20 @@ from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
-from pycoll.transport cimport layout
+from pycoll.transport cimport buffers, layout, typemaps
 from pycoll.transport.buffers cimport Buffer
+from pycoll.transport.core.executor cimport Program
 
 cdef object _BYTE, _WORD
 cdef int _WIDTH_AT
+cdef int64_t _MAPPED
 
 
 cdef class Ragged(Collective):
     cdef int axis
     cdef int ndim, stride, ahead
-    cdef bint counted, receives
-    cdef object joined, dtype
+    cdef bint counted, receives, is_staged
+    cdef object shaped, joined, dtype
     cdef list widths
 
     cdef int bind(self, Engine engine, Route route, source, int axis, out, bint counted) except -1
@@ -29,6 +31,7 @@ cdef class Ragged(Collective):
     cdef int lay_out_own(self) except -1
     cdef int64_t lay_out(self) except -1
     cpdef bint advance(self) except -1
+    @cython.locals(program=Program)
     cdef bint _run_phases(self) except -1
     cdef int _send_lengths(self) except -1
     cdef int64_t rows_from(self, int peer) noexcept
@@ -41,6 +44,7 @@ cdef class Ragged(Collective):
     cdef object conclude(self)
     cdef int _widen(self, joined, list widths) except -1
     cdef int take_shape(self, array) except -1
+    cdef int release(self) except -1
 
 
 cdef class Gather(Ragged):
@@ -55,12 +59,13 @@ cdef class Gather(Ragged):
 
 
 cdef class Exchange(Ragged):
-    cdef object shaped
     cdef int cut_axis
     cdef list counts
     cdef int64_t row
 
-    cdef int cut(self, array, int axis, list counts) except -1
+    cdef int cut(self, int axis, list counts) except -1
+    @cython.locals(is_packed=bint)
+    cdef bint _is_mapped(self) noexcept
     cdef int64_t rows_for(self, int peer) except -1
     @cython.locals(longest=int64_t, rows=int64_t)
     cdef int announce(self) except -1
@@ -71,7 +76,6 @@ cdef class Exchange(Ragged):
     @cython.locals(itemsize=int64_t)
     cdef int _take_widths(self) except -1
     cdef int _require_same_cut(self) except -1
-    cdef int release(self) except -1
 
 
 @cython.locals(call=Gather, along=int)

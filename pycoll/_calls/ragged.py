@@ -17,11 +17,12 @@ from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
-from pycoll.transport import layout
+from pycoll.transport import buffers, layout, typemaps
 from pycoll.transport.buffers import Buffer
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
-_WIDTH_AT = 40  # the bit of an alltoall's third word where the itemsize of strings begins
+# In an alltoall's third word: a flag for mapped memory, and the bit where an itemsize begins.
+_MAPPED, _WIDTH_AT = 1 << 39, 40
 
 
 class Ragged(Collective):
@@ -29,14 +30,17 @@ class Ragged(Collective):
 
     def __init__(self) -> None:
         super().__init__()
+        self.shaped: Any = None  # the input as an array, for its dtype and shape
         self.joined: Any = None  # the result
+        self.is_staged = False
         self.widths: list[DType] | None = None  # each rank's dtype, if strings differ in width
 
     def bind(
-        self, engine: Engine, route: Route, source: Array, axis: int, out: Any, counted: bool
+        self, engine: Engine, route: Route, source: Any, axis: int, out: Any, counted: bool
     ) -> None:
         self.open(engine, route, out)
-        self.source, self.signed, self.omitted = source, source, 1
+        self.shaped = source if nd.is_array(source) else nd.blank(typemaps.nbytes(source))
+        self.source, self.signed, self.omitted = source, self.shaped, 1
         self.omitted <<= axis
         # `ahead` counts the steps of the data's plan that ran before the lengths had come.
         self.axis, self.counted, self.receives, self.stride, self.ahead = axis, counted, True, 1, 0
@@ -74,6 +78,7 @@ class Ragged(Collective):
                 return False
             nbytes = self.lay_out()
             program = self.route.program(0 if self.ahead else nbytes)
+            program = program.staged() if self.is_staged else program
             executor.start(program, engine.scratch.layout, self.source, self.output, self.ahead)
             self.phase = collective.DATA
         if not executor.run():
@@ -118,7 +123,7 @@ class Ragged(Collective):
         if self.sink is not None:
             self._place_in(self.sink)
             return
-        source, dims, rows = self.source, nd.words(self.engine.scratch.dims, 0), 0
+        source, dims, rows = self.shaped, nd.words(self.engine.scratch.dims, 0), 0
         for peer in range(self.engine.size):
             rows += self.rows_from(peer)
         dims[self.axis] = rows
@@ -127,25 +132,27 @@ class Ragged(Collective):
         self.joined = self.output = arguments.place(
             self.target, self.dtype, self.ndim, dims, source
         )
-        if self.axis or self.widths is not None:
-            # Parts arrive one after the other, and are then interleaved or widened.
+        if self.widths is not None:  # parts arrive one after the other, and are then widened
             self.output = nd.vector(_BYTE, nd.nbytes(self.joined))
+        elif self.axis:
+            counts, size = nd.words(self.engine.scratch.received, 0), self.engine.size
+            self.output = buffers.of_parts(self.joined, self.axis, counts, self.stride, size)
 
     def _place_in(self, sink: Buffer) -> None:
         """The parts go straight into the buffer if each is as long as its block."""
-        view, nbytes, own_at = sink.view(), 0, 0
+        view, nbytes, own_at = self.view, 0, 0
         for peer in range(self.engine.size):
             if 0 <= sink.length_of(peer) != self.rows_from(peer):
                 view = None
                 self._judge_length(sink, peer)
             own_at = nbytes if peer == self.engine.rank else own_at
             nbytes += self.rows_from(peer)
-        if view is not None and nd.overlap(view, self.source):
+        if view is not None and not sink.is_apart(view, self.source):
             view = view if self.works_in_place(view, own_at) else None
         self.target = view
         self.joined = self.output = nd.vector(_BYTE, nbytes) if view is None else view
 
-    def works_in_place(self, view: Array, own_at: int) -> bool:
+    def works_in_place(self, view: Any, own_at: int) -> bool:
         return False
 
     def _judge_length(self, sink: Buffer, peer: int) -> None:
@@ -165,11 +172,6 @@ class Ragged(Collective):
             return self.pour(self.sink, [self.rows_from(peer) for peer in range(self.engine.size)])
         if self.widths is not None:
             self._widen(joined, self.widths)
-        elif self.axis:
-            row, start = arguments.row_length(joined, self.axis) * nd.itemsize(self.dtype), 0
-            for peer in range(self.engine.size):
-                nd.unpack(joined, self.axis, start, self.rows_from(peer), self.output, start * row)
-                start += self.rows_from(peer)
         delivered = self.deliver(joined)
         if not self.counted:
             return delivered
@@ -192,6 +194,10 @@ class Ragged(Collective):
         for axis in range(self.ndim):
             dims[axis] = nd.dims(array)[axis]
 
+    def release(self) -> None:
+        Collective.release(self)
+        self.shaped = self.joined = None
+
 
 class Gather(Ragged):
     """To every rank, or to a root.
@@ -204,13 +210,13 @@ class Gather(Ragged):
         self.named_axis: Any = None  # for an empty list, which has only its peers' axes
 
     def announce(self) -> None:
-        engine, rows = self.engine, nd.dims(self.source)[self.axis]
+        engine, rows = self.engine, nd.dims(self.shaped)[self.axis]
         sent, received = nd.words(engine.scratch.sent, 0), nd.words(engine.scratch.received, 0)
         sent[0] = rows
         if self.stride > 1:
             first = self.route.dtype_word + self.axis * forms.AXIS_UNIT
             sent[1] = 0 if self.source is forms.NOTHING else first
-            sent[2] = forms.shape_word(self.source, self.axis)
+            sent[2] = forms.shape_word(self.shaped, self.axis)
         if not self.receives:  # it may hear no lengths at all, and then needs none
             for peer in range(engine.size):
                 for word in range(self.stride):
@@ -220,12 +226,12 @@ class Gather(Ragged):
 
     def lay_out_own(self) -> None:
         engine = self.engine
-        engine.scratch.layout.gathered(engine.size, engine.size, nd.nbytes(self.source))
+        engine.scratch.layout.gathered(engine.size, engine.size, nd.nbytes(self.shaped))
 
     def lay_out(self) -> int:
         if self.stride > 1 and not forms.are_alike(self.engine):
             self._reconcile()
-        engine, source = self.engine, self.source
+        engine, source = self.engine, self.shaped
         row, usual = arguments.row_length(source, self.axis), nd.itemsize(nd.dtype(source))
         engine.scratch.layout.open(engine.size)
         for peer in range(engine.size):
@@ -237,7 +243,9 @@ class Gather(Ragged):
             self.place()
         return engine.scratch.layout.output_length
 
-    def works_in_place(self, view: Array, own_at: int) -> bool:
+    def works_in_place(self, view: Any, own_at: int) -> bool:
+        if not (nd.is_array(view) and nd.is_array(self.source)):
+            return False
         return nd.coincide(nd.span(view, own_at, nd.nbytes(self.source)), self.source)
 
     def _reconcile(self) -> None:
@@ -250,6 +258,7 @@ class Gather(Ragged):
         if self.source is forms.NOTHING:
             own = each[engine.rank]
             self.source, self.axis = np.empty(own.shape, own.dtype), own.axis
+            self.shaped = self.source
         if len({form.dtype for form in each}) > 1:
             self.widths = [form.dtype for form in each]
 
@@ -260,7 +269,7 @@ def gather(
     """gather and allgather of an array."""
     array = array if nd.ndim(array) else array.reshape(1)
     along = 0 if array is forms.NOTHING else arguments.axis_of(array, axis, "axis")
-    source = arguments.plain(array)
+    source = arguments.operand(array)
     route = engine.router.along_axis(name, nd.dtype(source), root, along)
     call = system.new(Gather)
     call.bind(engine, route, source, along, out, counted)
@@ -275,35 +284,37 @@ def gather(
 
 
 def gather_bytes(
-    engine: Engine, name: str, source: Array, root: int, sink: Buffer | None
+    engine: Engine, name: str, source: Any, root: int, sink: Buffer | None
 ) -> Collective:
     route = engine.router.along_axis(name, _BYTE, root, 0)
     return gather_into(engine, route, source, sink)
 
 
-def gather_into(engine: Engine, route: Route, source: Array, sink: Buffer | None) -> Collective:
+def gather_into(engine: Engine, route: Route, source: Any, sink: Buffer | None) -> Collective:
     """A rank with no `sink` gets nothing."""
     call = system.new(Gather)
     call.bind(engine, route, source, 0, None, False)
     call.sink, call.receives = sink, sink is not None
+    call.view = None if sink is None else sink.view()
     return call
 
 
 class Exchange(Ragged):
     """An alltoall. Each rank tells each the lengths of its part for it, along the axis of joining
-    and along the axis of cutting, and the size of its longest part, with the width of its strings.
+    and along the axis of cutting, and the size of its longest part, with the width of its strings
+    and whether its memory is mapped.
     """
 
-    def cut(self, array: Array, axis: int, counts: list[int] | None) -> None:
-        """Parts along another axis than the first are packed one after the other."""
-        self.shaped: Any = array
+    def cut(self, axis: int, counts: list[int] | None) -> None:
         self.cut_axis, self.counts, self.stride = axis, counts, 3
-        self.row = arguments.row_length(array, axis) * nd.itemsize(nd.dtype(array))
-        if axis:
-            self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
-            for peer in range(self.engine.size):
-                nd.pack(array, axis, start, self.rows_for(peer), self.source, start * self.row)
-                start += self.rows_for(peer)
+        self.row = arguments.row_length(self.shaped, axis) * nd.itemsize(nd.dtype(self.shaped))
+
+    def _is_mapped(self) -> bool:
+        """Whether its input is, or its output may be."""
+        if self.axis or self.cut_axis or typemaps.is_mapped(self.view):
+            return True
+        is_packed = nd.is_array(self.source) and nd.is_packed(self.source)
+        return not (is_packed and (self.target is None or nd.is_packed(self.target)))
 
     def rows_for(self, peer: int) -> int:
         if self.counts is not None:
@@ -316,6 +327,13 @@ class Exchange(Ragged):
             rows = sent[3 * peer + 1] = self.rows_for(peer)
             sent[3 * peer] = rows if self.axis == self.cut_axis else nd.dims(self.shaped)[self.axis]
             longest = max(longest, rows * self.row)
+        if self.cut_axis:
+            rows_for_each = nd.words(engine.scratch.sent, 1)
+            self.source = buffers.of_parts(
+                self.shaped, self.cut_axis, rows_for_each, 3, engine.size
+            )
+        if self._is_mapped():
+            longest |= _MAPPED
         if self.route.dtype_word:
             longest |= nd.itemsize(nd.dtype(self.shaped)) << _WIDTH_AT
         for peer in range(engine.size):
@@ -346,7 +364,8 @@ class Exchange(Ragged):
         for peer in range(engine.size):
             nbytes = received[3 * peer] * row * self.itemsize_from(peer, usual)
             engine.scratch.layout.lengths[engine.size + peer] = nbytes
-            longest = max(longest, received[3 * peer + 2])
+            longest = max(longest, received[3 * peer + 2] & _MAPPED - 1)
+            self.is_staged |= received[3 * peer + 2] & _MAPPED != 0
         engine.scratch.layout.exchanged(longest)
         return longest * engine.size
 
@@ -373,10 +392,6 @@ class Exchange(Ragged):
                     disagreement(name_call(engine.faults.current, engine.name), said)
                 )
 
-    def release(self) -> None:
-        Collective.release(self)
-        self.shaped = None
-
 
 def alltoall(
     engine: Engine, x: Any, counts: Any, axis: Any, join_axis: Any, out: Any, counted: bool
@@ -385,7 +400,7 @@ def alltoall(
     cut = arguments.axis_of(array, axis, "axis")
     join = cut if join_axis is None else arguments.axis_of(array, join_axis, "join_axis")
     if not cut or arguments.swapped(array) is not None:
-        array = arguments.plain(array)
+        array = arguments.operand(array)
     listed = None
     if counts is not None:
         listed = arguments.counts_for(engine.size, counts)
@@ -395,17 +410,17 @@ def alltoall(
     call = system.new(Exchange)
     call.bind(engine, route, array, join, out, counted)
     call.like = arguments.swapped(given)
-    call.cut(array, cut, listed)
+    call.cut(cut, listed)
     collective.heed_labels(call, x, 1 << cut)
     return call
 
 
 def alltoall_bytes(
-    engine: Engine, name: str, source: Array, lengths: list[int] | None, sink: Buffer
+    engine: Engine, name: str, source: Any, lengths: list[int] | None, sink: Buffer
 ) -> Collective:
     call = system.new(Exchange)
     dtype, axis = (_BYTE, 0) if name == "alltoall" else (None, None)
     call.bind(engine, engine.router.along_axis(name, dtype, 0, axis), source, 0, None, False)
-    call.cut(source, 0, lengths)
-    call.sink = sink
+    call.cut(0, lengths)
+    call.sink, call.view = sink, sink.view()
     return call

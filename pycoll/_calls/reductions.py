@@ -89,7 +89,7 @@ def _place(route: Route, source: Array, target: Array | None) -> Array | None:
             if nd.size(target) or route.signature.name != "reduce":
                 _require_fit(target, route, ndim, dims)
         elif route.folded >= 0 and (
-            not nd.overlap(target, source)
+            not arguments.overlap(target, source)
             or (nd.coincide(target, source) and arguments.has_dtype(source, dtype))
         ):
             return target
@@ -100,7 +100,7 @@ def operand(name: str, x: Any, op: Any) -> Array:
     array = arguments.as_array(x, "x")
     if type(op) is not str and name == "exscan":
         _require_like(x, router.identity_of(op), "identity")
-    return arguments.plain(array) if arguments.swapped(array) is None else array
+    return arguments.operand(array) if arguments.swapped(array) is None else array
 
 
 def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int, out: Any) -> Fold:
@@ -123,8 +123,8 @@ def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int,
 def fold_array(
     engine: Engine, name: str, x: Array, op: Any, root: int, out: Any, variant: router.Variant
 ) -> Fold:
-    source = arguments.plain(x)
-    route = engine.router.variant(name, nd.dtype(source), op, root, variant)
+    source = arguments.operand(x)
+    route = engine.router.reduction(name, nd.dtype(source), op, root, variant)
     call = system.new(Fold)
     call.bind(engine, route, op, x, source, out)
     call.output = _place(route, source, call.target)
@@ -177,7 +177,7 @@ def _withhold(call: Collective) -> Any:
     target, out, like = call.target, call.out, call.like
     call.target = call.out = call.like = None
     if call.output is not None:
-        call.output = np.empty_like(call.output)
+        call.output = np.empty_like(call.output, order="C")
     return (target, out, like)
 
 
@@ -239,14 +239,14 @@ class FoldAndScatter(Fold):
     def deliver(self, output: Array) -> Any:
         part, self.part = self.part, None
         if output is not part:
-            nd.pack(output, 0, self.start, nd.dims(part)[0], part, 0)
+            part[...] = output[self.start : self.start + len(part)]
         return Collective.deliver(self, part)
 
 
 def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Call:
     array = arguments.as_array(x, "x")
     arguments.axis_of(array, 0, "axis")
-    source, listed = arguments.plain(array), None
+    source, listed = arguments.operand(array), None
     if counts is not None:
         listed = arguments.counts_for(engine.size, counts)
         arguments.require_total(listed, nd.dims(source)[0])

@@ -11,10 +11,11 @@ from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll.transport cimport layout
+from pycoll.transport cimport buffers, layout, typemaps
 from pycoll.transport.buffers cimport Buffer
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.layout cimport Layout
+from pycoll.transport.typemaps cimport Mapped
 
 cdef object _BYTE
 cdef int _SPARE, _AWAIT_ROOT, _TOKEN
@@ -30,13 +31,17 @@ cdef class FromRoot(Collective):
 
     cdef int bind(self, Engine engine, Route route, int root, x, out, bint cuts) except -1
     cdef int offer(self) except -1
-    @cython.locals(rows=int64_t, axis=int, data=Buffer)
+    @cython.locals(axis=int)
     cdef void examine(self) except *
+    @cython.locals(data=Buffer)
+    cdef int _take_bytes(self, x) except -1
+    cdef bint _fits_view(self, int64_t nbytes) except -1
     cpdef bint advance(self) except -1
     @cython.locals(sender=int, other=int, found=int64_t, repeat=int64_t)
     cdef bint _hear_from_root(self) except -1
     cdef bint _may_repeat(self) noexcept
     cdef int64_t _row_nbytes(self) noexcept
+    @cython.locals(program=Program)
     cdef Program _program_for(self, int64_t row)
     cdef Header _header_of(self, int key)
     cdef void _send_header(self) except *
@@ -54,4 +59,4 @@ cdef bint _are_same(first, second) except -1
 cdef int64_t _rows_for(Header known, int size, int peer) except -1
 
 @cython.locals(call=FromRoot)
-cdef Call from_root(Engine engine, str name, x, root, counts, axis, out, Buffer sink)
+cdef FromRoot from_root(Engine engine, str name, x, root, counts, axis, out, Buffer sink)

@@ -15,7 +15,7 @@ import numpy as np
 from pycoll._calls import arguments, collective, inline
 from pycoll._calls.collective import Collective
 from pycoll._runtime import header
-from pycoll._runtime.call import Call, LateError
+from pycoll._runtime.call import LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.router import Route
@@ -26,10 +26,11 @@ from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError, PeerError
-from pycoll.transport import layout
+from pycoll.transport import buffers, layout, typemaps
 from pycoll.transport.buffers import Buffer
 from pycoll.transport.core.executor import Program
 from pycoll.transport.layout import Layout
+from pycoll.transport.typemaps import Mapped
 
 _BYTE = np.dtype(np.uint8)
 _SPARE = -1  # the index of the header that a root writes into
@@ -82,10 +83,8 @@ class FromRoot(Collective):
     def examine(self) -> None:
         x = self.given
         if not nd.is_array(x):
-            if isinstance(x, Buffer):
-                data = x
-                self.source = self.described = data.read()
-                self.counts = data.lengths()
+            if isinstance(x, (Buffer, Mapped)):
+                self._take_bytes(x)
                 return
             if x is None:
                 raise TypeError("the root gave no input: x is None")
@@ -101,18 +100,22 @@ class FromRoot(Collective):
             self.labels = labels.without_axes(found, 1 << self.axis if self.cuts else 0) or None
         if self.counts is not None:
             arguments.require_total(self.counts, nd.dims(array)[axis])
+        array, size = array if nd.is_simple(array) else arguments.operand(array), self.engine.size
         if not axis:
-            self.source = array if nd.is_simple(array) else arguments.plain(array)
+            self.source = buffers.of(array)
             return
-        # Parts along another axis than the first are packed one after the other.
-        array = array if arguments.swapped(array) is None else arguments.plain(array)
-        self.source, start = nd.vector(_BYTE, nd.nbytes(array)), 0
-        row = arguments.row_length(array, axis) * nd.itemsize(nd.dtype(array))
-        for peer in range(self.engine.size):
-            rows = layout.part_length(nd.dims(array)[axis], self.engine.size, peer)
-            rows = rows if self.counts is None else self.counts[peer]
-            nd.pack(array, axis, start, rows, self.source, start * row)
-            start += rows
+        table = nd.zero_words(size)
+        rows = nd.words(table, 0)
+        for peer in range(size):
+            even = layout.part_length(nd.dims(array)[axis], size, peer)
+            rows[peer] = even if self.counts is None else self.counts[peer]
+        self.source = buffers.of_parts(array, axis, rows, 1, size)
+
+    def _take_bytes(self, x: Any) -> None:
+        if isinstance(x, Buffer):
+            data = x
+            x, self.counts = data.read(), data.lengths()
+        self.source, self.described = x, x if nd.is_array(x) else nd.blank(typemaps.nbytes(x))
 
     def advance(self) -> bool:
         executor = self.engine.executor
@@ -167,7 +170,9 @@ class FromRoot(Collective):
         return row
 
     def _program_for(self, row: int) -> Program:
-        return self.route.program(row * self.header.dims[self.header.axis] if self.cuts else row)
+        known = self.header
+        program = self.route.program(row * known.dims[known.axis] if self.cuts else row)
+        return program.staged() if known.is_mapped else program
 
     def awaited_peers(self) -> Collection[int]:
         return self.route.header.sources[:1] if self.phase == _AWAIT_ROOT else ()
@@ -184,6 +189,8 @@ class FromRoot(Collective):
             fresh.hold(self.held)
         else:
             fresh.describe(self.described, self.axis, self.counts, self.labels)
+            if typemaps.is_mapped(self.source):
+                fresh.note_mapped()
             if fresh.equals(self.header):
                 self._start_data(True)
                 return
@@ -230,7 +237,7 @@ class FromRoot(Collective):
         self.phase = phase
 
     def _start_data(self, is_repeat: bool) -> None:
-        engine, known, source, target = self.engine, self.header, self.source, self.target
+        engine, known, source, target = self.engine, self.header, self.described, self.target
         if self.cuts and engine.rank != self.root and (self.counts is not None or self.axis):
             self._require_agreement()
         if self.out_labels is not None:
@@ -250,13 +257,23 @@ class FromRoot(Collective):
             dims[known.axis] = _rows_for(known, engine.size, engine.rank)
         elif source is not None and target is not None and nd.coincide(target, source):
             source = None  # so that it may work in place
-        self.output = arguments.place(target, dtype, known.ndim, dims, source)
+        if self.view is not None and self._fits_view(row * dims[known.axis] if self.cuts else row):
+            self.output = self.target = self.view
+        else:
+            self.output = arguments.place(target, dtype, known.ndim, dims, source)
         if is_repeat:
             if self.output is not target or _are_same(nd.dtype(target), dtype):
                 self.remember(program, row)  # whose results take the output's dtype
             engine.executor.signature ^= inline.REPEAT
         engine.executor.start(program, engine.scratch.layout, self.source, self.output, 0)
         self.phase = collective.DATA
+
+    def _fits_view(self, nbytes: int) -> bool:
+        if typemaps.nbytes(self.view) != nbytes:
+            return False
+        if self.source is None or self.source is self.view or self.sink is None:
+            return True
+        return self.sink.is_apart(self.view, self.source)
 
     def _lay_out(self, blocks: Layout, program: Program, row: int) -> None:
         known, size = self.header, self.engine.size
@@ -273,6 +290,8 @@ class FromRoot(Collective):
     def remember(self, program: Program, row: int) -> None:
         engine, known, output = self.engine, self.header, self.output
         if self.like is not None or known.axis or self.counts is not None or self.labels:
+            return
+        if known.is_mapped or self.view is not None:
             return
         if isinstance(self.given, Buffer) or self.signature is not self.route.signature:
             return  # the door tries no such call inline
@@ -341,10 +360,12 @@ def from_root(
     axis: Any,
     out: Any,
     sink: Buffer | None,
-) -> Call:
-    """`x` may be a buffer. With a `sink`, `out` is where that lies, if it is one run of bytes."""
+) -> FromRoot:
+    """`x` may be a buffer or mapped. With a `sink`, `out` is where that lies."""
     rank, call = arguments.rank_in(engine.size, root, "root"), system.new(FromRoot)
     route = engine.router.untyped(name, rank)
+    if isinstance(out, Mapped) or isinstance(x, Mapped):
+        call.view, out = out, None
     call.bind(engine, route, rank, x, out, name == "scatter" or name == "scatter_object")
     call.axis, call.sink = arguments.integer(axis, "axis"), sink
     if counts is not None:

@@ -9,6 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport pickled
 from pycoll._util cimport system
 from pycoll.transport.core cimport executor
 

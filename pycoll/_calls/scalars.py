@@ -21,6 +21,7 @@ from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
 from pycoll._util.text import disagreement, name_call
 from pycoll.errors import MismatchError
+from pycoll.transport import pickled
 from pycoll.transport.core import executor
 
 # A rank's record is a code, and two words of value. Rank 0's `initial` goes in a further one.
@@ -100,7 +101,7 @@ class Scalars(Collective):
             self.initial = header.load_scalar(received[0], received, 1)
 
     def _start_pickles(self) -> None:
-        data = pickles.pickled((self.source, self.initial))
+        data = pickled.dump((self.source, self.initial), 0)
         self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0)
 
     def common_dtype(self) -> DType | None:

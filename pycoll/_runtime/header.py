@@ -1,9 +1,9 @@
 """What a receiver must be told before the data: an array's dtype and shape, or a lone value.
 
-A header is a run of words. The first holds its form, a code, a number of dimensions, an axis and
-its own length. For an array, the shape follows, then any counts, then a pickle of its dtype and
-labels, unless the code says all. For a scalar, two words of value follow, and for any other value
-its pickle.
+A header is a run of words. The first holds its form, a code, a number of dimensions, an axis,
+whether the data is mapped, and its own length. For an array, the shape follows, then any counts,
+then a pickle of its dtype and labels, unless the code says all. For a scalar, two words of value
+follow, and for any other value its pickle.
 """
 
 from __future__ import annotations
@@ -17,13 +17,16 @@ from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array, DType, Words
+from pycoll.transport import pickled
+from pycoll.transport.pickled import Pickled
 
-# Forms. The last is followed by a length to report: the value's pickle comes as the data.
+# Forms. The last is followed by a length to report and any table: the pickle comes as the data.
 ARRAY, SPLIT_ARRAY, SCALAR, VALUE, PICKLED_DATA = 1, 2, 3, 4, 5
 SHORT_WORDS = 4  # what a cell carries
 # Codes of scalars. A NumPy scalar's is its dtype's, and a dtype that has none is `_OTHER`.
 _BOOL, _INT, _FLOAT, _COMPLEX, _PAIR, _OTHER = 100, 101, 102, 103, 104, 255
 _MARK = int.from_bytes(b"\x7fpycoll\x7f")  # no format of pickle starts like this
+_MAPPED = 1 << 31
 _MOST_WORDS = 65  # of the header of an array of numbers
 _DTYPES = [np.dtype(kind) for kind in (bool, np.int64, float, complex)]
 
@@ -118,18 +121,23 @@ def _first_word(form: int, code: int, ndim: int, axis: int, count: int) -> int:
     return form | code << 8 | ndim << 16 | axis << 24 | count << 32
 
 
-def pack(array: Array, is_scalar: bool) -> bytes:
-    """A mark, the header of a packed array of numbers, and its bytes."""
+def pack(array: Array, is_scalar: bool) -> Pickled:
+    """In place of a pickle: a mark, the header of a packed array of numbers, and its bytes."""
     ndim = nd.ndim(array)
     head, code = nd.zero_words(2 + ndim), nd.code_of(nd.dtype(array))
     words = nd.words(head, 0)
     words[0], words[1] = _MARK, _first_word(SCALAR if is_scalar else ARRAY, code, ndim, 0, 1 + ndim)
     for axis in range(ndim):
         words[2 + axis] = nd.dims(array)[axis]
-    return nd.join(words, 2 + ndim, array)
+    if nd.nbytes(array) < pickled.OUT_OF_BAND_NBYTES:
+        return pickled.of(nd.join(words, 2 + ndim, array), None)
+    packed = pickled.of(nd.join(words, 2 + ndim, None), None)
+    packed.add(nd.span(array, 0, nd.nbytes(array)))
+    return packed
 
 
-def unpack(data: Array) -> Any:
+def unpack(packed: Pickled) -> Any:
+    data = packed.data
     nbytes = nd.nbytes(data)
     if nbytes < 16 or nd.octets(data)[0] != _MARK & 255:
         return None
@@ -139,6 +147,8 @@ def unpack(data: Array) -> Any:
     if words[0] != _MARK:
         return None
     form, code, ndim = words[1] & 255, words[1] >> 8 & 255, words[1] >> 16 & 255
+    if packed.room is not None:
+        return np.ndarray(head[2 : 2 + ndim].tolist(), nd.dtype_of(code), packed.room[0])
     array = nd.empty(nd.dtype_of(code), ndim, nd.words(head, 2))
     nd.copy_bytes(array, data, 8 * (2 + ndim))
     return array[()] if form == SCALAR else array
@@ -152,6 +162,7 @@ class Header:
         self.memory = nd.zero_words(self._capacity)
         self._point()
         self.form = self.code = self.ndim = self.axis = self.count = 0
+        self.is_mapped = False
         self.dtype: Any = None
         self._coded_dtype: Any = None
         self._coded_names: list[Any] | None = None
@@ -169,7 +180,8 @@ class Header:
         """Read the first word, and make room for the rest."""
         first = self.words[0]
         self.form, self.code, self.ndim = first & 255, first >> 8 & 255, first >> 16 & 255
-        self.axis, self.count = first >> 24 & 255, first >> 32
+        self.axis, self.count = first >> 24 & 127, first >> 32
+        self.is_mapped = first & _MAPPED != 0
         if self.count > self._capacity:
             memory = nd.zero_words(self.count)
             memory[:SHORT_WORDS] = self.memory[:SHORT_WORDS]
@@ -200,6 +212,10 @@ class Header:
             for index in range(self._size):
                 self.dims[ndim + index] = counts[index]
 
+    def note_mapped(self) -> None:
+        self.words[0] |= _MAPPED
+        self.is_mapped = True
+
     def _pickled_dtype(self) -> bytes:
         names = self._coded_names
         if self.dtype is not self._coded_dtype or (names and not dtypes.are_unchanged(names)):
@@ -216,9 +232,19 @@ class Header:
             self._begin(VALUE, 0, 0, 0, 1 + (len(data) + 7) // 8)
             self._end_with(data, 1)
 
-    def announce_pickle(self, nbytes: int) -> None:
-        self._begin(PICKLED_DATA, 0, 0, 0, 2)
+    def announce_pickle(self, nbytes: int, table: list[int] | None) -> None:
+        count = 0 if table is None else len(table)
+        self._begin(PICKLED_DATA, 0, 0, 0, 2 + count)
         self.words[1] = nbytes
+        for index, length in enumerate(table or ()):
+            self.words[2 + index] = length
+
+    def table(self) -> list[int] | None:
+        """Of a pickle's buffers."""
+        table = []
+        for index in range(2, self.count):
+            table.append(self.words[index])
+        return table or None
 
     def load(self, source: Words, first: int) -> None:
         self.words[0] = source[first]

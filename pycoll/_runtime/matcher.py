@@ -20,6 +20,7 @@ from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Transfer
+from pycoll.transport.typemaps import Memory
 
 # A frame's head, in words: the tag; twice the number of guards that the sender has entered, plus
 # one if it is blocked; with injected timing, the message's number and its stamp; and its header.
@@ -117,7 +118,7 @@ class Matcher:
         return self._header_at + self.header.count <= channel.HEAD_WORDS
 
     def send(
-        self, peer: int, tag: int, payload: Array | None, blocked: bool, stamp: float
+        self, peer: int, tag: int, payload: Memory | None, blocked: bool, stamp: float
     ) -> Transfer | None:
         """Send a message with the current header."""
         count = self._write_head(peer, tag, blocked, stamp)

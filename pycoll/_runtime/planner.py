@@ -14,7 +14,8 @@ from pycoll._faults.calllog import loosened, sign
 from pycoll._runtime.router import Route
 from pycoll._runtime.settings import Settings
 from pycoll._util.own_work import own_work
-from pycoll.collectives import halo
+from pycoll.collectives import halo, neighbours
+from pycoll.collectives.neighbours import Neighbours
 from pycoll.collectives.registry import REDUCTIONS, Algorithm, Order
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class
@@ -31,11 +32,12 @@ ORDERS = {"commutative": Order.ANY, "associative": Order.RANK, "none": Order.LEF
 Content = Literal["arrays", "scalars", "header"]
 RECORD_NBYTES = 24  # for each rank: a scalar, or the lengths of an alltoall
 _FUSE_ABOVE_NBYTES = 8 << 10  # a shorter block is still in the L1 cache for its second pass
+_LEAST_FAR_PIECE_NBYTES = 64 << 10
 # The collective that moves the pickles of each call on objects.
 _MOVES_OBJECTS = {
     **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
     **dict.fromkeys(("allreduce_object", "scan_object", "exscan_object"), "allgather"),
-    **dict.fromkeys(("window", "trace", "end of guard"), "allgather"),
+    **dict.fromkeys(("window", "trace", "end of guard", "ghosts"), "allgather"),
     **dict.fromkeys(("reduce_object", "end of trace"), "gather"),
 }
 
@@ -99,6 +101,8 @@ class Planner:
     ) -> Route:
         if operation and operation.name == "mean" and name.startswith(("scan", "exscan")):
             raise ValueError(f"op 'mean' is for reduce, allreduce and reduce_scatter, not {name}")
+        if isinstance(detail, Neighbours):
+            return self._among(name, dtype, operation, detail)
         collective = _MOVES_OBJECTS.get(name, name)
         rooted = collective in ("scatter", "gather", "bcast", "reduce")
         details = _details(op=operation and operation.name, root=root if rooted else None)
@@ -188,7 +192,7 @@ class Planner:
             operation=operation,
             folded=self._folded(name, root),
         )
-        route.dtype_word = word
+        route.dtype_word, route.is_rooted = word, collective == "gather"
         if word and collective != "alltoall":
             route.loose = loosened(signature, sign(name, "any", details))
         return route
@@ -254,6 +258,27 @@ class Planner:
 
         details = _details(dims=list(dims), width=list(widths), periodic=list(periodic))
         return Route(sign("halo", _text_of(dtype), details, ragged=True), program)
+
+    def _among(
+        self, name: str, dtype: DType | None, operation: Operation | None, peers: Neighbours
+    ) -> Route:
+        topology, reducer = self._topology, None
+        if operation is not None and dtype is not None:
+            reduction = ops.bind(operation, dtype, 2)
+            if reduction.divisor or reduction.dtypes[1] != dtype:
+                raise TypeError(f"op {operation.name} cannot fold into {dtype}, one row at a time")
+            reducer = Reducer(reduction, operation.function, None)
+
+        def program(_: int) -> Program:
+            nbytes, blocks = topology.longest_slice(), max(peers.most_dests, 1)
+            if not topology.shared:  # so no outbox limits it
+                nbytes = max(nbytes, blocks * _LEAST_FAR_PIECE_NBYTES)
+            plan = neighbours.plan(self._rank, topology.layout, peers)
+            return Program(plan, Tiling.fit(nbytes, blocks, itemsize=1, in_flight=2), None)
+
+        details = ", ".join(filter(None, (_details(op=operation and operation.name), peers.name)))
+        signature = sign(name, _text_of(dtype), details, ragged=True)
+        return Route(signature, program, operation=operation, reducer=reducer)
 
     def choice(self, case: Case, content: Content = "arrays") -> Choice:
         forced = self._settings.algorithms if content == "arrays" else {}

@@ -22,7 +22,7 @@ cdef class Route:
     cdef readonly int folded
     cdef readonly object operation, function
     cdef readonly Reducer reducer
-    cdef public bint may_diverge
+    cdef public bint may_diverge, is_rooted
     cdef public object closing_bcast
     cdef object _make_program
     cdef list _programs
@@ -52,8 +52,8 @@ cdef class Router:
     cdef Route along_axis(self, name, dtype, int root, axis)
     cdef Route alltoall(self, dtype, cut_axis, int join_axis)
     cdef Route halo(self, dtype, grid)
-    cdef Route reduction(self, name, dtype, op, int root)
-    cdef Route variant(self, name, dtype, op, int root, variant)
+    cdef Route among_neighbours(self, name, dtype, op, neighbours)
+    cdef Route reduction(self, name, dtype, op, int root, variant=*)
     cdef Route reduce_scatter(self, dtype, op, counts)
     @cython.locals(recent=_Recent)
     cdef Route _route(self, name, dtype, op, int root, detail)

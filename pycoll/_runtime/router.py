@@ -56,6 +56,7 @@ class Route:
         self.folded = folded  # how many ranks' inputs this rank's result has; -1 if it gets none
         # Every rank gets the one result, but their ops may differ, so all must take rank 0's.
         self.may_diverge = False
+        self.is_rooted = False  # of a gather of any kind: only the root gets the parts
         self.closing_bcast: Any = None  # the program for that, by size class, where one is needed
         self._make_program: Any = make_program
         self._programs: list[Any] = [None] * 65
@@ -110,11 +111,13 @@ class Router:
     def halo(self, dtype: Any, grid: object) -> Route:
         return self._route("halo", dtype, NO_OP, 0, grid)
 
-    def reduction(self, name: str, dtype: Any, op: object, root: int) -> Route:
-        """A `dtype` of `None` is for scalars and objects."""
-        return self._route(name, dtype, op, root, None)
+    def among_neighbours(self, name: str, dtype: Any, op: object, neighbours: object) -> Route:
+        return self._route(name, dtype, op, 0, neighbours)
 
-    def variant(self, name: str, dtype: Any, op: object, root: int, variant: Variant) -> Route:
+    def reduction(
+        self, name: str, dtype: Any, op: object, root: int, variant: Variant = None
+    ) -> Route:
+        """A `dtype` of `None` is for scalars and objects."""
         return self._route(name, dtype, op, root, variant)
 
     def reduce_scatter(self, dtype: Any, op: object, counts: tuple[int, ...] | None) -> Route:

@@ -27,6 +27,9 @@ static inline PyObject *nd_dtype(PyObject *array) { return (PyObject *)PyArray_D
 static inline int64_t nd_itemsize(PyObject *dtype) { return ((PyArray_Descr *)dtype)->elsize; }
 static inline int nd_ndim(PyObject *array) { return PyArray_NDIM(ND(array)); }
 static inline int64_t *nd_dims(PyObject *array) { return (int64_t *)PyArray_DIMS(ND(array)); }
+static inline char nd_kind(PyObject *dtype) { return ((PyArray_Descr *)dtype)->kind; }
+
+static inline int64_t *nd_strides(PyObject *array) { return (int64_t *)PyArray_STRIDES(ND(array)); }
 
 static inline char *nd_data(PyObject *array) {
     return array == Py_None ? NULL : PyArray_BYTES(ND(array));
@@ -67,6 +70,39 @@ static inline int64_t nd_size(PyObject *array) {
 
 static inline int64_t nd_nbytes(PyObject *array) {
     return array == Py_None ? 0 : nd_size(array) * nd_itemsize(nd_dtype(array));
+}
+
+/* Its elements lie in [*low, *high). */
+static inline void nd_find_bounds(PyObject *array, intptr_t *low, intptr_t *high) {
+    *low = (intptr_t)nd_data(array);
+    if (nd_is_packed(array) || !nd_size(array)) {
+        *high = *low + nd_nbytes(array);
+        return;
+    }
+    *high = *low + nd_itemsize(nd_dtype(array));
+    for (int axis = 0; axis < nd_ndim(array); axis++) {
+        int64_t reach = (nd_dims(array)[axis] - 1) * nd_strides(array)[axis];
+        *(reach < 0 ? low : high) += reach;
+    }
+}
+
+static inline bool nd_overlap(PyObject *first, PyObject *second) {
+    intptr_t first_low, first_high, second_low, second_high;
+    nd_find_bounds(first, &first_low, &first_high);
+    nd_find_bounds(second, &second_low, &second_high);
+    return first_low < second_high && second_low < first_high;
+}
+
+static inline bool nd_coincide(PyObject *first, PyObject *second) {
+    if (nd_data(first) != nd_data(second) || nd_nbytes(first) != nd_nbytes(second)) return false;
+    if (nd_is_packed(first) && nd_is_packed(second)) return true;
+    if (nd_ndim(first) != nd_ndim(second)) return false;
+    for (int axis = 0; axis < nd_ndim(first); axis++) {
+        int64_t length = nd_dims(first)[axis];
+        if (length != nd_dims(second)[axis]) return false;
+        if (length > 1 && nd_strides(first)[axis] != nd_strides(second)[axis]) return false;
+    }
+    return true;
 }
 
 #endif

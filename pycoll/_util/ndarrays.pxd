@@ -18,6 +18,10 @@ cdef extern from "ndarrays.h":
     bint nd_has_form(object, object, int, const int64_t *) noexcept
     bint is_plainly_native "nd_is_plainly_native"(object) noexcept
     bint holds_objects "nd_holds_objects"(object) noexcept
+    int64_t *strides "nd_strides"(object) noexcept
+    char kind_of "nd_kind"(object) noexcept
+    bint overlap "nd_overlap"(object, object) noexcept
+    bint coincide "nd_coincide"(object, object) noexcept
     bint nd_is_void(object) noexcept
 
 cdef extern from "Python.h":
@@ -37,14 +41,8 @@ cdef inline bint is_simple(x) noexcept:
 cdef inline void copy_line(int64_t *into, int64_t first, int64_t *source) noexcept:
     memcpy(into + first, source, 64)
 
-cdef inline bint overlap(first, second) noexcept:
-    return (
-        address(first) < address(second) + nbytes(second)
-        and address(second) < address(first) + nbytes(first)
-    )
-
-cdef inline bint coincide(first, second) noexcept:
-    return address(first) == address(second) and nbytes(first) == nbytes(second)
+cdef inline int64_t start_of(array) noexcept:
+    return <int64_t>address(array)
 
 cdef inline int64_t *words(array, int64_t first) noexcept:
     return <int64_t *>address(array) + first
@@ -85,8 +83,9 @@ cdef object from_bytes(bytes data)
 cdef object typed(data, kind, int64_t start, int64_t length)
 cdef int copy_bytes(into, source, int64_t start) except -1
 cdef int copy_field(into, source, int64_t start, int64_t length) except -1
-cdef int pack(array, int axis, int64_t start, int64_t length, into, int64_t at) except -1
-cdef int unpack(array, int axis, int64_t start, int64_t length, source, int64_t at) except -1
+cdef object blank(int64_t length)
+cdef object new_bytes(int64_t length, bint is_writable)
+cdef object of_bytes(data)
 cdef bytes read_bytes(int64_t *source, int64_t first, int64_t length)
 cdef int write_bytes(int64_t *into, int64_t first, bytes data) except -1
 cdef bytes join(int64_t *head, int64_t count, array)

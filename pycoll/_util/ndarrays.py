@@ -49,6 +49,15 @@ def dims(array: Array) -> Words:
     return array.shape
 
 
+def strides(array: Array) -> Words:
+    return array.strides
+
+
+def start_of(array: Array) -> int:
+    """The address of its first element."""
+    return array.ctypes.data
+
+
 def size(array: Array) -> int:
     return array.size
 
@@ -89,13 +98,17 @@ def dtype_of(code: int) -> DType:
 
 
 def overlap(first: Array, second: Array) -> bool:
-    """Of two packed arrays."""
+    """By their bounds alone."""
     return bool(np.may_share_memory(first, second))
 
 
 def coincide(first: Array, second: Array) -> bool:
-    """Whether two packed arrays are the very same bytes."""
-    return (first.ctypes.data, first.nbytes) == (second.ctypes.data, second.nbytes)
+    """Whether two arrays are the very same bytes, in the same order."""
+    if (start_of(first), first.nbytes) != (start_of(second), second.nbytes):
+        return False
+    if is_packed(first) and is_packed(second):
+        return True
+    return first.shape == second.shape and first.squeeze().strides == second.squeeze().strides
 
 
 def empty(kind: DType, count: int, shape: Words) -> Array:
@@ -188,22 +201,19 @@ def put_bytes(into: Array, start: int, source: Array | None) -> None:
         copy_bytes(span(into, start, source.nbytes), source, 0)
 
 
-def _slab(array: Array, axis: int, start: int, length: int) -> Array:
-    return array if axis < 0 else array[(*[slice(None)] * axis, slice(start, start + length))]
+def blank(length: int) -> Bytes:
+    """A vector of bytes that is only for its length, and takes no memory."""
+    return np.broadcast_to(np.uint8(), length)
 
 
-def pack(array: Array, axis: int, start: int, length: int, into: Array, at: int) -> None:
-    """Copy a run of indices along an axis, or with axis -1 all, to byte `at` of a packed array."""
-    slab = _slab(array, axis, start, length)
-    if slab.nbytes:
-        span(into, at, slab.nbytes).view(slab.dtype).reshape(slab.shape)[...] = slab
+def new_bytes(length: int, is_writable: bool) -> Any:
+    """A `bytearray`, or `bytes` of more than one, that is yet to be filled."""
+    return bytearray(length) if is_writable else bytes(length)
 
 
-def unpack(array: Array, axis: int, start: int, length: int, source: Array, at: int) -> None:
-    """The reverse of `pack`."""
-    slab = _slab(array, axis, start, length)
-    if slab.nbytes:
-        slab[...] = span(source, at, slab.nbytes).view(slab.dtype).reshape(slab.shape)
+def of_bytes(data: Any) -> Bytes:
+    """What `new_bytes` gave, as an array to fill."""
+    return at(start_of(np.frombuffer(data, np.uint8)), np.dtype(np.uint8), (len(data),), None, data)
 
 
 def copy_line(into: Words, first: int, source: Words) -> None:

@@ -1,6 +1,7 @@
 """What compiled code asks of NumPy arrays. `ndarrays.py` says what each function does."""
 
 from cpython.buffer cimport PyBuffer_IsContiguous
+from cpython.bytearray cimport PyByteArray_AS_STRING, PyByteArray_FromStringAndSize
 from cpython.bytes cimport PyBytes_AS_STRING, PyBytes_FromStringAndSize
 from cpython.dict cimport PyDict_Next
 from cpython.memoryview cimport PyMemoryView_GET_BUFFER
@@ -14,12 +15,9 @@ from typing import Any
 import numpy
 from numpy.typing import NDArray
 
-cdef extern from "slabs.h":
-    ctypedef struct nd_slab:
-        int64_t nbytes
-
-    void nd_find_slab(nd_slab *, object, int, int64_t, int64_t)
-    void nd_copy_slab(const nd_slab *, char *, bint) nogil
+cdef extern from "<sys/mman.h>":
+    enum: MADV_HUGEPAGE
+    int madvise(void *, size_t, int)
 
 cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyArray_Descr
@@ -49,6 +47,8 @@ ARRAY_TYPE = &PyArray_Type
 
 cdef enum:
     KEEP_GIL_NBYTES = 1 << 18
+    HUGE_FROM_NBYTES = 4 << 20  # as for NumPy's own arrays
+    PAGE = 4096
 
 cdef list BY_CODE = [PyArray_DescrFromType(code) for code in range(NPY_HALF + 1)]
 cdef object BYTE = BY_CODE[NPY_UINT8], WORD = BY_CODE[NPY_INT64]
@@ -169,23 +169,32 @@ cdef int copy_field(into, source, int64_t start, int64_t length) except -1:
     return 0
 
 
-cdef int copy_slab(array, int axis, int64_t start, int64_t length, char *packed, bint unpacks):
-    cdef nd_slab slab
-    nd_find_slab(&slab, array, axis, start, length)
-    if slab.nbytes <= KEEP_GIL_NBYTES:
-        nd_copy_slab(&slab, packed, unpacks)
+cdef object blank(int64_t length):
+    cdef npy_intp stride = 0
+    Py_INCREF(BYTE)
+    return PyArray_NewFromDescr(
+        &PyArray_Type, <PyArray_Descr *>BYTE, 1, <npy_intp *>&length, &stride, <void *>BYTE, 0, NULL
+    )
+
+
+cdef inline char *start_of_bytes(data) noexcept:
+    return PyBytes_AS_STRING(data) if type(data) is bytes else PyByteArray_AS_STRING(data)
+
+
+cdef object new_bytes(int64_t length, bint is_writable):
+    cdef object data
+    if is_writable:
+        data = PyByteArray_FromStringAndSize(NULL, length)
     else:
-        with nogil:
-            nd_copy_slab(&slab, packed, unpacks)
-    return 0
+        data = PyBytes_FromStringAndSize(NULL, length)
+    cdef char *start = start_of_bytes(data)
+    if length >= HUGE_FROM_NBYTES:
+        madvise(start + (-<size_t>start & PAGE - 1), length - PAGE, MADV_HUGEPAGE)
+    return data
 
 
-cdef int pack(array, int axis, int64_t start, int64_t length, into, int64_t at) except -1:
-    return copy_slab(array, axis, start, length, address(into) + at, False)
-
-
-cdef int unpack(array, int axis, int64_t start, int64_t length, source, int64_t at) except -1:
-    return copy_slab(array, axis, start, length, address(source) + at, True)
+cdef object of_bytes(data):
+    return borrowed(BYTE, len(data), start_of_bytes(data), NPY_ARRAY_WRITEABLE, data)
 
 
 cdef bytes read_bytes(int64_t *source, int64_t first, int64_t length):

@@ -21,6 +21,7 @@ from pycoll._util.text import format_nbytes, unknown
 from pycoll.bench import display
 from pycoll.bench.everyday import command as everyday
 from pycoll.bench.everyday.display import show_sample
+from pycoll.bench.layouts import command as layouts
 from pycoll.bench.results import Results
 from pycoll.bench.runner import OPS, Runner
 from pycoll.bench.workloads import GRID, GRID_SIZES, Workload
@@ -31,7 +32,7 @@ from pycoll.transport.mpi.library import MPI
 
 _ROUND_SECONDS = 0.02
 _SCALAR_REDUCTIONS = tuple(name for name in REDUCTIONS if name != "reduce_scatter")
-_SHARED_FLAGS = ("everyday", "transport", "streamed", "rounds", "seconds", "json")
+_SHARED_FLAGS = ("everyday", "layouts", "transport", "streamed", "rounds", "seconds", "json")
 _EXTRAS = {
     "ordered": "with ordered=True",
     "fresh": "without out=",
@@ -213,13 +214,18 @@ def _run_grid(options: argparse.Namespace, is_default: bool) -> int:
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     given = [flag for flag, value in vars(options).items() if value != parser.get_default(flag)]
+    suite = "--everyday" if options.everyday else "--layouts" if options.layouts else None
+    if options.everyday and options.layouts:
+        raise ConfigError("--layouts does not go with --everyday")
     for flag in given:
-        if flag not in _SHARED_FLAGS and options.everyday != (flag in everyday.FLAGS):
-            rule = "does not go with" if options.everyday else "needs"
-            raise ConfigError(f"--{flag} {rule} --everyday")
+        if flag not in _SHARED_FLAGS and bool(suite) != (flag in everyday.FLAGS):
+            rule = f"does not go with {suite}" if suite else "needs --everyday or --layouts"
+            raise ConfigError(f"--{flag} {rule}")
     console.on_rank_zero(lambda: _check_files(options))
     if options.seconds is None:
-        options.seconds = everyday.ROUND_SECONDS if options.everyday else _ROUND_SECONDS
+        options.seconds = everyday.ROUND_SECONDS if suite else _ROUND_SECONDS
+    if options.layouts:
+        return layouts.run(options)
     if options.everyday:
         return everyday.run(options)
     return _run_grid(options, is_default=set(given) <= {"rounds", "seconds"})

@@ -80,12 +80,11 @@ def race(
     rounds: int,
     round_seconds: float,
     burst: int | None = None,
+    refresh: str = "x[...] = original",
 ) -> dict[str, Timing]:
     run = functools.partial(_in_bursts, burst) if burst else _isolated if isolated else _streamed
     timers = {
-        name: contender.timer(
-            "x[...] = original" if isolated else "", _yielding_barrier if burst else None
-        )
+        name: contender.timer(refresh if isolated else "", _yielding_barrier if burst else None)
         for name, contender in contenders.items()
     }
     calls = {}

@@ -13,6 +13,9 @@ cdef class BaseProgram:
     cdef readonly bint is_header, by_lanes, shares_work, is_self_contained
     cdef readonly int blocks, opening_writes
     cdef list transfers, sources
+    cdef object _staged
+
+    cdef object staged(self)
 
 
 cdef class BaseExecutor:

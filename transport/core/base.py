@@ -16,7 +16,7 @@ from pycoll.transport.relay import Relay
 from pycoll.transport.signals import Work
 from pycoll.transport.stamping import Stamping
 from pycoll.transport.steps import Remote
-from pycoll.transport.tiling import Tiling
+from pycoll.transport.tiling import NEVER, Tiling
 
 
 class BaseProgram:
@@ -44,6 +44,15 @@ class BaseProgram:
         # The peers that it reads from, in the order of its first reads.
         self.sources = list({each.peer: None for step in plan.steps for each in step.remotes()})
         self.is_self_contained = False  # within a host, running it calls nothing in Python
+        self._staged: Any = None
+
+    def staged(self) -> Any:
+        """The same, with no block read where it lies. All ranks take it if any input is mapped."""
+        if self._staged is None:
+            tiling = self.tiling._replace(direct_from=NEVER)
+            traits = {"by_lanes": self.by_lanes, "shares_work": self.shares_work}
+            self._staged = type(self)(self.plan, tiling, self.reducer, **traits)
+        return self._staged
 
 
 class BaseExecutor:

@@ -156,9 +156,10 @@ cdef extern from "executor.h" nogil:
         int64_t stream_from, slice, nbytes
         const pc_program *program
         char *buffers[2]
+        const void *maps[2]
         pc_blocks blocks
         uint64_t signature
-        bint has_far_peers, timed, observed, relays, simple
+        bint has_far_peers, timed, observed, relays, simple, mapped
         const char *initial
         intptr_t initial_stride
         int step, relayed_count

@@ -5,13 +5,14 @@ It reaches every peer through the relay, and owes no speed. `executor.pyx` has t
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Bytes
+from pycoll.transport import buffers, typemaps
 from pycoll.transport.core.base import BaseExecutor, BaseProgram
 from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.layout import Layout
@@ -48,16 +49,14 @@ class Executor(BaseExecutor):
         self,
         program: Program,
         layout: Layout,
-        source: Array | None,
-        result: Array | None,
+        source: Any,
+        result: Any,
         step: int,
     ) -> None:
-        """Get ready to apply a plan to two packed arrays, from `step` on."""
+        """Get ready to apply a plan from `step` on. A buffer is any array, or mapped, or `None`."""
         self.running = self._program = program
         self._layout, self._reducer = layout, program.reducer
-        self._buffers = [
-            _NOTHING if a is None else nd.span(a, 0, a.nbytes) for a in (source, result)
-        ]
+        self._buffers = [buffers.of(source), buffers.of(result)]
         self._work = self._run_slices()
         self.label_relay()
         self.begin_hooks()
@@ -124,7 +123,7 @@ class Executor(BaseExecutor):
         operands, stamps = [], []
         for self._read, source in enumerate(step.sources):
             if not isinstance(source, Remote):
-                operands.append(np.concatenate(self._spans(source, pieces)))
+                operands.append(self._load(source, pieces))
                 continue
             message, self._kept = self._kept, None
             if message is None:
@@ -147,30 +146,42 @@ class Executor(BaseExecutor):
             self._convert(step, pieces, firsts)
         elif nbytes:
             value = self._fold(operands, nbytes)
-            at = 0
-            for span in self._spans(step.into, pieces) if step.into else ():
-                span[:] = value[at : (at := at + len(span))]
+            if step.into:
+                self._store(step.into, pieces, value)
         for position, peer in enumerate(step.to):
             relay.write(peer, self.signature, value, self.stamps[position] if clock else 0.0)
         if not program.is_header:
             self.observe(self._step, nbytes, firsts[0] if firsts else 0)
 
-    def _spans(self, region: Region, pieces: list[tuple[int, int]]) -> list[Bytes]:
-        """The bytes of each of the region's blocks that lie in the current slice."""
-        buffer, spans = region.buffer, []
+    def _ranges(self, region: Region, pieces: list[tuple[int, int]]) -> Iterator[Any]:
+        """For each of the region's blocks, the memory, start and length of this slice's bytes."""
+        buffer = region.buffer
         itemsize = self._itemsizes[min(buffer, SCRATCH)]
         for block, (start, length) in zip(region.blocks, pieces, strict=True):
             if buffer < SCRATCH:
-                at = (
-                    self._layout.offsets[buffer * self._program.blocks + block] + start
-                ) * itemsize
-                spans.append(self._buffers[buffer][at : at + length * itemsize])
+                offset = self._layout.offsets[buffer * self._program.blocks + block]
+                yield self._buffers[buffer], (offset + start) * itemsize, length * itemsize
                 continue
             if (buffer, block) not in self._scratch:
                 room = min(self._layout.longest, self._program.tiling.piece_length) * itemsize
                 self._scratch[buffer, block] = np.zeros(room, np.uint8)
-            spans.append(self._scratch[buffer, block][: length * itemsize])
-        return spans
+            yield self._scratch[buffer, block], 0, length * itemsize
+
+    def _load(self, region: Region, pieces: list[tuple[int, int]]) -> Bytes:
+        ranges, at = list(self._ranges(region, pieces)), 0
+        value = np.empty(sum(nbytes for *_, nbytes in ranges), np.uint8)
+        for memory, start, nbytes in ranges:
+            if nbytes:
+                typemaps.pack(memory, start, value, at, nbytes)
+            at += nbytes
+        return value
+
+    def _store(self, region: Region, pieces: list[tuple[int, int]], value: Bytes) -> None:
+        at = 0
+        for memory, start, nbytes in self._ranges(region, pieces):
+            if nbytes:
+                typemaps.unpack(memory, start, value, at, nbytes)
+            at += nbytes
 
     def _fold(self, operands: list[Bytes], nbytes: int) -> Bytes:
         if len(operands) == 1:
@@ -186,9 +197,12 @@ class Executor(BaseExecutor):
     def _convert(self, step: Step, pieces: list[tuple[int, int]], firsts: list[int]) -> None:
         (region,), reducer = step.sources, self._reducer
         assert reducer is not None and step.into is not None and isinstance(region, Region)
-        sides = (self._spans(region, pieces), self._spans(step.into, pieces), firsts)
-        for source, into, first in zip(*sides, strict=True):
+        itemsize = self._itemsizes[min(step.into.buffer, SCRATCH)]
+        for index, (piece, first) in enumerate(zip(pieces, firsts, strict=True)):
+            source = self._load(region[index], [piece])
+            into = np.empty(piece[1] * itemsize, np.uint8)
             if len(into) and step.into.buffer == OUTPUT:
                 reducer.store(source, into)
             elif len(into):
                 reducer.load(source, into, first)
+            self._store(step.into[index], [piece], into)

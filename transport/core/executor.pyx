@@ -4,10 +4,12 @@ from libc.stdint cimport int32_t, uintptr_t
 from libc.string cimport memcpy
 
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport buffers, typemaps
 from pycoll.transport cimport relay as relays
 from pycoll.transport.core.c cimport *
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 from pycoll.transport.relay cimport Relay
+from pycoll.transport.typemaps cimport Mapped
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
@@ -51,15 +53,21 @@ def copy(into, source, bint streams):
     pc_copy(pc_target(nd.address(into), streams), nd.address(source), nd.nbytes(into))
 
 
-cdef inline void load(Executor executor, Program program, Layout layout, source, result) noexcept:
+cdef inline void load(Executor executor, Program program, Layout layout) noexcept:
     cdef pc_executor *e = &executor.c
     if executor.running is not program:
         executor.running = program
     if executor._reducer is not None:  # a simple program ends without `stop`
         executor._reducer = None
     e.program, e.signature, e.initial = &program.c, executor.signature, NULL
-    e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
     e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)
+
+
+cdef inline void point(pc_executor *e, int buffer, memory) noexcept:
+    if typemaps.is_mapped(memory):
+        e.buffers[buffer], e.maps[buffer] = <char *>(<Mapped>memory).origin, &(<Mapped>memory).typemap.c
+    else:
+        e.buffers[buffer], e.maps[buffer] = nd.address(memory), NULL
 
 
 cdef class Executor(BaseExecutor):
@@ -81,13 +89,19 @@ cdef class Executor(BaseExecutor):
 
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1:
         cdef pc_executor *e = &self.c
-        load(self, program, layout, source, result)
+        is_in_place = result is source
+        source = buffers.of(source)
+        result = source if is_in_place else buffers.of(result)
+        load(self, program, layout)
+        point(e, PC_INPUT, source)
+        point(e, PC_OUTPUT, result)
         e.timed = self.clock is not None and not program.is_header
         e.observed = self.has_observer() and not program.is_header
         pc_start(e, step)
-        if e.relays:
+        if e.relays or e.mapped:
             # After a failure, a lane may hold a view of these for longer than the call lasts.
             self._owners = (source, result)
+        if e.relays:
             self.label_relay()
         if e.timed or e.observed:
             self.begin_hooks()
@@ -125,11 +139,13 @@ cdef class Executor(BaseExecutor):
         return status
 
     cdef bint attempt(self, Program program, Layout layout, source, result) noexcept:
-        """`start` and `run`, for a self-contained program with no hook and no relay.
+        """`start` and `run`, for a self-contained program on packed arrays, with no hook or relay.
 
         It leaves any trouble for `run` to find.
         """
-        load(self, program, layout, source, result)
+        load(self, program, layout)
+        self.c.buffers[PC_INPUT], self.c.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
+        self.c.maps[PC_INPUT] = self.c.maps[PC_OUTPUT] = NULL
         self.c.timed = self.c.observed = False
         if layout.longest * program.blocks <= KEEP_GIL_LENGTH:
             return pc_attempt(&self.c, KEEP_GIL_NS if self.patient else 0)

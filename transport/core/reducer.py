@@ -12,6 +12,7 @@ from pycoll._util import casts
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Bytes
 from pycoll.ops import Reduction
+from pycoll.transport import buffers
 
 # An overflow warning would come on whichever rank happened to fold, or on none. NumPy keeps its
 # error state in a context variable, and running in a copy of this costs far less than `errstate`.
@@ -60,7 +61,7 @@ class Reducer:
         if result.shape != shape:
             name = self.reduction.operation.name
             raise ValueError(f"op {name} gave shape {result.shape} for operands of {shape}")
-        nd.pack(result, -1, 0, 0, into, 0)
+        buffers.pack(result, into)
 
     def _convertible(self, result: Any) -> Array:
         if isinstance(self.function, np.ufunc) and result.dtype == object:

@@ -14,11 +14,12 @@ import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
-from pycoll.transport import channel
+from pycoll.transport import channel, typemaps
 from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.group import Address
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
+from pycoll.transport.typemaps import Memory
 
 _EAGER_NBYTES, _STEPS, _MESSAGES = channel.COPIED_NBYTES, channel.STEPS, channel.MESSAGES
 # Up to this length a payload is eager too, if copying it is quicker than two more messages.
@@ -57,9 +58,9 @@ class _Inbox(Frame):
         self.holder = nd.vector(_WORD, _BOX_WORDS)
         self.receive = _Persistent(comm.Recv_init((self.holder, MPI.BYTE), peer, tag))
 
-    def read(self, into: Array | None) -> Transfer | None:
+    def read(self, into: Memory | None) -> Transfer | None:
         if into is not None:
-            nd.copy_bytes(into, self.holder, self.offset)
+            typemaps.unpack(into, 0, self.holder, self.offset, self.nbytes)
         return None
 
     def hold(self) -> Frame:
@@ -119,9 +120,9 @@ class MpiLane(Lane):
     # Sending.
 
     def send(
-        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+        self, peer: int, head: Words, count: int, payload: Memory | None, attended: bool
     ) -> Transfer | None:
-        nbytes, other = nd.nbytes(payload), self._peer(peer)
+        nbytes, other = typemaps.nbytes(payload), self._peer(peer)
         self.sent[peer] += 1
         self.moved += 1
         first = nbytes << _NBYTES_SHIFT | count
@@ -129,7 +130,7 @@ class MpiLane(Lane):
             sending = self._send_message(other, first, head, count, payload)
         else:
             # A trailer would keep the receiver waiting for a sender that has gone on to other work.
-            payload = payload if attended else payload.copy()
+            payload = payload if attended else typemaps.copy_of(payload)
             first |= _FOLLOWS | _LENT * attended
             sending = self._send_message(other, first, head, count, None)
             sending = self._watch(None) if sending is None else sending
@@ -155,22 +156,24 @@ class MpiLane(Lane):
         return nbytes < 4 * self._payloads(peer).send_seconds * _COPIED_PER_SECOND
 
     def _send_message(
-        self, peer: _Peer, first: int, head: Words, count: int, payload: Array | None
+        self, peer: _Peer, first: int, head: Words, count: int, payload: Any
     ) -> Sending | None:
-        at = _payload_at(count)
+        at, nbytes = _payload_at(count), typemaps.nbytes(payload)
         paces = self._index == _STEPS and not self.sent[peer.rank] % _PACE
-        send = None if paces else self._send_for(peer, at + nd.nbytes(payload))
+        send = None if paces else self._send_for(peer, at + nbytes)
         words = nd.words(self._head if send is None else peer.outbox, 0)
         words[0] = first
         for index in range(count):
             words[1 + index] = head[index]
         if send is not None:
-            nd.put_bytes(peer.outbox, at, payload)
+            if nbytes:
+                typemaps.pack(payload, 0, peer.outbox, at, nbytes)
             send.start()
             if send.test():
                 return None
             peer.leaving = self._watch(send.request)
             return peer.leaving
+        payload = typemaps.copy_of(payload) if typemaps.is_mapped(payload) else payload
         message = nd.join(words, at // 8, payload)
         if not paces:
             request = self._comm.Isend(message, peer.address, peer.tag)

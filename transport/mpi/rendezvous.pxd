@@ -3,6 +3,7 @@ from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport cimport typemaps
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
 cdef int64_t _SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES, _STAGES, _AT_ONCE
@@ -16,11 +17,20 @@ cdef int64_t _fragment_nbytes(int64_t nbytes) noexcept
 cdef class Sending(Transfer):
     cdef Lane _lane
     cdef list requests
-    cdef Py_ssize_t _finished
+    cdef Py_ssize_t finished
     cdef Payloads awaits_trailer_of
 
     cdef bint has_left(self) except -1
     cpdef bint test(self) except -1
+
+
+@cython.final
+cdef class _Packing:
+    cdef Sending sending
+    cdef object _payload, stages
+    cdef int64_t start, nbytes
+
+    cdef object next_fragment(self, stage, bint packs)
 
 
 cdef class _Arriving(Transfer):
@@ -51,9 +61,15 @@ cdef class Payloads:
     cdef list stages, _trailer_seconds
     cdef double send_seconds
     cdef bint voided
+    cdef _Packing _packing
 
     @cython.locals(start=int64_t)
     cdef int send(self, Sending sending, payload, bint lent) except -1
+    cdef int _send_fragment(self, Sending sending, fragment) except -1
+    @cython.locals(packing=_Packing, sending=Sending, is_whole=bint)
+    cdef void _pack(self) except *
+    @cython.locals(packing=_Packing, stage=object)
+    cdef int _finish_packing(self, bint packs) except -1
     @cython.locals(oldest=Sending)
     cdef int confirm(self) except -1
     @cython.locals(oldest=Sending)

@@ -7,6 +7,8 @@ so a call that fails leaves them running. Two rules make that harmless:
 - A payload that is sent from a caller's buffer is followed by a *trailer*. That says `_GOOD` once
   MPI has read all of the buffer, or `_VOID` if its owner got it back before.
 - A payload for a caller's buffer is received into stages of our own, and copied from there.
+
+A mapped payload passes through stages at its sender too.
 """
 
 from __future__ import annotations
@@ -19,8 +21,10 @@ import numpy as np
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array
+from pycoll.transport import typemaps
 from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.mpi.library import MPI
+from pycoll.transport.typemaps import Memory
 
 # A short fragment is still in the cache when it is copied from its stage. But MPI may send the
 # start of each before it is asked for, so a very long payload has longer ones.
@@ -42,14 +46,14 @@ class Sending(Transfer):
     def __init__(self, lane: Lane) -> None:
         self._lane = lane
         self.requests: list[Any] = []
-        self._finished = 0
+        self.finished = 0
         self.awaits_trailer_of: Payloads | None = None  # until that is sent
 
     def has_left(self) -> bool:
-        while self._finished < len(self.requests):
-            if not self.requests[self._finished].Test():
+        while self.finished < len(self.requests):
+            if not self.requests[self.finished].Test():
                 return False
-            self._finished += 1
+            self.finished += 1
             self._lane.moved += 1
         return True
 
@@ -59,12 +63,28 @@ class Sending(Transfer):
         return self.awaits_trailer_of is None and self.has_left()
 
 
+class _Packing:
+    """A mapped payload that is being sent, and the stages of its fragments that are in flight."""
+
+    def __init__(self, sending: Sending, payload: Memory) -> None:
+        self.sending, self._payload = sending, payload
+        self.start, self.nbytes = 0, typemaps.nbytes(payload)
+        self.stages: deque[Array] = deque()
+
+    def next_fragment(self, stage: Array, packs: bool) -> Array:
+        length = min(_fragment_nbytes(self.nbytes), self.nbytes - self.start)
+        if packs:
+            typemaps.pack(self._payload, self.start, stage, 0, length)
+        self.start += length
+        return nd.span(stage, 0, length)
+
+
 class _Arriving(Transfer):
     def __init__(self, payloads: Payloads, nbytes: int) -> None:
         self._payloads, self._nbytes, self._fragment = payloads, nbytes, _fragment_nbytes(nbytes)
         self.unmatched = (nbytes + self._fragment - 1) // self._fragment
         self.claimed: deque[Any] = deque()  # fragments that stood in the way of a later payload's
-        self.into: Array | None = None
+        self.into: Any = None
         self.is_staged = self.is_whole = False
         self.trailer: Any = None  # its request, until it has come
         self.verdict = bytearray(1)
@@ -81,7 +101,6 @@ class _Arriving(Transfer):
                 stage = payloads.take_stage(self._fragment)
                 fragment = nd.span(stage, 0, length)
             else:
-                assert self.into is not None
                 fragment = nd.span(self.into, self._posted, length)
             if self.claimed:
                 request = self.claimed.popleft().Irecv((fragment, MPI.BYTE))
@@ -97,7 +116,7 @@ class _Arriving(Transfer):
             length = min(self._fragment, self._nbytes - self._landed)
             if stage is not None:
                 if self.into is not None:
-                    nd.copy_bytes(nd.span(self.into, self._landed, length), stage, 0)
+                    typemaps.unpack(self.into, self._landed, stage, 0, length)
                 self._payloads.stages.append(stage)
             self._landed += length
             self._payloads.lane.moved += 1
@@ -119,13 +138,13 @@ class Announced(Frame):
         self.waiting, self._payloads = True, payloads
         self._arriving = payloads.expect(self.nbytes, self.lent)
 
-    def read(self, into: Array | None) -> Transfer | None:
+    def read(self, into: Memory | None) -> Transfer | None:
         self._arriving.is_staged = True
         return self.fill(into)
 
-    def fill(self, into: Array | None) -> Transfer | None:
+    def fill(self, into: Memory | None) -> Transfer | None:
         self.waiting, self._arriving.into = False, into
-        self._arriving.is_staged |= into is None
+        self._arriving.is_staged |= not nd.is_array(into)
         self._payloads.fetch(self._arriving)
         return self._arriving
 
@@ -152,23 +171,56 @@ class Payloads:
         self._unmatched: deque[_Arriving] = deque()
         self._unconfirmed: deque[_Arriving] = deque()
         self._wanted: deque[_Arriving] = deque()
+        self._packing: _Packing | None = None
 
-    def send(self, sending: Sending, payload: Array, lent: bool) -> None:
-        nbytes, start = nd.nbytes(payload), 0
-        while start < nbytes:
-            fragment = nd.span(payload, start, min(_fragment_nbytes(nbytes), nbytes - start))
-            sending.requests.append(
-                self._comm.Isend((fragment, MPI.BYTE), self._peer, self._sent_tag)
-            )
-            start += nd.nbytes(fragment)
+    def send(self, sending: Sending, payload: Any, lent: bool) -> None:
+        nbytes, start = typemaps.nbytes(payload), 0
+        self._finish_packing(True)  # for the order of the fragments
+        if typemaps.is_mapped(payload):  # and so it is lent
+            self._packing = _Packing(sending, payload)
+            self._pack()
+        else:
+            while start < nbytes:
+                fragment = nd.span(payload, start, min(_fragment_nbytes(nbytes), nbytes - start))
+                self._send_fragment(sending, fragment)
+                start += nd.nbytes(fragment)
         if lent:
             sending.awaits_trailer_of, self._busy[self] = self, None
             self._loans.append(sending)
 
+    def _send_fragment(self, sending: Sending, fragment: Array) -> None:
+        sending.requests.append(self._comm.Isend((fragment, MPI.BYTE), self._peer, self._sent_tag))
+
+    def _pack(self) -> None:
+        """Send what there are free stages for. Each is kept by its request while that is open."""
+        packing = self._packing
+        while packing is not None:
+            sending, is_whole = packing.sending, packing.start == packing.nbytes
+            sending.has_left()
+            while len(packing.stages) > len(sending.requests) - sending.finished:
+                self.stages.append(packing.stages.popleft())
+            if is_whole and not packing.stages:
+                self._packing = None
+            if is_whole or len(packing.stages) >= _STAGES:
+                return
+            packing.stages.append(self.take_stage(_fragment_nbytes(packing.nbytes)))
+            self._send_fragment(sending, packing.next_fragment(packing.stages[-1], True))
+
+    def _finish_packing(self, packs: bool) -> None:
+        """Send the rest at once. If it is void, one stage will do, with whatever it holds."""
+        packing, stage, self._packing = self._packing, None, None
+        while packing is not None and packing.start < packing.nbytes:
+            if stage is None or packs:
+                stage = np.zeros(_fragment_nbytes(packing.nbytes), _BYTE)
+            self._send_fragment(packing.sending, packing.next_fragment(stage, packs))
+
     def confirm(self) -> None:
+        self._pack()
         while self._loans:
             oldest = self._loans[0]
-            if not oldest.has_left():
+            if (self._packing is not None and self._packing.sending is oldest) or (
+                not oldest.has_left()
+            ):
                 break
             self._send_trailer(_GOOD)
 
@@ -249,6 +301,7 @@ class Payloads:
 
     def abandon(self) -> None:
         self.confirm()
+        self._finish_packing(False)
         while self._loans:
             self._send_trailer(_VOID)
         for arriving in self._wanted:

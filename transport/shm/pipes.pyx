@@ -2,7 +2,8 @@
 
 An eager payload is written whole or not at all, in chunks, so that its reader can start early. For
 a rendezvous payload the sender makes an offer. The receiver then reads it from the sender's process,
-or asks for it to be streamed: where that is denied, or where the sender has nothing else to do.
+or asks for it to be streamed: where that is denied, where the payload is mapped, or where the sender
+has nothing else to do.
 
 Programs count on short sends being buffered, even while their receiver is in an MPI call of its
 own. So if one finds its pipe full for long, the pair moves to an overflow file until that is next
@@ -15,7 +16,7 @@ from libc.string cimport memcpy
 
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
-from pycoll.transport cimport channel
+from pycoll.transport cimport channel, typemaps
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 from pycoll.transport.core cimport executor
 from pycoll.transport.core.c cimport *
@@ -40,12 +41,13 @@ cdef enum Kind:
     RETURN  # the last record of all
 
 cdef struct Terms:
-    uint64_t ticket, address, attended
+    uint64_t ticket, address, attended  # a mapped payload has no address
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
     SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
+    UNPACK_NBYTES = 128 << 10  # pulled at a time, for memory that is mapped
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 cdef double OVERFLOW_SECONDS = 0.1
@@ -78,6 +80,29 @@ cdef Moving moving(Kind kind, payload, size_t nbytes, uint64_t ticket):
     cdef Moving item = Moving.__new__(Moving)
     item.kind, item.payload, item.nbytes, item.ticket = kind, payload, nbytes, ticket
     return item
+
+
+cdef inline void store(into, size_t start, const char *source, size_t nbytes) noexcept:
+    if typemaps.is_mapped(into):
+        typemaps.write(into, start, source, nbytes)
+    else:
+        executor.move(nd.address(into) + start, source, nbytes, False)
+
+
+cdef bint pull_range(int pid, into, size_t start, uint64_t address, size_t nbytes) except -1:
+    """Some of a payload, out of its sender's process. False if the kernel refuses."""
+    cdef bint is_mapped = typemaps.is_mapped(into), allowed = True
+    stage = nd.zero_words(UNPACK_NBYTES // 8) if is_mapped else None
+    cdef char *data = nd.address(stage) if is_mapped else nd.address(into) + start
+    cdef size_t end = start + nbytes, span
+    while allowed and start < end:
+        span = min(end - start, <size_t>UNPACK_NBYTES) if is_mapped else nbytes
+        with nogil:
+            allowed = pc_pull(pid, data, address + start, span)
+        if allowed and is_mapped:
+            typemaps.write(into, start, data, span)
+        start += span
+    return allowed
 
 
 @cython.final
@@ -162,12 +187,12 @@ cdef class PipeLane(Lane):
 
     cdef bint send_now(self, int peer, int64_t *head, int64_t count, payload) except -1:
         cdef Pair pair = self.pair_of(peer)
-        cdef size_t nbytes = nd.nbytes(payload)
+        cdef size_t nbytes = typemaps.nbytes(payload)
         if pair.overflow_out is not None and pair.overflow_is_empty():
             self.end_overflow(pair)
         if nbytes > self.eager_nbytes or pair.has_backlog:
             return False
-        cdef bint done = self.write_eager(pair, <char *>head, 8 * count, nd.address(payload), nbytes)
+        cdef bint done = self.write_eager(pair, <char *>head, 8 * count, payload, nbytes)
         self.sent[peer] += done
         return done
 
@@ -175,11 +200,11 @@ cdef class PipeLane(Lane):
         if self.send_now(peer, head, count, payload):
             return None
         cdef Pair pair = self.pair_of(peer)
-        cdef size_t nbytes = nd.nbytes(payload)
+        cdef size_t nbytes = typemaps.nbytes(payload)
         cdef bint eager = nbytes <= self.eager_nbytes
         self.sent[peer] += 1
         if 0 < nbytes <= COPIED_NBYTES:
-            payload = payload.copy()
+            payload = typemaps.copy_of(payload)
         self.tickets += 1
         cdef Moving item = moving(EAGER if eager else OFFER, payload, nbytes, self.tickets)
         # An offer lets the receiver go on without this rank, which may be about to compute.
@@ -204,15 +229,19 @@ cdef class PipeLane(Lane):
 
     cdef inline void write(
         self, Pair pair, Kind kind, const char *head, size_t head_nbytes, uint64_t number,
-        const char *body, size_t body_nbytes,
+        const char *body, size_t body_nbytes, payload=None, size_t start=0,
     ) noexcept:
+        """The body is at `body`, or it is some of `payload`."""
         cdef size_t length = pc_record_length(head_nbytes, body_nbytes)
         cdef pc_record *record = pc_reserve(&pair.outgoing, length)
         cdef bint streams = body_nbytes >= PC_SHORT_NBYTES and executor.prefers_streaming(
             &pair.stores, <char *>record + PC_LINE, pc_free_run(&pair.outgoing) - PC_LINE
         )
-        if body_nbytes:
-            executor.move(<char *>record + pc_body_offset(head_nbytes, body_nbytes), body, body_nbytes, streams)
+        cdef char *into = <char *>record + pc_body_offset(head_nbytes, body_nbytes)
+        if typemaps.is_mapped(payload):
+            typemaps.read(payload, start, into, body_nbytes, streams)
+        elif body_nbytes:
+            executor.move(into, body if body else nd.address(payload) + start, body_nbytes, streams)
         if head_nbytes:
             memcpy(record.head, head, head_nbytes)
         record.kind, record.head_nbytes, record.nbytes = kind, head_nbytes, number
@@ -223,7 +252,7 @@ cdef class PipeLane(Lane):
         self.moved += 1
 
     cdef inline bint write_eager(
-        self, Pair pair, const char *head, size_t head_nbytes, const char *data, size_t nbytes
+        self, Pair pair, const char *head, size_t head_nbytes, payload, size_t nbytes
     ) noexcept:
         cdef size_t span = min(nbytes, self.chunk_nbytes), at = span
         cdef size_t first = pc_record_length(head_nbytes, span), needed = first
@@ -232,20 +261,20 @@ cdef class PipeLane(Lane):
         # An eighth is left for offers and answers.
         if not self.has_room(pair, needed + self.capacity // 8, first):
             return False
-        self.write(pair, EAGER, head, head_nbytes, nbytes, data, span)
+        self.write(pair, EAGER, head, head_nbytes, nbytes, NULL, span, payload, 0)
         while at < nbytes:
             span = min(nbytes - at, self.chunk_nbytes)
-            self.write(pair, REST, NULL, 0, span, data + at, span)
+            self.write(pair, REST, NULL, 0, span, NULL, span, payload, at)
             at += span
         return True
 
     cdef bint write_item(self, Pair pair, Moving item) except -1:
         """Whether it has all been written."""
-        cdef const char *data = nd.address(item.payload)
+        cdef const char *data = NULL if typemaps.is_mapped(item.payload) else nd.address(item.payload)
         cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended and not item.is_buffered)
         cdef size_t span, length
         if item.kind == EAGER:
-            if self.write_eager(pair, item.head, len(item.head), data, item.nbytes):
+            if self.write_eager(pair, item.head, len(item.head), item.payload, item.nbytes):
                 return True
             if pair.overflow_out is not None or not item.may_be_offered:
                 return False
@@ -253,7 +282,7 @@ cdef class PipeLane(Lane):
             length = pc_record_length(0, self.chunk_nbytes)
             while item.at < item.nbytes and self.has_room(pair, length + SPARE_NBYTES, length):
                 span = min(item.nbytes - item.at, self.chunk_nbytes)
-                self.write(pair, STREAMED, NULL, 0, span, data + item.at, span)
+                self.write(pair, STREAMED, NULL, 0, span, NULL, span, item.payload, item.at)
                 item.at += span
             return item.at == item.nbytes
         length = pc_record_length(len(item.head or b""), sizeof(terms))
@@ -423,8 +452,7 @@ cdef class PipeLane(Lane):
             return self.enqueue(pair, item)
         item = pair.filling if record.kind == REST else pair.streams[0]
         if item.payload is not None:
-            body = pc_body(record, record.nbytes)
-            executor.move(nd.address(item.payload) + item.at, body, record.nbytes, False)
+            store(item.payload, item.at, pc_body(record, record.nbytes), record.nbytes)
         item.at += record.nbytes
         if item.at < item.nbytes:
             return 0
@@ -437,7 +465,7 @@ cdef class PipeLane(Lane):
     cdef Transfer read_eager(self, Pair pair, pc_record *record, into):
         cdef size_t nbytes = record.nbytes, span = min(nbytes, self.chunk_nbytes)
         if span and into is not None:
-            executor.move(nd.address(into), pc_body(record, span), span, False)
+            store(into, 0, pc_body(record, span), span)
         self.release(pair, record)
         if span == nbytes:
             return None
@@ -452,22 +480,21 @@ cdef class PipeLane(Lane):
         return item
 
     cdef Transfer read_offered(self, Pair pair, Terms *terms, into):
-        cdef size_t nbytes = nd.nbytes(into)
-        cdef char *data = nd.address(into)
+        cdef size_t nbytes = typemaps.nbytes(into)
         cdef int pid = self.link.c.peers[pair.peer].pid
         # Two cores that copy once each are quicker than the kernel's one copy.
         cdef bint streams = terms.attended and self.index == MESSAGES and not self.link.c.crowded
-        cdef bint pulled = self.single_copy and not streams
+        cdef bint may_pull = self.single_copy and terms.address
+        cdef bint pulled = may_pull and not streams
         cdef Moving item
         if self.link.defers or self.link.linger:  # a stream's chunks are copied with the GIL
-            if self.single_copy and nbytes >= DEFER_FROM_NBYTES:
+            if may_pull and nbytes >= DEFER_FROM_NBYTES:
                 item = moving(STREAMED, into, nbytes, terms.ticket)
                 item.address, self.busy[pair] = terms.address, None
                 pair.pulls.append(item)
                 return item
         if pulled:
-            with nogil:
-                pulled = pc_pull(pid, data, terms.address, nbytes)
+            pulled = pull_range(pid, into, 0, terms.address, nbytes)
         if pulled or into is None:
             self.enqueue(pair, moving(TAKEN, None, 0, terms.ticket))
             return None
@@ -483,7 +510,7 @@ cdef class PipeLane(Lane):
     cdef bint pull(self, Pair pair, Moving item) except -1:
         """False if the link was recalled first."""
         cdef pc_link *link = &self.link.c
-        cdef char *data = nd.address(item.payload)
+        cdef char *data = NULL if typemaps.is_mapped(item.payload) else nd.address(item.payload)
         cdef int pid = link.peers[pair.peer].pid
         cdef bint allowed = True
         cdef size_t span
@@ -493,9 +520,13 @@ cdef class PipeLane(Lane):
                 span = min(item.nbytes - item.at, <size_t>PULL_NBYTES)
                 allowed = pc_pull(pid, data + item.at, item.address + item.at, span)
                 item.at += span
+        while typemaps.is_mapped(item.payload) and allowed and item.at < item.nbytes and not pc_is_recalled(link):
+            span = min(item.nbytes - item.at, <size_t>PULL_NBYTES)
+            allowed = pull_range(pid, item.payload, item.at, item.address, span)
+            item.at += span
         if not allowed:
             self.ask_to_stream(pair, item)
-        elif data and item.at < item.nbytes:
+        elif item.payload is not None and item.at < item.nbytes:
             return False
         else:
             self.enqueue(pair, moving(TAKEN, None, 0, item.ticket))
@@ -560,7 +591,7 @@ cdef class PipeLane(Lane):
         for pair in self.busy:
             for item in pair.backlog:
                 if item.kind == EAGER and item.payload is not None:
-                    item.payload = item.payload.copy()
+                    item.payload = typemaps.copy_of(item.payload)
             for item in (pair.filling, *pair.streams, *pair.pulls):
                 if item is not None and not item.outlives_calls:
                     item.payload = None

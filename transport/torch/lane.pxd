@@ -2,7 +2,7 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
-from pycoll.transport cimport channel
+from pycoll.transport cimport channel, typemaps
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
 cdef int64_t _COUNT, _NBYTES, _HEAD_AT

@@ -9,8 +9,9 @@ import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
-from pycoll.transport import channel
+from pycoll.transport import channel, typemaps
 from pycoll.transport.channel import Frame, Lane, Transfer
+from pycoll.transport.typemaps import Memory
 
 if TYPE_CHECKING:
     from pycoll.transport.torch.wire import Wire
@@ -28,9 +29,9 @@ def _payload_at(count: int) -> int:
 
 
 class _Message(Frame):
-    def read(self, into: Array | None) -> Transfer | None:
+    def read(self, into: Memory | None) -> Transfer | None:
         if into is not None:
-            nd.copy_bytes(into, self.holder, self.offset)
+            typemaps.unpack(into, 0, self.holder, self.offset, self.nbytes)
         return None
 
     def hold(self) -> Frame:
@@ -59,15 +60,16 @@ class GlooLane(Lane):
         self._held: list[deque[Array]] = [deque(maxlen=2) for _ in range(self.size)]
 
     def send(
-        self, peer: int, head: Words, count: int, payload: Array | None, attended: bool
+        self, peer: int, head: Words, count: int, payload: Memory | None, attended: bool
     ) -> Transfer | None:
-        at, nbytes = _payload_at(count), nd.nbytes(payload)
+        at, nbytes = _payload_at(count), typemaps.nbytes(payload)
         message = nd.vector(_WORD, (at + nbytes + 7) // 8)
         words = nd.words(message, 0)
         words[_COUNT], words[_NBYTES] = count, nbytes
         for index in range(count):
             words[_HEAD_AT + index] = head[index]
-        nd.put_bytes(message, at, payload)
+        if payload is not None:
+            typemaps.pack(payload, 0, message, at, nbytes)
         self._wire.send(peer, self._index, message)
         self.sent[peer] += 1
         self.moved += 1

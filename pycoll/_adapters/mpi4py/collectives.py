@@ -97,7 +97,8 @@ class Collectives(MPI.Intracomm):
             _plain(self, "Alltoallv")(self, sendbuf, recvbuf)
 
     def Alltoallw(self, sendbuf: Any, recvbuf: Any) -> None:
-        _plain(self, "Alltoallw")(self, sendbuf, recvbuf)
+        if not moves.alltoall_typed(self._state, sendbuf, recvbuf):
+            _plain(self, "Alltoallw")(self, sendbuf, recvbuf)
 
     def Reduce(self, sendbuf: Any, recvbuf: Any, op: MPI.Op = MPI.SUM, root: int = 0) -> None:
         if not folds.reduce(self._state, sendbuf, recvbuf, op, root):

@@ -2,6 +2,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport typemaps
+from pycoll.transport.typemaps cimport TypeMap
 
 cdef object _Datatype, _Op
 cdef dict _predefined, _by_code
@@ -16,8 +18,9 @@ cdef class Folding:
 @cython.final
 cdef class Kind:
     cdef object datatype
-    cdef int64_t size, extent
-    cdef bint dense
+    cdef int64_t size, extent, offset
+    cdef TypeMap typemap
+    cdef bint dense, is_committed
     cdef dict foldings
     cdef list fields
 
@@ -27,6 +30,9 @@ cdef class Kind:
 cdef bint is_datatype(value) except -1
 @cython.locals(kind=Kind)
 cdef Kind kind_of(datatype)
+@cython.locals(kind=Kind)
+cdef Kind _new_kind(datatype)
+cdef int call_alone(str method, first, second) except -1
 @cython.locals(kind=Kind)
 cdef Kind of_code(code)
 cdef Kind of_number(int number)

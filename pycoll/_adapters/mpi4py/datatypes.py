@@ -3,14 +3,19 @@
 
 from __future__ import annotations
 
+import functools
+import threading
 from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 
+from pycoll._adapters.mpi4py import decoding
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
 from pycoll.ops import MEANINGS
+from pycoll.transport import typemaps
+from pycoll.transport.mpi import world
 
 _OPS = {meaning.mpi_name: meaning.name or function for function, meaning in MEANINGS.items()}
 _ARITHMETIC, _ORDER = ("SUM", "PROD"), ("MIN", "MAX")
@@ -34,6 +39,7 @@ _FOLDED: list[tuple[str, str, tuple[str, ...]]] = [
 ]
 
 _Datatype, _Op = MPI.Datatype, MPI.Op
+_lock = threading.Lock()
 _predefined: dict[int, Kind] = {}  # by handle
 _by_code: dict[str, Kind] = {}
 _by_number: list[Any] = [None] * 32  # by NumPy's type number
@@ -54,23 +60,17 @@ class Kind:
         self.datatype = datatype
         self.size: int = datatype.size if datatype else 0
         self.extent: int = datatype.extent if datatype else 0
-        self.dense = bool(datatype) and self.size == self.extent and _is_in_order(datatype)
+        placed = decoding.decode(datatype) if datatype else None
+        self.offset: int = 0 if placed is None else placed.offset  # of the type map's origin
+        self.typemap: Any = None if placed is None else placed.typemap
+        is_run = placed is not None and typemaps.is_run(placed.typemap)
+        self.dense = is_run and not self.offset and self.size == self.extent
+        self.is_committed = bool(datatype)
         self.foldings: dict[int, Folding] = {}  # by the op's handle
         self.fields: list[tuple[int, int]] = []  # of a pair with padding: starts and lengths
 
     def folding(self, op: Any) -> Folding | None:
         return self.foldings.get(op.handle) if type(op) is _Op else None
-
-
-def _is_in_order(datatype: Any) -> bool:
-    if datatype.is_predefined:
-        return datatype.size == datatype.extent
-    if datatype.combiner not in (MPI.COMBINER_CONTIGUOUS, MPI.COMBINER_DUP):
-        return False
-    (inner,) = datatype.Get_contents()[-1]
-    in_order = _is_in_order(inner)
-    inner.free()
-    return in_order
 
 
 def _foldings(datatype: Any) -> dict[int, Folding]:
@@ -91,13 +91,6 @@ def _foldings(datatype: Any) -> dict[int, Folding]:
     return {getattr(MPI, name).handle: folding for name, folding in found.items()}
 
 
-def _fields_of_pair(size: int) -> list[tuple[int, int]]:
-    """A value and an int, which is aligned."""
-    index = MPI.INT.size
-    value = size - index
-    return [(0, size)] if value >= index else [(0, value), (index, index)]
-
-
 def is_datatype(value: object) -> bool:
     return type(value) is _Datatype or isinstance(value, (_Datatype, str))
 
@@ -107,14 +100,47 @@ def kind_of(datatype: Any) -> Kind:
     if type(datatype) is not _Datatype and not isinstance(datatype, _Datatype):
         return of_code(datatype)
     kind = _predefined.get(datatype.handle)
-    if kind is None:
-        kind = Kind(datatype)
-        if datatype and datatype.is_predefined:
-            kind.datatype, kind.foldings = _Datatype(datatype), _foldings(datatype)
-            if kind.foldings and not kind.dense:
-                kind.fields = _fields_of_pair(kind.size)
-            _predefined[datatype.handle] = kind
+    if kind is None and datatype:
+        kind = datatype.Get_attr(_keyval())  # type: ignore[assignment]
+    return _new_kind(datatype) if kind is None else kind
+
+
+def _new_kind(datatype: Any) -> Kind:
+    """A derived one's is an attribute of it, since MPI uses a freed handle again."""
+    kind = Kind(_Datatype(datatype))
+    if datatype and datatype.is_predefined:
+        kind.foldings = _foldings(datatype)
+        if kind.foldings and not kind.dense:
+            kind.fields = decoding.fields_of_pair(kind.size)
+        _predefined[datatype.handle] = kind
+    elif datatype:
+        kind.is_committed = _is_committed(datatype)
+        if kind.is_committed:
+            datatype.Set_attr(_keyval(), kind)
     return kind
+
+
+@functools.cache
+def _keyval() -> int:
+    return MPI.Datatype.Create_keyval()
+
+
+def _is_committed(datatype: Any) -> bool:
+    try:
+        call_alone("Send", [b"\0", 1, datatype], MPI.PROC_NULL)
+    except MPI.Exception:
+        return False
+    return True
+
+
+def call_alone(method: str, first: Any, second: Any) -> None:
+    with _lock:  # threads may not make collective calls on one communicator at once
+        getattr(_alone(), method)(first, second)
+
+
+@functools.cache
+def _alone() -> Any:
+    return world.alone().Split()  # `Dup` would run the copy functions of its attributes
 
 
 def of_code(code: Any) -> Kind:

@@ -2,7 +2,8 @@
 """The objects of lower-case calls as bytes: pickled as `MPI.pickle` says, but for NumPy's numbers.
 
 Those take ten times as long to pickle as to send. An array or a scalar that a pickle would give
-back just as it is travels as its header and its bytes.
+back just as it is travels as its header and its bytes. With pickle's own functions and
+protocol 5, long buffers are out of band.
 """
 
 from __future__ import annotations
@@ -16,8 +17,8 @@ from mpi4py import MPI
 
 from pycoll._calls import door
 from pycoll._util import ndarrays as nd
-from pycoll._util.ndarrays import Array
-from pycoll.transport.buffers import Buffer
+from pycoll.transport import pickled
+from pycoll.transport.pickled import Pickled
 
 _SERIALIZER, _PICKLE, _UNPICKLE, _held_by = MPI.pickle, pickle.dumps, pickle.loads, gc.get_referents
 _dumps, _loads, _asarray = MPI.pickle.dumps, MPI.pickle.loads, np.asarray
@@ -54,49 +55,44 @@ def is_pickled_plainly() -> bool:
     return found == 2
 
 
-def encode(value: Any) -> bytes:
+def encode(value: Any, most: int) -> Pickled:
+    """With at most so many buffers out of band."""
     if is_bare_array(value):
         return door.pack(value, False)
-    return door.pack(_asarray(value), True) if is_bare_scalar(value) else _dumps(value)
+    if is_bare_scalar(value):
+        return door.pack(_asarray(value), True)
+    if _SERIALIZER.PROTOCOL in (5, -1) and is_pickled_plainly():
+        return pickled.dump(value, most)
+    return pickled.of(_dumps(value), None)
 
 
-def encode_each(values: Any, size: int) -> tuple[Array, list[int]]:
+def nbytes_of(value: Any) -> int:
+    encoded = encode(value, pickled.ALL)
+    return len(encoded.data) + encoded.buffer_nbytes()
+
+
+def encode_each(values: Any, size: int) -> list[Pickled]:
     items = [None] * size if values is None else list(values)
     if len(items) != size:
         raise ValueError(f"expecting {size} items, got {len(items)}")
-    parts = [encode(item) for item in items]
-    return nd.from_bytes(b"".join(parts)), [len(part) for part in parts]
+    parts = []
+    for item in items:
+        parts.append(encode(item, pickled.ALL))
+    return parts
 
 
-def decode(data: Array) -> Any:
-    value = door.unpack(data)
-    if value is None and nd.nbytes(data):
-        return _loads(nd.memory_of(data))
-    return value
+def decode(part: Pickled) -> Any:
+    value = door.unpack(part)
+    if value is not None or not nd.nbytes(part.data):
+        return value
+    return _loads(nd.memory_of(part.data)) if part.table is None else part.load()
 
 
-class Decoded(Buffer):
-    """It takes an object from each rank, and gives a list of the first `count`."""
-
-    def __init__(self, count: int) -> None:
-        self._count = count
-
-    def write(self, data: Array, lengths: list[int]) -> Any:
-        values, at = [], 0
-        for nbytes in lengths[: self._count]:
-            values.append(decode(nd.span(data, at, nbytes)))
-            at += nbytes
-        return values
-
-
-class Encoded(Buffer):
-    """An object for each rank."""
-
-    def __init__(self, values: Any, size: int) -> None:
-        self._data, self._lengths = encode_each(values, size)
-
-    def read(self) -> Array:
-        return self._data
-
-    def lengths(self) -> list[int] | None:
-        return self._lengths
+def decode_each(parts: Any, count: int) -> Any:
+    """The first so many, if any have come."""
+    if parts is None:
+        return None
+    values = []
+    for index in range(count):
+        values.append(decode(parts[index]))
+    return values

@@ -13,3 +13,5 @@ cdef bint allgather(State state, sendbuf, recvbuf, bint is_vector) except -1
 @cython.locals(received=Message, receives=bint)
 cdef bint _gather(State state, str name, sendbuf, recvbuf, int root, bint is_vector) except -1
 cdef bint alltoall(State state, sendbuf, recvbuf, bint is_vector) except -1
+cdef bint alltoall_typed(State state, sendbuf, recvbuf) except -1
+cdef bint _exchange(State state, Message sent, Message received) except -1

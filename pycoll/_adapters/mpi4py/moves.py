@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from pycoll._adapters.mpi4py import specs
+from pycoll._adapters.mpi4py.specs import Message
 from pycoll._adapters.mpi4py.state import State
 
 
@@ -26,6 +27,8 @@ def scatter(state: State, sendbuf: Any, recvbuf: Any, root: Any, is_vector: bool
     sent = specs.to_send(sendbuf, state.size, is_vector) if rank == state.rank else None
     is_in_place = sent is not None and specs.is_in_place(recvbuf)
     received = None if is_in_place else specs.to_receive(recvbuf)
+    if sent is not None and is_in_place and not sent.kind.dense:
+        sent.leave_out(rank)  # or it would be copied for nobody
     if not state.takes():
         return False
     state.door.scatter_buffer(sent, received, rank, None, True)
@@ -47,7 +50,7 @@ def _gather(
     receives = state.rank == root or name == "allgather"
     received = specs.to_receive(recvbuf, state.size, is_vector) if receives else None
     if received is not None and specs.is_in_place(sendbuf):
-        source = received.read_block(state.rank)
+        source, received.has_own_block = received.read_block(state.rank), True
     else:
         source = specs.to_send(sendbuf).read()
     if not state.takes():
@@ -60,7 +63,19 @@ def alltoall(state: State, sendbuf: Any, recvbuf: Any, is_vector: bool) -> bool:
     received = sent = specs.to_receive(recvbuf, state.size, is_vector)
     if not specs.is_in_place(sendbuf):
         sent = specs.to_send(sendbuf, state.size, is_vector)
+    return _exchange(state, sent, received)
+
+
+def alltoall_typed(state: State, sendbuf: Any, recvbuf: Any) -> bool:
+    received = sent = specs.typed(recvbuf, state.size, True)
+    if not specs.is_in_place(sendbuf):
+        sent = specs.typed(sendbuf, state.size, False)
+    return _exchange(state, sent, received)
+
+
+def _exchange(state: State, sent: Message, received: Message) -> bool:
     if not state.takes():
         return False
+    received.is_sent = sent is received
     state.door.alltoall_buffer(sent, received, None, True)
     return True

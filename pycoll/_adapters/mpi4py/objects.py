@@ -12,13 +12,14 @@ from mpi4py import MPI
 
 from pycoll import ops
 from pycoll._adapters.mpi4py import encoding
-from pycoll._adapters.mpi4py.encoding import Decoded, Encoded
 from pycoll._adapters.mpi4py.state import State
 from pycoll._calls import door as doors
 from pycoll._calls.door import Door
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll.errors import PeerError
+from pycoll.transport import pickled
+from pycoll.transport.pickled import Pickled
 
 DECLINED = object()
 # A reduction to all opens with a record from each rank: its scalar, or a pair. That is an array's
@@ -53,25 +54,28 @@ def run(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
 
 def _run(door: Door, name: str, obj: Any, op: Any, root: int) -> Any:
     if name == "bcast":
-        data = nd.from_bytes(encoding.encode(obj)) if root == door.rank else None
-        return encoding.decode(door.bcast(data, root, None, True))
+        return encoding.decode(door.bcast_pickle(_encode(obj) if root == door.rank else None, root))
     if name == "allreduce" or name == "scan" or name == "exscan":
         return _fold(door, name, obj, op)
     if name == "gather" or name == "allgather":
-        return _gather(door, name, encoding.encode(obj), root, door.size)
+        return _gather(door, name, _encode(obj), root, door.size)
     if name == "barrier":
         return door.barrier(True)
     if name == "reduce":
         return _reduce(door, obj, op, root)
     if name == "alltoall":
-        return door.alltoall_buffer(Encoded(obj, door.size), Decoded(door.size), None, True)
-    data, counts = encoding.encode_each(obj, door.size) if root == door.rank else (None, None)
-    return encoding.decode(door.scatter(data, root, counts, 0, None, True))
+        parts = door.alltoall_pickles(encoding.encode_each(obj, door.size))
+        return encoding.decode_each(parts, door.size)
+    each = encoding.encode_each(obj, door.size) if root == door.rank else None
+    return encoding.decode(door.scatter_pickles(each, root))
 
 
-def _gather(door: Door, name: str, data: bytes, root: int, how_many: int) -> Any:
-    into = Decoded(how_many) if name == "allgather" or root == door.rank else None
-    return door.gather_buffer(name, nd.from_bytes(data), into, root, None, True)
+def _encode(obj: Any) -> Pickled:
+    return encoding.encode(obj, pickled.ALL)
+
+
+def _gather(door: Door, name: str, data: Pickled, root: int, how_many: int) -> Any:
+    return encoding.decode_each(door.gather_pickles(name, data, root), how_many)
 
 
 def _reduce(door: Door, obj: Any, op: Any, root: int) -> Any:
@@ -94,20 +98,20 @@ def _reduce(door: Door, obj: Any, op: Any, root: int) -> Any:
 
 
 def _as_message(obj: Any) -> Any:
-    """Itself, if that arrives as a pickle would and cannot be taken for one. Else its bytes."""
-    if _is_scalar(obj) or (encoding.is_bare_array(obj) and nd.itemsize(nd.dtype(obj)) > 1):
+    """Itself, if that arrives as a pickle would."""
+    if _is_scalar(obj) or encoding.is_bare_array(obj):
         return obj
-    return nd.from_bytes(encoding.encode(obj))
+    return encoding.encode(obj, doors.most_buffers())
 
 
 def _from_message(message: Any) -> Any:
-    is_encoded = nd.is_array(message) and nd.itemsize(nd.dtype(message)) == 1
-    return encoding.decode(message) if is_encoded else message
+    return encoding.decode(message) if type(message) is Pickled else message
 
 
 def _copy(message: Any, obj: Any) -> Any:
     if message is not obj:
-        return encoding.decode(message)
+        encoded = message
+        return encoding.decode(encoded.as_received())
     return obj.copy() if nd.is_array(obj) else obj
 
 
@@ -124,8 +128,8 @@ def _fold(door: Door, name: str, obj: Any, op: Any) -> Any:
     if on_arrays is not None:
         record = (nd.code_of(nd.dtype(obj)), hash(obj.shape))
     elif not (_is_scalar(obj) and _is_pure(op)):
-        data = encoding.encode(obj) if door.size <= _MOST_RANKS else None
-        record = (_ENCODED, 0 if data is None else len(data))
+        data = _encode(obj) if door.size <= _MOST_RANKS else None
+        record = (_ENCODED, 0 if data is None else len(data.data) + data.buffer_nbytes())
     values = door.share(name, record, 0)
     count = door.size if name == "allreduce" else door.rank + (name == "scan")
     if _has_pair(values):
@@ -134,7 +138,7 @@ def _fold(door: Door, name: str, obj: Any, op: Any) -> Any:
             return result if count else None
         if _are_too_many(values):
             return DECLINED
-        data = encoding.encode(obj) if data is None else data
+        data = _encode(obj) if data is None else data
         if name == "allreduce":
             return _fold_once(door, op, data)
         values = _gather(door, "allgather", data, 0, count)
@@ -145,17 +149,17 @@ def _fold(door: Door, name: str, obj: Any, op: Any) -> Any:
     return _prefix(op, values[:count], door.rank)
 
 
-def _fold_once(door: Door, op: Any, data: bytes) -> Any:
+def _fold_once(door: Door, op: Any, data: Pickled) -> Any:
     """The user's code may draw random numbers, say, and all ranks must get one result."""
     values, result = _gather(door, "gather", data, 0, door.size), None
     if not door.rank:
         try:
-            result = nd.from_bytes(encoding.encode(_tree(op, values, 0, door.size)))
+            result = _encode(_tree(op, values, 0, door.size))
         except Exception:
-            door.bcast(nd.from_bytes(b""), 0, None, True)
+            door.bcast_pickle(pickled.of(b"", None), 0)
             raise
-    result = door.bcast(result, 0, None, True)
-    if not nd.nbytes(result):
+    result = door.bcast_pickle(result, 0)
+    if not nd.nbytes(result.data):
         raise PeerError("the op of an allreduce raised an exception on rank 0", 0)
     return encoding.decode(result)
 

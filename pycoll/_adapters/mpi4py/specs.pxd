@@ -5,9 +5,11 @@ from pycoll._adapters.mpi4py cimport datatypes
 from pycoll._adapters.mpi4py.datatypes cimport Kind
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
+from pycoll.transport cimport buffers, typemaps
 from pycoll.transport.buffers cimport Buffer
 
-cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _index
+cdef object _BYTE, _IN_PLACE, _BOTTOM, _MPI_BYTE, _NOTHING, _Datatype, _index
+cdef int64_t _FORGIVEN_NBYTES
 
 
 @cython.no_gc
@@ -17,7 +19,7 @@ cdef class Message(Buffer):
     cdef Kind kind
     cdef int blocks
     cdef int64_t count, start, total, capacity
-    cdef bint reachable, joined
+    cdef bint reachable, joined, is_sent, has_own_block
 
     @cython.locals(is_ready=bint)
     cdef void open(self, data, datatype, bint writable) except *
@@ -30,6 +32,14 @@ cdef class Message(Buffer):
     cdef int64_t count_of(self, int block) except -2
     cdef int64_t start_of(self, int block) except? -2
     cdef int64_t length_of(self, int block) except -2
+    cdef Kind kind_of(self, int block)
+    cdef int64_t offset_of(self, int block) except? -2
+    cdef int leave_out(self, int block) except -1
+    cdef int pack_by_mpi(self, int block, data) except -1
+    cdef int unpack_by_mpi(self, int block, int64_t count, data) except -1
+    cdef object _items(self, Kind kind, int64_t offset, int64_t count)
+    cdef object _block(self, int block)
+    cdef bint is_apart(self, view, source) except -1
     cdef list lengths(self)
     cdef list all_lengths(self)
     @cython.locals(at=int64_t)
@@ -46,6 +56,20 @@ cdef class Message(Buffer):
     cdef int write_values(self, values) except -1
 
 
+@cython.no_gc
+cdef class Typed(Message):
+    cdef list kinds
+
+    cdef int take(self, int blocks, counts, starts, given) except -1
+    cdef Kind kind_of(self, int block)
+    cdef int64_t offset_of(self, int block) except? -2
+    cdef object _spec(self, int block, int64_t count)
+    cdef int pack_by_mpi(self, int block, data) except -1
+    cdef int unpack_by_mpi(self, int block, int64_t count, data) except -1
+
+
+@cython.locals(message=Typed)
+cdef Message typed(spec, int blocks, bint writable)
 @cython.locals(code=str)
 cdef str _code_of(view)
 cdef bint _is_integer(value) except -1

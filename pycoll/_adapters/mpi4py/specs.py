@@ -1,15 +1,14 @@
 # mypy: no-warn-return-any
 """mpi4py's message specifications, read by its rules and with its types of error.
 
-A message that is one run of host memory is viewed where it lies. Any other pays for its own copy.
+A message is used where it lies. MPI copies one that is on a device or at absolute addresses, or
+whose datatype cannot be decoded.
 """
 
 from __future__ import annotations
 
-import functools
 import operator
 import sys
-import threading
 from typing import Any
 
 import numpy as np
@@ -21,14 +20,17 @@ from pycoll._util import dlpack, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType
 from pycoll.errors import MismatchError
+from pycoll.transport import buffers, typemaps
 from pycoll.transport.buffers import Buffer
-from pycoll.transport.mpi import world
+from pycoll.transport.typemaps import Memory
 
 _BYTE = np.dtype(np.uint8)
-_IN_PLACE, _BOTTOM, _index = MPI.IN_PLACE, MPI.BOTTOM, operator.index
+_IN_PLACE, _BOTTOM, _MPI_BYTE, _index = MPI.IN_PLACE, MPI.BOTTOM, MPI.BYTE, operator.index
 _NATIVE = "@<" if sys.byteorder == "little" else "@>"
+_Datatype = MPI.Datatype
 _NOTHING = np.empty(0, np.uint8)
-_lock = threading.Lock()
+# MPI forbids a call's buffers to overlap, but its eager sends forgive that in a short message.
+_FORGIVEN_NBYTES = 64 << 10
 
 
 class TruncationError(MismatchError, MPI.Exception, ValueError):
@@ -56,6 +58,7 @@ class Message(Buffer):
         self.blocks = self.count = self.start = self.total = self.capacity = 0
         self.reachable = False  # every block lies in `memory`
         self.joined = False  # and each starts where the one before it ends
+        self.is_sent = self.has_own_block = False  # in place: in an alltoall, and in a gather
 
     # Reading the specification.
 
@@ -155,7 +158,7 @@ class Message(Buffer):
 
     def _judge_reach(self, first: int, end: int) -> None:
         """mpi4py lets a count run past the buffer, so programs pass views as pointers."""
-        if self.total and not self.kind.size and not self.kind.datatype:
+        if self.total and not self.kind.is_committed:
             raise MPI.Exception(MPI.ERR_TYPE)
         memory = self.memory
         self.reachable = memory is not None and first >= 0
@@ -172,8 +175,22 @@ class Message(Buffer):
     def start_of(self, block: int) -> int:
         return self.start + block * self.count if self.starts is None else self.starts[block]
 
+    def kind_of(self, block: int) -> Kind:
+        return self.kind
+
+    def offset_of(self, block: int) -> int:
+        return self.start_of(block) * self.kind.extent
+
     def length_of(self, block: int) -> int:
-        return self.count_of(block) * self.kind.size
+        return self.count_of(block) * self.kind_of(block).size
+
+    def leave_out(self, block: int) -> None:
+        counts, starts = [], []
+        for each in range(self.blocks):
+            counts.append(0 if each == block else self.count_of(each))
+            starts.append(self.start_of(each))
+        self.total = 0
+        self.cut(self.blocks, counts, starts)
 
     def lengths(self) -> list[int] | None:
         return None if self.counts is None else self.all_lengths()
@@ -185,41 +202,76 @@ class Message(Buffer):
         # As a vector's block, whose displacement may be anything.
         return [self.data, [count], [self.start_of(block)], self.kind.datatype]
 
+    def pack_by_mpi(self, block: int, data: Array) -> None:
+        datatypes.call_alone(
+            "Scatterv", self._spec(block, self.count_of(block)), [data, MPI.PACKED]
+        )
+
+    def unpack_by_mpi(self, block: int, count: int, data: Array) -> None:
+        datatypes.call_alone("Gatherv", [data, MPI.PACKED], self._spec(block, count))
+
     # As bytes, since ranks may describe the same data by different datatypes.
 
-    def view(self) -> Array | None:
-        """All the blocks where they lie, if they are one run of bytes."""
-        size = self.kind.size
-        if not self.total * size:
+    def _items(self, kind: Kind, offset: int, count: int) -> Any:
+        """Where they lie, if we can tell."""
+        nbytes = count * kind.size
+        if not nbytes:
             return _NOTHING
-        if not (self.reachable and self.joined and self.kind.dense):
+        if self.reachable and kind.dense:
+            return nd.span(self.memory, offset, nbytes)
+        if self.memory is None or not self.capacity or kind.typemap is None:
             return None
-        return nd.span(self.memory, self.start * size, self.total * size)
+        typemap = typemaps.strided(count, kind.extent, kind.typemap)
+        return buffers.within(self.memory, offset + kind.offset, typemap)
 
-    def read(self) -> Array:
+    def _block(self, block: int) -> Any:
+        return self._items(self.kind_of(block), self.offset_of(block), self.count_of(block))
+
+    def view(self) -> Any:
+        if self.joined:
+            return self._items(self.kind, self.start * self.kind.extent, self.total)
+        if self.memory is None or not self.capacity:
+            return None
+        offsets, items = [], []
+        for block in range(self.blocks):
+            kind, count = self.kind_of(block), self.count_of(block)
+            if count and kind.size:
+                if kind.typemap is None:
+                    return None
+                offsets.append(self.offset_of(block) + kind.offset)
+                items.append(typemaps.strided(count, kind.extent, kind.typemap))
+        return buffers.within(self.memory, 0, typemaps.listed(offsets, items))
+
+    def is_apart(self, view: Memory, source: Memory) -> bool:
+        """Bounds alone cannot tell, where a program sends and receives parts of one array."""
+        if self.has_own_block or not typemaps.may_overlap(view, source):
+            return True
+        if self.is_sent or not (typemaps.is_mapped(view) or typemaps.is_mapped(source)):
+            return False
+        return min(typemaps.nbytes(view), typemaps.nbytes(source)) > _FORGIVEN_NBYTES
+
+    def read(self) -> Any:
         data = self.view()
         if data is None:
-            data, at = nd.vector(_BYTE, self.total * self.kind.size), 0
+            data, at = nd.vector(_BYTE, sum(self.all_lengths())), 0
             for block in range(self.blocks):
                 self._read_into(nd.span(data, at, self.length_of(block)), block)
                 at += self.length_of(block)
         return data
 
-    def read_block(self, block: int) -> Array:
-        length = self.length_of(block)
-        if length and self.reachable and self.kind.dense:
-            return nd.span(self.memory, self.start_of(block) * self.kind.size, length)
-        data = nd.vector(_BYTE, length)
-        self._read_into(data, block)
+    def read_block(self, block: int) -> Any:
+        data = self._block(block)
+        if data is None:
+            data = nd.vector(_BYTE, self.length_of(block))
+            self.pack_by_mpi(block, data)
         return data
 
     def _read_into(self, data: Array, block: int) -> None:
-        if not nd.nbytes(data):
-            return
-        if self.reachable and self.kind.dense:
-            nd.copy_bytes(data, self.memory, self.start_of(block) * self.kind.size)
+        memory = self._block(block)
+        if memory is None:
+            self.pack_by_mpi(block, data)
         else:
-            _copy_by_mpi("Scatterv", self._spec(block, self.count_of(block)), [data, MPI.PACKED])
+            typemaps.pack(memory, 0, data, 0, nd.nbytes(data))
 
     def write(self, data: Array, lengths: list[int]) -> Any:
         at = 0
@@ -233,15 +285,11 @@ class Message(Buffer):
         if nbytes > length:
             where = f" for rank {block}" if self.blocks > 1 else ""
             raise TruncationError(f"{nbytes} bytes came, but the buffer has {length}{where}")
-        if not nbytes:
-            return
-        size = self.kind.size
-        if self.reachable and self.kind.dense:
-            nd.copy_bytes(nd.span(self.memory, self.start_of(block) * size, nbytes), data, 0)
-        else:
-            _copy_by_mpi(
-                "Gatherv", [data, MPI.PACKED], self._spec(block, (nbytes + size - 1) // size)
-            )
+        memory, size = self._block(block), self.kind_of(block).size
+        if memory is not None:
+            typemaps.unpack(memory, 0, data, 0, nbytes)
+        elif nbytes:
+            self.unpack_by_mpi(block, (nbytes + size - 1) // size, data)
 
     # As values, for a reduction.
 
@@ -258,7 +306,9 @@ class Message(Buffer):
         values = self.values(dtype)
         if values is None:
             values = nd.vector(dtype, self.total)
-            _copy_by_mpi("Scatterv", self._spec(0, self.total), [values, self.kind.datatype])
+            datatypes.call_alone(
+                "Scatterv", self._spec(0, self.total), [values, self.kind.datatype]
+            )
         return values
 
     def write_values(self, values: Array) -> None:
@@ -270,18 +320,52 @@ class Message(Buffer):
             for start, nbytes in self.kind.fields:  # the program may keep data between them
                 nd.copy_field(into, values, start, nbytes)
         else:
-            _copy_by_mpi("Gatherv", [values, self.kind.datatype], self._spec(0, len(values)))
+            datatypes.call_alone(
+                "Gatherv", [values, self.kind.datatype], self._spec(0, len(values))
+            )
 
 
-def _copy_by_mpi(call: str, source: Any, into: Any) -> None:
-    """MPI packs derived datatypes, and reaches devices and absolute addresses."""
-    with _lock:  # threads may not make collective calls on one communicator at once
-        getattr(_alone(), call)(source, into)
+class Typed(Message):
+    """For `Alltoallw`. Each block has a datatype of its own, and starts are in bytes."""
+
+    def take(self, blocks: int, counts: Any, starts: Any, given: Any) -> None:
+        if self.data is _BOTTOM and (counts is None or starts is None):
+            raise ValueError("message: BOTTOM requires counts and displacements")
+        if counts is None and starts is None:
+            counts, starts = [1] * blocks, [0] * blocks
+        self.blocks = blocks
+        self.counts, self.starts = integers(counts, blocks), integers(starts, blocks)
+        if len(given) != blocks:
+            raise ValueError(f"expecting {blocks} items, got {len(given)}")
+        self.kinds: list[Kind] = []
+        for block in range(blocks):
+            if not isinstance(given[block], _Datatype):
+                raise TypeError(f"expecting a Datatype, not {given[block]!r}")
+            kind = datatypes.kind_of(given[block])
+            self.kinds.append(kind)
+            if self.count_of(block) < 0:
+                raise MPI.Exception(MPI.ERR_COUNT)
+            if self.count_of(block) and not kind.is_committed:
+                raise MPI.Exception(MPI.ERR_TYPE)
+
+    def kind_of(self, block: int) -> Kind:
+        return self.kinds[block]
+
+    def offset_of(self, block: int) -> int:
+        return self.start_of(block)
+
+    def _spec(self, block: int, count: int) -> Any:
+        return [self.data, [count], [self.start_of(block)], [self.kind_of(block).datatype]]
+
+    def pack_by_mpi(self, block: int, data: Array) -> None:
+        datatypes.call_alone("Alltoallw", self._spec(block, self.count_of(block)), _packed(data))
+
+    def unpack_by_mpi(self, block: int, count: int, data: Array) -> None:
+        datatypes.call_alone("Alltoallw", _packed(data), self._spec(block, count))
 
 
-@functools.cache
-def _alone() -> Any:
-    return world.alone().Split()  # `Dup` would run the copy functions of its attributes
+def _packed(data: Array) -> Any:
+    return [data, [len(data)], [0], [MPI.PACKED]]
 
 
 def _code_of(view: memoryview) -> str:
@@ -340,6 +424,21 @@ def _read(spec: Any, blocks: int, writable: bool, is_vector: bool) -> Message:
         message.cut(blocks, count, start)
     else:
         message.cut_evenly(blocks, count, start)
+    return message
+
+
+def typed(spec: Any, blocks: int, writable: bool) -> Message:
+    message, counts, starts = system.new(Typed), None, None
+    if len(spec) == 2:
+        data, given = spec
+    elif len(spec) == 3:
+        data, (counts, starts), given = spec
+    elif len(spec) == 4:
+        data, counts, starts, given = spec
+    else:
+        raise ValueError("message: expecting 2 to 4 items")
+    message.open(data, _MPI_BYTE, writable)
+    message.take(blocks, counts, starts, given)
     return message
 
 

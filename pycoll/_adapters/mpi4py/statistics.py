@@ -82,8 +82,8 @@ def _nbytes(comm: Intracomm, name: str, given: Mapping[str, Any], result: Any) -
         return 0
     if name.islower():
         if call in ("recv", "bcast", "scatter"):
-            return 0 if name == "irecv" else len(encoding.encode(result))
-        return sum(len(encoding.encode(given[key])) for key in ("obj", "sendobj") if key in given)
+            return 0 if name == "irecv" else encoding.nbytes_of(result)
+        return sum(encoding.nbytes_of(given[key]) for key in ("obj", "sendobj") if key in given)
     if call.endswith("w") or not given.keys() & {"buf", "sendbuf"}:
         return 0
     sent, received = given.get("sendbuf", given.get("buf")), given.get("recvbuf")

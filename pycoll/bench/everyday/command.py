@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import os
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import pycoll
 from pycoll._cli import console
@@ -35,12 +37,14 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
         "everyday calls", "Of the flags above, -t, --rounds, --seconds and --json apply."
     ).add_argument
     add("--everyday", action="store_true", help="time the calls that programs make, not the grid")
+    layouts = "or transposes, views, derived datatypes, objects that hold arrays, and ghost plans"
+    add("--layouts", action="store_true", help=layouts)
     add("--adapter", action="store_true", help="only mpi4py's calls, through pycoll.accelerate")
     cells = "only those with one of these in their name, such as native,random or iallreduce"
     add("-k", "--cells", type=console.listing(str), metavar="WORDS", help=cells)
     add("--seed", type=_whole, default=0, help="of the random spellings (default: 0)")
-    draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS})"
-    add("--draws", type=_whole, default=_DRAWS, metavar="N", help=draws)
+    draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS}, or fewer with --layouts)"
+    add("--draws", type=_whole, metavar="N", help=draws)
     add("--list", action="store_true", help="show the cells' names, and time nothing")
 
 
@@ -51,15 +55,33 @@ def sample(comm: pycoll.Communicator, rounds: int) -> list[Row]:
 
 
 def run(options: argparse.Namespace) -> int:
+    def measure(case: runner.Case, native: Any, accelerated: Any, _: object) -> Row:
+        comm = accelerated if case.is_adapter else native
+        return runner.run(case, comm, options.rounds, options.seconds)
+
+    draws = _DRAWS if options.draws is None else options.draws
+    cases = runner.cases(options.seed, draws, options.cells, options.adapter)
+    if (results := race_all(options, cases, measure)) is None:
+        return 0
+    display.show(results)
+    return conclude(results, options)
+
+
+def race_all(
+    options: argparse.Namespace,
+    cases: Mapping[str, runner.T],
+    measure: Callable[[runner.T, Any, Any, argparse.Namespace], Row],
+) -> Results | None:
+    """Only rank 0 gets results, and only if the cells are to be timed."""
     world = MPI.COMM_WORLD
     transport, *others = options.transport or [None]
     if others:
-        raise ConfigError(f"--everyday takes one transport, not {','.join(options.transport)}")
-    cases = runner.cases(options.seed, options.draws, options.cells, options.adapter)
+        flag = "--layouts" if options.layouts else "--everyday"
+        raise ConfigError(f"{flag} takes one transport, not {','.join(options.transport)}")
     if options.list:
         if world.rank == 0:
             print("\n".join(cases))
-        return 0
+        return None
     vendor, version = MPI.get_vendor()
     results = Results(
         pycoll=pycoll.__version__,
@@ -73,11 +95,11 @@ def run(options: argparse.Namespace) -> int:
     accelerated = pycoll.accelerate(world)
     with pycoll.Communicator(transport=transport) as native:
         for name in console.with_progress(list(cases), lambda n: n[:26], show=world.rank == 0):
-            comm = accelerated if cases[name].is_adapter else native
-            results.rows.append(runner.run(cases[name], comm, options.rounds, options.seconds))
-    if world.rank != 0:
-        return 0
-    display.show(results)
+            results.rows.append(measure(cases[name], native, accelerated, options))
+    return None if world.rank else results
+
+
+def conclude(results: Results, options: argparse.Namespace) -> int:
     if options.json:
         results.save_json(options.json)
     return int(any(row.wrong for row in results.rows))

@@ -20,7 +20,7 @@ def _print_row(row: Row) -> None:
         print_wrapped(row.name, f"{row.ratio:7.3f} {ours:>8} {theirs:>8}  ")
 
 
-def _print_table(title: str, rows: list[Row], apart: list[Row], shown: int | None = None) -> None:
+def print_table(title: str, rows: list[Row], apart: list[Row], shown: int | None = None) -> None:
     if not rows and not apart:
         return
     ranked = sorted(rows, key=lambda row: row.ratio or 0)
@@ -48,16 +48,18 @@ def show_sample(rows: list[Row]) -> None:
         _print_row(row)
 
 
+def show_heading(results: Results, subject: str) -> None:
+    print_wrapped(f"pycoll {results.pycoll} beside {results.mpi}: {results.ranks} ranks, {subject}")
+    print_wrapped(f"{results.processor}, {results.cores} cores")
+
+
 def show(results: Results) -> None:
     def table(name: str) -> list[Row]:
         return [row for row in results.rows if row.table == name]
 
-    print_wrapped(
-        f"pycoll {results.pycoll} beside {results.mpi}: {results.ranks} ranks, everyday calls"
-    )
-    print_wrapped(f"{results.processor}, {results.cores} cores")
-    _print_table("The native API", table("native"), table("native split"))
-    _print_table("Through pycoll.accelerate", table("adapter"), table("adapter split"))
-    _print_table(f"Random spellings, seed {results.seed}", table("random"), [], _WORST)
+    show_heading(results, "everyday calls")
+    print_table("The native API", table("native"), table("native split"))
+    print_table("Through pycoll.accelerate", table("adapter"), table("adapter split"))
+    print_table(f"Random spellings, seed {results.seed}", table("random"), [], _WORST)
     title = f"Random spellings through pycoll.accelerate, seed {results.seed}"
-    _print_table(title, table("adapter drawn"), [], _WORST)
+    print_table(title, table("adapter drawn"), [], _WORST)

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
 from pycoll._util.files import replacing
+from pycoll.bench.measure import Contender, Timing
 
 FORMAT, VERSION = "pycoll-bench-everyday", 1
 OURS = "pycoll"
@@ -14,7 +16,7 @@ OURS = "pycoll"
 
 @dataclass
 class Row:
-    table: str  # native, native split, random; adapter, adapter split, adapter drawn
+    table: str  # native, native split, random; adapter, adapter split, adapter drawn; a layout's
     name: str
     statements: dict[str, str]  # by contender, as rank 0 runs them
     seconds: dict[str, float]  # by contender; empty if any gave a wrong result
@@ -22,6 +24,27 @@ class Row:
     rival: str | None  # the quickest twin
     ratio: float | None  # its time over pycoll's
     wrong: list[str]
+
+
+def row_of(
+    table: str,
+    name: str,
+    contenders: Mapping[str, Contender],
+    timings: Mapping[str, Timing],
+    wrong: list[str],
+) -> Row:
+    """There are no timings if a result was wrong."""
+    rival = min(timings.keys() - {OURS}, key=lambda twin: timings[twin].seconds, default=None)
+    return Row(
+        table=table,
+        name=name,
+        statements={name: contender.statement for name, contender in contenders.items()},
+        seconds={name: timing.seconds for name, timing in timings.items()},
+        spread={name: timing.spread for name, timing in timings.items()},
+        rival=rival,
+        ratio=timings[rival].seconds / timings[OURS].seconds if rival else None,
+        wrong=wrong,
+    )
 
 
 @dataclass

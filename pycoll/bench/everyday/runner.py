@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
 from pycoll.bench.everyday import drawn, drawn_adapter, listed
 from pycoll.bench.everyday.calls.split import split
 from pycoll.bench.everyday.cell import AS_PLAIN, Cell, Recipe, Scope, same
-from pycoll.bench.everyday.results import OURS, Row
+from pycoll.bench.everyday.results import OURS, Row, row_of
 from pycoll.bench.measure import Contender, Timing, race
 from pycoll.errors import ConfigError
 from pycoll.transport.mpi.library import MPI
+
+T = TypeVar("T")
 
 
 class Case(NamedTuple):
@@ -53,7 +55,10 @@ def cases(
     if words and {word.rstrip(":") for word in words} <= {case.table for case in every}:
         # Naming a cell means building it, so spare those of the other tables.
         every = [case for case in every if any(word in f"{case.table}:" for word in words)]
-    named = {f"{case.table}: {case.build()[0].name}": case for case in every}
+    return picked({f"{case.table}: {case.build()[0].name}": case for case in every}, words)
+
+
+def picked(named: dict[str, T], words: Sequence[str] | None) -> dict[str, T]:
     for word in words or ():
         if not any(word in name for name in named):
             raise ConfigError(f"no cell has {word!r} in its name; --list shows the names")
@@ -92,14 +97,4 @@ def run(case: Case, comm: object, rounds: int, round_seconds: float) -> Row:
     timings: dict[str, Timing] = {}
     if not wrong:
         timings = race(contenders, isolated=False, rounds=rounds, round_seconds=round_seconds)
-    rival = None if wrong else min(cell.twins, key=lambda name: timings[name].seconds)
-    return Row(
-        table=case.table,
-        name=cell.name,
-        statements={name: contender.statement for name, contender in contenders.items()},
-        seconds={name: timing.seconds for name, timing in timings.items()},
-        spread={name: timing.spread for name, timing in timings.items()},
-        rival=rival,
-        ratio=timings[rival].seconds / timings[OURS].seconds if rival else None,
-        wrong=wrong,
-    )
+    return row_of(case.table, cell.name, contenders, timings, wrong)

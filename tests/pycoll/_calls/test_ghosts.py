@@ -1,140 +1,136 @@
-"""Halos, against the same exchange done with slices in one process."""
+"""Ghost plans, against indexing and `ufunc.at` on the whole array."""
 
 import numpy as np
 import pytest
 
 import pycoll
-from tests.support import LAYOUTS, halo_case, laid_out, same
-
-GRIDS = {
-    1: [(1,), (1, 1), (1, 1, 1)],
-    2: [(2,), (1, 2), (2, 1), (1, 2, 1)],
-    3: [(3,), (3, 1), (1, 1, 3)],
-    6: [(6,), (2, 3), (3, 2), (3, 1, 2), (1, 2, 3)],
-    8: [(2, 2, 2), (4, 2)],
-}
+from tests.pycoll._calls.test_layouts import View
+from tests.support import same
 
 
-def check_drawn_halos(comm, count):
-    rng = np.random.default_rng(comm.size)
-    for dims in GRIDS[comm.size] * count:
-        widths = rng.integers(0, 4, len(dims)).tolist()
-        periodic = (rng.random(len(dims)) < 0.6).tolist()
-        rest = rng.integers(1, 4, rng.integers(3)).tolist()
-        dtype = rng.choice(["f8", "f4", "u1", "c16", ">i2", "S3"])
-        u, expected = halo_case(rng, comm.rank, dims, widths, periodic, rest, dtype)
-        u = laid_out(u, rng.choice(LAYOUTS, comm.size)[comm.rank])
-        if rng.integers(2, size=comm.size)[comm.rank]:
-            assert comm.halo(u, dims, width=widths, periodic=periodic) is u
-        else:
-            assert comm.ihalo(u, dims, width=widths, periodic=periodic).wait() is u
-        same(u, expected)
+def twice_less(total, value):
+    return 2 * total - value
 
 
-@pytest.mark.ranks(*GRIDS)
-def test_ghost_cells_and_corners_get_the_neighbours_edges(fast):
-    check_drawn_halos(fast, 25)
+OPS = [
+    *[("sum", np.add)] * 3,
+    ("max", np.maximum),
+    (np.subtract, np.subtract),
+    (pycoll.Op(twice_less, elementwise=True), None),
+    (twice_less, None),
+]
 
 
-@pytest.mark.ranks(6)
-@pytest.mark.parametrize("hosts", ["0,0,0,1,1,2", "0,1"])
-def test_across_hosts(monkeypatch, hosts):
-    monkeypatch.setenv("PYCOLL_PRETEND_HOSTS", hosts)
-    with pycoll.Communicator(timeout=60) as comm:
-        check_drawn_halos(comm, 8)
+def drawn(comm, rng, scale):
+    """Each rank's first row, and each rank's indices."""
+    starts = np.cumsum([0, *rng.choice([0, 1, scale, 2 * scale], comm.size - 1), scale])
+    wanted = []
+    for count in rng.choice([0, 3, scale, 3 * scale], comm.size):
+        low, high = np.sort(rng.integers(0, starts[-1], 2))
+        indices = rng.integers(low, high + 1, count)
+        wanted.append(np.sort(indices) if rng.random() < 0.3 else indices)
+    return starts, wanted
 
 
-@pytest.mark.ranks(1, 2, 3)
-def test_the_defaults_and_one_value_for_all_axes(fast):
-    rng, dims = np.random.default_rng(0), (1, fast.size)
-    u, expected = halo_case(rng, fast.rank, (fast.size,), [1], [False], [2])
-    same(fast.halo(u), expected)
-    u, expected = halo_case(rng, fast.rank, dims, [2, 2], [True, True])
-    same(fast.halo(u, np.array(dims), width=np.int8(2), periodic=np.True_), expected)
-    u, expected = halo_case(rng, fast.rank, (fast.size,), [1], [True], [0])
-    same(fast.halo(u, periodic=True), expected)
+def numbers(rng, shape, dtype):
+    """Their sums round, so the order shows."""
+    parts = rng.standard_normal((2, *shape)) * 100
+    return (parts[0] + 1j * parts[1] if dtype == "c8" else parts[0]).astype(dtype)
 
 
-@pytest.mark.ranks(6)
-def test_a_periodic_grid_is_numpys_wrapped_padding(fast):
-    padded = np.pad(np.arange(8 * 9).reshape(8, 9), 2, "wrap")
-    row, column = divmod(fast.rank, 3)
-    expected = padded[4 * row : 4 * row + 8, 3 * column : 3 * column + 7]
-    u = np.pad(expected[2:-2, 2:-2], 2, constant_values=-1)
-    same(fast.halo(u, (2, 3), width=2, periodic=True), expected)
+@pytest.mark.ranks(1, 2, 3, 7)
+@pytest.mark.parametrize("scale", [5, 400, 40_000])
+def test_drawn_plans(anyway, scale):
+    comm = anyway()
+    for seed in range(2 if scale > 1000 else 6):
+        rng, own = np.random.default_rng([seed, scale]), np.random.default_rng([seed, comm.rank])
+        starts, wanted = drawn(comm, rng, scale)
+        mine = slice(*starts[comm.rank : comm.rank + 2])
+        plan = comm.ghosts(mine.stop - mine.start, wanted[comm.rank])
+        for op, ufunc in OPS[: 7 if scale < 10 else 5]:
+            row = [(), (), (3,), (2, 2), (0,)][rng.integers(5)]
+            dtype = str(rng.choice(["f8", "f4", "c8", "i4", "i8", "i2", ">f8"]))
+            whole = numbers(rng, (starts[-1], *row), dtype)
+            expected = whole[wanted[comm.rank]]
+            same(plan.forward(whole[mine]), expected)
+            owned, out = View.holding(own, whole[mine]), View(own, expected)
+            assert plan.iforward(owned.array, out=out.array).wait() is out.array
+            out.check(expected)
 
-
-@pytest.mark.ranks(1, 2, 3)
-@pytest.mark.parametrize("periodic", [False, True])
-def test_long_faces(fast, periodic):
-    rng = np.random.default_rng(0)
-    for length, layout in [(8193, "C"), (300_001, "C"), (70_001, "F")]:
-        u, expected = halo_case(rng, fast.rank, (fast.size,), [1], [periodic], [length])
-        same(fast.halo(laid_out(u, layout), periodic=periodic), expected)
+            values = [numbers(rng, (len(indices), *row), dtype) for indices in wanted]
+            into = whole[mine].copy()
+            for indices, rows in zip(wanted, values, strict=True):
+                if ufunc:
+                    ufunc.at(whole, indices, rows)
+                    continue
+                for index, value in zip(indices[:, None], rows, strict=True):
+                    whole[index] = twice_less(whole[index], value)
+            assert plan.reverse(values[comm.rank], into, op) is into
+            same(into, whole[mine])
+            plan.ireverse(View.holding(own, values[comm.rank]).array, owned.array, op).wait()
+            owned.check(whole[mine])
 
 
 @pytest.mark.ranks(3)
-def test_open_halos_run_in_order_among_other_calls(fast):
-    rng = np.random.default_rng(0)
-    cases = [halo_case(rng, fast.rank, (1, 3), [1, 2], [True, False]) for _ in range(20)]
-    requests = []
-    for u, _ in cases:
-        requests.append(fast.ihalo(u, (1, 3), width=(1, 2), periodic=(True, False)))
-        requests.append(fast.iallgather(np.arange(fast.rank)))
-    pycoll.waitall(requests[::-1])
-    for u, expected in cases:
-        same(u, expected)
+def test_ghosts_may_be_the_tail_of_the_array(fast):
+    first, indices = 4 * fast.rank, [11, 0, 5, 0]
+    plan, u = fast.ghosts(4, indices), np.r_[first : first + 4, np.zeros(4)]
+    plan.forward(u[:4], out=u[4:])
+    same(u[4:], np.array(indices, float))
+    plan.reverse(u[4:], u[:4])
+    same(u[:4], (np.arange(12.0) * (1 + 3 * np.bincount(indices)))[first : first + 4])
+    swap = fast.ghosts(4, np.arange(first, first + 4)[::-1])
+    before = u[:4].copy()
+    same(swap.forward(u[:4], out=u[:4]), before[::-1])
+
+
+@pytest.mark.ranks(3)
+def test_only_neighbours_wait(fast):
+    plan = fast.ghosts(1, [[1], [0], []][fast.rank])
+    if fast.rank == 2:  # it takes part only once the others are done
+        fast.recv(0), fast.recv(1)
+    same(plan.forward(np.array([fast.rank])), np.array([[1], [0], []][fast.rank], int))
+    if fast.rank < 2:
+        fast.send(0, 2)
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("index", [-1, 6, 2**63])
+def test_an_index_out_of_range_raises_on_every_rank(fast, index):
+    indices = np.array([0, index] if fast.rank == 1 else [5], "u8" if index > 6 else "i8")
+    with pytest.raises(ValueError, match=f"index {index}, which rank 1 gave, .* own 6 rows"):
+        fast.ghosts(2, indices)
+    assert fast.allreduce(1) == 3
 
 
 @pytest.mark.ranks(2)
-@pytest.mark.parametrize(
-    "differing",
-    [
-        lambda rank: (np.zeros((4, 3 + rank)), {}),
-        lambda rank: (np.zeros((4, 2 + rank, 3 - rank)), {}),
-        lambda rank: (np.zeros(4, ["f8", "i8"][rank]), {}),
-        lambda rank: (np.zeros(4, ["<f8", ">f8"][rank]), {}),
-        lambda rank: (np.zeros(6), {"width": 1 + rank}),
-        lambda rank: (np.zeros(4), {"periodic": bool(rank)}),
-        lambda rank: (np.zeros((4, 4)), {"dims": (1 + rank, 2 - rank)}),
-        lambda rank: (np.zeros((4, 4 + rank)), {"dims": (2, 1)}),
-        lambda rank: (np.zeros((4 + rank, 4)), {"dims": (1, 2)}),
-    ],
-    ids=["face", "shape", "dtype", "order", "width", "periodic", "dims", "columns", "rows"],
-)
-def test_neighbours_that_disagree_are_told(make, differing):
-    comm = make(timeout=5)
-    u, options = differing(comm.rank)
-    with pytest.raises(pycoll.MismatchError, match="halo"), comm.guard():
-        comm.halo(u, **options)
-    assert comm.allreduce(1) == 2
-
-
-@pytest.mark.ranks(2)
-def test_bad_arguments_leave_the_communicator_usable(fast):
-    u = np.zeros((4, 4))
-    for kind, text, given, options in [
-        (TypeError, "array to write into", None, {}),
-        (TypeError, "array to write into", [0.0] * 4, {}),
-        (TypeError, "objects", np.zeros(4, object), {}),
-        (ValueError, "read-only", np.frombuffer(bytes(32)), {}),
-        (ValueError, "shape", np.zeros(()), {}),
-        (ValueError, "too short", np.zeros(2), {}),
-        (ValueError, "too short", u, {"width": 2**32}),
-        (ValueError, "too short", u, {"width": 2**70}),
-        (ValueError, "negative", u, {"width": -1}),
-        (TypeError, "width", u, {"width": 1.0}),
-        (ValueError, "width has 2", u, {"width": (1, 1)}),
-        (ValueError, "periodic has 1", u, {"dims": (1, 2), "periodic": [True]}),
-        (TypeError, "dims", u, {"dims": 2}),
-        (TypeError, "dims", u, {"dims": [2.0]}),
-        (ValueError, "empty", u, {"dims": ()}),
-        (ValueError, "grid of 2", u, {"dims": (2, 2)}),
-        (ValueError, "grid of 2", u, {"dims": (-1, -2)}),
-        (ValueError, "grid of 2", u, {"dims": (2**64 + 2,)}),
-        (ValueError, "dims has 3", u, {"dims": (1, 1, 2)}),
+def test_bad_arguments_are_refused_and_change_nothing(fast):
+    plan, owned, values = fast.ghosts(2, [0, 3, 3]), np.zeros(2), np.ones(3)
+    for error, words, call in [
+        (TypeError, "vector of integers", lambda: fast.ghosts(2, [0.5])),
+        (TypeError, "vector of integers", lambda: fast.ghosts(2, [True])),
+        (TypeError, "vector of integers", lambda: fast.ghosts(2, [[0]])),
+        (ValueError, "cannot own -1", lambda: fast.ghosts(-1, [])),
+        (ValueError, "has 2 rows of its own", lambda: plan.forward(values)),
+        (ValueError, "out has shape", lambda: plan.forward(owned, out=owned)),
+        (ValueError, "has 3 ghosts", lambda: plan.reverse(owned, owned)),
+        (ValueError, "into is int64", lambda: plan.reverse(values, np.zeros(2, int))),
+        (TypeError, "into must be an array", lambda: plan.reverse(values, [0.0, 0.0])),
+        (TypeError, "op mean cannot fold", lambda: plan.reverse(values, owned, "mean")),
     ]:
-        for method in (fast.halo, fast.ihalo):
-            with pytest.raises(kind, match=text):
-                method(given, **options)
-    assert fast.allreduce(1) == 2
+        with pytest.raises(error, match=words):
+            call()
+    same(plan.reverse(values, owned), [[2.0, 0], [0, 4.0]][fast.rank])
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("difference", ["plan", "dtype", "row"])
+def test_ranks_that_differ_are_told(make, difference):
+    comm = make()
+    plans = [comm.ghosts(2, [3 - 2 * comm.rank]) for _ in range(2)]
+    differs = {difference: comm.rank}
+    owned = np.zeros(
+        (2, 2, 1) if differs.get("row") else (2, 1, 2), ["f8", "i8"][differs.get("dtype", 0)]
+    )
+    with pytest.raises(pycoll.MismatchError, match=r"forward\(float64"):
+        plans[differs.get("plan", 0)].forward(owned)

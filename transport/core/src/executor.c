@@ -5,6 +5,7 @@
 
 enum {
     LEND_FROM_NBYTES = 8192, /* below this, copying beats waiting for the reader to finish */
+    PULL_NBYTES = 128 << 10, /* at a time, for an output that is mapped */
     PAUSE_NBYTES = 256 << 20,
     DOZE_NS = 2000000, /* what a missed wake-up costs */
 };
@@ -34,7 +35,7 @@ bool pc_executor_open(pc_executor *e, pc_link *link) {
 }
 
 void pc_executor_close(pc_executor *e) {
-    void *owned[] = {e->cells, e->sources, e->relayed, e->near, e->stamps, e->scratch};
+    void *owned[] = {e->cells, e->sources, e->relayed, e->near, e->stamps, e->scratch, e->packed};
     for (size_t i = 0; i < sizeof owned / sizeof *owned; i++) free(owned[i]);
     *e = (pc_executor){0};
 }
@@ -46,18 +47,22 @@ static inline int64_t stride_of(const pc_program *program, int64_t length) {
     return length >= program->direct_from ? program->direct_stride : program->piece_length;
 }
 
+static pc_status make_room(char **room, size_t *nbytes, size_t needed) {
+    needed = (needed / PC_LINE + 1) * PC_LINE;
+    if (needed > *nbytes) {
+        free(*room);
+        *room = aligned_alloc(PC_LINE, needed);
+        *nbytes = *room ? needed : 0;
+    }
+    return *room ? PC_DONE : PC_NO_MEMORY;
+}
+
 static pc_status make_scratch(pc_executor *e) {
     const pc_program *program = e->program;
     e->scratch_stride =
         min(e->blocks.longest, program->piece_length) * program->kernel.itemsize[PC_SCRATCH];
     size_t needed = e->scratch_stride * program->plan->blocks * program->plan->scratch_buffers;
-    needed = (needed / PC_LINE + 1) * PC_LINE;
-    if (needed > e->scratch_nbytes) {
-        free(e->scratch);
-        e->scratch = aligned_alloc(PC_LINE, needed);
-        e->scratch_nbytes = e->scratch ? needed : 0;
-    }
-    return e->scratch ? PC_DONE : PC_NO_MEMORY;
+    return make_room(&e->scratch, &e->scratch_nbytes, needed);
 }
 
 static inline bool is_short(const pc_executor *e) {
@@ -81,7 +86,8 @@ void pc_start(pc_executor *e, int step) {
     e->slice_begun = true;
     e->nbytes = block_nbytes * program->plan->blocks;
     e->relays = e->has_far_peers || program->by_lanes;
-    e->simple = is_short(e) && !(e->relays | e->timed | e->observed);
+    e->mapped = e->maps[PC_INPUT] || e->maps[PC_OUTPUT];
+    e->simple = is_short(e) && !(e->relays | e->timed | e->observed | e->mapped);
     e->streams = e->blocks.output_length * (int64_t)itemsize[PC_OUTPUT] >= e->stream_from &&
                  e->buffers[PC_INPUT] != e->buffers[PC_OUTPUT];
     e->lacks_scratch = program->plan->scratch_buffers && make_scratch(e) != PC_DONE;
@@ -122,6 +128,25 @@ SPECIALISED char *address_of(const pc_executor *e, const pc_operand *region, int
     return e->buffers[region->buffer] + offset * e->program->kernel.itemsize[region->buffer];
 }
 
+static inline const pc_typemap *map_of(const pc_executor *e, const pc_operand *region) {
+    return region->buffer >= 0 && region->buffer < PC_SCRATCH ? e->maps[region->buffer] : NULL;
+}
+
+/* A piece of a mapped buffer, in the map's bytes. */
+static inline piece range_of(const pc_executor *e, const pc_operand *region, int i, piece part) {
+    int64_t itemsize = e->program->kernel.itemsize[region->buffer];
+    return (piece){(offset_of(e, region, i) + part.start) * itemsize, part.length * itemsize, 0};
+}
+
+/* Where a piece lies, if it is one run. Under a map that may be unaligned, so only bytes count. */
+static inline char *run_of(const pc_executor *e, const pc_operand *region, int i, piece part) {
+    const pc_typemap *map = map_of(e, region);
+    if (!map) return address_of(e, region, i, part.start);
+    if (!part.length || e->program->kernel.itemsize[region->buffer] != 1) return NULL;
+    char *at = e->buffers[region->buffer];
+    return pc_find_run(map, &at, range_of(e, region, i, part).start) >= part.length ? at : NULL;
+}
+
 SPECIALISED bool is_far(const pc_executor *e, int peer, bool simple) {
     return !simple && e->relays && (e->program->by_lanes || !e->link->peers[peer].header);
 }
@@ -134,7 +159,7 @@ static const char *resting_place(const pc_executor *e, const pc_step *step) {
     if (!part.direct && !(step->flags & (in_place ? PC_STABLE_IN_PLACE : PC_STABLE))) return NULL;
     const pc_operand *first = pc_sources(e->program->plan, step);
     bool unchanged = step->source_count == 1 && first->buffer >= 0;
-    return address_of(e, unchanged ? first : &step->into, 0, part.start);
+    return run_of(e, unchanged ? first : &step->into, 0, part);
 }
 
 /* An idle reader may as well fetch a slice for itself, though the kernel copies more slowly. It
@@ -166,10 +191,12 @@ SPECIALISED pc_target stage(pc_executor *e, const pc_step *step, pc_cell *messag
     /* Start as far into a cache line as our own array does, so that one pass can align both. In
      * a call that streams, start half a page from it, so that no store holds up a load. */
     char *ours = address_of(e, &step->extent, 0, piece_of(e, step, 0, false).start);
+    if (map_of(e, &step->extent)) ours = NULL; /* a map's origin may be unaligned */
     size_t period = e->streams && message->nbytes >= 4 * PC_PAGE ? PC_PAGE : PC_LINE;
     char *room = pc_stage(link, message, to, (uintptr_t)ours + PC_PAGE / 2, period);
     bool is_copied = step->source_count == 1 || step->into.buffer >= 0;
-    if (is_copied && !e->streams && pc_copies_strings()) return (pc_target){room, false};
+    if (is_copied && !e->streams && !e->mapped && pc_copies_strings())
+        return (pc_target){room, false};
     if (room && e->tried_at != link->free_end) {
         e->tried_at = link->free_end;
         pc_try_stores(&e->stores, link->outbox + link->head, link->free_end - link->head);
@@ -183,7 +210,7 @@ static pc_status fetch(pc_executor *e, const pc_step *step, int s, size_t nbytes
     if (s < e->relayed_count) return PC_DONE;
     char *into = NULL;
     if (step->source_count == 1 && step->width == 1 && step->into.buffer >= 0)
-        into = address_of(e, &step->into, 0, piece_of(e, step, 0, false).start);
+        into = run_of(e, &step->into, 0, piece_of(e, step, 0, false));
     e->link->awaited = NULL;
     e->relayed[s].place = PC_RELAYED;
     int peer = pc_sources(e->program->plan, step)[s].at;
@@ -235,39 +262,130 @@ static pc_status convert(pc_executor *e, const pc_step *step, int i, piece part,
     return PC_DONE;
 }
 
+/* Fold, copy, fill or convert one piece, whose sources are in `e->sources`. */
+SPECIALISED pc_status apply(pc_executor *e, const pc_step *step, int i, piece part, pc_pass *pass,
+                            size_t nbytes, bool simple) {
+    const pc_kernel *kernel = &e->program->kernel;
+    int count = pass->count;
+    if (!simple && step->flags & PC_CONVERTS) return convert(e, step, i, part, pass->targets[0].at);
+    if (!simple && (count ? count > 1 && !kernel->fold && !kernel->loop : !kernel->has_identity))
+        return e->hooks->apply(e->context, pass, nbytes);
+    if (count)
+        pc_apply(kernel, pass, nbytes);
+    else
+        pc_fill(kernel, pass->targets[0], nbytes);
+    return PC_DONE;
+}
+
+static inline void pack(const pc_executor *e, const pc_operand *region, int i, piece part,
+                        pc_target into) {
+    piece range = range_of(e, region, i, part);
+    pc_pack(map_of(e, region), e->buffers[region->buffer], range.start, range.length, into);
+}
+
+static inline void unpack(const pc_executor *e, const pc_operand *region, int i, piece part,
+                          const char *source, bool streams) {
+    piece range = range_of(e, region, i, part);
+    pc_target origin = {e->buffers[region->buffer], streams};
+    pc_unpack(map_of(e, region), origin, range.start, range.length, source);
+}
+
+/* A plain read of bytes that lie in the peer's process. */
+static pc_status pull(pc_executor *e, const pc_step *step, int i, piece part, size_t nbytes) {
+    int pid = e->link->peers[e->link->culprit = pc_sources(e->program->plan, step)->at].pid;
+    uint64_t address = e->cells[0]->offset;
+    char *into = run_of(e, &step->into, i, part);
+    if (into) return pc_pull(pid, into, address, nbytes) ? PC_DONE : PC_LOST;
+    TRY(make_room(&e->packed, &e->packed_nbytes, PULL_NBYTES));
+    pc_target origin = {e->buffers[step->into.buffer], false};
+    int64_t start = range_of(e, &step->into, i, part).start;
+    for (size_t at = 0, span; at < nbytes; at += span) {
+        span = min(PULL_NBYTES, nbytes - at);
+        if (!pc_pull(pid, e->packed, address + at, span)) return PC_LOST;
+        pc_unpack(map_of(e, &step->into), origin, start + at, span, e->packed);
+    }
+    return PC_DONE;
+}
+
+/* `apply`, for a copy. It packs straight into the message, and unpacks straight out of one. */
+static void copy_mapped(pc_executor *e, const pc_step *step, int i, piece part, pc_pass *pass,
+                        size_t nbytes) {
+    const pc_operand *from = pc_sources(e->program->plan, step), *to = &step->into;
+    pc_target into = pass->targets[0], message = pass->targets[1];
+    const char *source = map_of(e, from) ? NULL : e->sources[0];
+    if (message.at && source) pc_copy(message, source, nbytes);
+    if (message.at && !source) pack(e, from, i, part, message);
+    if (to->buffer < 0) return;
+    if (!source && map_of(e, to)) {
+        pc_target origin = {e->buffers[to->buffer], into.streams};
+        pc_repack(map_of(e, from), e->buffers[from->buffer], range_of(e, from, i, part).start,
+                  nbytes, map_of(e, to), origin, range_of(e, to, i, part).start);
+    } else if (source) {
+        unpack(e, to, i, part, source, into.streams);
+    } else if (message.at && !message.streams) {
+        pc_copy(into, message.at, nbytes);
+    } else {
+        pack(e, from, i, part, into);
+    }
+}
+
+/* `apply`, in a call with a mapped buffer. A fold takes pieces that are packed, in the cache. */
+static pc_status apply_mapped(pc_executor *e, const pc_step *step, int i, piece part, pc_pass *pass,
+                              size_t nbytes) {
+    const pc_operand *sources = pc_sources(e->program->plan, step);
+    const size_t *itemsize = e->program->kernel.itemsize;
+    bool unpacks = map_of(e, &step->into), converts = step->flags & PC_CONVERTS;
+    int mapped = unpacks;
+    for (int s = 0; s < pass->count; s++) mapped += map_of(e, &sources[s]) != NULL;
+    if (!mapped) return apply(e, step, i, part, pass, nbytes, false);
+    if (pass->count == 1 && !converts) {
+        copy_mapped(e, step, i, part, pass, nbytes);
+        return PC_DONE;
+    }
+    size_t stride = part.length * max(itemsize[PC_INPUT], itemsize[PC_OUTPUT]);
+    stride = (stride / PC_PAGE + 1) * PC_PAGE + PC_PAGE / 4; /* so that low address bits differ */
+    TRY(make_room(&e->packed, &e->packed_nbytes, mapped * stride));
+    char *room = e->packed;
+    for (int s = 0; s < pass->count; s++) {
+        if (!map_of(e, &sources[s])) continue;
+        pack(e, &sources[s], i, part, (pc_target){room, false});
+        e->sources[s] = room;
+        room += stride;
+    }
+    if (!unpacks) return apply(e, step, i, part, pass, nbytes, false);
+    bool streams = pass->targets[0].streams;
+    pass->targets[0] = (pc_target){room, false};
+    TRY(apply(e, step, i, part, pass, nbytes, false));
+    unpack(e, &step->into, i, part, room, streams);
+    return PC_DONE;
+}
+
 /* Do the step's work on memory. */
 SPECIALISED pc_status compute(pc_executor *e, const pc_step *step, size_t whole_nbytes,
                               pc_target staged, bool simple) {
-    const pc_kernel *kernel = &e->program->kernel;
     const pc_operand *sources = pc_sources(e->program->plan, step);
     bool streams = !simple && e->streams && step->flags & PC_LAST_USE;
     int count = step->source_count;
     size_t packed = 0;
     for (int i = 0; i < (simple ? 1 : step->width); i++) {
         piece part = simple ? (piece){0} : piece_of(e, step, i, simple);
-        size_t nbytes = simple ? whole_nbytes : part.length * kernel->itemsize[PC_SCRATCH];
+        size_t itemsize = e->program->kernel.itemsize[PC_SCRATCH];
+        size_t nbytes = simple ? whole_nbytes : part.length * itemsize;
         if (!nbytes) continue;
         char *into = step->into.buffer >= 0 ? address_of(e, &step->into, i, part.start) : NULL;
         for (int s = 0; s < count; s++) {
-            if (sources[s].buffer >= 0) {
+            if (sources[s].buffer >= 0)
                 e->sources[s] = address_of(e, &sources[s], i, part.start);
-            } else if (e->cells[s]->place == PC_PROCESS) { /* only ever a plain read */
-                int pid = e->link->peers[e->link->culprit = sources[s].at].pid;
-                return pc_pull(pid, into, e->cells[s]->offset, nbytes) ? PC_DONE : PC_LOST;
-            } else {
+            else if (!simple && e->cells[s]->place == PC_PROCESS) /* only ever a plain read */
+                return pull(e, step, i, part, nbytes);
+            else
                 e->sources[s] = pc_payload(e->link, sources[s].at, e->cells[s]) + packed;
-            }
         }
         pc_pass pass = {e->sources, count, false, {{into, streams}, staged}};
-        if (!simple && step->flags & PC_CONVERTS)
-            TRY(convert(e, step, i, part, into));
-        else if (!simple &&
-                 (count ? count > 1 && !kernel->fold && !kernel->loop : !kernel->has_identity))
-            TRY(e->hooks->apply(e->context, &pass, nbytes));
-        else if (count)
-            pc_apply(kernel, &pass, nbytes);
+        if (!simple && e->mapped)
+            TRY(apply_mapped(e, step, i, part, &pass, nbytes));
         else
-            pc_fill(kernel, pass.targets[0], nbytes);
+            TRY(apply(e, step, i, part, &pass, nbytes, simple));
         packed += nbytes;
         if (staged.at) staged.at += nbytes;
     }

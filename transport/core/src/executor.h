@@ -4,6 +4,7 @@
 
 #include "link.h"
 #include "program.h"
+#include "typemap.h"
 
 typedef enum {
     PC_RAISED = -1, /* a hook has left a Python exception */
@@ -56,6 +57,7 @@ typedef struct {
     /* The caller sets these, then calls pc_start. */
     const pc_program *program;
     char *buffers[2];
+    const pc_typemap *maps[2]; /* NULL for a packed buffer. Otherwise that is the map's origin */
     pc_blocks blocks;
     uint64_t signature;
     bool timed, observed;
@@ -66,6 +68,7 @@ typedef struct {
     int step;
     bool relays;  /* some of this call's peers are reached through the relay */
     bool simple;  /* one slice of short messages in cells, with no hook */
+    bool mapped;  /* a buffer has a map */
     bool streams; /* this call's output goes past the cache */
     bool slice_begun, lacks_scratch;
     bool starts_at_zero; /* there is one block */
@@ -73,6 +76,8 @@ typedef struct {
     size_t tried_at;
     char *scratch;
     size_t scratch_nbytes, scratch_stride;
+    char *packed; /* for the pieces of mapped buffers that a step folds */
+    size_t packed_nbytes;
 
     /* Room for a step's operands: one for each rank, and one more. */
     const pc_cell **cells;

@@ -1,0 +1,1 @@
+"""`--layouts`: calls on transposes, views, derived datatypes, objects and ghost plans."""

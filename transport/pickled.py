@@ -1,0 +1,101 @@
+# mypy: no-warn-return-any
+"""A pickle whose long buffers are out of band, as protocol 5 allows. They travel from where they
+lie into memory of their own, so a receiver must first be told their lengths.
+
+In a *table* of those, a read-only buffer's is negative.
+"""
+
+from __future__ import annotations
+
+import pickle
+from typing import Any
+
+import numpy as np
+
+from pycoll._util import ndarrays as nd
+from pycoll._util import system
+from pycoll._util.ndarrays import Array
+
+OUT_OF_BAND_NBYTES = 4096  # a shorter buffer is copied sooner than it is given memory
+ALL = 1 << 62
+_MARK = b"\x7ebuffer\x7e"  # no format of pickle starts like this
+_dumps, _loads, _frombuffer = pickle.dumps, pickle.loads, np.frombuffer
+
+
+class Pickled:
+    def __init__(self) -> None:
+        self.data: Any = None  # `bytes` at the sender, and an array of them at a receiver
+        self.table: Any = None  # a list, if there are buffers
+        self.buffers: Any = None  # as arrays of bytes
+        self.room: Any = None  # at a receiver, what those are views of
+        self.most = 0
+
+    def __call__(self, buffer: pickle.PickleBuffer) -> bool:
+        """As pickle's `buffer_callback`: whether the buffer stays in band."""
+        data: Any = nd.of_memory(buffer.raw())
+        if nd.nbytes(data) < OUT_OF_BAND_NBYTES or not self.most:
+            return True
+        self.most -= 1
+        self.add(data)
+        return False
+
+    def add(self, data: Array) -> None:
+        if self.table is None:
+            self.table, self.buffers = [], []
+        self.buffers.append(data)
+        self.table.append(nd.nbytes(data) if nd.is_writable(data) else -nd.nbytes(data))
+
+    def buffer_nbytes(self) -> int:
+        total = 0
+        for length in self.table or ():
+            total += abs(length)
+        return total
+
+    def with_table(self) -> bytes:
+        if self.table is None:
+            return self.data
+        return _MARK + np.array([len(self.table), *self.table], np.int64).tobytes() + self.data
+
+    def make_room(self) -> None:
+        """They are of the types that pickle gives in band."""
+        if self.table is not None:
+            self.room, self.buffers = [], []
+            for length in self.table:
+                self.room.append(nd.new_bytes(abs(length), length > 0))
+                self.buffers.append(nd.of_bytes(self.room[-1]))
+
+    def as_received(self) -> Pickled:
+        copy = of(nd.from_bytes(self.data), self.table)
+        copy.make_room()
+        for index in range(len(self.table or ())):
+            nd.copy_bytes(copy.buffers[index], self.buffers[index], 0)
+        return copy
+
+    def load(self) -> Any:
+        if self.room is None:
+            return _loads(nd.memory_of(self.data))
+        return _loads(nd.memory_of(self.data), buffers=self.room)
+
+
+def of(data: Any, table: Any) -> Pickled:
+    made = system.new(Pickled)
+    made.data, made.table = data, table
+    return made
+
+
+def dump(value: Any, most: int) -> Pickled:
+    """With at most so many buffers out of band. Those must not change until they have been sent."""
+    made = system.new(Pickled)
+    made.most = most
+    made.data = _dumps(value, 5, buffer_callback=made) if most else _dumps(value, 5)
+    return made
+
+
+def parse(data: Array) -> Pickled:
+    """What `with_table` gave."""
+    nbytes = nd.nbytes(data)
+    if nbytes < 24 or nd.octets(data)[0] != 0x7E or data[:8].tobytes() != _MARK:
+        return of(data, None)
+    count = _frombuffer(data, np.int64, 1, 8).item()
+    start = 16 + 8 * count
+    return of(nd.span(data, start, nbytes - start), _frombuffer(data, np.int64, count, 16).tolist())
