@@ -359,7 +359,8 @@ class Exchange(Ragged):
         if self.route.dtype_word:
             self._take_widths()
         self.place()
-        row, usual = arguments.row_length(self.joined, self.axis), nd.itemsize(self.dtype)
+        row = arguments.row_length(self.joined, self.axis) if self.sink is None else 1
+        usual = nd.itemsize(self.dtype)
         self._write_own_lengths()
         for peer in range(engine.size):
             nbytes = received[3 * peer] * row * self.itemsize_from(peer, usual)
