@@ -20,6 +20,7 @@ cdef enum:
     KEEP_GIL_NBYTES = 32768
     KEEP_GIL_LENGTH = 1024  # elements: at any itemsize, within KEEP_GIL_NBYTES
     KEEP_GIL_NS = 2000
+    AHEAD_NBYTES = 128 << 10  # beside a longer copy, one more round is little
     SPIN_NS = 20000
 
 include "program.pxi"
@@ -166,8 +167,13 @@ cdef class Executor(BaseExecutor):
         return False
 
     cdef int run_until(self, int end) except -1:
-        # A long first slice would be tiled by lengths that this rank has yet to learn.
-        if self.c.blocks.longest < min(PC_SHORT_NBYTES, self.c.program.piece_length):
+        # The peers must be able to leave these messages unread until their headers have come.
+        cdef int64_t longest = self.c.blocks.longest
+        if longest >= min(self.c.program.piece_length, self.c.program.direct_from):
+            pass
+        elif longest < PC_SHORT_NBYTES:
+            pc_run_until(&self.c, end)
+        elif self.c.nbytes <= AHEAD_NBYTES and not (self.c.relays or self.c.link.windows_in_use):
             pc_run_until(&self.c, end)
         return self.c.step
 
