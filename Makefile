@@ -143,7 +143,10 @@ $(VENV)/.linting: $(VENV)/.made
 	touch $@
 
 # Heat asks for an older torch than constraints.txt gives, and for torchvision, which the workloads stub.
+$(VENV)/.applications: FFTW := $(abspath $(VENV))/fftw
 $(VENV)/.applications: $(VENV)/.made
 	$(PIP) torch pylops-mpi parallel-statistics pytest pytest-mpi
 	$(PIP) --no-deps heat
+	micromamba create --quiet --yes --prefix "$(FFTW)" --channel conda-forge 'fftw=*=nompi*'
+	FFTW_DIR="$(FFTW)" LDFLAGS="-Wl,-rpath,$(FFTW)/lib" $(PIP) --no-build-isolation mpi4py-fft
 	touch $@

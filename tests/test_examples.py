@@ -67,7 +67,9 @@ def test_halo_exchange():
 
 
 @pytest.mark.parametrize("ranks", [1, 2, 3])
-@pytest.mark.parametrize(("name", "size"), [("poisson_cg", 20), ("particle_migration", 50)])
+@pytest.mark.parametrize(
+    ("name", "size"), [("poisson_cg", 20), ("particle_migration", 50), ("mesh_diffusion", 90)]
+)
 def test_a_program_agrees_with_its_twin(name, size, ranks):
     """Sums may round differently, and so may take a solver one more iteration."""
     results = []
@@ -83,6 +85,7 @@ def test_a_program_agrees_with_its_twin(name, size, ranks):
     [
         ("poisson_cg", "p, 4.0,", "p, 4.1,", "the solution is wrong"),
         ("particle_migration", "range(STEPS)", "range(STEPS - 1)", "the particles are not where"),
+        ("mesh_diffusion", "u[:n] +=", "u[:n] -=", "differs from the serial"),
     ],
 )
 @pytest.mark.parametrize("suffix", [".py", "_mpi4py.py"])

@@ -21,6 +21,7 @@ from tools import (
     compare_examples,
     compare_features,
     compare_hosts,
+    compare_layouts,
 )
 from tools.comparing import KEPT, MPIS, ROOT, launch, output_of, python_with, write_section
 
@@ -40,6 +41,7 @@ SUITES = {
     "half2": ("Other sizes, bfloat16, 2 ranks", 2, f"{ODD} -d bfloat16"),
 }
 EVERYDAY = {"everyday": (2, 8), "everyday2": (2,), "everyday8": (8,)}  # the ranks
+LAYOUTS = {"layouts": (2, 8), "layouts2": (2,), "layouts8": (8,)}
 # Tools whose output the page shows as it is: the arguments of make.
 PRINTED = {
     "applications": "applications",
@@ -168,10 +170,10 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     rest = ["examples", "features", "hosts", *PRINTED]
-    known = [*SUITES, *EVERYDAY, *rest]
+    known = [*SUITES, *EVERYDAY, *LAYOUTS, *rest]
     parser.add_argument("suites", nargs="*", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--runs", type=positive, default=5)
-    parser.add_argument("--seed", type=int, default=0, help="of the everyday suite's spellings")
+    parser.add_argument("--seed", type=int, default=0, help="of the cells that are drawn")
     parser.add_argument(
         "--beside",
         type=Path,
@@ -189,15 +191,16 @@ def main() -> None:
         for suite in options.suites or ["streamed2", "streamed8"]:
             compare_builds.compare(options.beside.absolute(), *SUITES[suite], options.runs)
         return
-    suites = options.suites or [*SUITES, "everyday", *rest]
+    suites = options.suites or [*SUITES, "everyday", "layouts", *rest]
     if grids := [suite for suite in suites if suite in SUITES]:
         for suite in grids:
             measure(suite, options.runs)
         write_docs()
-    if rank_counts := {ranks for suite in suites for ranks in EVERYDAY.get(suite, ())}:
-        for ranks in sorted(rank_counts):
-            compare_everyday.measure(ranks, options.runs, options.seed)
-        compare_everyday.write_docs(EVERYDAY["everyday"])
+    for kinds, tool in ((EVERYDAY, compare_everyday), (LAYOUTS, compare_layouts)):
+        if rank_counts := {ranks for suite in suites for ranks in kinds.get(suite, ())}:
+            for ranks in sorted(rank_counts):
+                tool.measure(ranks, options.runs, options.seed)
+            tool.write_docs((2, 8))
     if "examples" in suites:
         compare_examples.compare(options.runs)
     if "features" in suites:

@@ -12,6 +12,7 @@ from tools.comparing import MPIS, ROOT, launch, python_with, write_section
 SIZES = {
     "poisson_cg": (8, 12, 16, 24, 32, 48, 64, 96, 128),
     "particle_migration": (16, 32, 64, 128, 256, 512, 1024, 2048, 4096),
+    "mesh_diffusion": (16, 32, 64, 128, 256, 512, 1024, 2048, 4096),
 }
 _RANKS, _REPEATS = 2, 100
 

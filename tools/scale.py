@@ -1,5 +1,7 @@
 """`make scale`: ten times the bytes on 2 ranks, then 16 to 64 ranks of a pretended machine."""
 
+import importlib
+import os
 import resource
 import statistics
 import subprocess
@@ -103,12 +105,16 @@ if __name__ == "__main__":
     match sys.argv[1:]:
         case ["long", transport]:
             long_messages(pycoll.Communicator(transport=transport))
+        case ["layouts", transport]:
+            os.environ["PYCOLL_TRANSPORT"] = transport
+            importlib.import_module("tools.layout_memory").main()
         case ["many", sysfs, launched]:
             pretend(sysfs)
             many_ranks(pycoll.world(), float(launched))
         case _:
             for transport in ("shm", "mpi"):
                 run(2, "long", transport)
+                run(2, "layouts", transport)
             with tempfile.TemporaryDirectory() as folder:
                 machines.machine(Path(folder), cores=64, per_cache=8, per_node=32)
                 for ranks in MANY:

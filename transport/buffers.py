@@ -15,6 +15,7 @@ from pycoll.transport.typemaps import Mapped, Memory, TypeMap
 
 # A shorter view is copied, since a call on packed arrays can run inline.
 MAPPED_FROM_NBYTES = 4096
+_SLOTS, _MASK = 61, (1 << 40) - 1
 
 
 class Buffer:
@@ -80,8 +81,59 @@ class Arrays(Buffer):
 # The memory of arrays. Their bytes go in C order.
 
 
+class _Recent:
+    """A type map with all that it was made from. Making one takes as long as a short call."""
+
+    def __init__(self, array: Array, axis: int, rows: list[int], typemap: TypeMap) -> None:
+        self.typemap, self.axis, self.count = typemap, axis, len(rows)
+        self.ndim, self.itemsize = nd.ndim(array), nd.itemsize(nd.dtype(array))
+        self._memory = nd.zero_words(2 * self.ndim + self.count)
+        self._words, self.rows = nd.words(self._memory, 0), nd.words(self._memory, 2 * self.ndim)
+        for each in range(self.ndim):
+            self._words[each] = nd.dims(array)[each]
+            self._words[self.ndim + each] = nd.strides(array)[each]
+        for part in range(self.count):
+            self.rows[part] = rows[part]
+
+    def is_for(self, array: Array, axis: int) -> bool:
+        if axis != self.axis or nd.ndim(array) != self.ndim:
+            return False
+        dims, strides, words = nd.dims(array), nd.strides(array), self._words
+        for each in range(self.ndim):
+            if dims[each] != words[each] or strides[each] != words[self.ndim + each]:
+                return False
+        return nd.itemsize(nd.dtype(array)) == self.itemsize
+
+    def has_rows(self, rows: Words, step: int, count: int) -> bool:
+        for part in range(min(count, self.count)):
+            if rows[part * step] != self.rows[part]:
+                return False
+        return count == self.count
+
+
+_slabs: list[Any] = [None] * _SLOTS
+_cuts: list[Any] = [None] * _SLOTS
+
+
+def _slot_of(array: Array, axis: int, rows: int) -> int:
+    mixed = axis + 1 + 7 * rows
+    for each in range(nd.ndim(array)):
+        mixed = mixed * 31 + nd.dims(array)[each] + 5 * nd.strides(array)[each] & _MASK
+    return mixed % _SLOTS
+
+
 def slab_of(array: Array, axis: int, length: int) -> TypeMap:
     """Of the first `length` indices along an axis, or with axis -1 of the whole array."""
+    slot = _slot_of(array, axis, length)
+    recent = _slabs[slot]
+    if recent is not None and recent.is_for(array, axis) and recent.rows[0] == length:
+        return recent.typemap
+    typemap = _make_slab(array, axis, length)
+    _slabs[slot] = _Recent(array, axis, [length], typemap)
+    return typemap
+
+
+def _make_slab(array: Array, axis: int, length: int) -> TypeMap:
     typemap = typemaps.run(nd.itemsize(nd.dtype(array)))
     dims, strides = nd.dims(array), nd.strides(array)
     for inner in range(nd.ndim(array) - 1, -1, -1):
@@ -110,23 +162,30 @@ def of_all(arrays: list[Array]) -> Any:
     offsets, items = [], []
     for array in arrays:
         offsets.append(nd.start_of(array) - origin)
-        items.append(slab_of(array, -1, 0))
+        items.append(_make_slab(array, -1, 0))
         is_writable &= nd.is_writable(array)
     return typemaps.mapped(origin, typemaps.listed(offsets, items), tuple(arrays), is_writable)
 
 
 def of_parts(array: Array, axis: int, rows: Words, step: int, count: int) -> Mapped:
     """The parts of a cut along an axis, one after the other. Part i has `rows[i * step]` rows."""
-    start, last, slab = 0, -1, None
-    offsets, items = [], []
-    for part in range(count):
-        if slab is None or rows[part * step] != last:
-            last = rows[part * step]
-            slab = slab_of(array, axis, last)
+    slot = _slot_of(array, axis, rows[0])
+    recent = _cuts[slot]
+    if recent is None or not (recent.is_for(array, axis) and recent.has_rows(rows, step, count)):
+        listed = []
+        for part in range(count):
+            listed.append(rows[part * step])
+        recent = _cuts[slot] = _Recent(array, axis, listed, _make_parts(array, axis, listed))
+    return within(array, 0, recent.typemap)
+
+
+def _make_parts(array: Array, axis: int, rows: list[int]) -> TypeMap:
+    offsets, items, start = [], [], 0
+    for length in rows:
         offsets.append(start * nd.strides(array)[axis])
-        items.append(slab)
-        start += last
-    return within(array, 0, typemaps.listed(offsets, items))
+        items.append(_make_slab(array, axis, length))
+        start += length
+    return typemaps.listed(offsets, items)
 
 
 def pack(array: Array, into: Array) -> None:

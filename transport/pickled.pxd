@@ -4,9 +4,8 @@ from libc.stdint cimport int64_t
 from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
-cdef int64_t OUT_OF_BAND_NBYTES, ALL
-cdef bytes _MARK
-cdef object _dumps, _loads, _frombuffer
+cdef int64_t OUT_OF_BAND_NBYTES, ALL, _MARK
+cdef object _dumps, _loads
 
 
 @cython.final
@@ -30,5 +29,4 @@ cdef class Pickled:
 cdef Pickled of(data, table)
 @cython.locals(made=Pickled)
 cdef Pickled dump(value, int64_t most)
-@cython.locals(count=int64_t)
 cdef Pickled parse(data)

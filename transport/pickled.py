@@ -10,16 +10,14 @@ from __future__ import annotations
 import pickle
 from typing import Any
 
-import numpy as np
-
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array
 
-OUT_OF_BAND_NBYTES = 4096  # a shorter buffer is copied sooner than it is given memory
+OUT_OF_BAND_NBYTES = 16 << 10  # a shorter buffer is copied in less time than a second round takes
 ALL = 1 << 62
-_MARK = b"\x7ebuffer\x7e"  # no format of pickle starts like this
-_dumps, _loads, _frombuffer = pickle.dumps, pickle.loads, np.frombuffer
+_MARK = int.from_bytes(b"\x7ebuffer\x7e")  # no format of pickle starts like this
+_dumps, _loads = pickle.dumps, pickle.loads
 
 
 class Pickled:
@@ -54,7 +52,13 @@ class Pickled:
     def with_table(self) -> bytes:
         if self.table is None:
             return self.data
-        return _MARK + np.array([len(self.table), *self.table], np.int64).tobytes() + self.data
+        count = len(self.table)
+        head = nd.zero_words(2 + count)
+        words = nd.words(head, 0)
+        words[0], words[1] = _MARK, count
+        for index in range(count):
+            words[2 + index] = self.table[index]
+        return nd.join(words, 2 + count, nd.from_bytes(self.data))
 
     def make_room(self) -> None:
         """They are of the types that pickle gives in band."""
@@ -94,8 +98,13 @@ def dump(value: Any, most: int) -> Pickled:
 def parse(data: Array) -> Pickled:
     """What `with_table` gave."""
     nbytes = nd.nbytes(data)
-    if nbytes < 24 or nd.octets(data)[0] != 0x7E or data[:8].tobytes() != _MARK:
+    if nbytes < 24 or nd.octets(data)[0] != _MARK & 255:
         return of(data, None)
-    count = _frombuffer(data, np.int64, 1, 8).item()
-    start = 16 + 8 * count
-    return of(nd.span(data, start, nbytes - start), _frombuffer(data, np.int64, count, 16).tolist())
+    head = nd.zero_words(2)  # since `data` need not be aligned
+    nd.copy_bytes(head, data, 0)
+    if nd.words(head, 0)[0] != _MARK:
+        return of(data, None)
+    table = nd.zero_words(nd.words(head, 0)[1])
+    nd.copy_bytes(table, data, 16)
+    start = 16 + nd.nbytes(table)
+    return of(nd.span(data, start, nbytes - start), table.tolist())

@@ -12,6 +12,8 @@ cdef extern from "typemap.h" nogil:
     void pc_complete(pc_typemap *)
     void pc_pack(const pc_typemap *, const char *, int64_t, int64_t, pc_target)
     void pc_unpack(const pc_typemap *, pc_target, int64_t, int64_t, const char *)
+    void pc_pack_shared(const pc_typemap *, const char *, int64_t, int64_t, pc_target)
+    void pc_unpack_shared(const pc_typemap *, pc_target, int64_t, int64_t, const char *)
     bint pc_may_overlap(const pc_typemap *, const char *, const pc_typemap *, const char *)
     bint pc_add_at(char *, const int64_t *, const char *, int64_t, int64_t, size_t, bint)
     void pc_fence()
@@ -121,14 +123,14 @@ cdef inline char *origin_of(memory) noexcept:
 
 cdef void read(memory, int64_t start, char *into, int64_t length, bint streams) noexcept:
     cdef pc_typemap room
-    pc_pack(map_of(memory, &room), origin_of(memory), start, length, pc_target(into, streams))
+    pc_pack_shared(map_of(memory, &room), origin_of(memory), start, length, pc_target(into, streams))
     if streams:
         pc_fence()
 
 
 cdef void write(memory, int64_t start, const char *source, int64_t length) noexcept:
     cdef pc_typemap room
-    pc_unpack(map_of(memory, &room), pc_target(origin_of(memory), False), start, length, source)
+    pc_unpack_shared(map_of(memory, &room), pc_target(origin_of(memory), False), start, length, source)
 
 
 cpdef int pack(memory, int64_t start, into, int64_t at, int64_t length) except -1:

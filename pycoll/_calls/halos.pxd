@@ -25,6 +25,7 @@ cdef class Halo(Collective):
 
 
 cdef list _for_each_axis(value, Py_ssize_t count, name)
+cdef bint _are_all(given, kind) except -1
 cdef tuple _grid_of(Engine engine, dims, width, periodic)
 cdef int _require_room(u, tuple widths) except -1
 

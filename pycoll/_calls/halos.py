@@ -27,6 +27,11 @@ class Halo(Collective):
     def advance(self) -> bool:
         while self.axis < len(self.grid):
             if self.phase == collective.START:
+                if self.grid[self.axis] == 1 and not (
+                    self.widths[self.axis] and self.periodic[self.axis]
+                ):
+                    self.axis += 1
+                    continue
                 self._start_axis()
                 self.phase = collective.DATA
             if not self.engine.executor.run():
@@ -70,17 +75,35 @@ def _for_each_axis(value: Any, count: int, name: str) -> list[Any]:
     return listed
 
 
+def _are_all(given: Any, kind: type) -> bool:
+    if type(given) is not tuple or not given:
+        return False
+    for each in given:  # noqa: SIM110 (a generator would cost more than the call)
+        if type(each) is not kind:
+            return False
+    return True
+
+
 def _grid_of(engine: Engine, dims: Any, width: Any, periodic: Any) -> Any:
     if dims is None and type(width) is int and type(periodic) is bool:
         return (engine.size,), (width,), (periodic,)
+    if _are_all(dims, int):  # the usual spellings need no converting
+        widths = (width,) * len(dims) if type(width) is int else width
+        wraps = (periodic,) * len(dims) if type(periodic) is bool else periodic
+        if (
+            _are_all(widths, int)
+            and _are_all(wraps, bool)
+            and len(dims) == len(widths) == len(wraps)
+        ):
+            return dims, widths, wraps
     if dims is not None and not hasattr(dims, "__iter__"):
         raise TypeError(f"dims must be a sequence of integers, not {dims!r}")
     grid = [engine.size] if dims is None else [arguments.integer(n, "each of dims") for n in dims]
     if not grid:
         raise ValueError("dims is empty")
-    widths = [arguments.integer(n, "width") for n in _for_each_axis(width, len(grid), "width")]
-    wraps = [bool(flag) for flag in _for_each_axis(periodic, len(grid), "periodic")]
-    return tuple(grid), tuple(widths), tuple(wraps)
+    layers = [arguments.integer(n, "width") for n in _for_each_axis(width, len(grid), "width")]
+    flags = [bool(flag) for flag in _for_each_axis(periodic, len(grid), "periodic")]
+    return tuple(grid), tuple(layers), tuple(flags)
 
 
 def _require_room(u: Any, widths: tuple[int, ...]) -> None:

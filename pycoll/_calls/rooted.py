@@ -265,7 +265,9 @@ class FromRoot(Collective):
             if self.output is not target or _are_same(nd.dtype(target), dtype):
                 self.remember(program, row)  # whose results take the output's dtype
             engine.executor.signature ^= inline.REPEAT
-        engine.executor.start(program, engine.scratch.layout, self.source, self.output, 0)
+        is_in_place = source is None and self.source is not None and self.output is target
+        output = self.source if is_in_place else self.output  # one map, so that no copy is made
+        engine.executor.start(program, engine.scratch.layout, self.source, output, 0)
         self.phase = collective.DATA
 
     def _fits_view(self, nbytes: int) -> bool:

@@ -1,4 +1,4 @@
-"""`make applications`: Heat, pylops-mpi and parallel-statistics, plain and under --accelerate.
+"""`make applications`: Heat, pylops-mpi, parallel-statistics and mpi4py-fft, plain and accelerated.
 
     python -m tools.applications [WORD ...]
     python -m tools.applications --tests [PATH ...]

@@ -15,6 +15,7 @@ _NAMES = {
     "heat": ("cg", "qr", "tall_qr", "kmeans", "resplit", "matmul", "moments", "sort"),
     "pylops": ("cg", "cgls", "derivative", "fredholm"),
     "statistics": ("variance", "sums", "sparse", "histogram"),
+    "fft": ("transposes", "transforms"),
 }
 WORKLOADS = {
     f"{package}.{name}": f"tools.applications.with_{package}:{name}"

@@ -6,7 +6,7 @@ from pycoll.transport cimport typemaps
 from pycoll.transport.typemaps cimport TypeMap
 
 cdef object _Datatype, _Op
-cdef dict _predefined, _by_code
+cdef dict _known, _by_code
 cdef list _by_number
 
 
@@ -22,7 +22,7 @@ cdef class Kind:
     cdef TypeMap typemap
     cdef bint dense, is_committed
     cdef dict foldings
-    cdef list fields
+    cdef list fields, last_blocks
 
     cdef Folding folding(self, op)
 

@@ -40,7 +40,7 @@ _FOLDED: list[tuple[str, str, tuple[str, ...]]] = [
 
 _Datatype, _Op = MPI.Datatype, MPI.Op
 _lock = threading.Lock()
-_predefined: dict[int, Kind] = {}  # by handle
+_known: dict[int, Kind] = {}  # by handle
 _by_code: dict[str, Kind] = {}
 _by_number: list[Any] = [None] * 32  # by NumPy's type number
 
@@ -66,6 +66,7 @@ class Kind:
         is_run = placed is not None and typemaps.is_run(placed.typemap)
         self.dense = is_run and not self.offset and self.size == self.extent
         self.is_committed = bool(datatype)
+        self.last_blocks: list[Any] = [None, None]  # that began with it, to send and to receive
         self.foldings: dict[int, Folding] = {}  # by the op's handle
         self.fields: list[tuple[int, int]] = []  # of a pair with padding: starts and lengths
 
@@ -99,30 +100,33 @@ def kind_of(datatype: Any) -> Kind:
     """Of a datatype or a type code."""
     if type(datatype) is not _Datatype and not isinstance(datatype, _Datatype):
         return of_code(datatype)
-    kind = _predefined.get(datatype.handle)
-    if kind is None and datatype:
-        kind = datatype.Get_attr(_keyval())  # type: ignore[assignment]
+    kind = _known.get(datatype.handle)
     return _new_kind(datatype) if kind is None else kind
 
 
 def _new_kind(datatype: Any) -> Kind:
-    """A derived one's is an attribute of it, since MPI uses a freed handle again."""
+    """MPI uses a freed handle again, so a derived one gets an attribute that tells of its end."""
     kind = Kind(_Datatype(datatype))
     if datatype and datatype.is_predefined:
         kind.foldings = _foldings(datatype)
         if kind.foldings and not kind.dense:
             kind.fields = decoding.fields_of_pair(kind.size)
-        _predefined[datatype.handle] = kind
+        _known[datatype.handle] = kind
     elif datatype:
         kind.is_committed = _is_committed(datatype)
         if kind.is_committed:
-            datatype.Set_attr(_keyval(), kind)
+            datatype.Set_attr(_keyval(), datatype.handle)
+            _known[datatype.handle] = kind
     return kind
 
 
 @functools.cache
 def _keyval() -> int:
-    return MPI.Datatype.Create_keyval()
+    return MPI.Datatype.Create_keyval(delete_fn=_forget)
+
+
+def _forget(datatype: Any, key: int, handle: int) -> None:
+    _known.pop(handle, None)
 
 
 def _is_committed(datatype: Any) -> bool:

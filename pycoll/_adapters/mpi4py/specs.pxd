@@ -7,8 +7,9 @@ from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport buffers, typemaps
 from pycoll.transport.buffers cimport Buffer
+from pycoll.transport.typemaps cimport TypeMap
 
-cdef object _BYTE, _IN_PLACE, _BOTTOM, _MPI_BYTE, _NOTHING, _Datatype, _index
+cdef object _BYTE, _IN_PLACE, _BOTTOM, _NOTHING, _Datatype, _index
 cdef int64_t _FORGIVEN_NBYTES
 
 
@@ -56,11 +57,27 @@ cdef class Message(Buffer):
     cdef int write_values(self, values) except -1
 
 
+@cython.final
+cdef class _Blocks:
+    cdef list counts, starts, kinds, lengths
+    cdef TypeMap typemap
+
+    cdef bint are_as(self, counts, starts, given) except -1
+
+
+cdef bint _are_as(values, list known) except -1
+cdef Kind _kind_at(given, int block)
+
+
 @cython.no_gc
 cdef class Typed(Message):
-    cdef list kinds
+    cdef _Blocks known
 
-    cdef int take(self, int blocks, counts, starts, given) except -1
+    @cython.locals(last=_Blocks)
+    cdef int take(self, int blocks, counts, starts, given, bint writable) except -1
+    cdef object view(self)
+    cdef list lengths(self)
+    cdef int64_t length_of(self, int block) except -2
     cdef Kind kind_of(self, int block)
     cdef int64_t offset_of(self, int block) except? -2
     cdef object _spec(self, int block, int64_t count)

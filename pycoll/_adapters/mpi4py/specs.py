@@ -25,7 +25,7 @@ from pycoll.transport.buffers import Buffer
 from pycoll.transport.typemaps import Memory
 
 _BYTE = np.dtype(np.uint8)
-_IN_PLACE, _BOTTOM, _MPI_BYTE, _index = MPI.IN_PLACE, MPI.BOTTOM, MPI.BYTE, operator.index
+_IN_PLACE, _BOTTOM, _index = MPI.IN_PLACE, MPI.BOTTOM, operator.index
 _NATIVE = "@<" if sys.byteorder == "little" else "@>"
 _Datatype = MPI.Datatype
 _NOTHING = np.empty(0, np.uint8)
@@ -230,16 +230,13 @@ class Message(Buffer):
     def view(self) -> Any:
         if self.joined:
             return self._items(self.kind, self.start * self.kind.extent, self.total)
-        if self.memory is None or not self.capacity:
+        kind = self.kind
+        if self.memory is None or not self.capacity or kind.typemap is None:
             return None
         offsets, items = [], []
         for block in range(self.blocks):
-            kind, count = self.kind_of(block), self.count_of(block)
-            if count and kind.size:
-                if kind.typemap is None:
-                    return None
-                offsets.append(self.offset_of(block) + kind.offset)
-                items.append(typemaps.strided(count, kind.extent, kind.typemap))
+            offsets.append(self.offset_of(block) + kind.offset)
+            items.append(typemaps.strided(self.count_of(block), kind.extent, kind.typemap))
         return buffers.within(self.memory, 0, typemaps.listed(offsets, items))
 
     def is_apart(self, view: Memory, source: Memory) -> bool:
@@ -325,31 +322,90 @@ class Message(Buffer):
             )
 
 
+class _Blocks:
+    """What an `Alltoallw` is told of one side. Programs give the same again and again."""
+
+    def __init__(self, counts: list[int], starts: list[int], given: Any) -> None:
+        self.counts, self.starts = counts, starts
+        self.kinds: list[Kind] = []
+        self.lengths: list[int] = []
+        offsets, items, is_mapped = [], [], True
+        for block in range(len(counts)):
+            kind, count = _kind_at(given, block), counts[block]
+            if count < 0:
+                raise MPI.Exception(MPI.ERR_COUNT)
+            if count and not kind.is_committed:
+                raise MPI.Exception(MPI.ERR_TYPE)
+            self.kinds.append(kind)
+            self.lengths.append(count * kind.size)
+            if count and kind.typemap is None:
+                is_mapped = False
+            elif count:
+                offsets.append(starts[block] + kind.offset)
+                items.append(typemaps.strided(count, kind.extent, kind.typemap))
+        self.typemap = typemaps.listed(offsets, items) if is_mapped else None
+
+    def are_as(self, counts: Any, starts: Any, given: Any) -> bool:
+        if not (_are_as(counts, self.counts) and _are_as(starts, self.starts)):
+            return False
+        if len(given) != len(self.kinds):
+            return False
+        for block in range(1, len(self.kinds)):  # noqa: SIM110 (a generator would cost more)
+            if _kind_at(given, block) is not self.kinds[block]:
+                return False
+        return True
+
+
+def _are_as(values: Any, known: list[int]) -> bool:
+    if type(values) is not list and type(values) is not tuple:
+        return len(values) == len(known) and integers(values, len(known)) == known
+    if len(values) != len(known):
+        return False
+    for index in range(len(known)):
+        value = values[index]
+        if value is not known[index] and (type(value) is not int or value != known[index]):
+            return False
+    return True
+
+
+def _kind_at(given: Any, block: int) -> Kind:
+    datatype = given[block]
+    if type(datatype) is not _Datatype and not isinstance(datatype, _Datatype):
+        raise TypeError(f"expecting a Datatype, not {datatype!r}")
+    return datatypes.kind_of(datatype)
+
+
 class Typed(Message):
     """For `Alltoallw`. Each block has a datatype of its own, and starts are in bytes."""
 
-    def take(self, blocks: int, counts: Any, starts: Any, given: Any) -> None:
+    def take(self, blocks: int, counts: Any, starts: Any, given: Any, writable: bool) -> None:
         if self.data is _BOTTOM and (counts is None or starts is None):
             raise ValueError("message: BOTTOM requires counts and displacements")
         if counts is None and starts is None:
             counts, starts = [1] * blocks, [0] * blocks
-        self.blocks = blocks
-        self.counts, self.starts = integers(counts, blocks), integers(starts, blocks)
         if len(given) != blocks:
             raise ValueError(f"expecting {blocks} items, got {len(given)}")
-        self.kinds: list[Kind] = []
-        for block in range(blocks):
-            if not isinstance(given[block], _Datatype):
-                raise TypeError(f"expecting a Datatype, not {given[block]!r}")
-            kind = datatypes.kind_of(given[block])
-            self.kinds.append(kind)
-            if self.count_of(block) < 0:
-                raise MPI.Exception(MPI.ERR_COUNT)
-            if self.count_of(block) and not kind.is_committed:
-                raise MPI.Exception(MPI.ERR_TYPE)
+        first = _kind_at(given, 0)
+        last = first.last_blocks[writable]
+        if last is None or not last.are_as(counts, starts, given):
+            last = first.last_blocks[writable] = _Blocks(
+                integers(counts, blocks), integers(starts, blocks), given
+            )
+        self.blocks, self.counts, self.starts, self.known = blocks, last.counts, last.starts, last
+
+    def view(self) -> Any:
+        if self.memory is None or not self.capacity or self.known.typemap is None:
+            return None
+        return buffers.within(self.memory, 0, self.known.typemap)
+
+    def lengths(self) -> list[int] | None:
+        return self.known.lengths
+
+    def length_of(self, block: int) -> int:
+        return self.known.lengths[block]
 
     def kind_of(self, block: int) -> Kind:
-        return self.kinds[block]
+        return self.known.kinds[block]
 
     def offset_of(self, block: int) -> int:
         return self.start_of(block)
@@ -437,8 +493,8 @@ def typed(spec: Any, blocks: int, writable: bool) -> Message:
         data, counts, starts, given = spec
     else:
         raise ValueError("message: expecting 2 to 4 items")
-    message.open(data, _MPI_BYTE, writable)
-    message.take(blocks, counts, starts, given)
+    message.open(data, "B", writable)
+    message.take(blocks, counts, starts, given, writable)
     return message
 
 

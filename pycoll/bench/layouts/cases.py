@@ -15,9 +15,14 @@ from pycoll.bench.layouts import arrays, ghosts, objects
 from pycoll.bench.layouts.arrays import Form
 from pycoll.bench.layouts.cell import Case, Cell, Scope
 
-VIEWS, DATATYPES, OBJECTS, ADAPTED, GHOSTS = TABLES = (
-    *("views", "adapter datatypes", "objects", "adapter objects", "ghosts"),
-)
+TITLES = {
+    "views": "Transposes and views",
+    "adapter datatypes": "Derived datatypes through `accelerate`",
+    "objects": "Objects that hold arrays",
+    "adapter objects": "Objects through `accelerate`",
+    "ghosts": "Ghost plans",
+}
+VIEWS, DATATYPES, OBJECTS, ADAPTED, GHOSTS = TITLES
 _NBYTES = (10_000, 100_000, 1_000_000, 30_000_000)
 _DRAWN_NBYTES = [round(10_000 * 3000 ** (step / 20)) for step in range(21)]
 _DTYPES = ("float64", "float64", "float32", "complex128", "complex64", "int32")

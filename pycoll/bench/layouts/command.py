@@ -18,10 +18,6 @@ from pycoll.transport.mpi.library import MPI
 
 DRAWS = 16
 _ADAPTED = {cases.DATATYPES: arrays.DATATYPES, cases.ADAPTED: objects.PLAIN}
-_TITLES = (
-    *("Transposes and views", "Derived datatypes through pycoll.accelerate"),
-    *("Objects that hold arrays", "Objects through pycoll.accelerate", "Ghost plans"),
-)
 
 
 def _is_right(cell: Cell, contender: Contender) -> bool:
@@ -58,7 +54,7 @@ def run(options: argparse.Namespace) -> int:
     results = everyday.race_all(options, chosen, _measure)
     if results is None:
         return 0
-    display.show_heading(results, "other layouts than one run of bytes")
-    for table, title in zip(cases.TABLES, _TITLES, strict=True):
+    display.show_heading(results, "data in any layout")
+    for table, title in cases.TITLES.items():
         display.print_table(title, [row for row in results.rows if row.table == table], [])
     return everyday.conclude(results, options)

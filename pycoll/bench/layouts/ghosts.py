@@ -37,9 +37,7 @@ def exchange(scope: Scope, is_forward: bool, rows: int, row: tuple[int, ...], dt
         for peer, part in enumerate(np.split(array, np.cumsum(counts)[:-1]))
         if len(part)
     ]
-    sendbuf, recvbuf = (
-        [array, [c * picked[:1].size for c in counts]] for array, counts in sides
-    )
+    sendbuf, recvbuf = ([array, [c * picked[:1].size for c in counts]] for array, counts in sides)
     scope.let(plan=scope.native.ghosts(n, wanted[rank]), served=np.concatenate(served))
     scope.let(owned=owned, ghosts=ghosts, picked=picked, requests=requests)
     scope.let(sendbuf=sendbuf, recvbuf=recvbuf, original=owned.copy(), given=ghosts.copy())

@@ -19,7 +19,7 @@ def drawn(*seed):
         held[number] = [array, array.T, array[::2], array.astype(">f4"), array][rng.integers(5)]
         held[number].flags.writeable = rng.random() < 0.8
     if rng.random() < 0.3:
-        held["raw"] = pickle.PickleBuffer((bytes, bytearray)[rng.integers(2)](rng.bytes(9000)))
+        held["raw"] = pickle.PickleBuffer((bytes, bytearray)[rng.integers(2)](rng.bytes(20_000)))
     return rng.random(rng.choice([4, 9000])) if rng.random() < 0.2 else held
 
 
@@ -83,12 +83,12 @@ def test_through_the_adapter(transport, monkeypatch):
 def test_messages(anyway):
     comm = anyway()
     after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
-    many = [np.full(600, number) for number in range(700)]  # more than a head has room for
+    many = [np.full(2100, number) for number in range(700)]  # more than a head has room for
     for seed in range(12):
         comm.send_object(drawn(seed, comm.rank), after)
         check(comm.recv_object(before), drawn(seed, before))
     comm.send_object(many, after)
-    assert comm.probe(before).nbytes > 700 * 4800
+    assert comm.probe(before).nbytes > 700 * 16_800
     check(comm.recv_object(before), many)
     check(comm.bcast_object(many), many)
 

@@ -195,8 +195,7 @@ SPECIALISED pc_target stage(pc_executor *e, const pc_step *step, pc_cell *messag
     size_t period = e->streams && message->nbytes >= 4 * PC_PAGE ? PC_PAGE : PC_LINE;
     char *room = pc_stage(link, message, to, (uintptr_t)ours + PC_PAGE / 2, period);
     bool is_copied = step->source_count == 1 || step->into.buffer >= 0;
-    if (is_copied && !e->streams && !e->mapped && pc_copies_strings())
-        return (pc_target){room, false};
+    if (is_copied && !e->streams && pc_copies_strings()) return (pc_target){room, false};
     if (room && e->tried_at != link->free_end) {
         e->tried_at = link->free_end;
         pc_try_stores(&e->stores, link->outbox + link->head, link->free_end - link->head);
@@ -314,14 +313,18 @@ static void copy_mapped(pc_executor *e, const pc_step *step, int i, piece part, 
     pc_target into = pass->targets[0], message = pass->targets[1];
     const char *source = map_of(e, from) ? NULL : e->sources[0];
     if (message.at && source) pc_copy(message, source, nbytes);
-    if (message.at && !source) pack(e, from, i, part, message);
+    if (message.at && !source)
+        pc_pack_shared(map_of(e, from), e->buffers[from->buffer], range_of(e, from, i, part).start,
+                       nbytes, message);
     if (to->buffer < 0) return;
     if (!source && map_of(e, to)) {
         pc_target origin = {e->buffers[to->buffer], into.streams};
         pc_repack(map_of(e, from), e->buffers[from->buffer], range_of(e, from, i, part).start,
                   nbytes, map_of(e, to), origin, range_of(e, to, i, part).start);
     } else if (source) {
-        unpack(e, to, i, part, source, into.streams);
+        pc_target origin = {e->buffers[to->buffer], into.streams};
+        (from->buffer < 0 ? pc_unpack_shared : pc_unpack)(
+            map_of(e, to), origin, range_of(e, to, i, part).start, nbytes, source);
     } else if (message.at && !message.streams) {
         pc_copy(into, message.at, nbytes);
     } else {

@@ -8,10 +8,13 @@
 
 enum {
     TILE_ROWS = 8,
+    LEAST_TILE_ROWS = 3,
     TILE_COLUMNS = 64,
     FEW_COLUMNS = 8,        /* a row of fewer runs does not repay a call of its own */
     LONG_RUN_NBYTES = 1024, /* in `pc_repack`, this repays finding it */
     CHUNK_NBYTES = 16 << 10,
+    SHORT_RUN_NBYTES = 16,
+    AHEAD_NBYTES = 2048,
     MOST_COMPARED = 64, /* items of a list that are looked at one by one for overlaps */
 };
 
@@ -30,6 +33,8 @@ static void complete_list(pc_typemap *map) {
     for (int64_t i = 0; i < map->count; i++) {
         int64_t nbytes = map->ends[i] - start_of(map, i);
         if (!nbytes) continue;
+        map->longest_run = max(map->longest_run, map->items ? map->items[i]->longest_run : nbytes);
+        map->has_tiles |= map->items && map->items[i]->has_tiles;
         map->low = min(map->low, map->indices[i] + (map->items ? map->items[i]->low : 0));
         map->high = max(map->high, map->indices[i] + (map->items ? map->items[i]->high : nbytes));
     }
@@ -37,9 +42,9 @@ static void complete_list(pc_typemap *map) {
 
 void pc_complete(pc_typemap *map) {
     const pc_typemap *item = map->item;
-    map->is_tiled = false, map->least_stride = -1;
+    map->is_tiled = map->has_tiles = false, map->least_stride = -1, map->longest_run = 0;
     if (map->kind == PC_RUN) {
-        map->low = 0, map->high = map->nbytes, map->least_stride = INT64_MAX;
+        map->low = 0, map->high = map->longest_run = map->nbytes, map->least_stride = INT64_MAX;
     } else if (map->kind == PC_LISTED) {
         complete_list(map);
     } else {
@@ -50,9 +55,11 @@ void pc_complete(pc_typemap *map) {
                 least = min(least, map->indices[i]), most = max(most, map->indices[i]);
         } else if (item->least_stride >= 0) {
             map->least_stride = min(step, item->least_stride);
-            map->is_tiled = item->kind == PC_STRIDED && step < min(item->least_stride, PC_LINE);
+            map->is_tiled = map->count >= LEAST_TILE_ROWS && item->kind == PC_STRIDED &&
+                            step < min(item->least_stride, PC_LINE);
         }
-        map->nbytes = map->count * item->nbytes;
+        map->nbytes = map->count * item->nbytes, map->longest_run = item->longest_run;
+        map->has_tiles = map->is_tiled || item->has_tiles;
         map->low = min(least * map->stride, most * map->stride) + item->low;
         map->high = max(least * map->stride, most * map->stride) + item->high;
     }
@@ -128,19 +135,18 @@ INLINED void copy_tiles(const plane p, int64_t run, bool unpacks) {
         for (int64_t row = 0; row < p.rows; row += TILE_ROWS) {
             char *at = p.origin + row * p.row_stride + first * p.stride;
             char *packed = p.packed + row * p.packed_stride + first * run;
-            int64_t rows = min(TILE_ROWS, p.rows - row);
-            for (int64_t column = 0; column < columns; column++, at += p.stride, packed += run) {
-                if (rows == TILE_ROWS) {
+            if (row + TILE_ROWS <= p.rows) {
+                for (int64_t j = 0; j < columns; j++, at += p.stride, packed += run) {
 #pragma GCC unroll 8
                     for (int i = 0; i < TILE_ROWS; i++)
                         copy_short(at + i * p.row_stride, packed + i * p.packed_stride, run,
                                    unpacks);
-                } else {
-                    for (int i = 0; i < rows; i++)
-                        copy_short(at + i * p.row_stride, packed + i * p.packed_stride, run,
-                                   unpacks);
                 }
+                continue;
             }
+            for (int64_t i = row; i < p.rows; i++, at += p.row_stride, packed += p.packed_stride)
+                for (int64_t j = 0; j < columns; j++)
+                    copy_short(at + j * p.stride, packed + j * run, run, unpacks);
         }
     }
 }
@@ -205,6 +211,30 @@ static void copy_planes(const pc_typemap *item, plane p, way way) {
     }
 }
 
+/* A few short runs, as a struct with padding has. */
+static bool is_record(const pc_typemap *map) {
+    if (map->kind != PC_LISTED || map->count > FEW_COLUMNS || map->nbytes > 2 * PC_LINE)
+        return false;
+    for (int64_t i = 0; map->items && i < map->count; i++)
+        if (map->items[i]->kind != PC_RUN) return false;
+    return true;
+}
+
+/* One field at a time, of as many records as stay in L1. */
+static void copy_records(const pc_typemap *record, plane p, int64_t count, way way) {
+    p.columns = 1, p.is_tiled = true;
+    for (; count; count -= p.rows) {
+        p.rows = min(count, 2 * TILE_COLUMNS);
+        for (int64_t i = 0; i < record->count; i++) {
+            plane field = p;
+            field.origin += record->indices[i], field.packed += start_of(record, i);
+            field.run = record->ends[i] - start_of(record, i);
+            copy_plane(&field, way);
+        }
+        p.origin += p.rows * p.row_stride, p.packed += p.rows * p.packed_stride;
+    }
+}
+
 static void copy_range(const pc_typemap *map, char *origin, int64_t start, int64_t nbytes,
                        char *packed, way way);
 
@@ -226,6 +256,9 @@ static void copy_items(const pc_typemap *map, char *origin, int64_t first, int64
         p.rows = count, p.row_stride = map->stride, p.packed_stride = item->nbytes;
         p.is_tiled = map->is_tiled || (!item->indices && item->count < FEW_COLUMNS);
         copy_planes(item, p, way);
+    } else if (is_strided && is_record(item)) {
+        p.row_stride = map->stride, p.packed_stride = item->nbytes;
+        copy_records(item, p, count, way);
     } else {
         for (int64_t i = first; i < first + count; i++, packed += item->nbytes) {
             if (item->item)
@@ -290,9 +323,40 @@ static void copy_range(const pc_typemap *map, char *origin, int64_t start, int64
                    way);
 }
 
+/* Short runs are gathered in L1 first, so that whole lines are stored without being fetched. That
+ * is up to twice as fast where the reader is behind another cache. */
+void pc_pack_shared(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
+                    pc_target into) {
+    _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
+    if (map->longest_run >= PC_PAGE || map->has_tiles || nbytes < PC_PAGE) {
+        copy_range(map, (char *)origin, start, nbytes, into.at, (way){false, into.streams});
+        return;
+    }
+    for (int64_t at = 0, span; at < nbytes; at += span) {
+        span = nbytes - at > CHUNK_NBYTES ? CHUNK_NBYTES - PC_PAGE : nbytes - at;
+        copy_range(map, (char *)origin, start + at, span, chunk, (way){0});
+        move(into.at + at, chunk, span, into.streams);
+    }
+}
+
+/* A loop over very short runs would have only a few of the writer's lines on their way at once. */
+void pc_unpack_shared(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,
+                      const char *source) {
+    int64_t most = map->longest_run > SHORT_RUN_NBYTES || map->has_tiles ? nbytes : AHEAD_NBYTES;
+    for (int64_t at = 0, fetched = 0, span; at < nbytes; at += span) {
+        span = min(nbytes - at, most);
+        for (; fetched < min(at + 2 * AHEAD_NBYTES, nbytes); fetched += PC_LINE)
+            __builtin_prefetch(source + fetched);
+        pc_unpack(map, origin, start + at, span, source + at);
+    }
+}
+
 void pc_pack(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
              pc_target into) {
-    copy_range(map, (char *)origin, start, nbytes, into.at, (way){false, into.streams});
+    if (into.streams)
+        pc_pack_shared(map, origin, start, nbytes, into);
+    else
+        copy_range(map, (char *)origin, start, nbytes, into.at, (way){0});
 }
 
 void pc_unpack(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,

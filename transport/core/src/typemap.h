@@ -22,8 +22,10 @@ typedef enum {
 typedef struct pc_typemap pc_typemap;
 struct pc_typemap {
     pc_kind kind;
-    bool is_tiled; /* its items share cache lines, and their own parts lie further apart */
+    bool is_tiled;  /* its items share cache lines, and their own parts lie further apart */
+    bool has_tiles; /* it or some part of it is tiled */
     int64_t nbytes, count, stride;
+    int64_t longest_run;
     int64_t low, high;    /* every byte lies in [low, high) */
     int64_t least_stride; /* if it is strided all the way down to a run; otherwise -1 */
     const pc_typemap *item;
@@ -40,6 +42,12 @@ void pc_pack(const pc_typemap *map, const char *origin, int64_t start, int64_t n
              pc_target into);
 void pc_unpack(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,
                const char *source);
+
+/* The same, where the run is in shared memory. */
+void pc_pack_shared(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
+                    pc_target into);
+void pc_unpack_shared(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,
+                      const char *source);
 
 /* The same from one map to another. */
 void pc_repack(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
