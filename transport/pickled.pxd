@@ -5,7 +5,8 @@ from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 
 cdef int64_t OUT_OF_BAND_NBYTES, ALL, _MARK
-cdef object _dumps, _loads
+cdef object _dumps, _loads, _ndarray, _PickleBuffer
+cdef bint _had_buffers
 
 
 @cython.final
@@ -27,6 +28,6 @@ cdef class Pickled:
 
 @cython.locals(made=Pickled)
 cdef Pickled of(data, table)
-@cython.locals(made=Pickled)
+@cython.locals(made=Pickled, expects_arrays=bint)
 cdef Pickled dump(value, int64_t most)
 cdef Pickled parse(data)

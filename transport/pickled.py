@@ -7,8 +7,12 @@ In a *table* of those, a read-only buffer's is negative.
 
 from __future__ import annotations
 
+import copyreg
+import io
 import pickle
 from typing import Any
+
+import numpy as np
 
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
@@ -17,7 +21,13 @@ from pycoll._util.ndarrays import Array
 OUT_OF_BAND_NBYTES = 16 << 10  # a shorter buffer is copied in less time than a second round takes
 ALL = 1 << 62
 _MARK = int.from_bytes(b"\x7ebuffer\x7e")  # no format of pickle starts like this
-_dumps, _loads = pickle.dumps, pickle.loads
+_dumps, _loads, _ndarray, _PickleBuffer = (
+    pickle.dumps,
+    pickle.loads,
+    np.ndarray,
+    pickle.PickleBuffer,
+)
+_had_buffers = False  # the last object did, so the next may repay a `Pickler`
 
 
 class Pickled:
@@ -30,14 +40,15 @@ class Pickled:
 
     def __call__(self, buffer: pickle.PickleBuffer) -> bool:
         """As pickle's `buffer_callback`: whether the buffer stays in band."""
-        data: Any = nd.of_memory(buffer.raw())
-        if nd.nbytes(data) < OUT_OF_BAND_NBYTES or not self.most:
+        global _had_buffers
+        _had_buffers, memory = True, buffer.raw()
+        if len(memory) < OUT_OF_BAND_NBYTES or not self.most:
             return True
         self.most -= 1
-        self.add(data)
+        self.add(nd.of_memory(memory))
         return False
 
-    def add(self, data: Array) -> None:
+    def add(self, data: Any) -> None:
         if self.table is None:
             self.table, self.buffers = [], []
         self.buffers.append(data)
@@ -87,11 +98,29 @@ def of(data: Any, table: Any) -> Pickled:
     return made
 
 
+def _reduce(array: Array) -> Any:
+    """It loads as NumPy's own pickle does, and both ends take half the time."""
+    if nd.is_simple(array) and nd.size(array):
+        return _ndarray, (array.shape, nd.dtype(array), _PickleBuffer(array))
+    return array.__reduce_ex__(5)
+
+
+_REDUCERS = {_ndarray: _reduce}
+
+
 def dump(value: Any, most: int) -> Pickled:
     """With at most so many buffers out of band. Those must not change until they have been sent."""
-    made = system.new(Pickled)
+    global _had_buffers
+    made, expects_arrays, _had_buffers = system.new(Pickled), _had_buffers, False
     made.most = most
-    made.data = _dumps(value, 5, buffer_callback=made) if most else _dumps(value, 5)
+    if not expects_arrays:
+        made.data = _dumps(value, 5, buffer_callback=made)
+        return made
+    file = io.BytesIO()
+    pickler = pickle.Pickler(file, 5, buffer_callback=made)
+    pickler.dispatch_table = _REDUCERS | copyreg.dispatch_table
+    pickler.dump(value)
+    made.data = file.getvalue()
     return made
 
 

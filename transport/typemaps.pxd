@@ -47,8 +47,8 @@ cpdef object copy_of(memory)
 cpdef bint may_overlap(first, second) noexcept
 cdef bint add_at(into, indices, values) except -1
 
-# For compiled code alone: `pack` and `unpack` by address. They keep the GIL.
-cdef void read(memory, int64_t start, char *into, int64_t length, bint streams) noexcept
+# For compiled code alone: `pack` and `unpack` by an address in shared memory. They keep the GIL.
+cdef void read(memory, int64_t start, char *into, int64_t length, bint is_far, bint streams) noexcept
 cdef void write(memory, int64_t start, const char *source, int64_t length) noexcept
 
 

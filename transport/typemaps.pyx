@@ -12,7 +12,7 @@ cdef extern from "typemap.h" nogil:
     void pc_complete(pc_typemap *)
     void pc_pack(const pc_typemap *, const char *, int64_t, int64_t, pc_target)
     void pc_unpack(const pc_typemap *, pc_target, int64_t, int64_t, const char *)
-    void pc_pack_shared(const pc_typemap *, const char *, int64_t, int64_t, pc_target)
+    void pc_pack_far(const pc_typemap *, const char *, int64_t, int64_t, pc_target)
     void pc_unpack_shared(const pc_typemap *, pc_target, int64_t, int64_t, const char *)
     bint pc_may_overlap(const pc_typemap *, const char *, const pc_typemap *, const char *)
     bint pc_add_at(char *, const int64_t *, const char *, int64_t, int64_t, size_t, bint)
@@ -121,9 +121,12 @@ cdef inline char *origin_of(memory) noexcept:
     return <char *>(<Mapped>memory).origin if is_mapped(memory) else nd.address(memory)
 
 
-cdef void read(memory, int64_t start, char *into, int64_t length, bint streams) noexcept:
+cdef void read(memory, int64_t start, char *into, int64_t length, bint is_far, bint streams) noexcept:
     cdef pc_typemap room
-    pc_pack_shared(map_of(memory, &room), origin_of(memory), start, length, pc_target(into, streams))
+    if is_far:
+        pc_pack_far(map_of(memory, &room), origin_of(memory), start, length, pc_target(into, streams))
+    else:
+        pc_pack(map_of(memory, &room), origin_of(memory), start, length, pc_target(into, streams))
     if streams:
         pc_fence()
 

@@ -181,7 +181,8 @@ class Methods:
         """A plan for exchanging rows of an array of which each rank owns `n`, in rank order.
 
         `indices` are the rows that this rank needs, by their global numbers: in any order,
-        repeated, or its own. One plan serves any dtype and any shape of row.
+        repeated, or its own. The plan has `forward(owned, *, out)`, `reverse(values, into, op)` and
+        their i-forms, for any dtype and any shape of row.
         """
         return GhostPlan(self._door, self._door.plan_ghosts(n, indices))
 

@@ -45,3 +45,4 @@ cdef class Executor(BaseExecutor):
 cdef bint fold_records(Program program, int64_t *records, int count) noexcept
 cdef void move(char *into, const char *source, size_t nbytes, bint streams) noexcept nogil
 cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil
+cdef bint is_reader_far(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil

@@ -35,8 +35,10 @@ cdef void move(char *into, const char *source, size_t nbytes, bint streams) noex
 
 
 cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
-    if pc_copies_strings():
-        return False
+    return not pc_copies_strings() and is_reader_far(stores, lines, nbytes)
+
+
+cdef bint is_reader_far(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
     pc_try_stores(stores, lines, nbytes)
     return pc_streaming_wins(stores)
 

@@ -238,8 +238,12 @@ cdef class PipeLane(Lane):
             &pair.stores, <char *>record + PC_LINE, pc_free_run(&pair.outgoing) - PC_LINE
         )
         cdef char *into = <char *>record + pc_body_offset(head_nbytes, body_nbytes)
+        cdef bint is_far
         if typemaps.is_mapped(payload):
-            typemaps.read(payload, start, into, body_nbytes, streams)
+            is_far = body_nbytes >= PC_SHORT_NBYTES and executor.is_reader_far(
+                &pair.stores, <char *>record + PC_LINE, pc_free_run(&pair.outgoing) - PC_LINE
+            )
+            typemaps.read(payload, start, into, body_nbytes, is_far, streams)
         elif body_nbytes:
             executor.move(into, body if body else nd.address(payload) + start, body_nbytes, streams)
         if head_nbytes:

@@ -130,7 +130,9 @@ def _forget(datatype: Any, key: int, handle: int) -> None:
 
 
 def _is_committed(datatype: Any) -> bool:
+    """No call asks that. MPICH checks it in the first of these, and Open MPI in the second."""
     try:
+        datatype.Pack_size(1, _alone())
         call_alone("Send", [b"\0", 1, datatype], MPI.PROC_NULL)
     except MPI.Exception:
         return False

@@ -350,7 +350,7 @@ class _Blocks:
             return False
         if len(given) != len(self.kinds):
             return False
-        for block in range(1, len(self.kinds)):  # noqa: SIM110 (a generator would cost more)
+        for block in range(1, len(self.kinds)):
             if _kind_at(given, block) is not self.kinds[block]:
                 return False
         return True

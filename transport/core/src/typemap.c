@@ -324,9 +324,10 @@ static void copy_range(const pc_typemap *map, char *origin, int64_t start, int64
 }
 
 /* Short runs are gathered in L1 first, so that whole lines are stored without being fetched. That
- * is up to twice as fast where the reader is behind another cache. */
-void pc_pack_shared(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
-                    pc_target into) {
+ * is up to 1.7 times as fast where the reader is on another chiplet, and a tenth slower where not.
+ */
+void pc_pack_far(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
+                 pc_target into) {
     _Alignas(PC_LINE) char chunk[CHUNK_NBYTES];
     if (map->longest_run >= PC_PAGE || map->has_tiles || nbytes < PC_PAGE) {
         copy_range(map, (char *)origin, start, nbytes, into.at, (way){false, into.streams});
@@ -354,7 +355,7 @@ void pc_unpack_shared(const pc_typemap *map, pc_target origin, int64_t start, in
 void pc_pack(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
              pc_target into) {
     if (into.streams)
-        pc_pack_shared(map, origin, start, nbytes, into);
+        pc_pack_far(map, origin, start, nbytes, into);
     else
         copy_range(map, (char *)origin, start, nbytes, into.at, (way){0});
 }
@@ -426,33 +427,44 @@ bool pc_may_overlap(const pc_typemap *first, const char *first_origin, const pc_
     return false;
 }
 
-/* Of two NaNs the processor returns the first, and the compiler swaps operands as it likes. */
-#define ADD_FLOAT(total, value) ((total) != (total) ? (total) + 0 : (total) + (value))
-#define ADD_INTEGER(total, value) ((total) + (value))
+#define ADD_ROWS(type, length)                                                                     \
+    for (int64_t row = 0; row < rows; row++) {                                                     \
+        type *restrict total = (type *)into + indices[row] * (length);                             \
+        const type *restrict value = (const type *)values + row * (length);                        \
+        for (int64_t i = 0; i < (length); i++) total[i] += value[i];                               \
+    }                                                                                              \
+    break
 
-#define ADD_AT(type, ADD)                                                                          \
-    do {                                                                                           \
-        const type *value = (const type *)values;                                                  \
-        int64_t length = row_nbytes / sizeof(type);                                                \
-        for (int64_t row = 0; length == 1 && row < rows; row++) {                                  \
-            type *total = (type *)into + indices[row];                                             \
-            *total = ADD(*total, value[row]);                                                      \
-        }                                                                                          \
-        for (int64_t row = 0; length > 1 && row < rows; row++, value += length) {                  \
-            type *total = (type *)into + indices[row] * length;                                    \
-            for (int64_t i = 0; i < length; i++) total[i] = ADD(total[i], value[i]);               \
-        }                                                                                          \
-    } while (0)
+/* A short row of a constant length is a few instructions, so many are fetched at once. */
+#define ADD_AT(type)                                                                               \
+    switch (length) {                                                                              \
+    case 1:                                                                                        \
+        ADD_ROWS(type, 1);                                                                         \
+    case 2:                                                                                        \
+        ADD_ROWS(type, 2);                                                                         \
+    case 3:                                                                                        \
+        ADD_ROWS(type, 3);                                                                         \
+    case 4:                                                                                        \
+        ADD_ROWS(type, 4);                                                                         \
+    case 6:                                                                                        \
+        ADD_ROWS(type, 6);                                                                         \
+    case 8:                                                                                        \
+        ADD_ROWS(type, 8);                                                                         \
+    default:                                                                                       \
+        ADD_ROWS(type, length);                                                                    \
+    }
 
 bool pc_add_at(char *into, const int64_t *indices, const char *values, int64_t rows,
                int64_t row_nbytes, size_t itemsize, bool is_float) {
-    if (itemsize == 8 && is_float)
-        ADD_AT(double, ADD_FLOAT);
-    else if (itemsize == 4 && is_float)
-        ADD_AT(float, ADD_FLOAT);
-    else if (itemsize == 8)
-        ADD_AT(uint64_t, ADD_INTEGER);
-    else if (itemsize == 4)
-        ADD_AT(uint32_t, ADD_INTEGER);
+    int64_t length = row_nbytes / itemsize;
+    if (itemsize == 8 && is_float) {
+        ADD_AT(double)
+    } else if (itemsize == 4 && is_float) {
+        ADD_AT(float)
+    } else if (itemsize == 8) {
+        ADD_AT(uint64_t)
+    } else if (itemsize == 4) {
+        ADD_AT(uint32_t)
+    }
     return itemsize == 8 || itemsize == 4;
 }

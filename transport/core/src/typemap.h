@@ -43,9 +43,10 @@ void pc_pack(const pc_typemap *map, const char *origin, int64_t start, int64_t n
 void pc_unpack(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,
                const char *source);
 
-/* The same, where the run is in shared memory. */
-void pc_pack_shared(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
-                    pc_target into);
+/* The same, where the run was last read behind another cache; and where it was last written by
+ * another core. */
+void pc_pack_far(const pc_typemap *map, const char *origin, int64_t start, int64_t nbytes,
+                 pc_target into);
 void pc_unpack_shared(const pc_typemap *map, pc_target origin, int64_t start, int64_t nbytes,
                       const char *source);
 
