@@ -9,13 +9,15 @@ import runpy
 import statistics
 from collections.abc import Callable
 from time import perf_counter
+from types import SimpleNamespace
 from typing import Any
 
 from mpi4py import MPI
 
 from pycoll._cli.console import positive
 
-# The twins' timed parts make only these calls, and their checks make none of them.
+# The twins' timed parts make only these calls, or start and complete persistent requests. Their
+# checks do neither.
 CALLS = ("Allreduce", "Sendrecv", "Alltoall", "Alltoallv")
 
 
@@ -26,6 +28,13 @@ class Clocked(MPI.Intracomm):
         self.seconds: list[float] = []
         for name in CALLS:
             setattr(self, name, self._clocked(getattr(comm, name)))
+
+    def module(self) -> SimpleNamespace:
+        """`MPI`, with the calls on requests clocked too."""
+        module = SimpleNamespace(**vars(MPI))
+        module.Prequest = SimpleNamespace(Startall=self._clocked(MPI.Prequest.Startall))
+        module.Request = SimpleNamespace(Waitall=self._clocked(MPI.Request.Waitall))
+        return module
 
     def _clocked(self, call: Callable[..., None]) -> Callable[..., None]:
         keep = self.seconds.append
@@ -43,6 +52,7 @@ def share(run: Callable[[MPI.Intracomm, int], tuple[float, str]], size: int, rep
     world, samples = MPI.COMM_WORLD, []
     for _ in range(repeats):
         comm = Clocked(world)
+        run.__globals__["MPI"] = comm.module()
         seconds, _ = run(comm, size)
         samples.append((world.allreduce(seconds), world.allreduce(sum(comm.seconds))))
     faster = sorted(samples)[: (repeats + 1) // 2]

@@ -31,3 +31,5 @@ cdef Pickled of(data, table)
 @cython.locals(made=Pickled, expects_arrays=bint)
 cdef Pickled dump(value, int64_t most)
 cdef Pickled parse(data)
+@cython.locals(part=Pickled)
+cdef bint reuse_memory(list parts) except -1

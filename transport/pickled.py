@@ -98,7 +98,7 @@ def of(data: Any, table: Any) -> Pickled:
     return made
 
 
-def _reduce(array: Array) -> Any:
+def _reduce(array: Any) -> Any:
     """It loads as NumPy's own pickle does, and both ends take half the time."""
     if nd.is_simple(array) and nd.size(array):
         return _ndarray, (array.shape, nd.dtype(array), _PickleBuffer(array))
@@ -113,15 +113,27 @@ def dump(value: Any, most: int) -> Pickled:
     global _had_buffers
     made, expects_arrays, _had_buffers = system.new(Pickled), _had_buffers, False
     made.most = most
-    if not expects_arrays:
+    if expects_arrays:
+        file = io.BytesIO()
+        pickler = pickle.Pickler(file, 5, buffer_callback=made)
+        pickler.dispatch_table = _REDUCERS | copyreg.dispatch_table
+        pickler.dump(value)
+        made.data = file.getvalue()
+    else:
         made.data = _dumps(value, 5, buffer_callback=made)
-        return made
-    file = io.BytesIO()
-    pickler = pickle.Pickler(file, 5, buffer_callback=made)
-    pickler.dispatch_table = _REDUCERS | copyreg.dispatch_table
-    pickler.dump(value)
-    made.data = file.getvalue()
+    if made.table is not None and len(made.table) > 1 and reuse_memory([made]):
+        return dump(value, 0)
     return made
+
+
+def reuse_memory(parts: list[Pickled]) -> bool:
+    """If so they must be pickled in band, since objects may fill one array again and again."""
+    starts = []
+    for part in parts:
+        if part.table is not None:
+            for data in part.buffers:
+                starts.append(nd.start_of(data))
+    return len(starts) > 1 and len(set(starts)) < len(starts)
 
 
 def parse(data: Array) -> Pickled:

@@ -341,9 +341,18 @@ def place(target: Array | None, dtype: DType, ndim: int, dims: Words, source: An
 
 
 def takes(target: Array, dtype: DType, ndim: int, dims: Words) -> bool:
-    return (
-        _is_used_as_it_lies(target) and has_shape(target, ndim, dims) and has_dtype(target, dtype)
-    )
+    if not (_is_used_as_it_lies(target) and has_shape(target, ndim, dims)):
+        return False
+    return has_dtype(target, dtype) and (nd.code_of(dtype) >= 0 or not _has_gaps(dtype))
+
+
+def _has_gaps(dtype: Any) -> bool:
+    """Other fields may lie in them, as in `records[["x", "z"]]`, so they are not ours to write."""
+    if not dtype.names:
+        return False
+    fields = [dtype[name] for name in dtype.names]
+    covered = sum([field.itemsize for field in fields if not _has_gaps(field.base)])
+    return bool(covered < dtype.itemsize)
 
 
 def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -> Any:
@@ -359,11 +368,17 @@ def deliver(result: Array, target: Array | None, out: Any, like: DType | None) -
     error = misfit(target, nd.dtype(result), nd.ndim(result), nd.dims(result))
     if error is not None:
         raise LateError(error)
-    if has_dtype(target, nd.dtype(result)) and not nd.holds_objects(nd.dtype(result)):
+    dtype = nd.dtype(result)
+    if has_dtype(target, dtype) and (nd.code_of(dtype) >= 0 or not _is_assigned(dtype)):
         buffers.unpack(target, result)
     else:
         target[...] = result
     return out
+
+
+def _is_assigned(dtype: DType) -> bool:
+    """Rather than copied as bytes."""
+    return nd.holds_objects(dtype) or _has_gaps(dtype)
 
 
 def swapped(array: Array) -> DType | None:

@@ -206,10 +206,12 @@ def forward(engine: Engine, forest: Forest, owned: Any, out: Any) -> Call:
 
 
 def reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> Call:
-    array, call = _native(_rows(values, "values", forest.ghosts, "ghosts")), system.new(Reverse)
     target = arguments.target_of(into, "into")
     if target is None:
         raise TypeError("into must be an array to write into, not None")
+    if type(values) is list and not values and nd.ndim(target):  # it has no dtype of its own
+        values = target[:0]
+    array, call = _native(_rows(values, "values", forest.ghosts, "ghosts")), system.new(Reverse)
     dtype, ndim, shape = nd.dtype(array), nd.ndim(array), _shape_like(array, forest.owned.length)
     if arguments.misfit(target, dtype, ndim, nd.words(shape, 0)) is not None:
         raise ValueError(

@@ -55,6 +55,8 @@ class Sent(Buffer):
             parts.append(pickled.dump(value, most))
         if len(parts) != self.count:
             raise ValueError(f"there are {len(parts)} objects for {self.count} ranks")
+        if pickled.reuse_memory(parts):
+            return [pickled.dump(value, 0) for value in values]
         return parts
 
     def read(self) -> Any:

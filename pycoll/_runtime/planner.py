@@ -266,7 +266,10 @@ class Planner:
         if operation is not None and dtype is not None:
             reduction = ops.bind(operation, dtype, 2)
             if reduction.divisor or reduction.dtypes[1] != dtype:
-                raise TypeError(f"op {operation.name} cannot fold into {dtype}, one row at a time")
+                raise TypeError(
+                    f"op {operation.name} cannot fold into {dtype}, one row at a time; use an op "
+                    'whose result keeps the dtype, such as "sum" on numbers or "any" on bools'
+                )
             reducer = Reducer(reduction, operation.function, None)
 
         def program(_: int) -> Program:

@@ -130,10 +130,9 @@ def _forget(datatype: Any, key: int, handle: int) -> None:
 
 
 def _is_committed(datatype: Any) -> bool:
-    """No call asks that. MPICH checks it in the first of these, and Open MPI in the second."""
+    """No call asks that, but this one checks it, and moves nothing since it is never started."""
     try:
-        datatype.Pack_size(1, _alone())
-        call_alone("Send", [b"\0", 1, datatype], MPI.PROC_NULL)
+        _alone().Send_init([b"\0", 1, datatype], 0).Free()
     except MPI.Exception:
         return False
     return True

@@ -78,6 +78,8 @@ def encode_each(values: Any, size: int) -> list[Pickled]:
     parts = []
     for item in items:
         parts.append(encode(item, pickled.ALL))
+    if pickled.reuse_memory(parts):
+        return [encode(item, 0) for item in items]
     return parts
 
 

@@ -80,7 +80,6 @@ cdef class Typed(Message):
     cdef int64_t length_of(self, int block) except -2
     cdef Kind kind_of(self, int block)
     cdef int64_t offset_of(self, int block) except? -2
-    cdef object _spec(self, int block, int64_t count)
     cdef int pack_by_mpi(self, int block, data) except -1
     cdef int unpack_by_mpi(self, int block, int64_t count, data) except -1
 

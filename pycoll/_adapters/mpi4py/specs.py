@@ -243,9 +243,9 @@ class Message(Buffer):
         """Bounds alone cannot tell, where a program sends and receives parts of one array."""
         if self.has_own_block or not typemaps.may_overlap(view, source):
             return True
-        if self.is_sent or not (typemaps.is_mapped(view) or typemaps.is_mapped(source)):
+        if self.is_sent or min(typemaps.nbytes(view), typemaps.nbytes(source)) <= _FORGIVEN_NBYTES:
             return False
-        return min(typemaps.nbytes(view), typemaps.nbytes(source)) > _FORGIVEN_NBYTES
+        return not all([self.kind_of(block).dense for block in range(self.blocks)])  # noqa: C419
 
     def read(self) -> Any:
         data = self.view()
@@ -410,18 +410,24 @@ class Typed(Message):
     def offset_of(self, block: int) -> int:
         return self.start_of(block)
 
-    def _spec(self, block: int, count: int) -> Any:
-        return [self.data, [count], [self.start_of(block)], [self.kind_of(block).datatype]]
-
     def pack_by_mpi(self, block: int, data: Array) -> None:
-        datatypes.call_alone("Alltoallw", self._spec(block, self.count_of(block)), _packed(data))
+        shifted = _shifted(self.kind_of(block).datatype, self.count_of(block), self.start_of(block))
+        try:
+            datatypes.call_alone("Scatterv", [self.data, [1], [0], shifted], [data, MPI.PACKED])
+        finally:
+            shifted.Free()
 
     def unpack_by_mpi(self, block: int, count: int, data: Array) -> None:
-        datatypes.call_alone("Alltoallw", _packed(data), self._spec(block, count))
+        shifted = _shifted(self.kind_of(block).datatype, count, self.start_of(block))
+        try:
+            datatypes.call_alone("Gatherv", [data, MPI.PACKED], [self.data, [1], [0], shifted])
+        finally:
+            shifted.Free()
 
 
-def _packed(data: Array) -> Any:
-    return [data, [len(data)], [0], [MPI.PACKED]]
+def _shifted(datatype: Any, count: int, offset: int) -> Any:
+    """On one rank, Open MPI 5.0's `Alltoallw` takes its displacements for items, not bytes."""
+    return datatype.Create_hindexed([count], [offset]).Commit()
 
 
 def _code_of(view: memoryview) -> str:

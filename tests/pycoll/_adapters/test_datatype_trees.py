@@ -226,7 +226,10 @@ def test_columns_of_one_array_and_absolute_addresses(accelerated, rows):
         column.Create_hindexed([1], [memory.buffer.ctypes.data + at]).Commit() for at in (8, 16)
     ]
     compare(accelerated, [memory], "Alltoallw", [MPI.BOTTOM, [1, 1], [0, 0], placed], taken)
-    for datatype in (column, *placed):
+    first = MPI.DOUBLE.Create_hindexed([1], [memory.buffer.ctypes.data]).Commit()
+    values = [np.arange(2.0) + accelerated.rank, [1, 1], [0, 8], [MPI.DOUBLE] * 2]
+    compare(accelerated, [memory], "Alltoallw", values, [MPI.BOTTOM, [1, 1], [24, 8], [first] * 2])
+    for datatype in (column, first, *placed):
         datatype.Free()
 
 
@@ -264,3 +267,16 @@ def test_alltoallw_refuses_what_mpi4py_does(accelerated):
             errors.append(caught.type)
         assert errors[0] is errors[1], bad
     loose.Free()
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("count", [1000, 300_000])
+def test_overlapping_blocks_with_gaps_between_them(accelerated, count):
+    rank, starts = accelerated.rank, np.array([0, count + 1])
+    arrays = [np.arange(2 * count + 9) + 1e7 * source for source in range(2)]
+    x, expected = arrays[rank].copy(), arrays[rank].copy()
+    for source in range(2):
+        expected[starts[source] + 7 :][:count] = arrays[source][starts[rank] :][:count]
+    sent, taken = ([x, [count] * 2, starts + shift, MPI.DOUBLE] for shift in (0, 7))
+    accelerated.Alltoallv(sent, taken)
+    assert np.array_equal(x, expected)

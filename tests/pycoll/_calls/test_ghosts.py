@@ -121,6 +121,8 @@ def test_bad_arguments_are_refused_and_change_nothing(fast):
         with pytest.raises(error, match=words):
             call()
     same(plan.reverse(values, owned), [[2.0, 0], [0, 4.0]][fast.rank])
+    plan = fast.ghosts(1, [0] * fast.rank)
+    same(plan.reverse([5] * fast.rank, np.zeros(1, int)), [5 - 5 * fast.rank])
 
 
 @pytest.mark.ranks(2)

@@ -268,3 +268,35 @@ def test_as_plain_python(tmp_path, plain_path):
     text = "from pycoll.transport.core.executor import COMPILED\nassert not COMPILED\n" + CHECKS
     job = launch(3, script(tmp_path, text), limit=120, PYTHONPATH=f"{plain_path}:{ROOT}")
     assert job.status == 0, job.err
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("rows", [4, 40_000])
+def test_an_out_of_some_fields_leaves_the_others(fast, rows):
+    rank, peer, half = fast.rank, 1 - fast.rank, rows // 2
+    plan = fast.ghosts(half, np.tile(np.arange(half), 2) + peer * half)
+
+    def records(x, y):
+        whole = np.zeros(rows, "f8,f8,f8")
+        whole["f0"], whole["f1"] = x, y
+        return whole, whole[["f0", "f2"]]
+
+    def pass_on(out):
+        request = fast.isend(x, peer)
+        fast.recv(peer, out=out)
+        request.wait()
+
+    _, x = records(rank + 1, -rank)
+    for expected, make in [
+        (2, lambda out: fast.bcast(x, 1, out=out)),
+        ([1, 2], lambda out: fast.allgather(x[:half], out=out)),
+        ([1, 2], lambda out: fast.alltoall(x, out=out)),
+        (peer + 1, lambda out: fast.sendrecv(x, peer, peer, out=out)),
+        (peer + 1, lambda out: plan.forward(x[:half], out=out)),
+        (peer + 1, pass_on),
+    ]:
+        for _ in range(3):  # a repeated call takes another path
+            whole, out = records(0, 7)
+            make(out)
+            same(whole["f1"], np.full(rows, 7.0))
+            same(whole["f0"], np.repeat(expected, rows // np.size(expected)).astype(float))

@@ -103,3 +103,27 @@ def test_a_generator_may_fill_one_array_again(fast):
     same(fast.scatter_object(filled(np.zeros(9000))), np.full(9000, fast.rank, float))
     for source, found in enumerate(fast.alltoall_object(filled(np.zeros(9000)))):
         same(found, np.full(9000, 10 * source + fast.rank, float))
+
+
+class Staged:
+    """It is pickled by way of an array that all share."""
+
+    stage = np.zeros(9000)
+
+    def __init__(self, value):
+        self.value = value
+
+    def __reduce__(self):
+        self.stage[:] = self.value
+        return np.max, (self.stage[:],)
+
+
+@pytest.mark.ranks(3)
+def test_objects_may_fill_one_array_as_they_are_pickled(fast):
+    accelerated, rank = pycoll.accelerate(MPI.COMM_WORLD.Dup()), fast.rank
+    sent = [Staged(10 * rank + dest) for dest in range(3)]
+    for call in (fast.alltoall_object, accelerated.alltoall):
+        assert call(sent) == [rank, 10 + rank, 20 + rank]
+    for call in (fast.bcast_object, accelerated.bcast):
+        assert call(sent) == [0, 1, 2]
+    accelerated.Free()

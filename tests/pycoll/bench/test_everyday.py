@@ -58,7 +58,7 @@ def test_draws_reach_every_call_that_communicates():
     statements = "\n".join(cell.ours.statement for cell in drawn_cells(0, 2000))
     public = {name for name in dir(pycoll.Communicator) if not name.startswith("_")}
     others = {"rank", "size", "mpi", "split", "dup", "close", "guard", "wtime", "iprobe"}
-    others |= {"window", "on_task", "trace"}
+    others |= {"window", "on_task", "trace", "ghosts"}  # --layouts times the last
     assert public - set(re.findall(r"comm\.(\w+)", statements)) <= others
 
 
