@@ -275,6 +275,9 @@ class Door:
 
     def forward(self, forest: Forest, owned: Any, out: Any, blocking: bool) -> Any:
         engine = self._open()
+        result = inline.repeat_rows(forest.bound, engine, "forward", None, owned, out, blocking)
+        if result is not inline.MISSED:
+            return result
         try:
             call = ghosts.forward(engine, forest, owned, out)
         except BaseException as error:
@@ -284,6 +287,8 @@ class Door:
 
     def reverse(self, forest: Forest, values: Any, into: Any, op: Any, blocking: bool) -> Any:
         engine = self._open()
+        if blocking and ghosts.repeat_reverse(engine, forest, values, into, op):
+            return into
         try:
             call = ghosts.reverse(engine, forest, values, into, op)
         except BaseException as error:

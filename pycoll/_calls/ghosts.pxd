@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport arguments, collective
+from pycoll._calls cimport arguments, collective, inline
 from pycoll._calls.collective cimport Collective
 from pycoll._runtime cimport router
 from pycoll._runtime.call cimport Call
@@ -11,6 +11,7 @@ from pycoll._util cimport ndarrays as nd
 from pycoll._util cimport system
 from pycoll.transport cimport buffers, typemaps
 from pycoll.transport.core.reducer cimport Reducer
+from pycoll.transport.layout cimport Layout
 from pycoll.transport.typemaps cimport TypeMap
 
 cdef object _add
@@ -32,6 +33,7 @@ cdef class Side:
 cdef class Forest:
     cdef Side owned, ghosts
     cdef object forward, reverse
+    cdef list bound
 
 
 cdef class Exchange(Collective):
@@ -41,6 +43,8 @@ cdef class Exchange(Collective):
 
     cdef int bind(self, Engine engine, Route route, array, out) except -1
     cdef int connect(self, Side sending, Side receiving) except -1
+    cdef int lay_out(self, Layout layout) except -1
+    cdef int remember(self, Forest forest, str name, op) except -1
     cpdef bint advance(self) except -1
     cdef object conclude(self)
     cdef int release(self) except -1
@@ -53,6 +57,7 @@ cdef class Reverse(Exchange):
     cdef int release(self) except -1
 
 
+cdef object _fold(Route route, op, into, indices, rows)
 cdef tuple examine(n, indices)
 cdef object starts_of(list claims)
 cdef tuple group(indices, starts)
@@ -63,3 +68,4 @@ cdef object _shape_like(array, int64_t rows)
 cdef Call forward(Engine engine, Forest forest, owned, out)
 @cython.locals(call=Reverse)
 cdef Call reverse(Engine engine, Forest forest, values, into, op)
+cdef bint repeat_reverse(Engine engine, Forest forest, values, into, op) except -1

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arguments, collective
+from pycoll._calls import arguments, collective, inline
 from pycoll._calls.collective import Collective
 from pycoll._runtime import router
 from pycoll._runtime.call import Call, LateError
@@ -19,6 +19,7 @@ from pycoll._util.ndarrays import Array
 from pycoll.collectives.neighbours import Neighbours
 from pycoll.transport import buffers, typemaps
 from pycoll.transport.core.reducer import QUIET, Reducer
+from pycoll.transport.layout import Layout
 
 _add = np.add
 
@@ -54,6 +55,7 @@ class Forest:
         self.owned, self.ghosts, name = owned, ghosts, f"plan from call {number}"
         self.forward = Neighbours(owned.peers, ghosts.peers, most_peers, name)
         self.reverse = Neighbours(ghosts.peers, owned.peers, most_peers, name)
+        self.bound: list[Any] = []  # its calls' bound plans
 
 
 # Making a plan.
@@ -105,13 +107,25 @@ class Exchange(Collective):
         self.sending, self.receiving = sending, receiving
         self.source = sending.within(self.signed)
 
+    def lay_out(self, layout: Layout) -> None:
+        blocks = self.route.program_at(0).blocks
+        layout.among(blocks, self.sending.counts, self.receiving.counts, self.row_nbytes)
+
+    def remember(self, forest: Forest, name: str, op: Any) -> None:
+        array, rows, route = self.signed, self.rows, self.route
+        if nd.is_simple(array) and nd.is_packed(rows) and not route.own:
+            bound = inline.remember_rows(
+                forest.bound, self.engine, name, op, route, array, self.source, self.output
+            )
+            if bound is not None:
+                bound.gives(nd.dtype(array), nd.ndim(rows), nd.dims(rows), True)
+                self.lay_out(bound.layout)
+
     def advance(self) -> bool:
         engine = self.engine
         if self.phase == collective.START:
             program, layout = self.route.program_at(0), engine.scratch.layout
-            layout.among(
-                program.blocks, self.sending.counts, self.receiving.counts, self.row_nbytes
-            )
+            self.lay_out(layout)
             engine.executor.start(program, layout, self.source, self.output, 0)
             self.phase = collective.DATA
         if not engine.executor.run():
@@ -135,17 +149,8 @@ class Reverse(Exchange):
         self.op: Any = None
 
     def conclude(self) -> Any:
-        route, into, indices = self.route, self.target, self.receiving.rows
-        if route.function is _add and nd.is_packed(into):
-            if arguments.has_dtype(into, nd.dtype(self.rows)):
-                if typemaps.add_at(into, indices, self.rows):
-                    return self.out
         try:
-            if route.own:
-                reducer = router.reducer_for(route, self.op, into.shape[1:])
-                _fold_in_rounds(reducer, into, indices, self.rows)
-            else:
-                QUIET.copy().run(route.function.at, into, indices, self.rows)
+            _fold(self.route, self.op, self.target, self.receiving.rows, self.rows)
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
         return self.out
@@ -153,6 +158,16 @@ class Reverse(Exchange):
     def release(self) -> None:
         Exchange.release(self)
         self.op = None
+
+
+def _fold(route: Route, op: Any, into: Array, indices: Array, rows: Array) -> None:
+    if route.function is _add and nd.is_packed(into) and arguments.has_dtype(into, nd.dtype(rows)):
+        if typemaps.add_at(into, indices, rows):
+            return
+    if route.own:
+        _fold_in_rounds(router.reducer_for(route, op, into.shape[1:]), into, indices, rows)
+    else:
+        QUIET.copy().run(route.function.at, into, indices, rows)
 
 
 def _fold_in_rounds(reducer: Reducer, into: Array, indices: Array, rows: Array) -> None:
@@ -202,6 +217,7 @@ def forward(engine: Engine, forest: Forest, owned: Any, out: Any) -> Call:
     call.connect(forest.owned, forest.ghosts)
     call.output = forest.ghosts.within(call.rows)
     collective.heed_labels(call, owned, 1)
+    call.remember(forest, "forward", None)
     return call
 
 
@@ -225,4 +241,23 @@ def reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> 
     call.op = op
     call.connect(forest.ghosts, forest.owned)
     collective.heed_labels(call, values, 1)
+    call.remember(forest, "reverse", op)
     return call
+
+
+def repeat_reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> bool:
+    """A blocking `reverse`, if it can run inline."""
+    if not (nd.is_array(values) and nd.is_array(into) and nd.is_writable(into)):
+        return False
+    dtype, ndim = nd.dtype(values), nd.ndim(values)
+    if nd.dtype(into) is not dtype or nd.ndim(into) != ndim:
+        return False
+    for axis in range(ndim):
+        if nd.dims(into)[axis] != (nd.dims(values)[axis] if axis else forest.owned.length):
+            return False
+    rows = inline.repeat_rows(forest.bound, engine, "reverse", op, values, None, True)
+    if rows is inline.MISSED:
+        return False
+    route = engine.router.among_neighbours("reverse", dtype, op, forest.reverse)
+    _fold(route, op, into, forest.owned.rows, rows)
+    return True

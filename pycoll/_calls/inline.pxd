@@ -5,6 +5,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.router cimport Route
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.layout cimport Layout
+from pycoll.transport.typemaps cimport TypeMap
 
 cdef object MISSED
 
@@ -22,7 +23,7 @@ cdef struct Form:
 cdef class Bound:
     cdef object name, op
     cdef int root
-    cdef bint reads, receives, in_place, takes_placeholder, lent
+    cdef bint reads, receives, in_place, takes_placeholder, lent, is_mapped
     cdef int64_t headers_seen
     cdef Form source, output
     cdef object source_dtype, output_dtype, entry
@@ -30,6 +31,7 @@ cdef class Bound:
     cdef Route route
     cdef Program program
     cdef Layout layout
+    cdef TypeMap source_map, output_map
 
     cdef int gives(self, dtype, int ndim, int64_t *dims, bint receives) except -1
 
@@ -38,5 +40,9 @@ cdef Bound remember(
     Engine engine, name, op, int root, Route route, Program program, source, int ndim
 )
 cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking)
+cdef Bound remember_rows(
+    list slots, Engine engine, name, op, Route route, array, source, output
+)
+cdef object repeat_rows(list slots, Engine engine, name, op, x, out, bint blocking)
 cdef object exchange(Engine engine, Route route, x, bint blocking)
 cdef object send(Engine engine, x, int peer, int64_t tag)

@@ -40,12 +40,36 @@ def remember(
     return None
 
 
+def remember_rows(
+    slots: list[Any],
+    engine: Engine,
+    name: str,
+    op: Any,
+    route: Route,
+    array: Any,
+    source: Any,
+    output: Any,
+) -> Bound | None:
+    """`remember`, in a list that the caller keeps, for an array whose length is this rank's own.
+
+    `source` and `output` are packed arrays, or are mapped from the start of such.
+    """
+    return None
+
+
 # Each of these gives `MISSED` if the door has to build the call after all. By then a collective may
 # have its number (`queue.begun`), and its object goes on from there.
 
 
 def repeat(engine: Engine, name: str, op: Any, root: int, x: Any, out: Any, blocking: bool) -> Any:
     """Make a call that repeats one: returns its result or its request."""
+    return MISSED
+
+
+def repeat_rows(
+    slots: list[Any], engine: Engine, name: str, op: Any, x: Any, out: Any, blocking: bool
+) -> Any:
+    """`repeat`, for what `remember_rows` has kept."""
     return MISSED
 
 

@@ -8,7 +8,7 @@ decided here: whatever differs from last time is worked out by the call itself.
 `inline.py` says what each function does.
 """
 
-from cpython.list cimport PyList_GET_ITEM
+from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.object cimport PyObject
 
 from pycoll._faults cimport calllog
@@ -20,7 +20,9 @@ from pycoll._runtime.matcher cimport Matcher
 from pycoll._runtime.scratch cimport Scratch
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
+from pycoll.transport cimport typemaps
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
+from pycoll.transport.typemaps cimport Mapped
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
@@ -68,15 +70,34 @@ cdef inline Py_ssize_t slot_of(name, op, int root, source) noexcept:
 cdef Bound remember(
     Engine engine, name, op, int root, Route route, Program program, source, int ndim
 ):
+    return bind(engine.bound, engine, name, op, root, route, program, source, ndim, 0)
+
+
+cdef Bound remember_rows(
+    list slots, Engine engine, name, op, Route route, array, source, output
+):
+    cdef Program program = route.program_at(0)
+    cdef Bound bound = bind(slots, engine, name, op, 0, route, program, array, nd.ndim(array), 1)
+    if bound is not None:
+        bound.source_map = (<Mapped>source).typemap if typemaps.is_mapped(source) else None
+        bound.output_map = (<Mapped>output).typemap if typemaps.is_mapped(output) else None
+        bound.is_mapped = bound.source_map is not None or bound.output_map is not None
+    return bound
+
+
+cdef Bound bind(
+    list slots, Engine engine, name, op, int root, Route route, Program program, source, int ndim,
+    int omitted,
+):
     if engine.busy and engine.thread != system.thread():  # this call is about to be refused
         return None
     if not (engine.allows_inline and program.is_self_contained and ndim <= MAX_NDIM):
         return None
-    if engine.bound is None:
-        engine.bound = [None] * SLOTS
-    cdef Bound bound = engine.bound[slot_of(name, op, root, source)]
+    if not slots:
+        slots += [None] * SLOTS
+    cdef Bound bound = slots[slot_of(name, op, root, source)]
     if bound is None or bound.lent:  # a call may still be running on its layout
-        bound = engine.bound[slot_of(name, op, root, source)] = Bound.__new__(Bound)
+        bound = slots[slot_of(name, op, root, source)] = Bound.__new__(Bound)
     bound.name, bound.op, bound.root, bound.route, bound.program = name, op, root, route, program
     bound.reads, bound.receives, bound.in_place, bound.headers_seen = source is not None, 0, 0, -1
     bound.source_dtype = bound.output_dtype = bound.names = None
@@ -86,7 +107,7 @@ cdef Bound remember(
         bound.names = dtypes.names_in(bound.source_dtype)
         take_form(&bound.source, bound.source_dtype, nd.ndim(source), nd.dims(source))
     signed = source if route.signature.has_shape else None
-    calllog.describe(route.signature, signed, 0, nd.words(bound.entry, 0))
+    calllog.describe(route.signature, signed, omitted, nd.words(bound.entry, 0))
     return bound
 
 
@@ -107,11 +128,11 @@ cdef inline bint clear(Engine engine) noexcept:
     return True
 
 
-cdef bint attempt_far(
+cdef bint attempt_any(
     Engine engine, Program program, Layout layout, source, result, int sender
 ) except -1:
-    """`Executor.attempt` through the relay. With no program, it is `is_repeat`."""
-    cdef int spins = engine.spins() if engine.executor.patient else 0
+    """`Executor.attempt` through the relay, or under maps. With no program, it is `is_repeat`."""
+    cdef int spins = engine.spins() if engine.executor.patient and not engine.one_memory else 0
     cdef int64_t found
     engine.busy = True  # mpi4py lets go of the GIL
     try:
@@ -149,7 +170,7 @@ cdef object exchange(Engine engine, Route route, x, bint blocking):
     if engine.one_memory:
         done = engine.executor.attempt(route.header, scratch.records, scratch.sent, scratch.received)
     else:
-        done = attempt_far(engine, route.header, scratch.records, scratch.sent, scratch.received, 0)
+        done = attempt_any(engine, route.header, scratch.records, scratch.sent, scratch.received, 0)
     if not done or sent[0] < 0:
         return MISSED
     for peer in range(engine.size):
@@ -189,10 +210,20 @@ cdef inline bint fits(Bound bound, x, out) noexcept:
 
 
 cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking):
-    if engine.bound is None or not (x is None or nd.is_array(x)):
+    return repeat_from(engine.bound, engine, name, op, root, x, out, blocking)
+
+
+cdef object repeat_rows(list slots, Engine engine, name, op, x, out, bint blocking):
+    return MISSED if x is None else repeat_from(slots, engine, name, op, 0, x, out, blocking)
+
+
+cdef inline object repeat_from(
+    list slots, Engine engine, name, op, int root, x, out, bint blocking
+):
+    if not PyList_GET_SIZE(slots) or not (x is None or nd.is_array(x)):
         return MISSED
     # A pointer, since counting references would take as long as all the rest.
-    cdef PyObject *found = PyList_GET_ITEM(engine.bound, slot_of(name, op, root, x))
+    cdef PyObject *found = PyList_GET_ITEM(slots, slot_of(name, op, root, x))
     if <object>found is None or (<Bound>found).name is not name or (<Bound>found).op is not op:
         return MISSED
     if (<Bound>found).root != root or not fits(<Bound>found, x, out):
@@ -218,7 +249,13 @@ cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking):
 cdef inline bint is_repeat(Engine engine, int sender) except -1:
     if engine.one_memory:
         return engine.executor.peek(sender) == engine.executor.signature ^ REPEAT
-    return attempt_far(engine, None, None, None, None, sender)
+    return attempt_any(engine, None, None, None, None, sender)
+
+
+cdef object under(TypeMap typemap, array):
+    if typemap is None:
+        return array
+    return typemaps.mapped(nd.start_of(array), typemap, array, nd.is_writable(array))
 
 
 cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
@@ -229,12 +266,15 @@ cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
             engine.queue.begun = True
             return MISSED  # the call has its number, and its own object goes on from there
         engine.executor.signature = signature ^ REPEAT
-    if engine.one_memory:
+    if bound.is_mapped:
+        source, result = under(bound.source_map, x), under(bound.output_map, output)
+        bound.lent = not attempt_any(engine, bound.program, bound.layout, source, result, 0)
+    elif engine.one_memory:
         engine.busy = True  # a long plan lets go of the GIL
         bound.lent = not engine.executor.attempt(bound.program, bound.layout, x, output)
         engine.busy = False
     else:
-        bound.lent = not attempt_far(engine, bound.program, bound.layout, x, output, 0)
+        bound.lent = not attempt_any(engine, bound.program, bound.layout, x, output, 0)
     if bound.lent:
         return resume(engine, bound, x, output, blocking)
     return output if blocking else engine.make(output, False)

@@ -53,7 +53,7 @@ class Engine(Worker):
         self._suspicious = self._troubled = False
         self._strict = settings.check == "strict"
         self.allows_inline = not self._strict
-        self.bound: list[Any] | None = None  # plans that may run inline
+        self.bound: list[Any] = []  # plans that may run inline
         self.scratch = Scratch(self.size)
 
         self._calls = self._moves = self._watched = 0
@@ -607,7 +607,7 @@ class Engine(Worker):
             self._faults.close()
         if self.observer is not None:
             self.observer.close()
-        self.link = self.bound = None
+        self.link, self.bound = None, []
         self.log.close()
         self.connection.close()
 

@@ -1,5 +1,7 @@
 """Ghost plans, against indexing and `ufunc.at` on the whole array."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -71,6 +73,34 @@ def test_drawn_plans(anyway, scale):
             owned.check(whole[mine])
 
 
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("scale", [5, 40_000])
+def test_repeats_on_some_ranks_match_first_calls_on_others(anyway, scale):
+    comm, rng = anyway(), np.random.default_rng(scale)
+    own = np.random.default_rng(comm.rank)
+    for _ in range(2):
+        starts, wanted = drawn(comm, rng, scale)
+        mine = slice(*starts[comm.rank : comm.rank + 2])
+        plan = comm.ghosts(mine.stop - mine.start, wanted[comm.rank])
+        for _ in range(24):
+            row, dtype = [((), "f8"), ((3,), "f8"), ((3,), "f4")][rng.integers(3)]
+            whole = numbers(rng, (starts[-1], *row), dtype)
+            expected, into = whole[wanted[comm.rank]], whole[mine].copy()
+            owned = into if own.random() < 0.7 else View.holding(own, into).array
+            out = [None, np.empty_like(expected), View(own, expected).array][own.integers(3)]
+            time.sleep(0.002 * (own.random() < 0.2))
+            if own.random() < 0.7:
+                same(plan.forward(owned, out=out), expected)
+            else:
+                same(plan.iforward(owned, out=out).wait(), expected)
+
+            op, ufunc = OPS[rng.integers(4)]
+            values = [numbers(rng, (len(indices), *row), dtype) for indices in wanted]
+            for indices, rows in zip(wanted, values, strict=True):
+                ufunc.at(whole, indices, rows)
+            same(plan.reverse(values[comm.rank], owned, op), whole[mine])
+
+
 @pytest.mark.ranks(3)
 def test_ghosts_may_be_the_tail_of_the_array(fast):
     first, indices = 4 * fast.rank, [11, 0, 5, 0]
@@ -82,6 +112,7 @@ def test_ghosts_may_be_the_tail_of_the_array(fast):
     swap = fast.ghosts(4, np.arange(first, first + 4)[::-1])
     before = u[:4].copy()
     same(swap.forward(u[:4], out=u[:4]), before[::-1])
+    same(swap.forward(u[:4], out=u[:4]), before)
 
 
 @pytest.mark.ranks(3)
@@ -106,6 +137,7 @@ def test_an_index_out_of_range_raises_on_every_rank(fast, index):
 @pytest.mark.ranks(2)
 def test_bad_arguments_are_refused_and_change_nothing(fast):
     plan, owned, values = fast.ghosts(2, [0, 3, 3]), np.zeros(2), np.ones(3)
+    plan.reverse(plan.forward(owned), owned)  # so that each call below might pass for a repeat
     for error, words, call in [
         (TypeError, "vector of integers", lambda: fast.ghosts(2, [0.5])),
         (TypeError, "vector of integers", lambda: fast.ghosts(2, [True])),
@@ -114,6 +146,8 @@ def test_bad_arguments_are_refused_and_change_nothing(fast):
         (ValueError, "has 2 rows of its own", lambda: plan.forward(values)),
         (ValueError, "out has shape", lambda: plan.forward(owned, out=owned)),
         (ValueError, "has 3 ghosts", lambda: plan.reverse(owned, owned)),
+        (ValueError, r"into is float64\[1\]", lambda: plan.reverse(values, np.zeros(1))),
+        (ValueError, "read-only", lambda: plan.reverse(values, np.frombuffer(bytes(16)))),
         (ValueError, "into is int64", lambda: plan.reverse(values, np.zeros(2, int))),
         (TypeError, "into must be an array", lambda: plan.reverse(values, [0.0, 0.0])),
         (TypeError, "op mean cannot fold", lambda: plan.reverse(values, owned, "mean")),

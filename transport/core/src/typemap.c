@@ -14,6 +14,8 @@ enum {
     LONG_RUN_NBYTES = 1024, /* in `pc_repack`, this repays finding it */
     CHUNK_NBYTES = 16 << 10,
     SHORT_RUN_NBYTES = 16,
+    SWEPT_RUN_NBYTES = 8
+        << 10, /* a shorter run does not repay a sweep's edges, unless it streams */
     AHEAD_NBYTES = 2048,
     MOST_COMPARED = 64, /* items of a list that are looked at one by one for overlaps */
 };
@@ -86,7 +88,7 @@ typedef struct {
     } while (0)
 
 INLINED void move(char *into, const char *source, int64_t nbytes, bool streams) {
-    if (nbytes >= PC_SWEEP_FROM_NBYTES) {
+    if (nbytes >= (streams ? PC_SWEEP_FROM_NBYTES : SWEPT_RUN_NBYTES)) {
         pc_sweep(NULL, &(pc_pass){(const char *[]){source}, 1, false, {{into, streams}}}, nbytes);
     } else if (nbytes > 64) {
         for (int64_t at = 0; at + 64 < nbytes; at += 64) {
@@ -114,9 +116,9 @@ INLINED void copy_run(char *at, char *packed, int64_t nbytes, way way) {
     move(way.unpacks ? at : packed, way.unpacks ? packed : at, nbytes, way.streams);
 }
 
-/* With a constant `run`, this is one load and one store. */
+/* With a constant `run`, this is a load and a store, or two. */
 INLINED void copy_short(char *at, char *packed, int64_t run, bool unpacks) {
-    char value[16];
+    char value[32];
     memcpy(value, unpacks ? packed : at, run);
     memcpy(unpacks ? at : packed, value, run);
 }
@@ -191,7 +193,10 @@ static void copy_plane(const plane *p, way way) {
         SHORT_RUNS(2)
         SHORT_RUNS(4)
         SHORT_RUNS(8)
+        SHORT_RUNS(12)
         SHORT_RUNS(16)
+        SHORT_RUNS(24)
+        SHORT_RUNS(32)
     default:
         (pc_vector_level() == PC_BASELINE ? copy_runs_baseline : copy_runs_avx2)(p, way);
     }
