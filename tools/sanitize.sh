@@ -18,6 +18,7 @@ export ASAN_OPTIONS=detect_leaks=0 UCX_MEM_EVENTS=no UCX_TLS=posix,self PYTHONPA
 LD_PRELOAD="$(cc -print-file-name=libasan.so) $(cc -print-file-name=libstdc++.so)"
 export LD_PRELOAD
 python -c "import pycoll.transport.core.executor as core; assert core.COMPILED and core.__file__.startswith('$copy')"
-setarch "$(uname -m)" -R python -m pytest -q -x -k "3ranks or compiled" \
+# A report goes straight to the descriptor and ends the process, so pytest must not capture that.
+setarch "$(uname -m)" -R python -m pytest -q -x --capture=sys -k "3ranks or compiled" \
     tests/pycoll/_calls tests/pycoll/_runtime/test_{repeats,messages}.py tests/collectives/test_on_ranks.py \
     tests/pycoll/_adapters/test_datatype_trees.py tests/transport/test_typemaps.py

@@ -112,7 +112,8 @@ class Exchange(Collective):
         layout.among(blocks, self.sending.counts, self.receiving.counts, self.row_nbytes)
 
     def remember(self, forest: Forest, name: str, op: Any) -> None:
-        array, rows, route = self.signed, self.rows, self.route
+        array: Any = self.signed
+        rows, route = self.rows, self.route
         if nd.is_simple(array) and nd.is_packed(rows) and not route.own:
             bound = inline.remember_rows(
                 forest.bound, self.engine, name, op, route, array, self.source, self.output

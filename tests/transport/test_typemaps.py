@@ -8,7 +8,7 @@ import pytest
 from pycoll.transport import typemaps as compiled
 from tests.support import ROOT
 
-RUNS = (0, 1, 2, 3, 4, 7, 8, 8, 12, 16, 24, 40, 64, 65, 200, 2100)
+RUNS = (0, 1, 2, 3, 4, 7, 8, 8, 12, 16, 24, 32, 40, 64, 65, 200, 2100, 8200)
 
 
 def plain(path):
@@ -49,7 +49,7 @@ def draw(typemaps, rng, depth):
             parts.append(starts[-1] + offsets)
         return typemaps.listed(starts, items), np.concatenate(parts)
     if kind == "transposed":
-        run, shape = int(rng.choice(RUNS[1:11])), rng.integers(1, 20, rng.integers(2, 4))
+        run, shape = int(rng.choice(RUNS[1:12])), rng.integers(1, 20, rng.integers(2, 4))
         shape[-1] *= rng.choice([1, 5])
         array = np.arange(shape.prod() * run).reshape(*shape, run)
         array = array.transpose(*rng.permutation(len(shape)), len(shape))
@@ -95,7 +95,7 @@ def test_maps_that_share_a_byte_are_never_called_apart(typemaps):
         (first, ours), (second, theirs) = (draw(typemaps, rng, 1 + seed % 2) for _ in range(2))
         shift = int(rng.choice([ours.max(initial=0) - theirs.min(initial=0), 0]) + seed % 3)
         one, other = (
-            typemaps.mapped(at, m, None, False) for at, m in ((0, first), (shift, second))
+            typemaps.mapped(2**40 + at, m, None, False) for at, m in ((0, first), (shift, second))
         )
         verdicts.add(verdict := typemaps.may_overlap(one, other))
         assert verdict or not np.isin(ours, theirs + shift).any(), seed
