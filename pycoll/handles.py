@@ -19,8 +19,8 @@ class Status(NamedTuple):
 class Request(Protocol[T_co]):
     """A started call. It keeps its buffers alive; do not change them before it completes.
 
-    It advances whenever this thread waits or tests anywhere in pycoll, and at other times only with
-    `progress="thread"`.
+    It advances whenever this thread waits or tests anywhere in pycoll. At other times the progress
+    thread advances it, unless `progress="calls"`.
     """
 
     @property

@@ -248,7 +248,7 @@ def reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> 
 
 def repeat_reverse(engine: Engine, forest: Forest, values: Any, into: Any, op: Any) -> bool:
     """A blocking `reverse`, if it can run inline."""
-    if not (nd.is_array(values) and nd.is_array(into) and nd.is_writable(into)):
+    if not (nd.is_array(values) and nd.is_simple(into) and nd.is_writable(into)):
         return False
     dtype, ndim = nd.dtype(values), nd.ndim(values)
     if nd.dtype(into) is not dtype or nd.ndim(into) != ndim:

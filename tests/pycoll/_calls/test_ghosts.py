@@ -148,6 +148,7 @@ def test_bad_arguments_are_refused_and_change_nothing(fast):
         (ValueError, "has 3 ghosts", lambda: plan.reverse(owned, owned)),
         (ValueError, r"into is float64\[1\]", lambda: plan.reverse(values, np.zeros(1))),
         (ValueError, "read-only", lambda: plan.reverse(values, np.frombuffer(bytes(16)))),
+        (ValueError, "broadcast", lambda: plan.reverse(values, np.ndarray(2, float, owned, 0, 0))),
         (ValueError, "into is int64", lambda: plan.reverse(values, np.zeros(2, int))),
         (TypeError, "into must be an array", lambda: plan.reverse(values, [0.0, 0.0])),
         (TypeError, "op mean cannot fold", lambda: plan.reverse(values, owned, "mean")),
