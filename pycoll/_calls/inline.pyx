@@ -20,7 +20,7 @@ from pycoll._runtime.matcher cimport Matcher
 from pycoll._runtime.scratch cimport Scratch
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll.transport cimport typemaps
+from pycoll.transport cimport buffers, typemaps
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 from pycoll.transport.typemaps cimport Mapped
 
@@ -253,9 +253,7 @@ cdef inline bint is_repeat(Engine engine, int sender) except -1:
 
 
 cdef object under(TypeMap typemap, array):
-    if typemap is None:
-        return array
-    return typemaps.mapped(nd.start_of(array), typemap, array, nd.is_writable(array))
+    return array if typemap is None else buffers.within(array, 0, typemap)
 
 
 cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):

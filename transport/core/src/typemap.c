@@ -14,8 +14,7 @@ enum {
     LONG_RUN_NBYTES = 1024, /* in `pc_repack`, this repays finding it */
     CHUNK_NBYTES = 16 << 10,
     SHORT_RUN_NBYTES = 16,
-    SWEPT_RUN_NBYTES = 8
-        << 10, /* a shorter run does not repay a sweep's edges, unless it streams */
+    SWEPT_RUN_NBYTES = 8192, /* a shorter run repays a sweep's edges only if it streams */
     AHEAD_NBYTES = 2048,
     MOST_COMPARED = 64, /* items of a list that are looked at one by one for overlaps */
 };
