@@ -8,6 +8,7 @@ from pycoll._calls cimport (
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.ghosts cimport Forest, Side
 from pycoll._calls.messages cimport Receive, SendReceive
+from pycoll._calls.pickles cimport Sent
 from pycoll._runtime cimport header, matcher, progress, router
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.engine cimport Engine
@@ -61,7 +62,10 @@ cdef class Door:
     cdef object _make(self, Call call, form, bint blocking)
     cpdef list share(self, str name, value, int root)
     cdef tuple offset(self, n)
-    cdef object object_from_root(self, str name, value, root)
+    @cython.locals(sent=Sent)
+    cdef object bcast_object(self, value, root)
+    cdef object scatter_object(self, values, root)
+    cdef object _object_from_root(self, str name, Sent sent, root)
     cpdef object gather_objects(self, str name, value, root)
     cdef object alltoall_objects(self, values)
     cdef object fold_objects(self, str name, value, op, root)

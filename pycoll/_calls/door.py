@@ -34,6 +34,7 @@ from pycoll._calls import (
     scalars,
 )
 from pycoll._calls.ghosts import Forest, Side
+from pycoll._calls.pickles import Sent
 from pycoll._calls.windows import calls as windows
 from pycoll._calls.windows.access import Access as Access
 from pycoll._calls.windows.exposure import Exposure as Exposure
@@ -391,9 +392,20 @@ class Door:
             raise
         return scalars.start_and_total(self.share("offset", length, 0), self.rank)
 
-    def object_from_root(self, name: str, value: Any, root: Any) -> Any:
-        """bcast_object or scatter_object."""
-        engine, sent = self._open(), pickles.to_send(value, self.size * (name == "scatter_object"))
+    def bcast_object(self, value: Any, root: Any) -> Any:
+        engine, rank, sent = self._open(), system.whole_number(root), pickles.to_send(value, 0)
+        data = sent.read_ahead() if rank == self.rank else None
+        if 0 <= rank < self.size and (rank != self.rank or data is not None):
+            found = inline.repeat(engine, "bcast_object", None, rank, data, None, True)
+            if found is not inline.MISSED:
+                return pickled.of(found, None).load()
+        return self._object_from_root("bcast_object", sent, root)
+
+    def scatter_object(self, values: Any, root: Any) -> Any:
+        return self._object_from_root("scatter_object", pickles.to_send(values, self.size), root)
+
+    def _object_from_root(self, name: str, sent: Sent, root: Any) -> Any:
+        engine = self._open()
         try:
             call = pickles.from_root(engine, name, sent, root, sent, pickles.OBJECT)
         except BaseException as error:

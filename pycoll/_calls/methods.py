@@ -188,11 +188,11 @@ class Methods:
 
     def bcast_object(self, obj: Any = None, root: int = 0) -> Any:
         """A copy of the root's object."""
-        return self._door.object_from_root("bcast_object", obj, root)
+        return self._door.bcast_object(obj, root)
 
     def scatter_object(self, objs: Iterable[Any] | None = None, root: int = 0) -> Any:
         """This rank's item of the root's sequence, which has one for each rank."""
-        return self._door.object_from_root("scatter_object", objs, root)
+        return self._door.scatter_object(objs, root)
 
     def gather_object(self, obj: Any, root: int = 0) -> Any:
         """On the root, a list of every rank's object; elsewhere `None`."""

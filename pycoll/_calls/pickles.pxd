@@ -17,14 +17,16 @@ cdef int _BCAST, _SCATTER, _GATHER, _ALLGATHER, _ALLTOALL
 
 
 cdef class Sent(Buffer):
-    cdef object value
+    cdef object value, _error
     cdef int count
     cdef list parts, _lengths
 
     @cython.locals(most=int64_t)
     cdef list _dump(self)
+    cdef object read_ahead(self)
     @cython.locals(part=Pickled)
     cdef object read(self)
+    cdef object _take_error(self)
     cdef list lengths(self)
 
 

@@ -36,6 +36,7 @@ class Sent(Buffer):
         self.count = 0
         self.parts: Any = None
         self._lengths: list[int] | None = None
+        self._error: BaseException | None = None
 
     def _dump(self) -> list[Pickled]:
         values = self.value
@@ -59,7 +60,17 @@ class Sent(Buffer):
             return [pickled.dump(value, 0) for value in values]
         return parts
 
+    def read_ahead(self) -> Any:
+        """`None` if pickling fails. `read` then raises the error, so that the call can tell of it."""
+        try:
+            return self.read()
+        except BaseException as error:
+            self._error = error
+            return None
+
     def read(self) -> Any:
+        if self._error is not None:
+            raise self._take_error()
         if self.parts is None:
             self.parts = self._dump()
         if not self.count:
@@ -69,6 +80,11 @@ class Sent(Buffer):
             each.append(part.with_table())
         self._lengths = [len(data) for data in each]
         return nd.from_bytes(b"".join(each))
+
+    def _take_error(self) -> Any:
+        """Its traceback refers to this object, which would keep the value until a collection."""
+        error, self._error = self._error, None
+        return error
 
     def lengths(self) -> list[int] | None:
         return self._lengths

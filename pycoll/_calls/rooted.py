@@ -295,9 +295,9 @@ class FromRoot(Collective):
             return
         if known.is_mapped or self.view is not None:
             return
-        if isinstance(self.given, Buffer) or self.signature is not self.route.signature:
+        name, ndim = self.route.signature.name, known.ndim
+        if self.signature is not self.route.signature or name == "scatter_object":
             return  # the door tries no such call inline
-        name, ndim = "scatter" if self.cuts else "bcast", known.ndim
         bound = inline.remember(
             engine, name, None, self.root, self.route, program, self.source, ndim
         )

@@ -127,3 +127,17 @@ def test_objects_may_fill_one_array_as_they_are_pickled(fast):
     for call in (fast.bcast_object, accelerated.bcast):
         assert call(sent) == [0, 1, 2]
     accelerated.Free()
+
+
+@pytest.mark.ranks(3)
+def test_broadcasts_that_repeat_a_length_mix_with_all_others(comm):
+    rng = np.random.default_rng(5)
+    for step in range(120):
+        kind, root = rng.choice(["same", "same", "same", "longer", "array", "bad"]), step // 40
+        if kind == "bad":
+            with pytest.raises((AttributeError, pickle.PicklingError, pycoll.PeerError)):
+                comm.bcast_object(lambda: 0, root)
+            continue
+        value = {"same": step / 7, "longer": "x" * step, "array": np.full(5000, step)}[kind]
+        found = comm.bcast_object({"value": value} if comm.rank == root else None, root)
+        np.testing.assert_equal(found, {"value": value})
