@@ -13,6 +13,7 @@ from pycoll._rehearsal.simulation import Rehearsal
 from pycoll._trace import leftovers, stream, summary
 from tests.fuzzing import TRACE, fuzz_traces, leave_parts
 from tests.pycoll.timing.test_platforms import LINKS, cluster, hosts, platform, route, zone
+from tests.pycoll.timing.test_routes import of_pairs, ring
 
 
 @pytest.fixture
@@ -77,31 +78,43 @@ def test_a_timing_may_be_long(tmp_path):
     )
 
 
-def star(count):
-    """Hosts that all differ."""
-    links = "".join(f'<link id="{n}" bandwidth="1GBps" latency="{n}us"/>' for n in range(count))
-    routes = "".join(route(n, "hub", n) for n in range(count))
-    return platform(zone(hosts(range(count)), '<router id="hub"/>', links, routes, routing="Floyd"))
-
-
 @pytest.mark.parametrize(
-    ("text", "limit"),
+    ("make", "limit"),
     [
-        (" " * (2**20 + 1), "at most 1 MiB"),
-        ("".join(f"cpu/key{n}:1 " for n in range(1001)), "limit of 1,000 different keys"),
-        (platform("<zone>" * 32 + "</zone>" * 32), "deeper than the limit of 32"),
-        (platform(*(cluster(name=f"c{n}-") for n in range(501))), "limit of 500 clusters"),
-        (platform(*(route(0, 1, more=f'gw_src="{n}"') for n in range(2001))), "2,000 gateways"),
-        (star(1000), "limit of 1,000,000 steps"),
+        (lambda: " " * (2**20 + 1), "at most 1 MiB"),
+        (lambda: "".join(f"cpu/key{n}:1 " for n in range(1001)), "limit of 1,000 different keys"),
+        (lambda: platform("<zone>" * 32 + "</zone>" * 32), "deeper than the limit of 32"),
+        (lambda: platform(cluster() * 20_001), "limit of 20,000 clusters"),
+        (
+            lambda: platform(*(route(0, 1, more=f'gw_src="{n}"') for n in range(50_001))),
+            "50,000 gateways",
+        ),
+        (lambda: of_pairs(ring(40_000), "Floyd"), "limit of 30,000,000 steps"),
     ],
-    ids=lambda text: text[:16],
+    ids=lambda value: value if isinstance(value, str) else "",
 )
-def test_timings(refusal, tmp_path, text, limit):
-    (path := tmp_path / "t").write_text(text)
+def test_timings(refusal, tmp_path, make, limit):
+    (path := tmp_path / "t").write_text(make())
     assert limit in refusal("simulate", "scan", "-n", 2, "--timing", path)
 
 
-def test_like_hosts_take_no_steps():
+def test_a_long_platform(refusal, tmp_path):
+    with open(path := tmp_path / "p.xml", "wb") as file:
+        file.write(b"<platform>")
+        file.truncate(3 << 30)
+    assert "256 MiB if it is XML" in refusal("simulate", "scan", "-n", 2, "--timing", path)
+
+
+@pytest.mark.parametrize(("name", "count"), [("routes", 5), ("elements", 11)])
+def test_the_parts_of_a_platform(refusal, monkeypatch, name, count):
+    call = ["simulate", "scan", "-n", "2", "--timing", text := of_pairs(ring(5), "Floyd")]
+    monkeypatch.setattr(f"pycoll.timing.platform_xml.MAX_{name.upper()}", count - 2)
+    assert f"limit of {count - 2} {name}" in refusal(*call)
+    monkeypatch.setattr(f"pycoll.timing.platform_xml.MAX_{name.upper()}", count)
+    assert Timing.parse(text) == Timing.parse("latency:20us bandwidth:1GBps")
+
+
+def test_a_star_takes_few_steps():
     routes = "".join(route(n, "hub", "10") for n in range(2000))
     body = zone(hosts(range(2000)), '<router id="hub"/>', LINKS, routes, routing="Floyd")
     assert Timing.parse(platform(body)) == Timing.parse("latency:20us bandwidth:1GBps")

@@ -161,11 +161,15 @@ class Model:
         fields: dict[str, Any] = {}
         stragglers: dict[int, float] = {}
         unmodelled: dict[str, str] = {}
+        computes: dict[str, bool] = {}  # by each switch since the last `cpu-factor`
         for spelling, text in limited(entries):
             name = canonical(spelling)
             try:
                 if name == "version" and text and values.whole(text) > VERSION:
                     raise ConfigError(f"this pycoll reads version {VERSION}, not {text}")
+                if name in _COMPUTING_SWITCHES:
+                    computes[name] = not text or _COMPUTING_SWITCHES[name](text)
+                    continue
                 if name not in KEYS:
                     unmodelled[_normal(spelling)] = text
                     continue
@@ -177,6 +181,10 @@ class Model:
                 stragglers.update(fields["stragglers"])
             elif name == "straggler":
                 stragglers.clear()
+            elif name == "cpu-factor":
+                computes.clear()
+        if not all(computes.values()):
+            fields["cpu_factor"] = 0.0
         fields["stragglers"] = tuple(sorted(stragglers.items()))
         passed_over = [
             f"{key} is {quote(text)}, which pycoll's model passes over"
@@ -262,7 +270,12 @@ KEYS = {
     "clock": Key("is_virtual", _is_virtual, lambda virtual: "virtual" if virtual else "real"),
     "cpu-factor": Key("cpu_factor", _factor),
 }
-_SPELLINGS = {name: name for name in (*KEYS, "version")} | {
+# Whether computing takes time. Before SimGrid had the first, a negative threshold said no.
+_COMPUTING_SWITCHES: dict[str, Callable[[str], bool]] = {
+    "smpi/simulate-computation": _truth,
+    "smpi/cpu-threshold": lambda text: values.number(text, values.TIME_UNITS) >= 0,
+}
+_SPELLINGS = {name: name for name in (*KEYS, *_COMPUTING_SWITCHES, "version")} | {
     "network/latency-factor": "smpi/lat-factor",
     "network/bandwidth-factor": "smpi/bw-factor",
 }
@@ -294,7 +307,7 @@ _OTHER_GROUPS |= {
     "vm",
 }
 _OTHER_KEYS = {
-    *("display-timing", "running-power", "host-speed", "cpu-threshold", "simulate-computation"),
+    *("display-timing", "running-power", "host-speed"),
     *(
         "privatization",
         "privatize-global-variables",

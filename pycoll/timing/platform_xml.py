@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import math
 import re
-from collections.abc import Set
+import sys
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Set
 from xml.etree.ElementTree import Element, TreeBuilder
 from xml.parsers import expat
 
@@ -12,11 +16,14 @@ from pycoll.errors import ConfigError
 from pycoll.timing import routes
 from pycoll.timing.model import Entries, Model, Reading, canonical, limited
 from pycoll.timing.values import quote
-from pycoll.timing.zones import Network
+from pycoll.timing.zones import ROUTE_TAGS, Declared, Network
 
 MAX_DEPTH = 32
+MAX_ROUTES = 3_000_000
+MAX_ELEMENTS = 1_000_000  # besides routes and what they list
 FLOPS = 10**9  # the speed of the hosts that pycoll writes
 _FREE_BANDWIDTH = 1e18  # SimGrid has no link that takes no time
+_HOP_TAGS = frozenset({"link_ctn", "link:ctn"})
 _HOST_TAGS = ("host", "cluster", "cabinet", "peer")
 _HOST_KEYS = ("smpi/os", "smpi/ois", "smpi/or")  # SimGrid lets a host have its own
 _ENTITIES_REFUSED = "XML entities are not read; write their values out"
@@ -25,9 +32,22 @@ _NEUTRAL = {"smpi/lat-factor": "0:1", "smpi/bw-factor": "0:1"}
 _NEUTRAL |= dict.fromkeys(("smpi/test", "smpi/iprobe", "smpi/wtime"), "0")
 
 
+@contextlib.contextmanager
+def _no_collections() -> Iterator[None]:
+    """The collector would search millions of live routes over and over, and double the time."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@_no_collections()
 def read(text: str, given: Set[str | None]) -> Reading:
     """The file's entries, led by the route between its hosts unless the `given` keys set a link."""
-    root = _parse(text)
+    root, declared = _parse(text)
     entries = [
         (name, prop.get("value", "").strip())
         for parent in root.iter()
@@ -42,7 +62,7 @@ def read(text: str, given: Set[str | None]) -> Reading:
     if any({"latency", "bandwidth"} <= keys for keys in (given, named)) or root.tag == "config":
         return Reading(entries + own, remarks)
     try:
-        link, of_link = _link(root)
+        link, of_link = _link(root, declared)
     except ConfigError as error:
         raise ConfigError(
             f"{error}. So `latency` and `bandwidth` are needed: "
@@ -68,8 +88,8 @@ def _of_hosts(root: Element) -> Reading:
     return reading
 
 
-def _link(root: Element) -> Reading:
-    network = Network(root)
+def _link(root: Element, declared: Mapping[Element, list[Declared]]) -> Reading:
+    network = Network(root, declared)
     if found := routes.slowest(network):
         link, remarks = found.link, [found.remark] if found.remark else []
     elif not network.points and len(kinds := set(network.links.values())) == 1:
@@ -91,22 +111,48 @@ def _link(root: Element) -> Reading:
     return Reading(entries, remarks)
 
 
-def _parse(text: str) -> Element:
-    """The DOCTYPE is never fetched: expat does not do that unless asked."""
-    builder, parser, depth = TreeBuilder(), expat.ParserCreate("utf-8"), 0
+def _parse(text: str) -> tuple[Element, Mapping[Element, list[Declared]]]:
+    """The tree without its routes, and the routes of each element.
+
+    The DOCTYPE is never fetched: expat does not do that unless asked.
+    """
+    builder, parser = TreeBuilder(), expat.ParserCreate("utf-8")
+    declared: defaultdict[Element, list[Declared]] = defaultdict(list)
+    parents: list[Element] = []
+    hops: list[str] | None = None  # of the route that is open
+    elements = route_count = 0
+    too_many_routes = f"the XML has more than the limit of {MAX_ROUTES:,} routes"
+    if text.count("<route ") > MAX_ROUTES:  # without the wait for the parser to count them
+        raise ConfigError(too_many_routes)
 
     def start(tag: str, attributes: dict[str, str]) -> None:
-        nonlocal depth
-        if not depth and tag not in ("platform", "config"):
+        nonlocal hops, elements, route_count
+        if hops is not None:
+            if tag not in _HOP_TAGS:
+                raise ConfigError(f"a route holds {quote(f'<{tag}>')}, but only <link_ctn> is read")
+            hops.append(sys.intern(attributes.get("id", "")))
+        elif not parents and tag not in ("platform", "config"):
             raise ConfigError(f"this is {quote(f'<{tag}>')}, not a SimGrid <platform> or <config>")
-        if (depth := depth + 1) > MAX_DEPTH:
+        elif tag in ROUTE_TAGS:
+            if (route_count := route_count + 1) > MAX_ROUTES:
+                raise ConfigError(too_many_routes)
+            declared[parents[-1]].append((tag, attributes, hops := []))
+        elif len(parents) == MAX_DEPTH:
             raise ConfigError(f"the XML is nested deeper than the limit of {MAX_DEPTH}")
-        builder.start(tag, attributes)
+        elif (elements := elements + 1) > MAX_ELEMENTS:
+            raise ConfigError(
+                f"the XML has more than the limit of {MAX_ELEMENTS:,} elements besides its routes"
+            )
+        else:
+            parents.append(builder.start(tag, attributes))
 
     def end(tag: str) -> None:
-        nonlocal depth
-        depth -= 1
-        builder.end(tag)
+        nonlocal hops
+        if hops is None:
+            parents.pop()
+            builder.end(tag)
+        elif tag in ROUTE_TAGS:
+            hops = None
 
     def refuse_entity(*_: object) -> None:
         raise ConfigError(_ENTITIES_REFUSED)
@@ -115,15 +161,15 @@ def _parse(text: str) -> Element:
     parser.EndElementHandler = end
     parser.EntityDeclHandler = refuse_entity
     # With a DOCTYPE, expat drops an undeclared entity from an attribute without a word.
-    first, *rest = text.split("<!--")
-    uncommented = "".join([first, *(part.partition("-->")[2] for part in rest)])
-    if re.search(r"&(?!#|(?:amp|lt|gt|quot|apos);)", uncommented):
-        refuse_entity()
+    if "&" in text:
+        for match in re.finditer(r"<!--.*?(?:-->|\Z)|&(?!#|(?:amp|lt|gt|quot|apos);)", text, re.S):
+            if match[0] == "&":
+                refuse_entity()
     try:
         parser.Parse(text.encode(errors="replace"), True)
     except expat.ExpatError as error:
         raise ConfigError(f"bad XML: {error}") from None
-    return builder.close()
+    return builder.close(), declared
 
 
 def write(model: Model) -> str:

@@ -2,11 +2,10 @@
 
 from __future__ import annotations
 
-import heapq
 import itertools
 import math
-from collections import Counter, defaultdict
-from collections.abc import Callable, Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from decimal import Decimal
 from typing import NamedTuple
 
@@ -14,12 +13,16 @@ import numpy as np
 
 from pycoll._util.text import format_seconds
 from pycoll.errors import ConfigError
+from pycoll.timing.paths import Paths, Row
+from pycoll.timing.spreads import HERE, NOWHERE, Spread, extremes, join
 from pycoll.timing.values import quote
 from pycoll.timing.zones import NO_LINK, Link, Network, Point, Route, Zone
 
-MAX_STEPS = 1_000_000  # a leg of a route takes one, and a pair of hosts four more
-_TABLE_CELLS_PER_STEP = 500
-Before = Callable[[str, str], str | None]  # the member before the second, on the way from the first
+MAX_STEPS = 30_000_000  # a step is under a microsecond's work
+_STEPS_PER_PAIR = 10  # that is added up alone
+_CELLS_PER_STEP = 50  # of a table that is searched for its extremes
+_FEW_PAIRS = 16  # are not worth a table
+Group = Zone | Point  # a zone stands for all the hosts in it
 
 
 class Slowest(NamedTuple):
@@ -27,63 +30,60 @@ class Slowest(NamedTuple):
     remark: str | None
 
 
+class _Way(NamedTuple):
+    """From the gateway of one member of a zone to that of another."""
+
+    leaves: str
+    spread: Spread
+    enters: str
+
+
 def slowest(network: Network) -> Slowest | None:
     """The greatest latency and the least bandwidth between two hosts; `None` with no route."""
-    router = _Router(network)
-    hosts = [point for point in router.points if point.is_host]
-    router.spend(len(hosts) ** 2)
-    found = {router.between(*pair) for pair in itertools.permutations(hosts, 2)}
-    links = {link for link in found if link is not None}
-    if not links:
+    found = _Router(network).within(network.zones[0])
+    if not found.pairs:
         return None
-    links |= {zone.nearest for zone in network.zones if zone.nearest and len(zone.members) > 1}
-    latencies, rates = (sorted(column) for column in zip(*links, strict=True))
-    worst, remarks = Link(latencies[-1], rates[0]), []
-    if len(links) > 1:
+    hosts = sum(point.is_host for point in network.points.values())
+    is_whole = found.pairs == hosts * (hosts - 1)
+    found |= join(Spread.of(z.nearest) for z in network.zones if z.nearest and len(z.members) > 1)
+    remarks = []
+    if (found.nearest, found.widest) != (found.farthest, found.thinnest):
+        rates = found.thinnest, found.widest
         spread = (
-            _span([format_seconds(float(latencies[at])) for at in (0, -1)]),
+            _span([format_seconds(float(each)) for each in (found.nearest, found.farthest)]),
             _span([f"{rate / 1e6:g} MB/s" for rate in rates if rate < math.inf]),
         )
-        taken = "the slowest is" if worst in links else "the greatest latency and least rate are"
+        is_one = found.thinnest_of_farthest == found.thinnest
+        taken = "the slowest is" if is_one else "the greatest latency and least rate are"
         remarks.append(
             f"the platform's routes differ ({'; '.join(filter(None, spread))}), so {taken} taken"
         )
-    if None in found:
+    if not is_whole:
         remarks.append("the platform has no route between some of its hosts, which are left out")
-    return Slowest(worst, "; ".join(remarks) or None)
+    return Slowest(Link(found.farthest, found.thinnest), "; ".join(remarks) or None)
 
 
 def _span(texts: list[str]) -> str:
     return " to ".join(dict.fromkeys(texts[:1] + texts[-1:]))
 
 
-def _unlike(network: Network) -> list[Point]:
-    """The routers, and two of each kind of host: a third would add no new route."""
-    edges: defaultdict[str, set[object]] = defaultdict(set)
-    for zone in network.zones:
-        for table in (zone.routes, zone.bypasses):
-            for (source, target), route in table.items():
-                cost = route.link, route.length
-                edges[source].add((table is zone.routes, "to", target, cost))
-                edges[target].add((table is zone.routes, "from", source, cost))
-    seen: Counter[object] = Counter()
-    kept = []
-    for point in network.points.values():
-        kind = (point.zone, point.up, point.down, point.coordinates, frozenset(edges[point.name]))
-        if ordinary := point.is_host and point.name not in network.gateways:
-            seen[kind] += 1
-        if not ordinary or seen[kind] <= 2:
-            kept.append(point)
-    return kept
-
-
 class _Router:
+    """`between` defines a route. Tables of floats only find the pairs that are worth adding up."""
+
     def __init__(self, network: Network) -> None:
         self._network, self._steps = network, 0
-        self.points = _unlike(network)
-        self._left_out = set(network.points) - {point.name for point in self.points}
-        self._before: dict[Zone, Before] = {}
-        self._known: dict[tuple[Point, Point], Link | None] = {}
+        self._hosted: dict[Zone, list[Group]] = {}  # the members that are hosts, or hold some
+        for zone in reversed(network.zones):
+            self._hosted[zone] = [
+                each
+                for each in zone.members
+                if (each.is_host if isinstance(each, Point) else self._hosted[each])
+            ]
+        self._bypassed = {zone: _bypassed(zone) for zone in network.zones if zone.bypasses}
+        self._paths: dict[Zone, Paths] = {}
+        self._gateways: dict[Zone, dict[str, str] | None] = {}
+        self._searches: dict[Zone, tuple[str, dict[str, str], dict[str, _Way]]] = {}
+        self._known: dict[tuple[Group, Group], Spread] = {}
 
     def spend(self, steps: int) -> None:
         self._steps += steps
@@ -92,29 +92,67 @@ class _Router:
                 f"the platform's routes take more than the limit of {MAX_STEPS:,} steps to add up"
             )
 
-    def between(self, source: Point, target: Point) -> Link | None:
-        if source is target:
-            return NO_LINK
-        if (source, target) not in self._known:
-            self.spend(3 + len(source.zone.outer) // 2)
-            self._known[source, target] = self._add_up(source, target)
-        return self._known[source, target]
+    def within(self, zone: Zone) -> Spread:
+        members = self._hosted[zone]
+        inner = join(self.within(each) for each in members if isinstance(each, Zone))
+        return inner | self._across(zone, members, members)
 
-    def _add_up(self, source: Point, target: Point) -> Link | None:
+    def between(self, source: Group, target: Group) -> Spread:
+        """If one of the two holds the other, that other is a gateway."""
+        if source is target:
+            return HERE
+        outward, inward = _lineage(source), _lineage(target)
+        shared = sum(a is b for a, b in zip(outward, inward, strict=False))
+        zone = outward[shared - 1]
+        assert isinstance(zone, Zone)
+        if zone is not source and zone is not target:
+            return self._apart(zone, source, target)
+        own = (inward if zone is source else outward)[shared]
+        rest = [each for each in self._hosted[zone] if each is not own]
+        self.spend(_STEPS_PER_PAIR + len(rest))
+        if zone is source:
+            near = self._inside(own, target) if len(rest) < len(self._hosted[zone]) else NOWHERE
+            return near | self._across(zone, rest, [target])
+        near = self._inside(source, own) if len(rest) < len(self._hosted[zone]) else NOWHERE
+        return near | self._across(zone, [source], rest)
+
+    def _inside(self, source: Group, target: Group) -> Spread:
+        if (found := self._known.get((source, target))) is None:
+            self.spend(_STEPS_PER_PAIR)
+            found = self._known[source, target] = self.between(source, target)
+        return found
+
+    def _gated(self, zone: Zone, source: Group, target: Group) -> Spread:
+        """To or from a gateway of one of the zone's routes."""
+        if source is target:
+            return HERE
+        # Each level of this recursion must go a zone deeper.
+        if (member := _member(zone, source)) is None or member is not _member(zone, target):
+            raise ConfigError(
+                f"zone {quote(zone.name)} has a route whose gateway is outside its end: "
+                f"{quote(source.name)} or {quote(target.name)}"
+            )
+        return self._inside(source, target)
+
+    def _apart(self, zone: Zone, source: Group, target: Group) -> Spread:
         """In the innermost zone that holds both, and from and to its routes' gateways."""
-        ways: list[list[Zone | Point]] = [[*p.zone.outer, p.zone, p] for p in (source, target)]
-        depth = next(at for at, (a, b) in enumerate(zip(*ways, strict=False)) if a is not b)
-        zone = (*source.zone.outer, source.zone)[depth - 1]
-        outward, inward = ([each.name for each in way[depth:]] for way in ways)
-        if zone.bypasses:
-            # Between zones, a bypass names zones and never the hosts in them.
-            ends = slice(None if source.zone is target.zone else -1)
+        depth = len(zone.outer) + 1
+        outward, inward = _lineage(source)[depth:], _lineage(target)[depth:]
+        if (outward[0].name, inward[0].name) in self._bypassed.get(zone, ()):
+            sources, targets = self._split(source), self._split(target)
+            self.spend(_STEPS_PER_PAIR * len(sources) * len(targets))
+            if (sources, targets) != ([source], [target]):
+                return join(self._apart(zone, a, b) for a in sources for b in targets)
+            ends = [[each.name for each in way] for way in (outward, inward)]
+            if not (isinstance(outward[0], Point) and isinstance(inward[0], Point)):
+                # Between zones, a bypass names zones and never the hosts in them.
+                ends = [[z.name for z in way if isinstance(z, Zone)] for way in (outward, inward)]
             self.spend(len(outward) * len(inward))
-            for pair in _innermost_first(outward[ends], inward[ends]):
+            for pair in _innermost_first(*ends):
                 if pair in zone.bypasses:
-                    return self._along(source, [zone.bypasses[pair]], target, zone)
+                    return self._along(zone, source, _way(zone.bypasses[pair]), target)
         if zone.routing in ("cluster", "vivaldi"):
-            if source.zone is not target.zone:
+            if not (isinstance(outward[0], Point) and isinstance(inward[0], Point)):
                 raise ConfigError(
                     f"the {zone.routing} routing between the zones of {quote(zone.name)} "
                     "is not followed"
@@ -124,93 +162,220 @@ class _Router:
                     f"cluster {quote(zone.name)} has a topology, and routes out of it "
                     "are not followed"
                 )
-            return _through_middle(source, target)
-        legs = self._legs(zone, outward[0], inward[0])
-        return self._along(source, legs, target, zone) if legs else None
+            return Spread.of(_through_middle(outward[0], inward[0]))
+        way = self._find_way(zone, outward[0].name, inward[0].name)
+        return self._along(zone, source, way, target) if way else NOWHERE
 
-    def _along(self, at: Point, legs: list[Route], target: Point, zone: Zone) -> Link | None:
-        self.spend(len(legs))
-        total = NO_LINK
-        for leg in [*legs, Route(NO_LINK, 0, target.name, target.name)]:
-            gateway = self._network.find(leg.leaves)
-            if gateway is not at:
-                # Each level of this recursion must go a zone deeper.
-                if not _share_inner_zone(at, gateway, zone):
-                    raise ConfigError(
-                        f"zone {quote(zone.name)} has a route whose gateway is outside its end: "
-                        f"{quote(at.name)} or {quote(gateway.name)}"
-                    )
-                if (inside := self.between(at, gateway)) is None:
-                    return None
-                total = total.then(inside)
-            total, at = total.then(leg.link), self._network.find(leg.enters)
-        return total
+    def _split(self, group: Group) -> list[Group]:
+        """A bypass may name a zone within this one."""
+        if isinstance(group, Zone) and any(isinstance(z, Zone) for z in self._hosted[group]):
+            return self._hosted[group]
+        return [group]
 
-    def _legs(self, zone: Zone, source: str, target: str) -> list[Route]:
+    def _along(self, zone: Zone, source: Group, way: _Way, target: Group) -> Spread:
+        first = self._gated(zone, source, self._network.find(way.leaves))
+        return first.then(way.spread).then(
+            self._gated(zone, self._network.find(way.enters), target)
+        )
+
+    def _paths_of(self, zone: Zone) -> Paths:
+        if zone not in self._paths:
+            self._paths[zone] = Paths(zone, self.spend)
+        return self._paths[zone]
+
+    def _find_way(self, zone: Zone, source: str, target: str) -> _Way | None:
         if zone.routing in ("full", "none"):
-            return [zone.routes[source, target]] if (source, target) in zone.routes else []
-        if zone not in self._before:
-            lengths = {
-                pair: route.length
-                for pair, route in zone.routes.items()
-                if self._left_out.isdisjoint(pair)
-            }
-            self._before[zone] = (
-                self._floyd(zone, lengths) if zone.routing == "floyd" else self._dijkstra(lengths)
-            )
-        legs = []
-        while target != source:
-            if (previous := self._before[zone](source, target)) is None:
-                return []
-            legs.append(zone.routes[previous, target])
+            return _way(zone.routes[source, target]) if (source, target) in zone.routes else None
+        paths, find = self._paths_of(zone), self._network.find
+        if zone not in self._searches or self._searches[zone][0] != source:
+            self._searches[zone] = source, paths.before(source), {}
+        _, before, known = self._searches[zone]
+        legs: list[tuple[str, Route]] = []
+        while target != source and target not in known:
+            previous = before.get(target, paths.parents.get(target))
+            if previous is None or (previous, target) not in zone.routes:
+                self.spend(len(legs))
+                return None
+            legs.append((target, zone.routes[previous, target]))
             target = previous
-        return legs[::-1]
+        self.spend(3 * len(legs))
+        way = known.get(target)
+        for name, route in reversed(legs):
+            leg = _way(route)
+            if way:
+                transit = self._gated(zone, find(way.enters), find(leg.leaves))
+                leg = _Way(way.leaves, way.spread.then(transit).then(leg.spread), leg.enters)
+            way = known[name] = leg
+        return way
 
-    # Both find a path with the fewest links. Each breaks ties in its own way, as SimGrid's do.
+    def _across(self, zone: Zone, sources: Sequence[Group], targets: Sequence[Group]) -> Spread:
+        """The routes from each source to each target that is in another member of the zone."""
+        if len(sources) * len(targets) > _FEW_PAIRS:
+            self.spend(len(sources) + len(targets))
+            starts, ends = (
+                {member.name: each for each in side if (member := _member(zone, each))}
+                for side in (sources, targets)
+            )
+            if len(starts) == len(sources) and len(ends) == len(targets):
+                found: Spread | None
+                if zone.routing in ("full", "none"):
+                    found = self._as_listed(zone, starts, ends)
+                elif zone.routing in ("cluster", "vivaldi"):
+                    found = self._by_middle(zone, starts, ends)
+                else:
+                    found = self._by_paths(zone, starts, ends)
+                if found is not None:
+                    return found
+        self.spend(_STEPS_PER_PAIR * len(sources) * len(targets))
+        return join(self._apart(zone, a, b) for a in sources for b in targets if a is not b)
 
-    def _floyd(self, zone: Zone, lengths: dict[tuple[str, str], int]) -> Before:
-        routed = dict.fromkeys(name for pair in lengths for name in pair)
-        names = list(dict.fromkeys([*filter(routed.__contains__, zone.members), *routed]))
-        self.spend(len(names) ** 3 // _TABLE_CELLS_PER_STEP)
-        index = {name: at for at, name in enumerate(names)}
-        cost = np.full((len(names),) * 2, np.inf, np.float32)
-        before = np.full(cost.shape, -1, np.int32)
-        for (source, target), length in lengths.items():
-            cost[index[source], index[target]] = length
-            before[index[source], index[target]] = index[source]
-        for middle in range(len(names)):
-            detour = cost[:, middle, None] + cost[middle]
-            np.copyto(before, before[middle], where=detour < cost)
-            np.minimum(cost, detour, out=cost)
+    def _by_bypasses(self, zone: Zone, starts: dict[str, Group], ends: dict[str, Group]) -> Spread:
+        self.spend(len(pairs := self._bypassed.get(zone, ())))
+        return join(
+            self._apart(zone, starts[a], ends[b]) for a, b in pairs if a in starts and b in ends
+        )
 
-        def look_up(source: str, target: str) -> str | None:
-            at = before[index[source], index[target]] if {source, target} <= index.keys() else -1
-            return None if at < 0 else names[at]
+    def _as_listed(
+        self, zone: Zone, starts: dict[str, Group], ends: dict[str, Group]
+    ) -> Spread | None:
+        if 1 in (len(starts), len(ends)):
+            return None
+        total, bypassed = self._by_bypasses(zone, starts, ends), self._bypassed.get(zone, ())
+        points = {name for name, each in starts.items() if isinstance(each, Point)}
+        links = []
+        for pair, route in zone.routes.items():
+            source, target = pair
+            if pair in bypassed:
+                continue
+            if source in points and target in points and pair == route[2:]:
+                links.append(route.link)
+            elif source in starts and target in ends:
+                self.spend(_STEPS_PER_PAIR // 2)
+                total |= self._along(zone, starts[source], _way(route), ends[target])
+        return total | join(itertools.starmap(Spread.of, Counter(links).items()))
 
-        return look_up
+    def _by_middle(
+        self, zone: Zone, starts: dict[str, Group], ends: dict[str, Group]
+    ) -> Spread | None:
+        points = [each for each in self._hosted[zone] if isinstance(each, Point)]
+        is_vivaldi = zone.routing == "vivaldi"
+        if zone.nearest or 1 in (len(starts), len(ends)) or len(points) < len(starts):
+            return None
+        ups, downs = Counter(p.up_name for p in points), Counter(p.down_name for p in points)
+        named = {name for pair in self._bypassed.get(zone, ()) for name in pair}
+        kinds: dict[object, list[Point]] = {}
+        for p in points:
+            if is_vivaldi and p.coordinates is None:
+                raise _no_coordinates(p)
+            own = p.up_name == p.down_name
+            shared = downs[p.up_name] > own and p.up_name, ups[p.down_name] > own and p.down_name
+            kind = p.up, p.down, p.coordinates, shared, p.name in named and p.name
+            kinds.setdefault(kind, []).append(p)
+        points = [p for alike in kinds.values() for p in alike[:2]]  # a third adds no new route
+        index = {point.name: at for at, point in enumerate(points)}
+        rows = _rows_through_middle(zone, points)
+        cells, _ = self._extremes(
+            zone, dict.fromkeys(index, HERE), rows, index, [HERE] * len(index)
+        )
+        found = join(self._apart(zone, points[a], points[b]) for a, b in cells)
+        found |= self._by_bypasses(zone, starts, ends)
+        return found._replace(pairs=len(starts) * (len(starts) - 1))
 
-    def _dijkstra(self, lengths: dict[tuple[str, str], int]) -> Before:
-        index: dict[str, int] = {}
-        onward: defaultdict[str, list[tuple[str, int]]] = defaultdict(list)
-        for (source, target), length in lengths.items():
-            index.setdefault(source, len(index))
-            index.setdefault(target, len(index))
-            onward[source].append((target, length))
-        trees: dict[str, dict[str, str]] = {}
+    def _sole_gateways(self, zone: Zone) -> dict[str, str] | None:
+        """Each member's gateway, unless one has several."""
+        if zone not in self._gateways:
+            used = {(name, route.leaves) for (name, _), route in zone.routes.items()}
+            used |= {(name, route.enters) for (_, name), route in zone.routes.items()}
+            for name in sorted({gateway for _, gateway in used}):
+                self._network.find(name)
+            self._gateways[zone] = sole if len(sole := dict(used)) == len(used) else None
+        return self._gateways[zone]
 
-        def look_up(source: str, target: str) -> str | None:
-            if source not in trees:
-                self.spend(len(lengths) // 4)
-                tree, cost, queue = trees.setdefault(source, {}), {source: 0}, [(0, 0, source)]
-                while queue:
-                    so_far, _, name = heapq.heappop(queue)
-                    for other, length in onward[name] if so_far == cost[name] else ():
-                        if so_far + length < cost.get(other, math.inf):
-                            cost[other], tree[other] = so_far + length, name
-                            heapq.heappush(queue, (cost[other], index[other], other))
-            return trees[source].get(target)
+    def _by_paths(
+        self, zone: Zone, starts: dict[str, Group], ends: dict[str, Group]
+    ) -> Spread | None:
+        if (gateways := self._sole_gateways(zone)) is None:
+            return None
+        paths, find = self._paths_of(zone), self._network.find
+        self.spend(_STEPS_PER_PAIR * len(gateways))
+        outs, ins = dict.fromkeys(gateways, NOWHERE), dict.fromkeys(gateways, NOWHERE)
+        for name, gateway in gateways.items():
+            if name in starts:
+                outs[name] = self._gated(zone, starts[name], find(gateway))
+            if name in ends:
+                ins[name] = self._gated(zone, find(gateway), ends[name])
+        total = NOWHERE
+        for name, parent in paths.parents.items():  # each tree folds into its root
+            up, down = zone.routes.get((name, parent)), zone.routes.get((parent, name))
+            rising = outs[name].then(Spread.of(up.link)) if up else NOWHERE
+            falling = Spread.of(down.link).then(ins[name]) if down else NOWHERE
+            total |= rising.then(ins[parent]) | outs[parent].then(falling)
+            outs[parent] |= rising
+            ins[parent] |= falling
+        outs = {name: outs[name] for name in paths.core if outs[name].pairs}
+        if outs and paths.edge_count:
+            rows = paths.rows([paths.index[name] for name in outs])
+            columns = [ins[name] for name in paths.core]
+            cells, pairs = self._extremes(zone, outs, rows, paths.index, columns)
+            names, found = list(outs), NOWHERE
+            for row, column in sorted(cells):
+                way = self._find_way(zone, names[row], paths.core[column])
+                assert way is not None
+                found |= outs[names[row]].then(way.spread).then(columns[column])
+            total |= found._replace(pairs=pairs)
+        return total | self._by_bypasses(zone, starts, ends)
 
-        return look_up
+    def _extremes(
+        self,
+        zone: Zone,
+        outs: dict[str, Spread],
+        rows: Iterator[Row],
+        index: dict[str, int],
+        ins: list[Spread],
+    ) -> tuple[set[tuple[int, int]], int]:
+        """Without a member's way to itself, and those that a bypass may replace."""
+        self.spend(len(outs) * (40 + len(ins) // _CELLS_PER_STEP))
+        shut = {name: [index[name]] for name in outs}
+        for source, target in self._bypassed.get(zone, ()):
+            if source in shut and target in index:
+                shut[source].append(index[target])
+
+        def opened() -> Iterator[Row]:
+            for columns, (latencies, rates) in zip(shut.values(), rows, strict=True):
+                latencies[columns] = math.nan
+                yield latencies, rates
+
+        with np.errstate(all="ignore"):
+            return extremes(list(outs.values()), opened(), ins)
+
+
+def _way(route: Route) -> _Way:
+    return _Way(route.leaves, Spread.of(route.link), route.enters)
+
+
+def _lineage(group: Group) -> tuple[Group, ...]:
+    """From the platform inwards, to the group itself."""
+    if isinstance(group, Zone):
+        return (*group.outer, group)
+    return (*group.zone.outer, group.zone, group)
+
+
+def _member(zone: Zone, group: Group) -> Group | None:
+    """The member of the zone that is the group, or holds it."""
+    lineage, depth = _lineage(group), len(zone.outer)
+    return lineage[depth + 1] if len(lineage) > depth + 1 and lineage[depth] is zone else None
+
+
+def _bypassed(zone: Zone) -> set[tuple[str, str]]:
+    """The pairs of members that hold the two ends of a bypass."""
+    holders = {}
+    for member in zone.members:
+        queue = [member]
+        for each in queue:
+            holders[each.name] = member.name
+            queue += [z for z in getattr(each, "members", ()) if isinstance(z, Zone)]
+    pairs = ((holders[a], holders[b]) for a, b in zone.bypasses if a in holders and b in holders)
+    return {(a, b) for a, b in pairs if a != b}
 
 
 def _innermost_first(outward: list[str], inward: list[str]) -> Iterator[tuple[str, str]]:
@@ -222,10 +387,29 @@ def _innermost_first(outward: list[str], inward: list[str]) -> Iterator[tuple[st
                     yield outward[-one], inward[-other]
 
 
-def _share_inner_zone(one: Point, other: Point, zone: Zone) -> bool:
-    depth = len(zone.outer) + 1
-    first, second = ((*point.zone.outer, point.zone)[depth : depth + 1] for point in (one, other))
-    return bool(first) and first == second
+def _no_coordinates(point: Point) -> ConfigError:
+    return ConfigError(f"{quote(point.name)} is in a Vivaldi zone, but lacks its three coordinates")
+
+
+def _rows_through_middle(zone: Zone, points: list[Point]) -> Iterator[Row]:
+    """As `_through_middle`, from each point to all."""
+    downs, down_rates = np.array([point.down for point in points], float).T.copy()
+    numbers = {point.down_name: at for at, point in enumerate(points) if point.down_name}
+    down_names = np.array([numbers.get(point.down_name or "", -1) for point in points])
+    is_bare = np.array([point.down == NO_LINK for point in points])
+    x, y, heights = np.array([point.coordinates or (0, 0, 0) for point in points], float).T.copy()
+    heights = abs(heights)
+    for at, point in enumerate(points):
+        latencies = downs + float(point.up.latency + zone.backbone.latency)
+        rates = np.minimum(down_rates, min(point.up.bandwidth, zone.backbone.bandwidth))
+        if point.up_name in numbers:
+            latencies[down_names == numbers[point.up_name]] -= float(point.up.latency)
+        if point.up == NO_LINK:
+            latencies[is_bare], rates[is_bare] = 0, math.inf
+        if zone.routing == "vivaldi":
+            distances = np.sqrt((x - x[at]) ** 2 + (y - y[at]) ** 2)
+            latencies += (distances + heights + heights[at]) / 1000
+        yield latencies, rates
 
 
 def _through_middle(source: Point, target: Point) -> Link:
@@ -237,8 +421,7 @@ def _through_middle(source: Point, target: Point) -> Link:
     if zone.routing != "vivaldi":
         return link
     if source.coordinates is None or target.coordinates is None:
-        name = target.name if source.coordinates else source.name
-        raise ConfigError(f"{quote(name)} is in a Vivaldi zone, but lacks its three coordinates")
+        raise _no_coordinates(target if source.coordinates else source)
     (*here, height), (*there, other_height) = source.coordinates, target.coordinates
     milliseconds = math.dist(here, there) + abs(height) + abs(other_height)
     return link.then(Link(Decimal(f"{milliseconds:.12g}") / 1000))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import operator
 import os
+import re
 from collections.abc import Set
 from dataclasses import dataclass, field
 
@@ -17,6 +18,12 @@ from pycoll.timing.presets import PRESETS
 from pycoll.timing.values import quote
 
 MAX_NBYTES = 1 << 20
+MAX_XML_NBYTES = 256 << 20
+_TOO_LONG = (
+    f"a timing may be at most {format_nbytes(MAX_NBYTES)} long, "
+    f"or {format_nbytes(MAX_XML_NBYTES)} if it is XML"
+)
+_XML = re.compile("[\ufeff \t\r\n]*+(?=<)")
 
 
 @dataclass(frozen=True, repr=False)
@@ -92,8 +99,8 @@ def as_timing(value: object) -> Timing:
         return Timing(_load(value))
     if not isinstance(value, str):
         raise ConfigError(f"{value!r} is not a Timing, a config string or a path")
-    _require_short(len(value))
-    lead, _ = text.split(value)
+    _require_short(value)
+    lead = "" if _XML.match(value) else text.split(value)[0]
     is_name = lead and "<" not in lead and not set(lead.lower().split()) <= set(PRESETS)
     if is_name and (os.path.exists(lead) or (":" not in lead and {".", "/"} & set(lead))):
         return Timing(_load(lead, value.partition(lead)[2]))
@@ -111,7 +118,7 @@ def _load(path: str | os.PathLike[str], extra: str = "") -> Model:
     Model.of(additions.entries)  # so that a mistake in these is not blamed on the file
     given = {canonical(key) for key, _ in additions.entries}
     try:
-        entries, remarks = _read(read_text(path, MAX_NBYTES), given)
+        entries, remarks = _read(_text_of(path), given)
         if not entries and not {"latency", "bandwidth"} <= given:
             raise ConfigError(
                 "the file sets nothing: it has no key, and no route between two hosts"
@@ -122,22 +129,29 @@ def _load(path: str | os.PathLike[str], extra: str = "") -> Model:
         raise ConfigError(f"{os.fspath(path)}: {cause}") from None
 
 
+def _text_of(path: str | os.PathLike[str]) -> str:
+    """A read reserves as much memory as it may need, so a short file asks for little."""
+    nbytes = os.path.getsize(path) if os.path.isfile(path) else MAX_XML_NBYTES
+    if nbytes > MAX_XML_NBYTES:
+        raise ConfigError(_TOO_LONG)
+    return read_text(path, MAX_NBYTES if nbytes <= MAX_NBYTES else MAX_XML_NBYTES)
+
+
 def _size(nbytes: int) -> int:
     if operator.index(nbytes) < 0:
         raise ValueError(f"a size cannot be {nbytes}")
     return operator.index(nbytes)
 
 
-def _require_short(length: int) -> None:
-    if length > MAX_NBYTES:
-        raise ConfigError(f"a timing may be at most {format_nbytes(MAX_NBYTES)} long")
+def _require_short(config: str) -> None:
+    if len(config) > (MAX_XML_NBYTES if _XML.match(config) else MAX_NBYTES):
+        raise ConfigError(_TOO_LONG)
 
 
 def _read(config: str, given: Set[str | None] = frozenset()) -> Reading:
-    _require_short(len(config))
-    stripped = config.lstrip("\ufeff \t\r\n").rstrip("\x1a")
-    if stripped.startswith("<"):
-        return platform_xml.read(stripped, given)
+    _require_short(config)
+    if blanks := _XML.match(config):
+        return platform_xml.read(config[blanks.end() :].rstrip("\x1a"), given)
     lead, entries = text.split(config)
     text.refuse_flags(entries)
     names: dict[str, None] = {}  # in the order of their last mention, which is all that counts

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import bisect
+import functools
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from decimal import Decimal
 from typing import NamedTuple
@@ -14,11 +15,11 @@ from pycoll.errors import ConfigError
 from pycoll.timing import values
 from pycoll.timing.values import quote
 
-MAX_CLUSTERS = 500  # with cabinets
-MAX_GATEWAYS = 2000  # each is looked for in each cluster
+MAX_CLUSTERS = 20_000  # with cabinets
+MAX_GATEWAYS = 50_000
 _ROUTINGS = ("full", "floyd", "dijkstra", "dijkstracache", "cluster", "vivaldi", "none")
-_ROUTE_TAGS = ("route", "zoneRoute", "ASroute")
 _BYPASS_TAGS = ("bypassRoute", "bypassZoneRoute", "bypassASroute")
+ROUTE_TAGS = frozenset({"route", "zoneRoute", "ASroute", *_BYPASS_TAGS})
 _NOT_NETWORK = {"config", "prop", "trace", "trace_connect", "random", "actor", "process"}
 _NOT_NETWORK |= {"storage", "storage_type"}
 
@@ -34,6 +35,8 @@ class Link(NamedTuple):
 
 
 NO_LINK = Link()
+# A route's tag, its attributes and its links' names. There may be too many to keep as elements.
+Declared = tuple[str, dict[str, str], list[str]]
 
 
 class Route(NamedTuple):
@@ -64,7 +67,7 @@ class Zone:
     name: str
     routing: str
     outer: tuple[Zone, ...] = ()  # from the platform inwards
-    members: list[str] = field(default_factory=list)
+    members: list[Zone | Point] = field(default_factory=list)
     routes: dict[tuple[str, str], Route] = field(default_factory=dict)
     bypasses: dict[tuple[str, str], Route] = field(default_factory=dict)
     backbone: Link = NO_LINK
@@ -74,20 +77,27 @@ class Zone:
 class Network:
     """Of the like hosts of a cluster or a cabinet, it holds the gateways and two others."""
 
-    def __init__(self, platform: Element) -> None:
+    def __init__(self, platform: Element, routes: Mapping[Element, list[Declared]]) -> None:
         self.points: dict[str, Point] = {}
         self.zones: list[Zone] = []
         self.links: dict[str, Link] = {}
+        self._routes = routes
+        self._latencies: dict[str, Decimal] = {}  # the links again, for long routes
+        self._rates: dict[str, float] = {}
+        self._numbered: dict[tuple[str, str], list[tuple[int, str]]] = {}
         self.gateways = {
-            element.get(key, "")
-            for element in platform.iter()
+            attributes[key]
+            for declared in routes.values()
+            for _, attributes, _ in declared
             for key in ("gw_src", "gw_dst")
-            if key in element.attrib
+            if key in attributes
         }
+        self._forwards = sorted(self.gateways)
+        self._backwards = sorted(name[::-1] for name in self.gateways)
         clusters = sum(element.tag in ("cluster", "cabinet") for element in platform.iter())
         if clusters > MAX_CLUSTERS or len(self.gateways) > MAX_GATEWAYS:
             raise ConfigError(
-                f"the platform has more than the limit of {MAX_CLUSTERS} clusters "
+                f"the platform has more than the limit of {MAX_CLUSTERS:,} clusters "
                 f"or {MAX_GATEWAYS:,} gateways"
             )
         for element in platform.iter("link"):
@@ -98,9 +108,13 @@ class Network:
         name, policy = element.get("id", ""), element.get("sharing_policy", "").upper()
         if policy == "WIFI":
             raise ConfigError(f"{_named(element)} is Wi-Fi, whose rate depends on its stations")
-        link = self.links[name] = _link(element, "latency", "bandwidth")
-        if policy.endswith("DUPLEX"):
-            self.links[f"{name}_UP"] = self.links[f"{name}_DOWN"] = link
+        link = _link(element, "latency", "bandwidth")
+        for suffix in ("", "_UP", "_DOWN") if policy.endswith("DUPLEX") else ("",):
+            self._name_link(name + suffix, link)
+
+    def _name_link(self, name: str, link: Link) -> None:
+        self.links[name] = link
+        self._latencies[name], self._rates[name] = link
 
     def _find_link(self, name: str) -> Link:
         if name not in self.links:
@@ -132,11 +146,11 @@ class Network:
                         point.down = _link(element, None, "bw_in")
                     self._add(point)
                 case "backbone":
-                    zone.backbone = self.links[name] = _link(element, "latency", "bandwidth")
-                case tag if tag in _ROUTE_TAGS or tag in _BYPASS_TAGS:
-                    self._add_route(zone, element)
+                    zone.backbone = _link(element, "latency", "bandwidth")
+                    self._name_link(name, zone.backbone)
                 case tag if tag not in ("link", "host_link", *_NOT_NETWORK):
                     raise ConfigError(f"<{tag[:60]}> is not read, and may change the routes")
+        self._add_routes(zone, self._routes.get(parent, ()))
         for element in parent.findall("host_link"):
             host = self.find(element.get("id", ""))
             host.up_name, host.down_name = element.get("up", ""), element.get("down", "")
@@ -150,20 +164,24 @@ class Network:
     def _add(self, point: Point) -> None:
         if self.points.setdefault(point.name, point) is not point:
             raise ConfigError(f"two hosts or routers are named {quote(point.name)}")
-        point.zone.members.append(point.name)
+        point.zone.members.append(point)
 
-    def _add_route(self, zone: Zone, element: Element) -> None:
-        source, target = element.get("src", ""), element.get("dst", "")
-        if source == target:  # a loopback
-            return
-        link = NO_LINK
-        for hop in element:
-            link = link.then(self._find_link(hop.get("id", "")))
-        leaves, enters = element.get("gw_src", source), element.get("gw_dst", target)
-        table = zone.bypasses if element.tag in _BYPASS_TAGS else zone.routes
-        table[source, target] = Route(link, len(element), leaves, enters)
-        if table is zone.routes and element.get("symmetrical", "YES").upper() == "YES":
-            table.setdefault((target, source), Route(link, len(element), enters, leaves))
+    def _add_routes(self, zone: Zone, declared: Iterable[Declared]) -> None:
+        latency_of, rate_of = self._latencies.__getitem__, self._rates.__getitem__
+        for tag, attributes, hops in declared:
+            source, target = attributes.get("src", ""), attributes.get("dst", "")
+            if source == target:  # a loopback
+                continue
+            try:
+                latency = sum(map(latency_of, hops), NO_LINK.latency)
+            except KeyError as error:
+                raise ConfigError(f"there is no link {quote(error.args[0])}") from None
+            link = Link(latency, min(map(rate_of, hops))) if hops else NO_LINK
+            leaves, enters = attributes.get("gw_src", source), attributes.get("gw_dst", target)
+            table = zone.bypasses if tag in _BYPASS_TAGS else zone.routes
+            table[source, target] = Route(link, len(hops), leaves, enters)
+            if table is zone.routes and attributes.get("symmetrical", "YES").upper() == "YES":
+                table.setdefault((target, source), Route(link, len(hops), enters, leaves))
 
     def _add_cluster(self, zone: Zone, element: Element) -> None:
         self.zones.append(zone)
@@ -184,25 +202,49 @@ class Network:
 
     def _add_like_hosts(self, zone: Zone, element: Element, link: Link) -> None:
         prefix, suffix, runs = element.get("prefix", ""), element.get("suffix", ""), _runs(element)
-        starts = [run.start for run in runs]
-        named = [
+        numbered = self._numbered_gateways(prefix, suffix)
+        named = {
             name
-            for name in self.gateways
-            if name.startswith(prefix)
-            and name.endswith(suffix)
-            and (number := name[len(prefix) :].removesuffix(suffix)).isdecimal()
-            and len(number) < 20
-            and int(number) in runs[bisect.bisect(starts, int(number)) - 1]
-        ]
+            for run in runs
+            for _, name in numbered[
+                bisect.bisect(numbered, (run.start,)) : bisect.bisect(numbered, (run.stop,))
+            ]
+        }
         names = (f"{prefix}{number}{suffix}" for run in runs for number in run)
         others = (name for name in names if name not in self.gateways)
         for name in [*sorted(named), *(name for _, name in zip(range(2), others, strict=False))]:
             self._add(Point(name, zone, up=link, down=link))
 
+    def _numbered_gateways(self, prefix: str, suffix: str) -> list[tuple[int, str]]:
+        """Those named by a number between the two, in the order of the numbers."""
+        if (prefix, suffix) not in self._numbered:
+            heads = _starting(self._forwards, prefix)
+            tails = _starting(self._backwards, suffix[::-1])
+            names = (
+                [self._forwards[at] for at in heads]
+                if len(heads) <= len(tails)
+                else [self._backwards[at][::-1] for at in tails]
+            )
+            self._numbered[prefix, suffix] = sorted(
+                (int(number), name)
+                for name in names
+                if name.startswith(prefix)
+                and name.endswith(suffix)
+                and (number := name[len(prefix) :].removesuffix(suffix)).isdecimal()
+                and len(number) < 20
+            )
+        return self._numbered[prefix, suffix]
+
+
+def _starting(names: list[str], prefix: str) -> range:
+    """Where the sorted names have this prefix."""
+    ends = (bisect.bisect_left(names, prefix + rest) for rest in ("", "\U0010ffff"))
+    return range(*ends)
+
 
 def _inner(zone: Zone, name: str, routing: str) -> Zone:
-    zone.members.append(name)
-    return Zone(name, routing, (*zone.outer, zone))
+    zone.members.append(inner := Zone(name, routing, (*zone.outer, zone)))
+    return inner
 
 
 def _named(element: Element) -> str:
@@ -212,10 +254,17 @@ def _named(element: Element) -> str:
 def _link(element: Element, latency: str | None, bandwidth: str | None) -> Link:
     """The arguments name attributes."""
     try:
-        seconds = values.seconds(element.get(latency or "", "").strip() or "0")
-        rate = values.bandwidth(element.get(bandwidth, "").strip()) if bandwidth else math.inf
+        return _parse_link(
+            element.get(latency or "", ""), element.get(bandwidth, "") if bandwidth else None
+        )
     except ConfigError as error:
         raise ConfigError(f"{_named(element)}: {error}") from None
+
+
+@functools.lru_cache(256)
+def _parse_link(latency: str, bandwidth: str | None) -> Link:
+    seconds = values.seconds(latency.strip() or "0")
+    rate = math.inf if bandwidth is None else values.bandwidth(bandwidth.strip())
     return Link(Decimal(repr(seconds)), rate)
 
 

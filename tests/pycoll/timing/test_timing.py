@@ -107,6 +107,30 @@ def test_an_old_code_page_may_be_in_comments_and_is_named_elsewhere(tmp_path):
         Timing.load(path)
 
 
+@pytest.mark.parametrize(
+    ("entries", "factor"),
+    [
+        *((f"smpi/simulate-computation:{word}", 0) for word in ("no", "OFF", "False", "0")),
+        *((f"smpi/simulate-computation:{word}", 1) for word in ("yes", "on", "TRUE", "1", "")),
+        ("smpi/simulate_computation:no", 0),
+        ("cpu-factor:2 simulate-computation:no", 0),
+        ("simulate-computation:no cpu-factor:2", 2),
+        ("cpu-factor:0 simulate-computation:yes", 0),
+        ("cpu-factor:2 simulate-computation:no simulate-computation:yes", 2),
+        ("smpi/cpu_threshold:-1 simulate-computation:yes", 0),
+        ("smpi/cpu-threshold:-1 smpi/cpu-threshold:1e-6", 1),
+        ("simulate-computation:no smpi/cpu-threshold:0", 0),
+    ],
+)
+def test_computing_can_be_switched_off(entries, factor):
+    flags = " ".join(f"--cfg={entry}" for entry in entries.split())
+    props = ('<prop id="{}" value="{}"/>'.format(*entry.split(":")) for entry in entries.split())
+    for text in (entries, flags, f"<config>{''.join(props)}</config>"):
+        timing = Timing.parse(text)
+        assert timing == Timing.parse(f"cpu-factor:{factor}")
+        assert Timing.parse(str(timing)) == timing == Timing.parse(timing.to_xml())
+
+
 def test_the_look_up():
     timing = Timing.parse("os:10:5:1; 1::3:2:7; ois:0:1:0;4e+05:2 ms:0 or:2us")
     assert [timing.send_overhead(n) for n in (0, 2, 10, 11, 100)] == [3, 7, 23, 16, 105]
@@ -137,6 +161,12 @@ def test_the_look_up():
         ("straggler:3", "rank:delay"),
         ("clock:paper", "neither real nor virtual"),
         ("ranks-per-host:0", "at least 1 rank"),
+        (
+            "smpi/simulate-computation:maybe",
+            "smpi/simulate-computation: .maybe. is neither yes nor",
+        ),
+        ("smpi/simulate-computaton:no", "did you mean .smpi/simulate-computation."),
+        ("smpi/cpu-threshold:never", "smpi/cpu-threshold: .never. is not a finite number"),
         ("cpu-factor:-1", "negative factor"),
         ("local-bandwith:1GBps", "did you mean 'local-bandwidth'"),
         ("0:1e-6:1e-9", "needs its key"),
