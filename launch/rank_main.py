@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import copy
 import importlib.abc
 import importlib.util
@@ -12,25 +13,36 @@ import os
 import pkgutil
 import runpy
 import sys
+import time
 from collections.abc import Callable, Container, Sequence
-from functools import partial
 from importlib.machinery import ModuleSpec, PathFinder, SourceFileLoader
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from pycoll._system import platform
-from pycoll._util import exits
 from pycoll._util.warnings import warn
 from pycoll.transport.mpi import abort, children
 
+if TYPE_CHECKING:
+    from pycoll._pmpi.job import Job
 
-def command(program: Sequence[str], accelerate: bool, stats: bool) -> list[str]:
+
+class Watch(NamedTuple):
+    """The options that concern a program's own calls of MPI."""
+
+    check: bool = False
+    accelerate: bool = False
+    stats: bool = False
+    json: str | None = None
+
+
+def command(program: Sequence[str], watch: Watch) -> list[str]:
     """By this file's path, since `-m` would import from the current folder.
 
     A lone ":" would make the launcher start a second program, so the arguments travel as one.
     """
-    return [sys.executable, __file__, json.dumps([program, accelerate, stats]).encode().hex()]
+    return [sys.executable, __file__, json.dumps([program, watch]).encode().hex()]
 
 
 def _unload(packages: Container[str]) -> dict[str, ModuleType]:
@@ -66,14 +78,17 @@ class _OnImportOfPycoll(importlib.abc.MetaPathFinder, importlib.abc.Loader):
 class _OnImportOfMpi(importlib.abc.MetaPathFinder, importlib.abc.Loader):
     """Waits for the program's own import of MPI, since it may set `mpi4py.rc` first."""
 
-    def __init__(self, action: Callable[[Any, bool], None] | None) -> None:
-        self._action = action
+    def __init__(self, job: Job | None, accelerates: bool) -> None:
+        self._job, self._accelerates = job, accelerates
 
     def find_spec(self, name: str, path: Any, target: Any = None) -> ModuleSpec | None:
         if name != "mpi4py.MPI":
             return None
         # If another library has started MPI, the ranks need not import this at the same point.
-        self._starts_mpi = b"/libmpi" not in Path("/proc/self/maps").read_bytes()
+        if self._job is None:
+            self._starts_mpi = b"/libmpi" not in Path("/proc/self/maps").read_bytes()
+        else:
+            self._starts_mpi = not self._job.has_started_mpi()
         sys.meta_path.remove(self)
         try:
             spec = importlib.util.find_spec(name)
@@ -87,15 +102,16 @@ class _OnImportOfMpi(importlib.abc.MetaPathFinder, importlib.abc.Loader):
         return self._loader.create_module(spec)
 
     def exec_module(self, module: Any) -> None:
-        importlib.import_module("pycoll")
-        self._loader.exec_module(module)
-        module.__loader__ = module.__spec__.loader = self._loader
-        sys.meta_path.remove(self)
-        if self._starts_mpi and abort.needs_roll_call():
-            abort.install()
-            abort.open_roll_call(module.COMM_WORLD, _spin)
-        if self._action:
-            self._action(module, self._starts_mpi)
+        with self._job.importing_mpi() if self._job else contextlib.nullcontext():
+            importlib.import_module("pycoll")
+            self._loader.exec_module(module)
+            module.__loader__ = module.__spec__.loader = self._loader
+            sys.meta_path.remove(self)
+            if self._starts_mpi and abort.needs_roll_call():
+                abort.install()
+                abort.open_roll_call(module.COMM_WORLD, _spin)
+            if self._accelerates:
+                _accelerate(module, self._starts_mpi, self._job)
 
 
 def _spin(done: Callable[[], bool]) -> None:
@@ -103,46 +119,52 @@ def _spin(done: Callable[[], bool]) -> None:
         os.sched_yield()
 
 
-def _accelerate(stats: bool, module: Any, is_collective: bool) -> None:
+def _accelerate(module: Any, is_collective: bool, job: Job | None) -> None:
     from pycoll._adapters.mpi4py import communicators, statistics
 
     communicators.replace_world(module)
-    if _is_observed():
-        from pycoll._adapters.mpi4py.timed import communicators as timed
-        from pycoll._adapters.mpi4py.timed import stand_ins
-        from pycoll._rehearsal import accounts
-
-        if stats:
-            statistics.install(timed.Intracomm, timed.Cartcomm)
-        accounts.report_at_exit()
-        stand_ins.cover_world()
-        return
-    if stats:
-        statistics.install()
+    if job is not None and job.statistics is not None:
+        statistics.install(job.statistics)
     if is_collective:  # otherwise the first call does it
         communicators.set_up(module.COMM_WORLD)
 
 
-def _is_observed() -> bool:
-    return any(os.environ.get(name, "").strip() for name in ("PYCOLL_TIMING", "PYCOLL_TRACE"))
+def _watch(program: Sequence[str], watch: Watch) -> Job | None:
+    """Load the layer, if anything asks for it."""
+    names = ("PYCOLL_TIMING", "PYCOLL_TRACE")
+    is_observed = any(os.environ.get(name, "").strip() for name in names)
+    if not (is_observed or any(watch)):
+        return None
+    from pycoll._pmpi import job, loading
 
-
-def _say_if_unused(accelerates: bool) -> None:
-    lifetime = sys.modules.get("pycoll._session.lifetime")
-    if platform.launched_rank() or (lifetime and lifetime.has_registered):
-        return
-    advice = "" if accelerates else "; add --accelerate to cover its mpi4py calls"
-    warn(f"nothing was timed or traced, because the program made no pycoll communicator{advice}")
-
-
-def run(program: Sequence[str], accelerate: bool, stats: bool) -> int:
-    abort.install()
     # pycoll's own commands and its pytest plugin time what they mean to, and keep MPI beside it.
-    is_ours = program[0] == "-m" and program[1].partition(".")[0] in ("pycoll", "pytest")
-    if _is_observed() and not is_ours:
-        exits.last_actions.append(lambda: _say_if_unused(accelerate or stats))
-    action = partial(_accelerate, stats) if accelerate or stats else None
-    sys.meta_path[:0] = _OnImportOfMpi(action), _OnImportOfPycoll()
+    if program[0] == "-m" and program[1].partition(".")[0] in ("pycoll", "pytest"):
+        is_observed, job.is_needless = False, True
+        if not any(watch):
+            return None
+    try:
+        loading.load()
+    except loading.UnwatchableError as error:
+        if watch.check or watch.stats or (is_observed and watch.accelerate):
+            if platform.launched_rank():
+                time.sleep(1)  # or the launcher may stop rank 0 before it has said why
+            sys.exit(
+                2 if platform.launched_rank() else f"pycoll: cannot watch MPI's calls: {error}"
+            )
+        if not platform.launched_rank():
+            undone = "timed or traced" if is_observed else "checked"
+            warn(f"the calls that MPI runs are not {undone}: {error}")
+        return None
+    checks = watch.check or watch.accelerate
+    return job.Job(checks, is_observed, watch.stats, watch.json)
+
+
+def run(program: Sequence[str], watch: Watch) -> int:
+    abort.install()
+    job = _watch(program, watch)
+    sys.meta_path[:0] = _OnImportOfMpi(job, watch.accelerate), _OnImportOfPycoll()
+    if job is not None:
+        job.begin()
     try:
         _run_as_main(program)
     except SystemExit as stop:
@@ -192,4 +214,5 @@ def _run_as_main(program: Sequence[str]) -> None:
 
 
 if __name__ == "__main__":
-    sys.exit(run(*json.loads(bytes.fromhex(sys.argv[1]))))
+    _program, _options = json.loads(bytes.fromhex(sys.argv[1]))
+    sys.exit(run(_program, Watch(*_options)))

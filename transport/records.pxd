@@ -10,7 +10,8 @@ cdef int64_t _WORDS
 @cython.final
 cdef class Log:
     cdef readonly object words
-    cdef int64_t _capacity, _spare
+    cdef public bint is_paused
+    cdef int64_t _capacity, _spare, _all_spare
     cdef int64_t *_at
 
     cpdef int note(

@@ -37,7 +37,11 @@ class Log:
 
     def __init__(self, words: NDArray[np.int64], spare: int = 0) -> None:
         self.words, self._capacity, self._spare = words, (len(words) - 1) // _WORDS - spare, spare
-        self._at = nd.words(words, 0)
+        self._at, self._all_spare, self.is_paused = nd.words(words, 0), spare, False
+
+    def clear(self) -> None:
+        self._capacity -= self._all_spare - self._spare
+        self._at[0], self._spare = 0, self._all_spare
 
     def note(
         self, tag: int, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
@@ -45,8 +49,8 @@ class Log:
         """`tag` tells one communicator's records from another's."""
         words = self._at
         count = words[0]
-        words[0] = count + 1
-        if count < self._capacity:
+        words[0] = count + (not self.is_paused)
+        if count < self._capacity and not self.is_paused:
             at = 1 + _WORDS * count
             words[at], words[at + 1], words[at + 2] = tag << 8 | _CODES[kind], peer, nbytes
             words[at + 3], words[at + 4], words[at + 5] = begin_ns, end_ns, call
@@ -54,7 +58,7 @@ class Log:
     def note_computing(self, tag: int, begin_ns: int, end_ns: int) -> None:
         """A brief call that left no record, such as a poll, does not cut computing in two."""
         words, count = self._at, self._at[0]
-        if count >= self._capacity or end_ns <= begin_ns:
+        if count >= self._capacity or end_ns <= begin_ns or self.is_paused:
             return
         last = 1 + _WORDS * (count - 1)
         if count and words[last] & 255 == _CODES["computing"]:

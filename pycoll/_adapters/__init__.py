@@ -17,15 +17,14 @@ def accelerate(mpi_comm: MPI.Intracomm) -> Intracomm:
 
     It is a real `MPI.Intracomm` with mpi4py's semantics. All ranks call this together, and then
     make their collective calls through what it returns. Settings come from the `PYCOLL_` variables.
-    Under timing or tracing it covers all other communication too.
+    With `PYCOLL_TIMING` or `PYCOLL_TRACE`, the program must be started by `pycoll run`.
     """
     from pycoll._adapters.mpi4py import communicators
+    from pycoll._pmpi import job
     from pycoll._session import config
 
     comm = communicators.wrap(mpi_comm)
     if config.is_observed():
-        from pycoll._adapters.mpi4py.timed import stand_ins
-
-        return stand_ins.cover(comm)
+        job.require_observer()
     communicators.set_up(comm)
     return comm

@@ -147,6 +147,9 @@ class Send(Call):
     def release(self) -> None:
         self.given = self.payload = self.transfer = self.script = None
 
+    def own_nbytes(self) -> int:
+        return self.nbytes
+
     def text(self) -> str:
         return f"send(dest={self.dest}, tag={self.tag})"
 
@@ -197,6 +200,9 @@ class Listening(Posted):
 
     def is_receive(self) -> bool:
         return True
+
+    def own_nbytes(self) -> int:
+        return self.nbytes
 
 
 class Receive(Listening):

@@ -69,6 +69,7 @@ cdef class OnObjects(Collective):
     cdef Result ending
     cdef list sent, received
     cdef int pattern, root
+    cdef int64_t buffer_nbytes
 
     cpdef bint advance(self) except -1
     @cython.locals(part=Pickled, sent=list, received=list)

@@ -61,7 +61,7 @@ class Sent(Buffer):
         return parts
 
     def read_ahead(self) -> Any:
-        """`None` if pickling fails. `read` then raises the error, so that the call can tell of it."""
+        """`None` if pickling fails. `read` then raises that, so the call can tell its peers."""
         try:
             return self.read()
         except BaseException as error:
@@ -176,7 +176,7 @@ class OnObjects(Collective):
         self.ending: Any = None
         self.sent: Any = None
         self.received: Any = None
-        self.pattern = self.root = 0
+        self.pattern = self.root = self.buffer_nbytes = 0
 
     def advance(self) -> bool:
         if self.phase == collective.START:
@@ -201,6 +201,8 @@ class OnObjects(Collective):
         sent, received = self.sent or [], self.received or []
         for part in received:
             part.make_room()
+        for part in received if self.pattern in (_BCAST, _SCATTER) else sent:
+            self.buffer_nbytes += part.buffer_nbytes()
         if self.pattern == _BCAST or self.pattern == _ALLGATHER:
             program = self._lay_out_for_all(received)
         else:
@@ -236,6 +238,9 @@ class OnObjects(Collective):
 
     def awaited_peers(self) -> Collection[int]:
         return self.first.awaited_peers() if self.phase == collective.START else ()
+
+    def own_nbytes(self) -> int:
+        return self.first.own_nbytes() + self.buffer_nbytes
 
     def release(self) -> None:
         Collective.release(self)

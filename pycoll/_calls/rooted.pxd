@@ -23,6 +23,7 @@ cdef int _SPARE, _AWAIT_ROOT, _TOKEN
 
 cdef class FromRoot(Collective):
     cdef int root
+    cdef int64_t nbytes
     cdef object axis
     cdef bint cuts
     cdef list counts

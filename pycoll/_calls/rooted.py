@@ -56,6 +56,7 @@ class FromRoot(Collective):
     def __init__(self) -> None:
         super().__init__()
         self.counts: list[int] | None = None
+        self.nbytes = 0  # of this rank's result
         self.described: Any = None  # on the root, the array that the header describes
         self.held: Any = None  # or the value that it holds
         self.labels: Labels | None = None  # on the root, those of its input
@@ -177,6 +178,9 @@ class FromRoot(Collective):
     def awaited_peers(self) -> Collection[int]:
         return self.route.header.sources[:1] if self.phase == _AWAIT_ROOT else ()
 
+    def own_nbytes(self) -> int:
+        return self.nbytes
+
     def _header_of(self, key: int) -> Header:
         found = self.engine.scratch.headers[key]
         if found is None:
@@ -257,7 +261,8 @@ class FromRoot(Collective):
             dims[known.axis] = _rows_for(known, engine.size, engine.rank)
         elif source is not None and target is not None and nd.coincide(target, source):
             source = None  # so that it may work in place
-        if self.view is not None and self._fits_view(row * dims[known.axis] if self.cuts else row):
+        self.nbytes = row * dims[known.axis] if self.cuts else row
+        if self.view is not None and self._fits_view(self.nbytes):
             self.output = self.target = self.view
         else:
             self.output = arguments.place(target, dtype, known.ndim, dims, source)

@@ -45,6 +45,9 @@ class Scalars(Collective):
     def conclude(self, values: list[Any]) -> Any:
         return values
 
+    def own_nbytes(self) -> int:
+        return np.asarray(self.source).nbytes if arguments.is_number(self.source) else 0
+
     def advance(self) -> bool:
         if self.phase == collective.START:
             self._start_exchange(self.source, 0 if self.initial is None else _WITH_INITIAL)

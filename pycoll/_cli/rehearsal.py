@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 import subprocess
@@ -15,6 +16,7 @@ from pycoll._rehearsal.simulated import simgrid
 from pycoll._rehearsal.simulated.journal import Action
 from pycoll.errors import Error
 from pycoll.launch import launcher, rank_main
+from pycoll.launch.rank_main import Watch
 from pycoll.timing.model import Model
 
 _DEFAULTS = {
@@ -69,7 +71,7 @@ def run(
     environment = starter.environment(
         ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
     )
-    command = starter.command(ranks, rank_main.command(program, accelerate=True, stats=False))
+    command = starter.command(ranks, rank_main.command(program, Watch(accelerate=True)))
     pipe = subprocess.PIPE if show else None
     both = show is not None and os.isatty(1)
     out, err = (pipe, subprocess.STDOUT) if both else (None, pipe)
@@ -91,7 +93,19 @@ def run(
             f"rank {silent[0]} of {ranks} kept no time: the program has to start MPI, through "
             "mpi4py or a pycoll communicator, and to end as Python programs do"
         )
-    return Run([pickle.loads(file.read_bytes()) for file in files])
+    accounts: list[Account] = [pickle.loads(file.read_bytes()) for file in files]
+    if left_out := sorted({what for account in accounts for what in account.left_out}):
+        raise Error(f"there is no prediction, since it would leave out {'; '.join(left_out)}")
+    return Run(_from_one_start(accounts))
+
+
+def _from_one_start(accounts: list[Account]) -> list[Account]:
+    """Waiting for ranks that have yet to reach their `Pcontrol(1)` is not part of the time."""
+    last = max((each.began for each in accounts if each.began < math.inf), default=0.0)
+    return [
+        each._replace(waiting=max(each.waiting - max(last - each.began, 0.0), 0.0))
+        for each in accounts
+    ]
 
 
 def export(done: Run, folder: Path, model: Model, into: Path) -> list[str]:

@@ -42,6 +42,7 @@ NAMES = (
     *("trace", "end of trace", "halo", "alltoall_object"),
     *("reduce_object", "allreduce_object", "scan_object", "exscan_object"),
     *("end of split", "end of dup", "ghosts", "forward", "reverse"),
+    *("neighbor_allgather", "neighbor_alltoall", "create", "fence", "file_change", "file_transfer"),
 )
 _guards = 0
 

@@ -144,8 +144,6 @@ class Faults:
             failure = self.monitor.watch(request, moves, awaited)
         if failure := failure or self._loss:
             self._conclude(failure)
-        elif self.monitor.interlude is not None:
-            self.monitor.interlude()
 
     def _conclude(self, failure: Failure) -> None:
         if failure.is_ending and not self._view.is_closing():

@@ -5,7 +5,6 @@ from __future__ import annotations
 import itertools
 import math
 import time
-from collections.abc import Callable
 
 from pycoll._faults import calllog
 from pycoll._faults.calllog import Entry
@@ -40,8 +39,6 @@ class Monitor:
         self.refusable: set[int] = set()  # the open calls that this rank would confirm a refusal of
         self.confirmed = 0  # the last call whose refusal it confirmed
         self.waited = 0.0  # seconds since the watched request last moved
-        self.hint: Callable[[Awaited], str] = lambda _: ""  # an adapter's word on a long wait
-        self.interlude: Callable[[], None] | None = None  # what an adapter does after each look
 
     def reset(self) -> None:
         self._wait = self._inquiry_ends = None
@@ -102,7 +99,6 @@ class Monitor:
         if self.waited > timeout:
             missing, story = self._absentees(request)
             text = f"rank {view.rank} gave up on {self._name(request)} after {timeout:g} s{story}"
-            text += self.hint(request)
             return Failure("timeout", text, view.current, view.rank, tuple(missing))
         if timeout == math.inf and self.waited > warnings.WARN_SECONDS and not self._warned:
             self._warned = True
@@ -145,7 +141,7 @@ class Monitor:
         rank = self._view.rank
         if all(peer > rank for peer in self._others_wait(request)):
             _, story = self._absentees(request)
-            warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}{self.hint(request)}")
+            warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}")
 
     # Calls that differ.
 

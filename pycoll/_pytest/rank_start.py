@@ -3,6 +3,7 @@
 `python -m pytest` would import from the current folder, which the `pytest` command does not.
 """
 
+import contextlib
 import json
 import sys
 
@@ -10,5 +11,11 @@ import pytest
 
 if __name__ == "__main__":
     with open(sys.argv.pop(1), encoding="utf-8") as file:
-        sys.path[:] = json.load(file)["path"]
+        job = json.load(file)
+    if job["timed"]:
+        from pycoll._pmpi import loading
+
+        with contextlib.suppress(loading.UnwatchableError):  # then only collectives are slowed
+            loading.load()
+    sys.path[:] = job["path"]
     sys.exit(pytest.main())

@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 from collections.abc import Iterator
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import pytest
 from mpi4py import MPI
 
 import pycoll
+from pycoll._pmpi import job, loading
+
+if TYPE_CHECKING:
+    from pycoll._pmpi.observing import Observation
 
 _PROBES = 16  # an MPI may take in as little as one message at each probe
 
@@ -32,6 +37,12 @@ def _fields(stand_in: MPI.Intracomm) -> Any:
     return object.__getattribute__(stand_in, "__dict__")
 
 
+def _aim(stand_in: MPI.Intracomm, target: MPI.Intracomm) -> None:
+    """Compiled code takes the handle straight from the object."""
+    _fields(stand_in)["target"] = target
+    ctypes.memmove(MPI._addressof(stand_in), MPI._addressof(target), MPI._sizeof(target))
+
+
 def _current_world() -> MPI.Intracomm:
     return MPI.COMM_WORLD
 
@@ -43,7 +54,9 @@ class World:
         self.plain = self.comm = ranks
         if timed:
             self.comm = _StandIn(ranks)
-            _fields(self.comm)["target"] = ranks
+            _aim(self.comm, ranks)
+            job.is_needless = True
+        self._observation: Observation | None = None  # of the calls that MPI runs
         self._timing: str | None = None  # while the test is being slowed
         self._slowed: MPI.Intracomm | None = None
         self._slowing = pytest.MonkeyPatch()
@@ -62,11 +75,20 @@ class World:
                 with pytest.MonkeyPatch.context() as settings:
                     settings.setenv("PYCOLL_TIMING", timing)
                     self._slowed = pycoll.accelerate(self.plain.Dup())
+                    self._observe()
             self._set_timing(timing)
             try:
                 yield
             finally:
                 self._set_timing(None)
+
+    def _observe(self) -> None:
+        if loading.is_loaded():
+            from pycoll._pmpi import silence
+            from pycoll._pmpi.observing import Observation
+
+            silence.install()
+            self._observation = Observation(self.plain)
 
     @contextlib.contextmanager
     def at_full_speed(self) -> Iterator[None]:
@@ -83,7 +105,10 @@ class World:
         self._timing = timing
         if timing is not None:
             self._slowing.setenv("PYCOLL_TIMING", timing)
-            self._slowing.setitem(_fields(self.comm), "target", self._slowed)
+        if self._slowed is not None:
+            _aim(self.comm, self.plain if timing is None else self._slowed)
+        if self._observation is not None:
+            (self._observation.suspend if timing is None else self._observation.resume)()
 
     def has_message(self) -> bool:
         return any(self.plain.Iprobe() for _ in range(_PROBES))
@@ -91,6 +116,9 @@ class World:
     def settle(self, check: bool = True) -> list[str]:
         """Once every rank has finished the test: clear up, and say what it left behind."""
         left = self._drain(self.plain) if check else []
+        if (observation := self._observation) is not None:
+            self._observation = None
+            observation.close()
         if (slowed := self._slowed) is not None:
             self._slowed = None
             left += self._drain(slowed)

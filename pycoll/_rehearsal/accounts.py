@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import math
 import os
 import pickle
 from pathlib import Path
 from typing import NamedTuple
 
 from pycoll._rehearsal import timed_rank
+from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._util import exits
 
 FOLDER_VARIABLE = "_PYCOLL_REHEARSAL"
@@ -17,39 +19,65 @@ JOURNALS = "journals"  # a file of this name in the folder asks each rank to kee
 class Account(NamedTuple):
     """Where one rank's seconds went."""
 
-    computing: float
-    communicating: float
-    waiting: float
-    overflow: float  # what contention at receivers' links would have added to its collectives
-    stretches: int  # how many separate runs of computing there were
-    host: int
+    computing: float = 0.0
+    communicating: float = 0.0
+    waiting: float = 0.0
+    overflow: float = 0.0  # what contention at receivers' links would add to its collectives
+    stretches: float = 0  # how many separate runs of computing there were
+    host: int = 0
+    began: float = 0.0  # on its clock
+    left_out: tuple[str, ...] = ()  # communication that the model has no charge for
 
     @property
     def seconds(self) -> float:
         return self.computing + self.communicating + self.waiting
 
 
-def report_at_exit() -> None:
-    """On each rank, before its first communicator is made."""
-    if not (folder := os.environ.pop(FOLDER_VARIABLE, None)):
-        return
-    timed_rank.keeps_journal, pid = Path(folder, JOURNALS).exists(), os.getpid()
+class Books:
+    """A rank's account, over the stretches that count."""
 
-    def report() -> None:
-        if (job := timed_rank.of_job) is None or os.getpid() != pid:
-            return
+    def __init__(self) -> None:
+        self._folder, self._pid = os.environ.pop(FOLDER_VARIABLE, None), os.getpid()
+        self.is_kept = bool(self._folder)
+        self.left_out: dict[str, None] = {}
+        self._sums, self._began = [0.0] * 5, 0.0
+        self._since: list[float] | None = [0.0] * 5
+        if self._folder:
+            timed_rank.keeps_journal = Path(self._folder, JOURNALS).exists()
+            exits.last_actions.append(self._report)
+
+    def _readings(self, job: TimedRank) -> list[float]:
         line = job.timeline
-        account = Account(
-            line.computing,
-            line.communicating,
-            line.waiting,
-            job.overflow,
-            line.stretches,
-            job.hosts[job.rank],
-        )
-        Path(folder, f"{job.rank}.account").write_bytes(pickle.dumps(account))
-        if job.journal is not None:
-            job.journal.add(line.computing, [])
-            Path(folder, f"{job.rank}.journal").write_bytes(pickle.dumps(list(job.journal)))
+        line.read()
+        return [line.computing, line.communicating, line.waiting, job.overflow, line.stretches]
 
-    exits.last_actions.append(report)
+    def clear(self) -> None:
+        self._sums, self._since, self._began = [0.0] * 5, None, math.inf
+        self.left_out.clear()
+
+    def count(self, is_on: bool) -> None:
+        if (job := timed_rank.of_job) is None:
+            return
+        readings = self._readings(job)
+        if self._since is not None:
+            rows = zip(self._sums, readings, self._since, strict=True)
+            self._sums = [total + now - then for total, now, then in rows]
+        self._since = readings if is_on else None
+        self._began = min(self._began, job.timeline.time if is_on else math.inf)
+
+    @property
+    def is_on(self) -> bool:
+        return self._since is not None
+
+    def _report(self) -> None:
+        job = timed_rank.of_job
+        if job is None or not job.hosts or not self._folder or os.getpid() != self._pid:
+            return
+        self.count(False)
+        computing, communicating, waiting, overflow, stretches = self._sums
+        rest = job.hosts[job.rank], self._began, tuple(self.left_out)
+        account = Account(computing, communicating, waiting, overflow, stretches, *rest)
+        Path(self._folder, f"{job.rank}.account").write_bytes(pickle.dumps(account))
+        if job.journal is not None:
+            job.write_down([])
+            Path(self._folder, f"{job.rank}.journal").write_bytes(pickle.dumps(list(job.journal)))

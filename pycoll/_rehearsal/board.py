@@ -6,7 +6,8 @@ first, who has a link first. There a rank asks for its turn. It has that once no
 still do anything earlier: each is later, or is blocked with nothing on its way to it.
 
 Each rank counts whatever it does. A blocked rank notes the sum of all counts, the epoch, once it
-has looked for work in vain since that was reached. The note lapses as soon as any count grows.
+has looked for work in vain since that was reached. The note lapses as soon as any count grows. A
+rank inside a call of MPI's cannot look, so it says beforehand from when it counts as blocked.
 """
 
 from __future__ import annotations
@@ -26,13 +27,14 @@ from pycoll.transport.core import link
 from pycoll.transport.shm.segment import Share, open_segment
 
 # A cache line for each rank. The last word is used in rank 0's alone.
-_COUNT, _IDLE_AT, _FLOOR, _ASK, _WARNED = range(5)
+_COUNT, _IDLE_AT, _FLOOR, _ASK, _BLOCKED_AT, _WANTS_ORDER, _WARNED = range(7)
 _WORDS = 8
 _QUIET_PASSES = 2  # one poll of MPI need not find a message that has come
 # For each rank of a core. Linux gives a rank that only yields its full share of the processor.
 _NAP_SECONDS = 20e-6
 _SLEEP_SECONDS = 0.01
 _AWAKE_SECONDS = 0.1  # it only naps for so long after any rank has asked, while counts grow
+_DEADLOCK_SECONDS = 0.5  # more in a call of MPI's, which on a crowded machine may only be slow
 _PATIENCE_SECONDS, _LEAST_PATIENCE_SECONDS = 5.0, 0.02
 
 
@@ -64,6 +66,25 @@ class Board:
         """This rank will send nothing that is earlier than `floor`."""
         self._words[self._mine + _COUNT] += 1
         self._words[self._mine + _FLOOR] = floor
+
+    def enter_mpi(self, seconds: float) -> None:
+        """If it is still in this call after so long, it is waiting for another rank."""
+        self._words[self._mine + _BLOCKED_AT] = time.monotonic() + seconds
+
+    def leave_mpi(self) -> None:
+        self._words[self._mine + _COUNT] += 1
+        self._words[self._mine + _BLOCKED_AT] = 0.0
+
+    def _is_idle(self, rank: int, epoch: float, now: float) -> bool:
+        at = rank * _WORDS
+        return bool(self._words[at + _IDLE_AT] == epoch or 0 < self._words[at + _BLOCKED_AT] < now)
+
+    def ask_for_order(self) -> None:
+        """From now on, ranks wait for their turns before they send to this one."""
+        self._words[self._mine + _WANTS_ORDER] = 1.0
+
+    def wants_order(self, rank: int) -> bool:
+        return bool(self._words[rank * _WORDS + _WANTS_ORDER])
 
     def watch(self, moved: bool) -> float:
         """After each pass of a wait. Returns how long it may sleep, unless a message comes."""
@@ -105,11 +126,11 @@ class Board:
         return True
 
     def _first_before(self, moment: float, epoch: float) -> int | None:
-        words = self._words
+        words, now = self._words, time.monotonic()
         for rank, reach in enumerate(self._reach):
             at = rank * _WORDS
             bound = words[at + _ASK]
-            if words[at + _IDLE_AT] != epoch:
+            if not self._is_idle(rank, epoch, now):
                 bound = min(bound, words[at + _FLOOR])
             is_earlier = (bound + reach, rank) < (moment, self._rank)
             if is_earlier and rank != self._rank and self._excused[rank] != words[at + _COUNT]:
@@ -118,7 +139,7 @@ class Board:
 
     def _excuse(self, rank: int, epoch: float) -> None:
         """It may be in a call of MPI's own that waits for this rank, so go on until it stirs."""
-        if self._words[rank * _WORDS + _IDLE_AT] == epoch:
+        if self._is_idle(rank, epoch, time.monotonic()):
             return  # it is next in turn, and is held up by the same rank
         if self.is_first_to_warn():
             warn_once(
@@ -141,7 +162,8 @@ class Board:
         epoch = sum(self._counts)
         if epoch == self._epoch and time.monotonic() > self._changed_at + self._patience:
             return True
-        return min(self._asks) == math.inf and set(self._words[_IDLE_AT::_WORDS]) == {epoch}
+        then, ranks = time.monotonic() - _DEADLOCK_SECONDS, range(len(self._reach))
+        return min(self._asks) == math.inf and all(self._is_idle(r, epoch, then) for r in ranks)
 
     def is_first_to_warn(self) -> bool:
         """So that a job says a thing once, and not once for each rank."""

@@ -40,7 +40,7 @@ cdef list _open_calls(list requests)
 cdef class Pacer(Profiler):
     cdef object _board, _journal, _token, _ranks, _direct
     cdef readonly object timed_rank, model, queue
-    cdef bint _takes_turns, _as_blocking, _as_synchronous
+    cdef bint _takes_turns
     cdef double _lag, _offset, _began_at
 
     @cython.locals(ending=Ending)
@@ -51,7 +51,6 @@ cdef class Pacer(Profiler):
     @cython.locals(call=Call, pacer=Pacer)
     cdef int _finish(self, list held, Call request) except -1
     cdef int _note_transfer(self, Timed mark, kind, peer, tag, nbytes) except -1
-    cdef int _write_down(self, actions) except -1
     cdef int begin(self, Call call) except -1
     cdef int join_queue(self, Call call) except -1
     cdef int reach_front(self, Call call) except -1

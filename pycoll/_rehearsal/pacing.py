@@ -130,7 +130,6 @@ class Pacer(Profiler):
         self._direct.free_at = timed_rank.free_at
         if not self.is_virtual:
             self.queue.real_ns = self._direct.real_ns = time.monotonic_ns
-        self._as_blocking = self._as_synchronous = False
         self._began_at = 0.0
         self._executor.clock, self.limits_sleep = self.queue, self._board is not None
         if not timed_rank.has_begun:
@@ -141,11 +140,13 @@ class Pacer(Profiler):
         return self.timed_rank.wtime()
 
     def sleep_seconds(self, moved: bool) -> float:
+        self.serve()
         return float(self._board.watch(moved))
 
     # Around each call. The engine has been entered.
 
     def begin(self, call: Call) -> None:
+        Profiler.begin(self, call)
         self.timeline.begin_call()
         self._began_at = system.now()
         if call.signature is not None:
@@ -162,7 +163,7 @@ class Pacer(Profiler):
 
     def join_queue(self, call: Call) -> None:
         opening: list[Any] = []
-        self._write_down(opening)
+        self.timed_rank.write_down(opening)
         script, free_at = call.script or self._engine.steps_of(call), list(self.timed_rank.free_at)
         call.script = self._run(call, script, self.timeline.time, free_at, opening)
 
@@ -206,6 +207,7 @@ class Pacer(Profiler):
             self.note("call", call.signature.name_index, 0, began_ns, queue.now_ns(), call.number)
 
     def end(self, call: Call, blocking: bool) -> None:
+        Profiler.end(self, call, blocking)
         if blocking:
             self._settle([self._engine], call)
         else:
@@ -225,11 +227,7 @@ class Pacer(Profiler):
             self._pace(held, moment)
             self.timed_rank.count_call(system.now() - moment)
         while ending is not None:
-            timeline.reach(ending.at, ending.transferring)
-            if ending.free_at is not None:
-                self.timed_rank.free_at[:] = map(max, self.timed_rank.free_at, ending.free_at)
-            if ending.actions is not None:
-                self._write_down(ending.actions)
+            self.timed_rank.take_on(ending.at, ending.transferring, ending.free_at, ending.actions)
             ending = ending.earlier
         if overhead:
             timeline.reach(timeline.time + overhead)
@@ -326,30 +324,22 @@ class Pacer(Profiler):
 
     # Point to point.
 
-    def send_as(self, isend: Callable[[], Any], blocking: bool, synchronous: bool) -> Any:
-        """Start a send that is charged as a blocking one, or ends only once it is received."""
-        self._as_blocking, self._as_synchronous = blocking, synchronous
-        try:
-            return isend()
-        finally:
-            self._as_blocking = self._as_synchronous = False
-
     def start_send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
         call.mark = mark = Timed(self.now_ns() if self.is_recording() else 0)
         clock, timeline, actions = self._direct, self.timeline, None
         if self._lag:
             timeline.compute(self._lag)
-        clock.time, blocking = timeline.time, blocking or self._as_blocking
+        clock.time = timeline.time
         stamp: float = clock.send(peer, nbytes, "send" if blocking else "isend")
         if self._journal is not None:
             verb = "send" if blocking else "isend"
             transfer = journal.Post(verb, self._ranks[peer], (self._token, tag), nbytes)
-            self._write_down(transfer)
+            self.timed_rank.write_down(transfer)
             actions = journal.Wait(transfer)
         timeline.reach(clock.time)
         cost = self.model.cost(nbytes, peer in clock.near)
         mark.ending = Ending(clock.time, cost.latency + cost.wire, 0.0, actions)
-        return -stamp if self._as_synchronous or not cost.is_detached else stamp
+        return stamp if cost.is_detached else -stamp
 
     def end_send(self, call: Call, peer: int, tag: int, nbytes: int, receipt: float) -> None:
         mark = _timed(call)
@@ -364,7 +354,7 @@ class Pacer(Profiler):
             self.timeline.compute(self._lag)
         if self._journal is not None:
             mark.entry = journal.Post("irecv")
-            self._write_down(mark.entry)
+            self.timed_rank.write_down(mark.entry)
         moment: float = self.timeline.time
         return moment
 
@@ -409,20 +399,9 @@ class Pacer(Profiler):
             progress.poll(held, [probe])
         self.timed_rank.count_poll("iprobe", probe.done)
 
-    def await_outside(self, has_come: Callable[[], bool]) -> None:
-        """Wait for something that is none of pycoll's calls, and takes no modelled time."""
-        self._engine.admit()
-        try:
-            self._engine.occupy()
-            progress.await_any([self._engine], [], has_come, False)
-            self._engine.leave()
-        except BaseException as error:
-            self._engine.quit(error)
-            raise
-
-    def has_run(self, request: Call) -> bool:
-        """Whether waiting for it would take only modelled time."""
-        return not _open_calls([request])
+    def serve(self) -> None:
+        if self.timed_rank.serve is not None:
+            self.timed_rank.serve()
 
     def may_relieve(self) -> bool:
         """That ends a deadlock. On the virtual clock, a long real wait alone is no sign of one."""
@@ -465,7 +444,3 @@ class Pacer(Profiler):
         if self.is_virtual:
             return round(float(self.timeline.read()) * 1e9)
         return max(round(float(self.timeline.time) * 1e9), system.now_ns())
-
-    def _write_down(self, actions: Any) -> None:
-        if self._journal is not None:
-            self._journal.add(self.timeline.computing, actions)

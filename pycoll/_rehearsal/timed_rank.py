@@ -6,10 +6,10 @@ import contextlib
 import functools
 import math
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Literal
 
-from pycoll._rehearsal.simulated.journal import Journal
+from pycoll._rehearsal.simulated.journal import Action, Journal
 from pycoll._rehearsal.virtual_timeline import VirtualTimeline
 from pycoll._trace import timeline
 from pycoll._trace.timeline import SLACK_SECONDS, Timeline
@@ -26,10 +26,12 @@ if TYPE_CHECKING or COMPILED:
     from pycoll.transport.shm.segment import SegmentError
 
 Poll = Literal["test", "iprobe"]
+Actions = Action | list[Action] | None
 
 _MAX_POLL_GROWTH = 100
 # Where polls cost nothing, a loop of them would hold the virtual clock still.
 _POLL_FLOOR_SECONDS, _MAX_FLOOR_GROWTH = 10e-9, 1000
+_FREE_READINGS = 16  # of a virtual clock that stands still, after which each is like a poll
 # So that a hiccup does not warn, both this many calls and this share of calls and time are late.
 _LATE_CALLS, _LATE_SHARE = 20, 0.1
 
@@ -42,7 +44,6 @@ class TimedRank:
 
     def __init__(self, model: Model, rank: int) -> None:
         self.model, self.rank = model, rank
-        self.lag = dict(model.stragglers).get(rank, 0.0)
         self.timeline: Timeline = (
             VirtualTimeline(model.cpu_factor) if model.is_virtual else timeline.real()
         )
@@ -52,10 +53,16 @@ class TimedRank:
         self.shares_link = self.has_begun = False
         self.journal = Journal() if keeps_journal else None
         self.overflow = 0.0  # seconds that sharing receivers' links would add to its collectives
+        self.serve: Callable[[], object] | None = None  # what it owes to ranks in MPI's own calls
+        self._reading, self._same_readings = 0.0, 0
         self._failed_polls = {"test": 0, "iprobe": 0}
         self._calls = self._late_calls = 0
         self._lost = self._first_call_at = 0.0
         self._may_warn = model.break_even_nbytes is not None
+
+    @property
+    def lag(self) -> float:
+        return dict(self.model.stragglers).get(self.rank, 0.0)
 
     def meet(self, group: Group, hosts: Sequence[int], may_share_memory: bool) -> None:
         """Collective, among all the ranks that the timing counts."""
@@ -76,8 +83,12 @@ class TimedRank:
 
     def wtime(self) -> float:
         reading = self.timeline.read()
+        self._same_readings = self._same_readings + 1 if reading == self._reading else 0
         if self.model.wtime:
             self.pause(self.model.wtime)
+        elif (turn := self._same_readings - _FREE_READINGS) > 0 and self.model.is_virtual:
+            self.skip(reading + _POLL_FLOOR_SECONDS * min(turn, _MAX_FLOOR_GROWTH), 0.0)
+        self._reading = self.timeline.time
         return reading
 
     def pause(self, seconds: float) -> None:
@@ -94,6 +105,21 @@ class TimedRank:
             self.journal.slept += max(moment - self.timeline.time, 0.0)
         self.timeline.reach(moment, transferring)
 
+    def take_on(
+        self, moment: float, transferring: float, free_at: list[float] | None, actions: Actions
+    ) -> None:
+        """The end of a call that it has waited for, and when that left its links free."""
+        self.timeline.reach(moment, transferring)
+        self.timeline.is_polling = False
+        if free_at is not None:
+            self.free_at[:] = map(max, self.free_at, free_at)
+        self.write_down(actions)
+
+    def write_down(self, actions: Actions) -> None:
+        if self.journal is not None and actions is not None:
+            self.journal.slept += self.timeline.take_slept()
+            self.journal.add(self.timeline.computing, actions)
+
     def poll_seconds(self, kind: Poll) -> float:
         turn = self._failed_polls[kind] + 1
         seconds: float = getattr(self.model, kind)
@@ -103,6 +129,7 @@ class TimedRank:
 
     def count_poll(self, kind: Poll, success: bool) -> None:
         self._failed_polls[kind] = 0 if success else self._failed_polls[kind] + 1
+        self.timeline.is_polling = not success
 
     def count_call(self, late: float) -> None:
         """On the real clock, a call has ended so much after the model's time."""
@@ -124,15 +151,22 @@ class TimedRank:
                 )
 
 
+def begin_job(model: Model) -> TimedRank:
+    """Its clock starts now, which may be before its rank is known."""
+    global of_job
+    of_job = TimedRank(model, -1)
+    if isinstance(virtual := of_job.timeline, VirtualTimeline):
+        exits.actions.insert(0, virtual.stop)
+    return of_job
+
+
 def find(model: Model, group: Group, is_own: bool) -> TimedRank:
     """PYCOLL_TIMING describes the job, and a keyword the communicator that it is given to."""
-    global of_job
     if is_own:
         return TimedRank(model, group.rank)
-    if of_job is None or of_job.model != model:
-        of_job = TimedRank(model, group.world_rank)
-        if isinstance(virtual := of_job.timeline, VirtualTimeline):
-            exits.actions.insert(0, virtual.stop)
-            if process.is_running():
-                process.before_finalize(virtual.stop)
-    return of_job
+    found = of_job if of_job is not None and of_job.model == model else begin_job(model)
+    if found.rank < 0:
+        found.rank = group.world_rank
+        if isinstance(found.timeline, VirtualTimeline) and process.is_running():
+            process.before_finalize(found.timeline.stop)
+    return found

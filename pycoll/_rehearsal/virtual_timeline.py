@@ -3,8 +3,11 @@
 from __future__ import annotations
 
 import math
+import resource
+import threading
 import time
 from collections import deque
+from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pycoll._trace.timeline import OpenCall, Timeline
@@ -26,6 +29,8 @@ class VirtualTimeline(Timeline):
         self.board: Board | None = None
         self._open: deque[tuple[float, OpenCall]] = deque()
         self._has_stopped = False
+        self._slept = 0.0
+        self._since: tuple[int, int, float, float] | None = None  # as of a poll that failed
         # Entering a call and reading this clock take a microsecond, which is not the program's.
         self._overhead = 0.0
         self._overhead = min(self._time_nothing() for _ in range(20))
@@ -38,6 +43,8 @@ class VirtualTimeline(Timeline):
         return self.computing - before
 
     def _stop_computing(self) -> None:
+        if self._since is not None:
+            self._count_sleep(*self._since)
         if self._cpu_factor:
             began = self.time
             self.compute(
@@ -49,8 +56,38 @@ class VirtualTimeline(Timeline):
 
     def _start_computing(self) -> None:
         self.begin_call()
+        self._since = _readings() if self.is_polling else None
         if self._cpu_factor:
             self._used = time.process_time()
+
+    def _count_sleep(self, thread: int, sleeps: int, began: float, used: float) -> None:
+        """A loop that polls and sleeps, in whatever way, takes as few turns as it really would."""
+        now = _readings()
+        if now[0] == thread and now[1] > sleeps:
+            seconds = max(now[2] - began - (now[3] - used), 0.0)
+            self._slept += seconds
+            self.reach(self.time + seconds, 0.0)
+
+    def take_slept(self) -> float:
+        slept, self._slept = self._slept, 0.0
+        return slept
+
+    def counting(self, sleep: Callable[[float], None]) -> Callable[[float], None]:
+        """What stands in for `time.sleep`. The main thread's sleeps take the place of work."""
+
+        def counted(seconds: float, /) -> None:
+            is_main = threading.current_thread() is threading.main_thread()
+            if self._depth or self._has_stopped or not (is_main and self._cpu_factor):
+                return sleep(seconds)
+            until = self.read() + seconds
+            sleep(seconds)
+            self.enter()
+            began = self.time
+            self.compute(max(until - began, 0.0))
+            self._record(began, self.time)
+            self.leave()
+
+        return counted
 
     def begin_call(self) -> None:
         if self.board is not None:
@@ -78,3 +115,9 @@ class VirtualTimeline(Timeline):
             self.enter()
             self._has_stopped = True
             self.begin_call()
+
+
+def _readings() -> tuple[int, int, float, float]:
+    """The thread, how often it has gone to sleep, the time, and the processor time."""
+    sleeps = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
+    return threading.get_ident(), sleeps, time.monotonic(), time.process_time()

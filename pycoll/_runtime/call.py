@@ -155,6 +155,10 @@ class Call:
     def is_receive(self) -> bool:
         return False
 
+    def own_nbytes(self) -> int:
+        """For statistics, as far as it is known yet: what this rank puts in, or else gets."""
+        return 0 if self.signed is None else self.signed.nbytes
+
     def outgoing(self) -> tuple[int, int] | None:
         """If starting it sends a point-to-point message: to which peer, and at most how much."""
         return None

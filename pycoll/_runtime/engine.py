@@ -65,8 +65,9 @@ class Engine(Worker):
     def observe(self, observer: Observer) -> None:
         """One that keeps time must come before the first call."""
         self.observer, self.limits_sleep = observer, observer.limits_sleep
+        self.allows_inline &= not (observer.is_timed or observer.sees_all)
         if observer.is_timed:
-            self.lanes.timer, self.allows_inline = observer, False
+            self.lanes.timer = observer
 
     def is_timed(self) -> bool:
         return self.observer is not None and self.observer.is_timed
@@ -438,6 +439,8 @@ class Engine(Worker):
 
     def serve_library(self) -> None:
         self.connection.group.poller()()
+        if self.observer is not None:
+            self.observer.serve()
 
     def make_room(self, world_rank: int) -> None:
         if self.has_failed or not self.lanes.may_have_messages():

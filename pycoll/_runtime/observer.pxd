@@ -5,7 +5,7 @@ from pycoll._util cimport system
 
 
 cdef class Observer:
-    cdef public bint is_timed, is_virtual, limits_sleep
+    cdef public bint is_timed, is_virtual, limits_sleep, sees_all
 
     cdef int enter(self) except -1
     cdef int leave(self) except -1

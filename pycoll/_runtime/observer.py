@@ -34,6 +34,7 @@ class Observer:
         self.is_timed = False  # messages carry stamps, and calls end when a model says
         self.is_virtual = False  # on a clock that is not the real one
         self.limits_sleep = False
+        self.sees_all = False  # so that no call may take the inline case
 
     def now_ns(self) -> int:
         """For records."""
@@ -88,6 +89,9 @@ class Observer:
     def sleep_seconds(self, moved: bool) -> float:
         """How long a wait may sleep, if this `limits_sleep`."""
         raise NotImplementedError
+
+    def serve(self) -> None:
+        """Do what other ranks may need of it, during a wait that has lasted."""
 
     def may_relieve(self) -> bool:
         """Whether to take in a blocked sender's message unasked."""

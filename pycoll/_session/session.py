@@ -24,6 +24,7 @@ from pycoll._session.bootstrap import connect
 from pycoll._session.config import Config, read_config, trace_path
 from pycoll._session.context import Context, Offer
 from pycoll._system import hardware
+from pycoll._trace import profiler
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport.group import Group, Wait, share
@@ -120,7 +121,6 @@ class Session:
         self.context, self.engine, self.trace, self.door = context, engine, trace, Door(engine)
         self._may_keep = is_child and context.may_keep_spares  # its engine, once it is closed
         self._is_kept, self._children, self.has_lent_handle = False, 0, False
-        self.outlives_handle = False  # its front end has requests on it, and will close it later
         context.sessions[self.door] = None
 
     @classmethod
@@ -131,6 +131,8 @@ class Session:
         engine = Engine(connection, name, placement.router)
         if context.timed_rank is not None:
             engine.observe(Pacer(engine, context.timed_rank, context.clock_offset))
+        elif profiler.meter is not None and profiler.meter.counts:
+            engine.observe(profiler.Profiler(engine))
         return cls(context, engine, trace, is_child)
 
     def opened(self, meets: bool = True) -> Session:

@@ -106,6 +106,10 @@ def join_whole_job(engine: Engine, path: str, duplicate: Callable[[], Engine]) -
     )
 
 
+def whole_job() -> Recording | None:
+    return _whole_job
+
+
 def _collect() -> Callable[[], None]:
     """Start gathering the records, and return what is left to do once that is over."""
     recording, collector = _whole_job, _collector

@@ -15,13 +15,15 @@ cdef class Profiler(Observer):
     cdef Engine _engine
     cdef Executor _executor
     cdef object _callbacks, _complained, _ids
-    cdef bint _has_entered
+    cdef bint _has_entered, _is_metered
     cdef readonly object timeline
 
     cdef int note(self, kind, int peer, int64_t nbytes, int64_t begin_ns, int64_t end_ns, int64_t call) except -1
     cdef int _note_start(self, Call call) except -1
     cdef int enter(self) except -1
     cdef int leave(self) except -1
+    cdef int begin(self, Call call) except -1
+    cdef int end(self, Call call, bint blocking) except -1
     cdef int reach_front(self, Call call) except -1
     cdef int leave_queue(self, Call call) except -1
     cdef double start_send(self, Call call, int peer, int64_t tag, int64_t nbytes, bint blocking) except? -1

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import traceback
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 from pycoll._runtime.call import Call, Mark
 from pycoll._runtime.engine import Engine
@@ -25,6 +25,22 @@ class Began(Mark):
         self.began_ns = began_ns  # 0 if it is not to be recorded
 
 
+class Meter(Protocol):
+    """What watches a program's MPI calls has to know when pycoll makes its own."""
+
+    counts: bool
+
+    def enter(self) -> None: ...
+
+    def leave(self) -> None: ...
+
+    def note(self, call: Call, blocking: bool) -> None:
+        """As the call begins, and again as it returns."""
+
+
+meter: Meter | None = None
+
+
 def profiler_of(engine: Engine) -> Profiler:
     if engine.shut:
         engine.admit()  # raises
@@ -41,7 +57,8 @@ class Profiler(Observer):
         self._complained: set[object] = set()
         self._ids = itertools.count(1)
         self.timeline: Timeline = timeline.real()
-        self._has_entered = False
+        self._has_entered = self._is_metered = False
+        self.sees_all = meter is not None and meter.counts
 
     def is_recording(self) -> bool:
         return self._executor.log is not None
@@ -81,6 +98,9 @@ class Profiler(Observer):
     # The hooks.
 
     def enter(self) -> None:
+        if meter is not None and not self._is_metered:
+            self._is_metered = True
+            meter.enter()
         if self.is_timed or self._executor.log is not None:
             self.timeline.enter()
             self._has_entered = True
@@ -89,6 +109,17 @@ class Profiler(Observer):
         if self._has_entered:
             self._has_entered = False
             self.timeline.leave()
+        if meter is not None and self._is_metered:
+            self._is_metered = False
+            meter.leave()
+
+    def begin(self, call: Call) -> None:
+        if meter is not None and self.sees_all:
+            meter.note(call, True)
+
+    def end(self, call: Call, blocking: bool) -> None:
+        if meter is not None and self.sees_all:
+            meter.note(call, blocking)
 
     def reach_front(self, call: Call) -> None:
         self._note_start(call)

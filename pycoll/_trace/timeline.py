@@ -30,6 +30,7 @@ class Timeline:
         self.time = moment
         self.computing = self.communicating = self.waiting = 0.0
         self.stretches = 0  # of computing, on the virtual clock
+        self.is_polling = False  # the last call was a poll that found nothing
         self._log: Log | None = None
         self._log_tag, self._depth = 0, int(own_work.register(self))
 
@@ -69,6 +70,10 @@ class Timeline:
 
     def has_requests(self) -> bool:
         return False
+
+    def take_slept(self) -> float:
+        """What sleeps between polls have added since this was last asked."""
+        return 0.0
 
     def compute(self, seconds: float) -> None:
         self.time += seconds

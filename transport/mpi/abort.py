@@ -78,7 +78,7 @@ def install() -> None:
         sys.excepthook = _hook = _hook_around(sys.excepthook)
     if process.is_running() and not _is_in_mpi:
         _is_in_mpi = True
-        process.before_finalize(_before_finalize)
+        process.before_finalize(close_all)
         _note_abort_status(sys.modules["mpi4py.MPI"])
 
 
@@ -108,7 +108,8 @@ def _finish_opening() -> None:
         time.sleep(_POLL_SECONDS)
 
 
-def _before_finalize() -> None:
+def close_all() -> None:
+    """As MPI is finalized."""
     communicators.close_all()
     _meet()
 
@@ -152,6 +153,11 @@ def note_exit(stop: SystemExit) -> None:
 
 def has_failed() -> bool:
     return bool(_status)
+
+
+def is_cut_short() -> bool:
+    """Whether the ranks will not all reach the end."""
+    return _is_aborting or _roll is not None or bool(_status and not _has_met)
 
 
 def fail(error: BaseException, report: str | None) -> None:

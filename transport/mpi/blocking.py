@@ -16,6 +16,7 @@ from itertools import starmap
 from typing import Any
 
 from pycoll._util.interrupts import is_interrupt
+from pycoll._util.own_work import own_work
 from pycoll.transport.group import Wait
 from pycoll.transport.mpi.library import MPI
 
@@ -47,6 +48,7 @@ class _Gated:
                 self.results.extend(starmap(self._action, [()]))
         return bool(self.results)
 
+    @own_work()
     def _act(self) -> None:
         try:
             self.results.append(self._action())
@@ -54,6 +56,7 @@ class _Gated:
             self.results.append(error)
 
 
+@own_work()
 def call(comm: MPI.Intracomm, action: Callable[[], Any], wait: Wait, has_timeout: bool) -> Any:
     """The result of a blocking collective on `comm`, which must be a call straight into mpi4py.
 
@@ -80,13 +83,15 @@ def pay() -> None:
     """Make the calls that this rank gave up on, if its peers have come to them since."""
     if _owed and _paying.acquire(blocking=False):
         try:
-            for gated in list(_owed):
-                if not gated.is_owed or gated.test():
-                    _owed.remove(gated)
+            with own_work():
+                for gated in list(_owed):
+                    if not gated.is_owed or gated.test():
+                        _owed.remove(gated)
         finally:
             _paying.release()
 
 
+@own_work()
 def start(begin: Callable[[], MPI.Request]) -> object:
     """Start a non-blocking collective, which cannot be cancelled. Returns a key to wait by."""
     key = object()

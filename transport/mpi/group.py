@@ -14,12 +14,13 @@ from typing import Any
 import numpy as np
 
 from pycoll._system import platform
+from pycoll._util.own_work import own_work
 from pycoll.errors import Error
 from pycoll.transport.channel import Lane
 from pycoll.transport.group import Address, Wait
 from pycoll.transport.mpi import abort, blocking, process, world
 from pycoll.transport.mpi.lane import MpiLane
-from pycoll.transport.mpi.library import MPI
+from pycoll.transport.mpi.library import MPI, mark_as_own
 
 _CLOCK_TRIPS = 20
 _UNUSED_TAG = 32767
@@ -44,6 +45,7 @@ def group_of(mpi_comm: Any, is_borrowed: bool = False) -> MpiGroup:
     return MpiGroup(MPI.Intracomm(comm), name, is_borrowed)
 
 
+@own_work()
 def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
     """Collective among these ranks alone, which must all have come. The caller frees it."""
     parent = MPI.Intracomm(MPI.COMM_WORLD)
@@ -55,6 +57,7 @@ def group_among(world_ranks: Sequence[int], name: str) -> MpiGroup:
     return MpiGroup(comm, name)
 
 
+@own_work()
 def allgather_now(comm: MPI.Intracomm, data: bytes) -> bytearray:
     """As many bytes from each rank. Nothing interrupts it, so all ranks must be known to come."""
     everyone = bytearray(len(data) * comm.size)
@@ -149,9 +152,13 @@ class MpiGroup:
         return None if color is None else self._child(part)
 
     def dup(self) -> MpiGroup:
-        return self.for_lanes() if self.is_borrowed else self._own(self._call(self.handle().Dup))
+        return self._twin() if self.is_borrowed else self._own(self._call(self.handle().Dup))
 
     def for_lanes(self) -> MpiGroup:
+        mark_as_own((twin := self._twin())._comm, "lanes")
+        return twin
+
+    def _twin(self) -> MpiGroup:
         """Not by `Dup`, which runs the copy functions of the program's attributes."""
         return self._own(self._call(self.handle().Split, 0, self.rank))
 
@@ -159,11 +166,13 @@ class MpiGroup:
         comm.Set_errhandler(MPI.ERRORS_RETURN)
         return self._child(comm)
 
+    @own_work()
     def free(self) -> None:
         self._wait = _spin
         if not self.is_borrowed:
             self._comm.free()
 
+    @own_work()
     def first_of_host(self) -> int:
         # Being able to open a peer's memory proves nothing: containers may share process ids.
         local = self._call(self._comm.Split_type, MPI.COMM_TYPE_SHARED, self.rank)
@@ -175,7 +184,7 @@ class MpiGroup:
 
     def clock_offset(self, leaders: Sequence[int]) -> float:
         """Each leader asks rank 0 the time, and trusts the quickest of its round trips."""
-        comm, best, theirs = self.dup().handle(), (math.inf, 0.0), np.zeros(1)
+        comm, best, theirs = self.for_lanes().handle(), (math.inf, 0.0), np.zeros(1)
         for leader in leaders:
             for _ in range(_CLOCK_TRIPS if self.rank in (0, leader) else 0):
                 if self.rank == 0:
@@ -198,6 +207,7 @@ class MpiGroup:
     def poller(self) -> Callable[[], object]:
         return _poller()
 
+    @own_work()
     def open_roll_call(self) -> None:
         if abort.needs_roll_call() and self.size == self.world_size:
             ordered = self._call(self._comm.Split, 0, self.world_rank)

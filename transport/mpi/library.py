@@ -15,6 +15,11 @@ HOW_TO_GET_MPI = (
 )
 
 
+def mark_as_own(comm: Any, purpose: str) -> None:
+    """By this name, `_pmpi` knows to leave the communicator and its children unwatched."""
+    comm.Set_name(f"pycoll: {purpose}")
+
+
 class _Deferred:
     def __getattr__(self, name: str) -> Any:
         if name.startswith("__"):  # tools that inspect modules must not start MPI

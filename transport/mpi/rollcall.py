@@ -15,7 +15,7 @@ from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
 from pycoll.transport.mpi import neighbours
-from pycoll.transport.mpi.library import MPI
+from pycoll.transport.mpi.library import MPI, mark_as_own
 
 _PING, _NOTICE = 0, 1  # tags
 _RECEIVES = 10  # no more, since MPICH searches past them for each message of the program's
@@ -63,6 +63,7 @@ class RollCall:
         if not request.Test():
             return False
         if not self._exchange:
+            mark_as_own(self._comm, "roll call")
             self._exchange.extend(starmap(self._comm.Iallgather, [(self._card, self._cards)]))
         if not self._exchange[0].Test():
             return False

@@ -24,13 +24,8 @@ def keyval() -> int:
 
 def _release(comm: MPI.Comm, key: int, state: State) -> None:
     """The handle may be freed through another object, by `Disconnect`, or from C."""
-    if not (exits.has_begun or (state.session is not None and state.session.outlives_handle)):
+    if not exits.has_begun:
         state.release()
-
-
-def replace_plain(name: str, function: Any) -> None:
-    """Have this make the calls that pycoll declines, in place of mpi4py's method."""
-    _PLAIN[name] = function
 
 
 def _plain(comm: Any, name: str) -> Any:

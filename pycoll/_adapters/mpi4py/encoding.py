@@ -66,11 +66,6 @@ def encode(value: Any, most: int) -> Pickled:
     return pickled.of(_dumps(value), None)
 
 
-def nbytes_of(value: Any) -> int:
-    encoded = encode(value, pickled.ALL)
-    return len(encoded.data) + encoded.buffer_nbytes()
-
-
 def encode_each(values: Any, size: int) -> list[Pickled]:
     items = [None] * size if values is None else list(values)
     if len(items) != size:

@@ -504,10 +504,6 @@ def typed(spec: Any, blocks: int, writable: bool) -> Message:
     return message
 
 
-def lengths_of(spec: Any, blocks: int, is_vector: bool) -> list[int]:
-    return _read(spec, blocks, False, is_vector).all_lengths()
-
-
 def to_send(spec: Any, blocks: int = 1, is_vector: bool = False) -> Message:
     return _read(spec, blocks, False, is_vector)
 

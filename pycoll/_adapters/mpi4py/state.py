@@ -33,13 +33,13 @@ class State:
         self.accelerated = 0
         self.delegated: dict[str, int] = {}
 
-    def set_up(self, timing: Any = None) -> Session | None:
+    def set_up(self) -> Session | None:
         """Collective, the first time. Once the process is ending, it is too late."""
         if self.session is None and not exits.has_begun:
             if self.make_session is not None:
                 self._use(self.make_session(self._owner))
             else:
-                self._use(session.begin(self._owner, _keywords() | {"timing": timing}, True))
+                self._use(session.begin(self._owner, _keywords(), True))
         return self.session
 
     def descend_from(self, parent: State) -> None:

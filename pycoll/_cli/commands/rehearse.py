@@ -104,9 +104,10 @@ def _rehearse(options: argparse.Namespace) -> int:
             trace = options.trace.absolute() if options.trace and is_last else ""
             variables = {"PYCOLL_TIMING": str(timing), "PYCOLL_TRACE": str(trace)}
             exports = is_last and options.simgrid is not None
+            words = [program[0], *(word.replace("{ranks}", str(ranks)) for word in program[1:])]
             with tempfile.TemporaryDirectory(prefix="pycoll-rehearsal-") as name:
                 try:
-                    runs.append(rehearsal.run(program, ranks, variables, Path(name), exports, show))
+                    runs.append(rehearsal.run(words, ranks, variables, Path(name), exports, show))
                 except ProgramError as error:
                     failure = error
                     break
@@ -176,8 +177,7 @@ def _report(
     first = runs[0].ranks
     print(
         f"\nSpeed-up and efficiency are against {first} rank{'s' * (first > 1)}. Left out: "
-        "contention at receivers and in switches,\ncaches that crowded ranks share, sleeps and "
-        "I/O, and the order of wildcard receives."
+        "contention at receivers and in switches,\ncaches that crowded ranks share, and I/O."
     )
     for run in runs:
         for doubt in _doubts(run, timing._model.cpu_factor):
@@ -218,7 +218,8 @@ def main(argv: Sequence[str], prog: str) -> int:
         prog,
         usage="%(prog)s -n RANKS --timing CONFIG [options] (SCRIPT | -m MODULE) [arguments]",
         description=__doc__,
-        epilog="Example: pycoll rehearse -n 1,8,64 --timing ethernet-10g job.py",
+        epilog="In the program's arguments, {ranks} stands for the number of ranks. "
+        "Example: pycoll rehearse -n 1,8,64 --timing ethernet-10g job.py",
         allow_abbrev=False,
     )
     add = parser.add_argument

@@ -10,8 +10,10 @@ from pathlib import Path
 from typing import NoReturn
 
 from pycoll._system import platform
+from pycoll._util.files import require_writable
 from pycoll.errors import Error
 from pycoll.launch import launcher, rank_main
+from pycoll.launch.rank_main import Watch
 
 _VARIABLES = ("timing", "trace", "timeout", "tuning")
 
@@ -28,11 +30,13 @@ def _parser(prog: str) -> argparse.ArgumentParser:
     add = parser.add_argument
     add("-n", "-np", dest="ranks", type=int, help="how many ranks to launch")
     add("--hosts", help="a:2,b:2 or a host file of any MPI's")
-    add("--accelerate", action="store_true", help="run mpi4py's COMM_WORLD collectives on pycoll")
-    add("--stats", action="store_true", help="--accelerate, and a table of the calls at exit")
-    add("--timing", metavar="CONFIG", help="slow pycoll's calls down to this network")
+    add("--check", action="store_true", help="end the job if MPI's calls mismatch or deadlock")
+    add("--accelerate", action="store_true", help="--check, and run mpi4py's collectives on pycoll")
+    add("--stats", action="store_true", help="say where time went; --accelerate, unless --check")
+    add("--json", metavar="FILE", help="with --stats, write its figures")
+    add("--timing", metavar="CONFIG", help="slow all communication down to this network")
     add("--trace", metavar="FILE", help="write a trace of the whole job")
-    add("--timeout", metavar="SECONDS", help="how long one pycoll call may wait")
+    add("--timeout", metavar="SECONDS", help="how long a call may wait; with --check, MPI's too")
     add("--tuning", metavar="FILE", help="use this tuning file")
     add("-m", dest="module", nargs=argparse.REMAINDER, help="run a module, as python -m does")
     add("script", nargs=argparse.REMAINDER, help=argparse.SUPPRESS)
@@ -42,7 +46,6 @@ def _parser(prog: str) -> argparse.ArgumentParser:
 def _check(variables: dict[str, str]) -> None:
     """One error here is better than one from every rank."""
     from pycoll._session.config import read_settings
-    from pycoll._util.files import require_writable
 
     read_settings({name: variables.get(f"PYCOLL_{name.upper()}") for name in _VARIABLES})
     if "PYCOLL_TRACE" in variables:
@@ -50,13 +53,13 @@ def _check(variables: dict[str, str]) -> None:
 
 
 def _become_launcher(
-    options: argparse.Namespace, program: Sequence[str], variables: dict[str, str]
+    options: argparse.Namespace, program: Sequence[str], watch: Watch, variables: dict[str, str]
 ) -> NoReturn:
     """Signals and the exit status are then the launcher's."""
     starter = launcher.find()
     environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
     forward = [name for name in environment if name.startswith(("PYCOLL_", "PYTHON"))]
-    words = rank_main.command(program, options.accelerate, options.stats)
+    words = rank_main.command(program, watch)
     command = starter.command(options.ranks, words, options.hosts, forward)
     sys.stdout.flush()
     os.execve(command[0], command, environment)
@@ -81,14 +84,21 @@ def main(argv: Sequence[str], prog: str) -> int:
         parser.error(f"-n {options.ranks} is not a positive number of ranks")
     if options.ranks and (platform.launched_size() or 1) > 1:
         parser.error("this is already a rank of a launched job; leave -n out")
+    if options.json and not options.stats:
+        parser.error("--json needs --stats")
+    accelerates = options.accelerate or (options.stats and not options.check)
+    path = options.json and os.path.abspath(options.json)
+    watch = Watch(options.check, accelerates, options.stats, path)
     variables = {f"PYCOLL_{n.upper()}": value for n in _VARIABLES if (value := getattr(options, n))}
     try:
+        if path and (options.ranks or not platform.launched_rank()):
+            require_writable(Path(path))
         if options.ranks is None:
             os.environ.update(variables)
-            return rank_main.run(program, options.accelerate, options.stats)
+            return rank_main.run(program, watch)
         if variables:
             _check(variables)
-        _become_launcher(options, program, variables)
+        _become_launcher(options, program, watch, variables)
     except Error as error:
         if options.ranks is None:
             raise

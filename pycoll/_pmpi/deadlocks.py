@@ -1,0 +1,124 @@
+"""Which ranks are certain never to get out of their waits.
+
+Reports are made at different moments, but counts only grow. So if each of some ranks waits for what
+none of them had done when it reported, none can be the first to go on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from pycoll._pmpi.reports import ANY, ENDINGS, NONE, TAG_CLASSES, Operation, Report, Wait
+
+
+def find(reports: Mapping[int, Report]) -> set[int]:
+    """Start from all that are blocked, and drop those that the others might set free."""
+    stuck = {rank for rank, report in reports.items() if report.is_stuck}
+    while freed := {rank for rank in stuck if not _is_stuck(reports[rank], reports, stuck)}:
+        stuck -= freed
+    return stuck if not all(reports[rank].has_ended for rank in stuck) else set()
+
+
+def _is_stuck(report: Report, reports: Mapping[int, Report], stuck: Collection[int]) -> bool:
+    judge = _Judge(report, {rank: reports[rank] for rank in stuck})
+    return all(judge.never_ends(wait) for wait in report.waits)
+
+
+class _Judge:
+    """Of one rank's waits, if the `stuck` ones do nothing more."""
+
+    def __init__(self, report: Report, stuck: Mapping[int, Report]) -> None:
+        self._report, self._stuck = report, stuck
+
+    def never_ends(self, wait: Wait) -> bool:
+        if wait.name in ENDINGS:
+            return True
+        operations = wait.operations
+        if not wait.takes_any and any(map(self._cannot_complete, operations)):
+            return True
+        # A send may have been buffered, and a collective may not need all its ranks. That they
+        # have not completed shows only if the rank can be waiting for nothing else.
+        if wait.has_unknown or not operations or not all(map(self._is_cut_off, operations)):
+            return False
+        return (all if wait.takes_any else any)(map(self._is_unanswered, operations))
+
+    def _cannot_complete(self, operation: Operation) -> bool:
+        if operation.kind != "message":
+            return False
+        is_synchronous = operation.mode == "synchronous"
+        return self._lacks_message(operation) or (is_synchronous and self._lacks_receive(operation))
+
+    def _is_unanswered(self, operation: Operation) -> bool:
+        if operation.kind == "collective":
+            return any(map(operation.number.__gt__, self._numbers(operation)))
+        return self._lacks_message(operation) or self._lacks_receive(operation)
+
+    def _is_cut_off(self, operation: Operation) -> bool:
+        """Whether all the ranks that it involves are stuck."""
+        if operation.kind == "other":
+            return False
+        comm = self._report.comms[operation.comm]
+        if operation.kind == "collective":
+            return all(rank in self._stuck for rank in comm.members)
+        peers = {operation.dest, *self._senders(operation)} - {NONE}
+        return all(rank in self._stuck for rank in peers)
+
+    def _numbers(self, operation: Operation) -> list[int]:
+        members = self._report.comms[operation.comm].members
+        comms = [self._stuck[rank].comms.get(operation.comm) for rank in members]
+        return [comm.number for comm in comms if comm is not None]
+
+    def _senders(self, operation: Operation) -> list[int]:
+        peers = self._report.comms[operation.comm].peers
+        return peers if operation.source == ANY else [operation.source]
+
+    def _lacks_message(self, receive: Operation) -> bool:
+        if receive.source == NONE:
+            return False
+        rank, waiting = self._report.rank, 0
+        for sender in self._senders(receive):
+            unreceived = self._unreceived(receive.comm, sender, rank, receive.receive_tag)
+            if unreceived is None:
+                return False
+            waiting += unreceived
+        # Those of the same kind that were posted earlier get their messages first.
+        earlier = sum(
+            other.serial < receive.serial and _asks_the_same(other, receive)
+            for other in (*self._report.receives, *self._report.operations())
+            if waiting
+        )
+        return waiting <= earlier
+
+    def _lacks_receive(self, send: Operation) -> bool:
+        rank = self._report.rank
+        if send.dest == NONE or send.mode == "buffered":
+            return False
+        if not self._unreceived(send.comm, rank, send.dest, send.send_tag):
+            return False
+        peer = self._stuck[send.dest]
+        return not any(
+            receive.comm == send.comm
+            and receive.source in (ANY, rank)
+            and receive.receive_tag in (ANY, send.send_tag)
+            and not receive.name.endswith("Probe")
+            for receive in (*peer.receives, *peer.operations())
+        )
+
+    def _unreceived(self, comm: int, sender: int, receiver: int, tag: int) -> int | None:
+        """How many messages might have this tag; `None` if more may come, or it is not known."""
+        if sender not in self._stuck or receiver not in self._stuck:
+            return None
+        theirs, ours = (self._stuck[rank].comms.get(comm) for rank in (sender, receiver))
+        if theirs is None or ours is None or ours.has_lost_count:
+            return None
+        total = 0
+        for kind in range(TAG_CLASSES) if tag == ANY else [tag % TAG_CLASSES]:
+            sent = theirs.counts.get((receiver, kind), (0, 0))[0]
+            difference = (sent - ours.counts.get((sender, kind), (0, 0))[1]) % (1 << 32)
+            total += difference if difference < 1 << 31 else 0  # a freed receive is counted early
+        return total
+
+
+def _asks_the_same(first: Operation, second: Operation) -> bool:
+    patterns = [(each.comm, each.source, each.receive_tag) for each in (first, second)]
+    return patterns[0] == patterns[1] and first.kind == "message" and "Probe" not in first.name

@@ -1,0 +1,157 @@
+"""The reports of ranks that are held up, as `src/report.c` writes them, and their wording."""
+
+from __future__ import annotations
+
+import json
+from collections.abc import Iterator
+from typing import Any, Literal, NamedTuple
+
+from pycoll._pmpi.abi import OPS
+
+ANY, NONE = -1, -2
+SUSPECTS, KNOWS = 1, 2
+TAG_CLASSES = 61
+_KINDS = ("int", "uint", "float", "complex")
+ENDINGS = ("exit", "Finalize")
+
+
+class Operation(NamedTuple):
+    """Its peers are ranks of the world."""
+
+    name: str
+    kind: Literal["message", "collective", "other"]
+    comm: int
+    serial: int
+    number: int
+    dest: int
+    send_tag: int
+    mode: Literal["standard", "synchronous", "buffered"]
+    source: int
+    receive_tag: int
+
+
+class Wait(NamedTuple):
+    """The call that one thread is in."""
+
+    name: str
+    takes_any: bool
+    operations: list[Operation]
+    has_unknown: bool  # it has requests besides
+
+
+class Comm(NamedTuple):
+    name: str
+    kind: str  # communicator, window or file
+    is_nonblocking: bool  # its non-blocking collectives have numbers, and an id, of their own
+    number: int  # of the last collective
+    set_up: int  # so many of the first were pycoll's own
+    has_lost_count: bool
+    peers: list[int]
+    members: list[int]
+    counts: dict[tuple[int, int], tuple[int, int]]  # by peer and class of tag: sent, received
+
+
+class Entry(NamedTuple):
+    """A collective."""
+
+    comm: int
+    number: int
+    digest: int  # of this call and all before it
+    balance: int
+    name: str
+    rank: int  # in the communicator
+    members: int
+    root: int
+    op: int
+    type: int
+    block: int  # in bytes; -1 if only pairs of ranks need agree
+    sent: int
+    expected: int
+
+    def text(self) -> str:
+        itemsize, words = 1 << self.type % 6, []
+        dtype = f"{_KINDS[self.type // 6]}{8 * itemsize}" if self.type else "bytes"
+        if self.block < 0:
+            totals = {"sends": self.sent, "expects": self.expected}
+            words += [f"{verb} {dtype}[{n // itemsize}]" for verb, n in totals.items() if n]
+        elif self.block or self.op != NONE or self.root != NONE:
+            words.append(f"{dtype}[{self.block // itemsize}]")
+        if self.op != NONE:
+            words.append(f"op={OPS[self.op] if self.op < len(OPS) else 'its own'}")
+        if self.root != NONE:
+            words.append(f"root={self.root}")
+        return f"{self.name}({', '.join(words)})"
+
+
+class Report(NamedTuple):
+    rank: int
+    is_stuck: bool  # no thread of its own can end its waits
+    seconds: int
+    has_timed_out: bool
+    is_overdue: bool
+    suspicion: int
+    waits: list[Wait]
+    receives: list[Operation]  # those that are open, and that no thread waits for
+    comms: dict[int, Comm]
+    log: dict[tuple[int, int], Entry]  # by communicator and number
+
+    @property
+    def has_ended(self) -> bool:
+        return any(wait.name in ENDINGS for wait in self.waits)
+
+    def operations(self) -> Iterator[Operation]:
+        for wait in self.waits:
+            yield from wait.operations
+
+    def text(self, most: int = 3) -> str:
+        if self.has_ended:
+            return "has ended" if self.waits[0].name == "exit" else "Finalize()"
+        return "; ".join(self._text_of_wait(wait, most) for wait in self.waits) or "not in MPI"
+
+    def _text_of_wait(self, wait: Wait, most: int) -> str:
+        texts = [self._text_of(operation) for operation in wait.operations[:most]]
+        if len(wait.operations) == 1 and wait.operations[0].name == wait.name:
+            return texts[0]
+        texts += [f"{len(wait.operations) - most} more"] * (len(wait.operations) > most)
+        return f"{wait.name} for {', '.join(texts)}" if texts else f"{wait.name}()"
+
+    def _text_of(self, operation: Operation) -> str:
+        comm, words = self.comms.get(operation.comm), []
+        if comm is None:
+            return f"{operation.name}(...)"
+        if entry := operation.number and self.log.get((operation.comm, operation.number)):
+            return f'{entry.text()} on "{comm.name}"'
+        both = operation.dest != NONE and operation.source != NONE
+        if operation.dest != NONE:
+            words.append(f"dest={comm.peers.index(operation.dest)}")
+            words += [f"{'send' * both}tag={operation.send_tag}"] * (comm.kind == "communicator")
+        if operation.source != NONE:
+            source = "any" if operation.source == ANY else comm.peers.index(operation.source)
+            tag = "any" if operation.receive_tag == ANY else operation.receive_tag
+            words.append(f"source={source}, {'recv' * both}tag={tag}")
+        return f'{operation.name}({", ".join(words)}) on "{comm.name}"'
+
+
+def _comm(*fields: Any) -> Comm:
+    name, kind, index, number, set_up, lost, peers, runs, counts = fields
+    members = [rank for first, length in runs[:-1] for rank in range(first, first + length)]
+    by_peer = {(peer, tag): (sent, received) for peer, tag, sent, received in counts[:-1]}
+    text = bytes.fromhex(name).decode(errors="replace")
+    return Comm(
+        text, kind, bool(index), number, set_up, bool(lost), members[:peers], members, by_peer
+    )
+
+
+def parse(line: str) -> Report:
+    fields = json.loads(line)
+    waits = [
+        Wait(name, takes_any, [Operation(*words) for words in operations[:-1]], has_unknown)
+        for name, takes_any, operations, has_unknown in fields["waits"][:-1]
+    ]
+    fields |= {
+        "waits": waits,
+        "receives": [Operation(*words) for words in fields["receives"][:-1]],
+        "comms": {words[0]: _comm(*words[1:]) for words in fields["comms"][:-1]},
+        "log": {(words[0], words[1]): Entry(*words) for words in fields["log"][:-1]},
+    }
+    return Report(**fields)

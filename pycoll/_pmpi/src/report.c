@@ -1,0 +1,190 @@
+/* What a rank that is held up tells of itself: a line of JSON, which `diagnosis.py` reads. */
+#define _GNU_SOURCE
+#include <dirent.h>
+#include <inttypes.h>
+#include <sys/syscall.h>
+
+#include "layer.h"
+
+/* Whether another thread could end the wait. */
+
+enum { MOST_THREADS = 1024, FEW_RANKS = 64, FEW_ENTRIES = 128 };
+
+static int earlier[MOST_THREADS], of_mpi[MOST_THREADS];
+static int earlier_count, mpi_count;
+
+static bool is_among(int id, const int *ids, int count) {
+    for (int at = 0; at < count; at++)
+        if (ids[at] == id) return true;
+    return false;
+}
+
+/* Gives -1 if they cannot all be listed. */
+static int list_threads(int *ids) {
+    DIR *folder = opendir("/proc/self/task");
+    int count = folder ? 0 : -1;
+    for (struct dirent *entry; count >= 0 && (entry = readdir(folder));) {
+        if (count == MOST_THREADS)
+            count = -1;
+        else if (atoi(entry->d_name))
+            ids[count++] = atoi(entry->d_name);
+    }
+    if (folder) closedir(folder);
+    return count;
+}
+
+/* Before MPI starts, and after. The threads that it has made call nothing of the program's. */
+void note_threads(bool are_mpis) {
+    int ids[MOST_THREADS], count = list_threads(are_mpis ? ids : earlier);
+    if (!are_mpis) earlier_count = count;
+    for (int at = 0; are_mpis && at < count; at++)
+        if (!is_among(ids[at], earlier, earlier_count)) of_mpi[mpi_count++] = ids[at];
+}
+
+/* A thread that waits on a futex with no timeout goes on only if another thread wakes it. */
+static bool is_parked(int id) {
+    char path[64];
+    long number = -1;
+    unsigned long timeout = 1;
+    snprintf(path, sizeof path, "/proc/self/task/%d/syscall", id);
+    FILE *file = fopen(path, "re");
+    if (!file) return false;
+    int read = fscanf(file, "%ld %*x %*x %*x %lx", &number, &timeout);
+    fclose(file);
+    return read == 2 && number == SYS_futex && !timeout;
+}
+
+static bool is_in_mpi(int id) {
+    bool found = id == layer.exiting || id == this_thread()->id;
+    lock();
+    for (const Thread *thread = layer.threads; thread; thread = thread->next)
+        found |= thread->id == id && thread->frame;
+    unlock();
+    return found;
+}
+
+/* Twice over, since one thread may wake another between two looks. */
+static bool others_may_act(void) {
+    if (layer.thread_level < THREAD_MULTIPLE) return false;
+    for (int look = 0; look < 2; look++) {
+        int ids[MOST_THREADS], count = list_threads(ids);
+        if (count < 0) return true;
+        for (int at = 0; at < count; at++)
+            if (!(is_among(ids[at], of_mpi, mpi_count) || is_in_mpi(ids[at]) || is_parked(ids[at])))
+                return true;
+    }
+    return false;
+}
+
+/* The report. Each list ends in a null, which spares it the commas' bookkeeping. */
+
+static int world_rank(const Comm *comm, int peer) {
+    return peer >= 0 && comm->ranks ? comm->ranks[peer] : peer;
+}
+
+static void write_op(const Op *op, FILE *file) {
+    const Call *call = op->call;
+    const Comm *comm = op->comm;
+    bool is_known =
+        !(comm->is_foreign || comm->is_hidden || op->may_be_cancelled || op->is_matched);
+    bool is_message = call->pattern == MESSAGE || call->pattern == PROBE;
+    /* Ranks may start persistent collectives in any order. */
+    bool is_collective = call->pattern >= BARRIER && !(call->flags & PERSISTENT);
+    const char *kind = !is_known       ? "other"
+                       : is_message    ? "message"
+                       : is_collective ? "collective"
+                                       : "other";
+    const char *mode = call->flags & SYNCHRONOUS ? "synchronous"
+                       : call->flags & BUFFERED  ? "buffered"
+                                                 : "standard";
+    fprintf(file, "[\"%s\",\"%s\",%" PRIu64 ",%" PRId64 ",%" PRId64 ",%d,%d,\"%s\",%d,%d],",
+            call->name, kind, is_collective ? sequence_of(op)->id : comm->id, op->serial,
+            op->number, world_rank(comm, op->dest), op->send_tag, mode,
+            world_rank(comm, op->source), op->receive_tag);
+}
+
+static void write_if_receive(const Op *op, FILE *file) {
+    if (op->is_active && op->source != NONE && !op->is_matched) write_op(op, file);
+}
+
+static void write_wait(const Thread *thread, FILE *file) {
+    const Frame *frame = thread->frame;
+    const Call *call = frame->call;
+    bool has_unknown = false;
+    fprintf(file, "[\"%s\",%d,[", call->name, has(call, 'i') || has(call, 'u'));
+    for (int at = 0; at < frame->count; at++) {
+        const Op *op = frame->ops[at];
+        if (op && op->is_active) write_op(op, file);
+        has_unknown |= !op && frame->handles[at] != layer.abi.null_request;
+    }
+    fprintf(file, "null],%d],", has_unknown);
+}
+
+/* Once for each of its sequences. The counts go with the first. */
+static void write_comm(const Comm *comm, int index, FILE *file) {
+    const Sequence *sequence = &comm->sequences[index];
+    fprintf(file, "[%" PRIu64 ",\"", sequence->id);
+    for (const char *c = comm->name; *c; c++) fprintf(file, "%02x", (uint8_t)*c);
+    fprintf(file, "\",\"%s\",%d,%" PRId64 ",%" PRId64 ",%d,%d,[",
+            comm->is_window ? "window"
+            : comm->is_file ? "file"
+                            : "communicator",
+            index, sequence->number, sequence->set_up, comm->has_lost_count, comm->peers);
+    /* As runs, since most are all the world's. */
+    for (int at = 0, end; at < comm->members; at = end) {
+        for (end = at + 1; end < comm->members && comm->ranks[end] == comm->ranks[end - 1] + 1;)
+            end++;
+        fprintf(file, "[%d,%d],", comm->ranks[at], end - at);
+    }
+    fputs("null],[", file);
+    for (int peer = 0; !index && comm->counts && peer < comm->peers; peer++)
+        for (int tag = 0; comm->counts[peer] && tag < TAG_CLASSES; tag++) {
+            const Counts *counts = comm->counts[peer];
+            if (counts->sent[tag] || counts->received[tag])
+                fprintf(file, "[%d,%d,%u,%u],", comm->ranks[peer], tag, counts->sent[tag],
+                        counts->received[tag]);
+        }
+    fputs("null]],", file);
+}
+
+static void write_entry(const Entry *entry, FILE *file) {
+    fprintf(file,
+            "[%" PRIu64 ",%" PRId64 ",%" PRIu64 ",%" PRIu64 ",\"%s\",%d,%d,%d,%d,%d,%" PRId64
+            ",%" PRId64 ",%" PRId64 "],",
+            entry->comm, entry->number, entry->digest, entry->balance, entry->call->name,
+            entry->rank, entry->members, entry->root, entry->op, entry->type, entry->block,
+            entry->sent, entry->expected);
+}
+
+/* It starts with a line of its own: a number that changes whenever the verdict could. */
+char *write_report(size_t *nbytes, const Trouble *trouble) {
+    char *text = NULL;
+    FILE *file = open_memstream(&text, nbytes);
+    if (!file) return NULL;
+    bool is_stuck = trouble->is_blocked && !others_may_act();
+    uint64_t kept = layer.size <= FEW_RANKS ? ENTRIES : FEW_ENTRIES;
+    lock();
+    /* No thread may have moved since the watcher looked. */
+    is_stuck &= serial_of_threads() == trouble->serial;
+    uint64_t state = mix(trouble->serial, is_stuck | trouble->is_overdue << 1);
+    fprintf(file, "%" PRIu64 "\n{\"rank\":%d,\"is_stuck\":%d,\"seconds\":%d,", state, layer.rank,
+            is_stuck, (int)trouble->seconds);
+    fprintf(file, "\"has_timed_out\":%d,\"is_overdue\":%d,\"suspicion\":%d,\"waits\":[",
+            trouble->has_timed_out, trouble->is_overdue, trouble->suspicion);
+    if (layer.exiting) fputs("[\"exit\",0,[null],0],", file);
+    for (const Thread *thread = layer.threads; thread; thread = thread->next)
+        if (thread->frame && thread->id != layer.exiting) write_wait(thread, file);
+    fputs("null],\"receives\":[", file);
+    each_request(write_if_receive, file);
+    fputs("null],\"comms\":[", file);
+    for (const Comm *comm = layer.comms; comm; comm = comm->next)
+        for (int index = 0; index < 2 && !comm->is_foreign && !comm->is_hidden; index++)
+            write_comm(comm, index, file);
+    fputs("null],\"log\":[", file);
+    for (uint64_t at = logged > kept ? logged - kept : 0; at < logged; at++)
+        write_entry(&call_log[at % ENTRIES], file);
+    unlock();
+    fputs("null]}\n", file);
+    fclose(file);
+    return text;
+}
