@@ -120,10 +120,12 @@ def _spin(done: Callable[[], bool]) -> None:
 
 
 def _accelerate(module: Any, is_collective: bool, job: Job | None) -> None:
-    from pycoll._adapters.mpi4py import communicators, statistics
+    from pycoll._adapters.mpi4py import communicators
 
     communicators.replace_world(module)
     if job is not None and job.statistics is not None:
+        from pycoll._adapters.mpi4py import statistics
+
         statistics.install(job.statistics)
     if is_collective:  # otherwise the first call does it
         communicators.set_up(module.COMM_WORLD)

@@ -57,6 +57,7 @@ class ProgramError(Error):
 
 def run(
     program: Sequence[str],
+    watch: Watch,
     ranks: int,
     variables: Mapping[str, str],
     folder: Path,
@@ -71,7 +72,7 @@ def run(
     environment = starter.environment(
         ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
     )
-    command = starter.command(ranks, rank_main.command(program, Watch(accelerate=True)))
+    command = starter.command(ranks, rank_main.command(program, watch))
     pipe = subprocess.PIPE if show else None
     both = show is not None and os.isatty(1)
     out, err = (pipe, subprocess.STDOUT) if both else (None, pipe)

@@ -90,7 +90,10 @@ class Invocation(Form):
         """Answer a poll with no."""
 
 def ask(request: int) -> tuple[int, int] | None:
-    """Its source and tag, if MPI has finished with it. The source is `NONE` if it was cancelled."""
+    """Its source and tag, if MPI has finished with it. The source is `NONE` if it was cancelled.
+
+    Not for a persistent request, which MPICH and Intel MPI would then take for inactive.
+    """
 
 def restart_tally(origin: float, skipped: tuple[str, ...]) -> None:
     """Files that start with any of `skipped` are no call sites."""

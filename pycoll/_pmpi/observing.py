@@ -13,7 +13,7 @@ from pycoll._pmpi.stamps import Mail
 from pycoll._pmpi.tracing import Tracer
 from pycoll._rehearsal import timed_rank
 from pycoll._rehearsal.accounts import Books
-from pycoll._rehearsal.virtual_timeline import VirtualTimeline
+from pycoll._rehearsal.virtual_timeline import Sleep, VirtualTimeline
 from pycoll._session import config, session, tracing
 from pycoll._trace import timeline
 from pycoll._util.own_work import own_work
@@ -29,7 +29,7 @@ def start_clock() -> None:
         if timing is not None and timing._model.is_virtual:
             clock = timed_rank.begin_job(timing._model).timeline
             assert isinstance(clock, VirtualTimeline)
-            time.sleep = clock.counting(time.sleep)  # type: ignore[assignment]
+            time.sleep = Sleep(clock)  # type: ignore[assignment]
 
 
 class Observation:

@@ -7,12 +7,14 @@ its peers; then it makes the call, and takes on the model's time.
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
 
 from pycoll._pmpi import layer, schedules
 from pycoll._pmpi.comms import Comm, Comms
+from pycoll._pmpi.ends import EAGER_NBYTES, Ends, end_of
 from pycoll._pmpi.flights import Flights
 from pycoll._pmpi.layer import ANY, NONE, Invocation, Operation
 from pycoll._pmpi.stamps import Mail, Part, Stamp
@@ -24,7 +26,6 @@ from pycoll.transport.records import of_tag
 _SHORT_PATIENCE, _LONG_PATIENCE = 1.0, 10.0  # seconds: once MPI has finished, and before
 # After so long in MPI's own call a rank counts as blocked: if a peer may not have come, or has.
 _BLOCKED_SECONDS, _SLOW_SECONDS = 0.005, 1.0
-_EAGER_NBYTES = 2048  # every MPI buffers a send of this size
 _MEETINGS = ("BARRIER", "ALLGATHER", "ALLREDUCE", "REDUCE_SCATTER", "CREATE")
 
 
@@ -40,6 +41,7 @@ class Pacer(Tracer):
         )
         self._windows = Windows(comms, rank, flights)
         self._parts: dict[int, list[Part]] = {}  # of each open operation
+        self._postings = itertools.count()
         rank.serve = self._serve_from_outside
 
     def close(self) -> None:
@@ -90,7 +92,7 @@ class Pacer(Tracer):
                 is_sure = operation.source == NONE and not operation.is_synchronous
                 return (
                     _SLOW_SECONDS
-                    if is_sure and operation.nbytes <= _EAGER_NBYTES
+                    if is_sure and operation.nbytes <= EAGER_NBYTES
                     else _BLOCKED_SECONDS
                 )
         elif pattern == "PROBE":
@@ -100,7 +102,7 @@ class Pacer(Tracer):
             return self._start_collective(operation, comm, parts)
         elif pattern != "MATCHED":
             parts += self._windows.start(operation, comm)
-            if call.polls and not self._poll("test", lambda: _end_of(parts)):
+            if call.polls and not self._poll("test", lambda: end_of(parts)):
                 call.skip()
             if is_blocking:
                 self._await(parts, lambda: _LONG_PATIENCE)
@@ -129,7 +131,7 @@ class Pacer(Tracer):
     def _post(self, operation: Operation, comm: Comm) -> Part:
         part = Part(comm, "read", self._now(), peer=operation.source, tag=operation.receive_tag)
         # A persistent receive is posted anew at each start, so its own serial says nothing.
-        part.serial, part.request = time.monotonic_ns(), operation.request
+        part.serial = next(self._postings)
         self._flights.receive(part)
         return part
 
@@ -157,6 +159,7 @@ class Pacer(Tracer):
                 self._waiter.take_turn(moment)
             # A receive that was posted earlier may have taken it.
             if not self._waiter.until(lambda: not moment() or is_there(), lambda: _SHORT_PATIENCE):
+                self._matcher.drop(self._best(operation, comm, when))
                 break
             if best := self._best(operation, comm, when):
                 operation.narrow(comm.places.index(best.place))
@@ -216,41 +219,36 @@ class Pacer(Tracer):
 
     def _await_requests(self, call: Invocation) -> float:
         """Let MPI complete only the requests that have ended by the model."""
-        requests = call.requests
-        parts = [self._parts.get(each.serial, []) if each else [] for each in call.operations]
-        active = [index for index, request in enumerate(requests) if request]
-        if not any(parts):
-            if call.polls and active:
-                self._poll(
-                    "test", lambda: 0.0 if any(layer.ask(requests[i]) for i in active) else math.inf
-                )
+        requests, operations = call.requests, call.operations
+        ends = Ends(
+            {
+                index: (request, self._parts.get(each.serial, []) if each else [], each)
+                for index, (request, each) in enumerate(zip(requests, operations, strict=True))
+                if request
+            }
+        )
+        if not ends.parts and not call.polls:
             return _BLOCKED_SECONDS
         if call.needs_all and not call.polls:
-            every = [part for each in parts for part in each]
-
-            def patience() -> float:
-                has_finished = all(layer.ask(requests[index]) for index in active)
-                return _SHORT_PATIENCE if has_finished else _LONG_PATIENCE
-
-            has_come = self._await(every, patience)
-            is_sure = has_come and all(part.kind == "read" for part in every)
+            has_come = self._await(
+                ends.parts, lambda: _SHORT_PATIENCE if ends.have_finished() else _LONG_PATIENCE
+            )
+            is_sure = has_come and all(part.kind == "read" for part in ends.parts)
             return _SLOW_SECONDS if is_sure else _BLOCKED_SECONDS
-        ends = _Ends(requests, parts, active)
 
         def first() -> float:
-            return max(ends.read()) if call.needs_all else min(ends.read())
+            return (max if call.needs_all else min)(ends.read().values(), default=0.0)
 
         if call.polls:
-            ends.give_up_on_overdue(self._flights.abandon)
+            for part in ends.overdue(_SHORT_PATIENCE):
+                self._flights.abandon(part)
             if not self._poll("test", first):
                 call.skip()
-                return _BLOCKED_SECONDS
         elif self._waiter.until(lambda: first() < math.inf, lambda: _LONG_PATIENCE):
-            self._waiter.take_turn(lambda: first() if math.inf in ends.read() else 0.0)
-        moments = ends.read()
-        latest = min(moments) if call.takes_one else max(min(moments), self._now())
-        for index, moment in zip(active, moments, strict=True):
-            if moment > latest and not call.needs_all:
+            self._waiter.take_turn(lambda: first() if math.inf in ends.read().values() else 0.0)
+        if not call.needs_all:
+            latest = first() if call.takes_one else max(first(), self._now())
+            for index in ends.later_than(latest, call.polls):
                 call.hold(index)
         return _BLOCKED_SECONDS
 
@@ -279,15 +277,22 @@ class Pacer(Tracer):
         self._settle(ended)
 
     def _leave_open(self, call: Invocation, operation: Operation, parts: list[Part]) -> None:
-        is_void = call.has_failed or (call.polls and not operation.is_done)
-        if call.pattern == "CANCEL":
-            is_void = (layer.ask(operation.request) or (0, 0))[0] == NONE
-        for part in parts:
-            part.request = operation.request
-            if is_void and (part.kind == "read" or not part.done) and part.kind:
-                self._flights.abandon(part)
-        if is_void:
+        if call.has_failed or (call.polls and not operation.is_done):
             del self._parts[operation.serial]
+        elif call.pattern == "CANCEL":
+            self._waiter.serve()  # a stamp comes before its message
+            if operation.dest != NONE:
+                self._comms.leave_out("cancelled sends")
+        else:
+            for part in parts:
+                part.request = 0 if operation.is_persistent else operation.request
+            return
+        for part in parts:
+            if part.kind and not part.done:
+                self._flights.abandon(part)
+                part.at = part.began
+            elif part.kind == "read" and call.pattern != "CANCEL":
+                self._flights.abandon(part)
 
     def _ended(self, call: Invocation, operation: Operation, parts: list[Part]) -> list[Part]:
         """The parts whose time the rank is to take on."""
@@ -330,32 +335,3 @@ class Pacer(Tracer):
         if part.kind:
             call = part.tag if part.kind == "call" else of_tag(part.tag)
             self._comms.note(part.comm, part.kind, part.peer, part.nbytes, *span, call)
-
-
-def _end_of(parts: Sequence[Part]) -> float:
-    return max((part.at for part in parts), default=0.0)
-
-
-class _Ends:
-    """When some requests end. For one that MPI has not finished with, that is not known."""
-
-    def __init__(self, requests: list[int], parts: list[list[Part]], active: list[int]) -> None:
-        self._open = [(requests[index], parts[index]) for index in active]
-        self._ends = [math.inf] * len(active)
-
-    def read(self) -> list[float]:
-        for at, (request, parts) in enumerate(self._open):
-            if self._ends[at] == math.inf and _end_of(parts) < math.inf and layer.ask(request):
-                self._ends[at] = _end_of(parts) or 1e-9
-        return self._ends
-
-    def give_up_on_overdue(self, abandon: Callable[[Part], None]) -> None:
-        """A loop of polls, too, must not wait for ever where MPI does not."""
-        now = time.monotonic()
-        for request, parts in self._open:
-            for part in parts:
-                if part.done or not (part.finished_at or layer.ask(request)):
-                    continue
-                part.finished_at = part.finished_at or now
-                if now > part.finished_at + _SHORT_PATIENCE:
-                    abandon(part)

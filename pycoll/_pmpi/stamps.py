@@ -38,16 +38,23 @@ class Mail:
     def __init__(self, comm: Any) -> None:
         self._comm, self._inbox, self._status = comm, bytearray(_FORMAT.size), MPI.Status()
         self._sends: deque[Any] = deque()
-        self._sent, self._received = [0] * comm.size, 0
+        self._sent, self._received, self._place = [0] * comm.size, 0, comm.rank
+        self._own: deque[Stamp] = deque()  # to this rank
 
-    def send(self, place: int, *fields: float) -> None:
+    def send(self, place: int, *fields: Any) -> None:
+        if place == self._place:
+            self._own.append(Stamp(place, *fields))
+            return
         self._sent[place] += 1
         self._sends.append(self._comm.Isend(_FORMAT.pack(*fields), place))
         while self._sends and self._sends[0].Test():
             self._sends.popleft()
 
     def take(self) -> Iterator[Stamp]:
-        while self._comm.Iprobe(status=self._status):
+        while self._own:
+            yield self._own.popleft()
+        # A probe that finds nothing may have taken a message in for the next.
+        while self._comm.Iprobe(status=self._status) or self._comm.Iprobe(status=self._status):
             self._comm.Recv(self._inbox, place := self._status.source)
             self._received += 1
             yield Stamp(place, *_FORMAT.unpack(self._inbox))
@@ -124,6 +131,11 @@ class Matcher:
         else:
             _remove(self._posted, (comm, receive.comm.places[receive.peer]), receive)
         self._pair_all(comm)
+
+    def drop(self, stamp: Stamp | None) -> None:
+        """Its message has been cancelled."""
+        if stamp is not None:
+            _remove(self._early[stamp.comm], stamp.place, stamp)
 
     def resolve(self, receive: Part, source: int, tag: int) -> None:
         """MPI has said what a receive from any source has got."""

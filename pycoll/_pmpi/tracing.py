@@ -30,7 +30,7 @@ class Tracer:
                 continue
             comm = self._comms.of(operation)
             if comm is None:
-                self._comms.leave_out("communication with processes of other jobs, or in sessions")
+                self._comms.leave_out("communication with processes of other jobs")
             elif operation.pattern == "PARTITIONED":
                 self._comms.leave_out("partitioned messages")
             else:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import threading
 import time
 from collections.abc import Callable
@@ -9,7 +10,8 @@ from collections.abc import Callable
 from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._runtime import progress
 
-_OVERSLEEP_SECONDS, _NAP_SECONDS, _AWAKE_SECONDS = 200e-6, 300e-6, 0.02
+_YIELD_SECONDS, _AWAKE_SECONDS = 300e-6, 0.02
+_OVERSLEEP_SECONDS, _NAP_SECONDS = 200e-6, 300e-6
 
 
 class Waiter:
@@ -49,7 +51,13 @@ class Waiter:
 
         self.lock.release()
         try:
-            progress.wait_until(look, sleeps=False)
+            # No stamp can wake a rank that sleeps, and most come soon.
+            awake_until = time.monotonic() + _YIELD_SECONDS
+            while not look():
+                if time.monotonic() > awake_until:
+                    progress.wait_until(look, sleeps=False)
+                    break
+                os.sched_yield()
         finally:
             self.lock.acquire()
 

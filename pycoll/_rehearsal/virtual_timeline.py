@@ -7,7 +7,6 @@ import resource
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from pycoll._trace.timeline import OpenCall, Timeline
@@ -16,6 +15,22 @@ if TYPE_CHECKING:
     from pycoll._rehearsal.board import Board
 
 _FIRST_MOMENT = 1e-9  # in stamps and records, zero means none
+_sleep = time.sleep
+
+
+class Sleep:
+    """It stands in for `time.sleep`. Like that, it binds to no instance, and is pickled by name."""
+
+    __name__, __module__ = "sleep", "time"
+
+    def __init__(self, timeline: VirtualTimeline) -> None:
+        self._timeline = timeline
+
+    def __call__(self, seconds: float, /) -> None:
+        self._timeline.sleep(seconds)
+
+    def __reduce__(self) -> str:
+        return "sleep"
 
 
 class VirtualTimeline(Timeline):
@@ -72,22 +87,18 @@ class VirtualTimeline(Timeline):
         slept, self._slept = self._slept, 0.0
         return slept
 
-    def counting(self, sleep: Callable[[float], None]) -> Callable[[float], None]:
-        """What stands in for `time.sleep`. The main thread's sleeps take the place of work."""
-
-        def counted(seconds: float, /) -> None:
-            is_main = threading.current_thread() is threading.main_thread()
-            if self._depth or self._has_stopped or not (is_main and self._cpu_factor):
-                return sleep(seconds)
-            until = self.read() + seconds
-            sleep(seconds)
-            self.enter()
-            began = self.time
-            self.compute(max(until - began, 0.0))
-            self._record(began, self.time)
-            self.leave()
-
-        return counted
+    def sleep(self, seconds: float) -> None:
+        """The main thread's sleeps stand for work."""
+        is_main = threading.current_thread() is threading.main_thread()
+        if self._depth or self._has_stopped or not (is_main and self._cpu_factor):
+            return _sleep(seconds)
+        until = self.read() + seconds
+        _sleep(seconds)
+        self.enter()
+        began = self.time
+        self.compute(max(until - began, 0.0))
+        self._record(began, self.time)
+        self.leave()
 
     def begin_call(self) -> None:
         if self.board is not None:

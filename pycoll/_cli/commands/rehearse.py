@@ -25,6 +25,7 @@ from pycoll._system import platform, quotas
 from pycoll._util.files import replacing, require_writable
 from pycoll._util.text import format_seconds, round_nbytes
 from pycoll.errors import ConfigError
+from pycoll.launch.rank_main import Watch
 from pycoll.timing import platform_xml
 from pycoll.timing.timing import Timing, as_timing
 
@@ -97,6 +98,7 @@ def _progress(runs: int) -> Iterator[tuple[Callable[[int, int], None], Any]]:
 def _rehearse(options: argparse.Namespace) -> int:
     program, counts = _program(options), sorted(set(options.ranks))
     timing, runs, replay, failure = _timing(options, counts), [], None, None
+    watch = Watch(check=True, accelerate=not options.check)
     with _progress(len(counts)) as (announce, show):
         for done, ranks in enumerate(counts):
             announce(done, ranks)
@@ -107,7 +109,9 @@ def _rehearse(options: argparse.Namespace) -> int:
             words = [program[0], *(word.replace("{ranks}", str(ranks)) for word in program[1:])]
             with tempfile.TemporaryDirectory(prefix="pycoll-rehearsal-") as name:
                 try:
-                    runs.append(rehearsal.run(words, ranks, variables, Path(name), exports, show))
+                    runs.append(
+                        rehearsal.run(words, watch, ranks, variables, Path(name), exports, show)
+                    )
                 except ProgramError as error:
                     failure = error
                     break
@@ -227,6 +231,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     add("-n", "-np", dest="ranks", type=counts, required=True, help="such as 2,8,32")
     timing = os.environ.get("PYCOLL_TIMING")
     add("--timing", metavar="CONFIG", default=timing, help="a config string, a preset or a file")
+    add("--check", action="store_true", help="have MPI run every call, and accelerate none")
     add("--json", type=Path, metavar="FILE", help="write the figures")
     add("--plot", type=Path, metavar="FILE", help="draw the times and the shares")
     add("--trace", type=Path, metavar="FILE", help="trace the run with the most ranks")

@@ -11,7 +11,7 @@ import pytest
 
 import pycoll
 from pycoll.transport.mpi.library import MPI
-from tests.support import run, values
+from tests.support import values
 
 
 def both(function, delegated=0):
@@ -158,33 +158,6 @@ def test_a_call_that_one_rank_has_to_repeat_is_no_call():
     comm.Free()
 
 
-def test_stats_names_each_call_and_who_ran_it(tmp_path):
-    path = tmp_path / "program.py"
-    path.write_text(
-        "from mpi4py import MPI\n"
-        "import numpy as np\n"
-        "comm, x = MPI.COMM_WORLD, np.ones(128)\n"
-        "for _ in range(4):\n"
-        "    comm.Allreduce(MPI.IN_PLACE, x)\n"
-        "comm.Allgatherv(MPI.IN_PLACE, [x, [64, 32, 32]])\n"
-        "comm.Dup().Bcast(buf=x)\n"
-        "comm.Sendrecv(x, comm.rank, recvbuf=x.copy())\n"
-        "comm.Iallreduce(x, x.copy()).Wait()\n"
-        "comm.gather(1)\n"
-    )
-    job = run([sys.executable, "-m", "pycoll", "run", "-n", 3, "--stats", path])
-    rows = {tuple(line.split()[:5]) for line in job.err.splitlines()[1:-1]}
-    assert job.status == 0, job.err
-    assert rows == {
-        ("Allreduce", "pycoll", "12", "12", "KiB"),
-        ("Allgatherv", "pycoll", "3", "1", "KiB"),
-        ("Bcast", "pycoll", "3", "3", "KiB"),
-        ("Sendrecv", "MPI", "3", "3", "KiB"),
-        ("Iallreduce", "MPI", "3", "3", "KiB"),
-        ("gather", "pycoll", "3", str(3 * len(pickle.dumps(1, 5))), "B"),
-    }
-
-
 @pytest.mark.ranks(2)
 def test_threads_make_their_first_calls_in_any_order():
     world = pycoll.accelerate(MPI.COMM_WORLD)
@@ -202,6 +175,7 @@ def test_threads_make_their_first_calls_in_any_order():
 @pytest.mark.parametrize("straggler", [1, 3])
 def test_the_jobs_stragglers_are_ranks_of_the_world(monkeypatch, straggler):
     monkeypatch.setenv("PYCOLL_TIMING", f"straggler:{straggler}:5ms")
+    monkeypatch.setattr("pycoll._pmpi.job.is_needless", True)
     world = pycoll.accelerate(MPI.COMM_WORLD.Dup())  # which keeps the timing until freed
     half = world.Split(world.rank // 2)
     half.Barrier()

@@ -215,8 +215,12 @@ def test_stats_bears_odd_calls_and_a_rank_that_makes_none(tmp_path):
         MPI.Finalize()
     """
     job = launch(2, "-m", "pycoll", "run", "--stats", script(tmp_path, text), limit=30)
-    rows = {tuple(line.split()[:5]) for line in job.err.splitlines()[1:-1]}
-    assert rows == {("Alltoallv", "pycoll", "1", "16", "B"), ("alltoall", "pycoll", "1", "0", "B")}
+    rows = {tuple(line.split()[:4]) for line in job.err.partition("\n\n")[0].splitlines()[1:]}
+    assert rows == {
+        ("Split", "MPI", "2", "0"),
+        ("Alltoallv", "pycoll", "1", "16"),
+        ("alltoall", "pycoll", "1", "5"),
+    }
 
 
 def test_the_serializer_may_be_set_before_the_first_call(tmp_path):

@@ -1,0 +1,187 @@
+"""`pycoll run --check`: mismatches and deadlocks end the job, and nothing else does."""
+
+import re
+import sys
+
+import pytest
+
+from tests.pycoll._pmpi.running import program, pycoll
+from tests.support import run, script
+
+LONG = "np.ones(40 << 20, 'u1')"  # which no MPI buffers
+MISMATCHES = {
+    "type": (
+        "world.Allreduce(MPI.IN_PLACE, x.view('i8') if rank == 1 else x)",
+        r'call 1 on communicator "world"\n.*Allreduce\(float64\[10\], op=sum\)\n'
+        r"  rank 1: +Allreduce\(int64\[10\], op=sum\)|rank 1: +Allreduce\(int64",
+    ),
+    "call": (
+        "world.Barrier() if rank else world.Bcast(x)",
+        r"rank 0: +Bcast\(float64\[10\], root=0",
+    ),
+    "op": ("world.Scan(x, x.copy(), MPI.MAX if rank else MPI.MIN)", r"rank 0: +Scan\(.*op=min\)"),
+    "root": ("world.Ibcast(x, rank % 2).Wait()", r"(?s)non-blocking call 1 .*root=0.*root=1"),
+    "size, after many calls on a child": (
+        "cart = world.Create_cart([size]); cart.Set_name('grid')\n"
+        "for turn in range(3000): cart.Bcast(x[: 10 - (turn == 2500 and rank == 2)])",
+        r'(?s)call 2501 on communicator "grid".*rank 2: +Bcast\(float64\[9\]',
+    ),
+    "one part's size": (
+        "world.Gatherv(x[: 3 - (rank == 2)], [x.copy(), [3] * size])",
+        r"rank 2: +Gatherv\(sends float64\[2\], root=0\)",
+    ),
+    "a neighbour's size": (
+        "world.Create_cart([size], [True]).Neighbor_allgather(x[: 2 - rank % 2], np.ones(4))",
+        r"rank 1: +Neighbor_allgather\(sends bytes\[16\], expects bytes\[32\]\)",
+    ),
+    "a call that one rank alone makes": ("rank or world.Bcast(x)", r"ranks 1-2: +Finalize\(\)"),
+    "window": (
+        "window = MPI.Win.Allocate(8, comm=world); window.Fence() if rank else window.Free()",
+        r"rank 0: +Win.Free\(\)",
+    ),
+}
+DEADLOCKS = {
+    "receives": ("world.Recv(x, right, 4)", r'rank 1: Recv\(source=2, tag=4\) on "world"'),
+    "sends": (f"world.Ssend(x, right); world.Send({LONG}, right)", r"rank 2: Ssend\(dest=0, tag=0"),
+    "tags": (
+        "world.Isend(x, right, 1); MPI.Request.Waitall([world.Irecv(x.copy(), left, 2)])",
+        r"rank 0: Waitall for Irecv\(source=2, tag=2\)",
+    ),
+    "communicators": (
+        "other = world.Dup(); other.send(0, right); world.recv()",
+        r"ranks 0-2: Mprobe\(source=any, tag=any\)",
+    ),
+    "a collective and a receive": (
+        "world.Barrier() if rank else world.Recv(x, 1)",
+        r"ranks 1-2: Barrier\(\) on",
+    ),
+    "the order of two communicators": (
+        "for comm in [world.Dup(), world][:: 1 if rank else -1]: comm.Barrier()",
+        r'ranks 1-2: Barrier\(\) on "world.Dup1"',
+    ),
+    "a rank that has ended": ("rank and world.Probe(0)", r"rank 0: +has ended"),
+    "beside a thread that waits for the main one": (
+        "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
+        "world.Recv(x, right)",
+        r"ranks 0-2 can never go on",
+    ),
+}
+
+
+def complaint_of(job):
+    assert job.status != 0 and job.err.count("pycoll: ") == 1, job.err
+    return job.err
+
+
+@pytest.mark.parametrize("name", MISMATCHES)
+def test_a_mismatch_ends_the_job(tmp_path, name):
+    text, expected = MISMATCHES[name]
+    said = complaint_of(pycoll("run", "-n", 3, "--check", program(tmp_path, text), status=1))
+    assert "MismatchError: ranks disagree about" in said and re.search(expected, said), said
+
+
+@pytest.mark.parametrize("name", DEADLOCKS)
+def test_a_deadlock_ends_the_job_and_loses_no_output(tmp_path, name):
+    text, expected = DEADLOCKS[name]
+    opening = f"file = open(f'{tmp_path}/{{rank}}.txt', 'w'); file.write('so far')"
+    path = program(tmp_path, opening, text)
+    said = complaint_of(pycoll("run", "-n", 3, "--check", path, status=1))
+    assert "deadlock" in said and re.search(expected, said), said
+    assert [(tmp_path / f"{rank}.txt").read_text() for rank in range(3)] == ["so far"] * 3
+
+
+@pytest.mark.parametrize("layout", ["a:1,b:2"])
+@pytest.mark.parametrize("name", ["type", "op", "size, after many calls on a child", "receives"])
+def test_across_two_hosts(hosts, layout, tmp_path, name):
+    text, expected = (MISMATCHES | DEADLOCKS)[name]
+    path = program(tmp_path, text.replace("rank == 1", "rank").replace("rank == 2", "rank > 0"))
+    job = run(hosts.command(layout, [sys.executable, "-m", "pycoll", "run", "--check", path]))
+    assert re.search(re.sub(r"rank \d: \+", "", expected), complaint_of(job)), job.err
+
+
+@pytest.mark.parametrize(
+    ("call", "expected"),
+    [
+        ("mismatch", r"rank 1: Allreduce\(float64\[3\], op=sum\)"),
+        ("deadlock", r"rank 0: Wait for Recv_init\(source=1, tag=3\)"),
+    ],
+)
+def test_a_library_that_holds_the_gil_and_starts_mpi_itself(tmp_path, solver, call, expected):
+    path = script(tmp_path, f"{solver}\nsolver.{call}()\nsolver.finish()")
+    said = complaint_of(pycoll("run", "-n", 2, "--check", path, status=1))
+    assert re.search(expected, said), said
+
+
+def test_two_ranks_are_found_stuck_while_a_third_computes(tmp_path):
+    text = "world.Recv(x, 3 - rank) if rank else time.sleep(80)"
+    said = pycoll("run", "-n", 3, "--accelerate", program(tmp_path, text), status=1, limit=60).err
+    assert "deadlock: ranks 1-2 can never go on" in said
+
+
+def test_a_timeout_covers_every_call(tmp_path):
+    path = program(tmp_path, "world.recv() if rank else time.sleep(80)")
+    said = pycoll("run", "-n", 2, "--accelerate", "--timeout", 1, path, status=1, limit=60).err
+    assert "CollectiveTimeoutError: rank 1 waited 1 s in an MPI call" in said
+    assert "rank 0: not waiting in MPI" in said and "rank 1: Mprobe(source=any" in said
+
+
+def test_a_rank_that_fails_keeps_its_status_and_is_no_mismatch(tmp_path):
+    path = program(tmp_path, "world.Bcast(x) if rank == 0 else sys.exit(3)")
+    assert "pycoll" not in pycoll("run", "-n", 2, "--check", path, status=3).err
+
+
+ALLOWED = """
+    as_bytes = [x, MPI.BYTE]
+    world.Bcast(as_bytes if rank else x)
+    five = MPI.DOUBLE.Create_contiguous(5).Commit()
+    world.Bcast([x, 2, five] if rank == 1 else x)
+    world.Bcast([x.view("i8"), MPI.LONG_LONG if rank else MPI.INT64_T])
+    world.Gather(x.view("f8" if rank % 2 else "i8"), [np.ones(10 * size), MPI.BYTE])
+    world.Scatterv([x, [4, 0, 6]] if rank == 0 else None, x[: [4, 0, 6][rank]].copy())
+    world.Alltoallv([x, [rank] * size], [x.copy(), list(range(size))])
+    world.Allreduce(MPI.IN_PLACE, x, MPI.Op.Create(lambda *_: None, commute=True))
+
+    # A root runs far ahead, and communicators are freed in any order.
+    children = [world.Dup() for _ in range(2)]
+    time.sleep(0.2 * rank)
+    for _ in range(200):
+        children[0].Bcast(x[:1])
+    for child in children[:: 1 if rank else -1]:
+        child.Free()
+
+    # Every MPI keeps non-blocking collectives apart from the others.
+    if rank:
+        world.Barrier()
+    request = world.Ibarrier()
+    if not rank:
+        world.Barrier()
+    request.Wait()
+
+    # Rank 1 seems to need rank 2, which waits for it. But its send has been buffered, its
+    # collective needs only the root, and the root is just slow.
+    if rank == 0:
+        time.sleep(2.5)
+        world.Send(x, 1)
+    elif rank == 1:
+        MPI.Request.Waitall([world.Isend(x[:1], 2, 1), world.Irecv(x.copy(), 0)])
+        world.Send(x, 2, 2)
+    else:
+        world.Recv(x, 1, 2), world.Recv(x, 1, 1)
+    solver.wait_for_threads()
+"""
+
+
+def test_what_mpi_allows_raises_no_alarm(tmp_path, solver):
+    job = pycoll("run", "-n", 3, "--check", program(tmp_path, solver, ALLOWED))
+    assert "pycoll" not in job.err
+
+
+def test_the_program_gets_the_thread_level_that_it_asked_for(tmp_path):
+    text = """
+        import mpi4py
+        mpi4py.rc.thread_level = "funneled"
+        from mpi4py import MPI
+        assert MPI.Query_thread() == MPI.THREAD_FUNNELED
+        MPI.COMM_WORLD.recv()
+    """
+    assert "deadlock" in pycoll("run", "-n", 1, "--check", script(tmp_path, text), status=1).err
