@@ -87,6 +87,10 @@ communicators: $(VENV)/.built
 open-work: $(VENV)/.built
 	timeout 1800 "$(BIN)/pycoll" run -n 2 tools/open_work.py $(ARGS)
 
+.PHONY: check-cost
+check-cost: $(VENV)/.built
+	$(RUN) tools/check_cost.py
+
 .PHONY: overlap
 overlap: $(VENV)/.built
 	timeout 600 "$(BIN)/pycoll" run -n 2 tools/overlap.py $(ARGS)

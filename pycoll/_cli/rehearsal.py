@@ -14,16 +14,17 @@ from typing import NamedTuple
 from pycoll._rehearsal.accounts import FOLDER_VARIABLE, JOURNALS, Account
 from pycoll._rehearsal.simulated import simgrid
 from pycoll._rehearsal.simulated.journal import Action
+from pycoll._system import quotas
 from pycoll.errors import Error
 from pycoll.launch import launcher, rank_main
 from pycoll.launch.rank_main import Watch
 from pycoll.timing.model import Model
 
-_DEFAULTS = {
-    # Idle threads of these libraries spin, and would be counted as computing.
-    **dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1"),
-    "MPIR_CVAR_ENABLE_HEAVY_YIELD": "1",  # MPICH's waits then leave the core to another rank
-}
+# Idle threads of these libraries spin, and would be counted as computing.
+_ONE_THREAD = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), "1")
+# MPICH's waits then sleep, and leave the core to another rank. If there is none the core idles, and
+# the computing that follows is slower.
+_CROWDED = {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1"}
 
 
 class Run(NamedTuple):
@@ -68,7 +69,8 @@ def run(
     if keeps_journals:
         (folder / JOURNALS).touch()
     starter = launcher.find()
-    defaults = {name: value for name, value in _DEFAULTS.items() if name not in os.environ}
+    wanted = _ONE_THREAD | (_CROWDED if ranks > quotas.core_budget() else {})
+    defaults = {name: value for name, value in wanted.items() if name not in os.environ}
     environment = starter.environment(
         ranks, {**defaults, **variables, FOLDER_VARIABLE: str(folder)}
     )

@@ -34,7 +34,8 @@ class Flights:
         self._takes_turns = (
             uplink is not None and rank.model.is_virtual and not rank.model.cpu_factor
         )
-        self.waiter, self.matcher = Waiter(rank, self._serve), Matcher(self._deliver)
+        self.waiter = Waiter(rank, self._serve, context.crowded_here)
+        self.matcher = Matcher(self._deliver)
         self._world_ranks = [member.world_rank for member in context.members]
         self._receipts: dict[int, Part] = {}
         self._steps: dict[tuple[int, int, int, int], deque[Stamp]] = {}

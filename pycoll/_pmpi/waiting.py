@@ -10,7 +10,9 @@ from collections.abc import Callable
 from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._runtime import progress
 
-_YIELD_SECONDS, _AWAKE_SECONDS = 300e-6, 0.02
+# No stamp can wake a rank that sleeps. And where a core has idled, the computing that follows is
+# slower. So a rank with a core of its own stays awake.
+_CROWDED_YIELD_SECONDS, _AWAKE_SECONDS = 1e-3, 0.02
 _OVERSLEEP_SECONDS, _NAP_SECONDS = 200e-6, 300e-6
 
 
@@ -20,7 +22,8 @@ class Waiter:
     A thread holds the `lock` while it works on the model, but not while it waits.
     """
 
-    def __init__(self, rank: TimedRank, serve: Callable[[], bool]) -> None:
+    def __init__(self, rank: TimedRank, serve: Callable[[], bool], is_crowded: bool) -> None:
+        self._yield_seconds = _CROWDED_YIELD_SECONDS if is_crowded else _AWAKE_SECONDS
         self._timeline, self._serve, self.lock = rank.timeline, serve, threading.Lock()
         self.is_virtual = rank.model.is_virtual
         self.board = rank.board if self.is_virtual else None
@@ -51,12 +54,13 @@ class Waiter:
 
         self.lock.release()
         try:
-            # No stamp can wake a rank that sleeps, and most come soon.
-            awake_until = time.monotonic() + _YIELD_SECONDS
+            awake_until = time.monotonic() + self._yield_seconds
             while not look():
-                if time.monotonic() > awake_until:
+                if time.monotonic() > awake_until or progress.any_has_work():
                     progress.wait_until(look, sleeps=False)
                     break
+                if self.board is not None:
+                    self.board.watch(False)
                 os.sched_yield()
         finally:
             self.lock.acquire()

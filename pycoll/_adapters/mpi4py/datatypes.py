@@ -13,9 +13,11 @@ from mpi4py import MPI
 from pycoll._adapters.mpi4py import decoding
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
+from pycoll._util.own_work import own_work
 from pycoll.ops import MEANINGS
 from pycoll.transport import typemaps
 from pycoll.transport.mpi import world
+from pycoll.transport.mpi.library import mark_as_own
 
 _OPS = {meaning.mpi_name: meaning.name or function for function, meaning in MEANINGS.items()}
 _ARITHMETIC, _ORDER = ("SUM", "PROD"), ("MIN", "MAX")
@@ -145,7 +147,10 @@ def call_alone(method: str, first: Any, second: Any) -> None:
 
 @functools.cache
 def _alone() -> Any:
-    return world.alone().Split()  # `Dup` would run the copy functions of its attributes
+    with own_work():
+        comm = world.alone().Split()  # `Dup` would run the copy functions of its attributes
+    mark_as_own(comm, "datatypes")
+    return comm
 
 
 def of_code(code: Any) -> Kind:

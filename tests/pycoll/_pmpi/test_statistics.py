@@ -32,7 +32,8 @@ CALLS = """
     world.Dup().Bcast(buf=x)
     world.Sendrecv(x, rank, recvbuf=x.copy())
     world.Iallreduce(x, x.copy()).Wait()
-    world.Alltoallw(*[[y, [2] * 3, [0, 16, 32], [MPI.DOUBLE] * 3] for y in (x, x.copy())])
+    pair = MPI.DOUBLE.Create_vector(2, 1, 2).Commit()
+    world.Alltoallw(*[[y, [1] * 3, [0, 32, 64], [pair] * 3] for y in (x, x.copy())])
 """
 
 
