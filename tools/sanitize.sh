@@ -22,3 +22,5 @@ python -c "import pycoll.transport.core.executor as core; assert core.COMPILED a
 setarch "$(uname -m)" -R python -m pytest -q -x --capture=sys -k "3ranks or compiled" \
     tests/pycoll/_calls tests/pycoll/_runtime/test_{repeats,messages}.py tests/collectives/test_on_ranks.py \
     tests/pycoll/_adapters/test_datatype_trees.py tests/transport/test_typemaps.py
+setarch "$(uname -m)" -R python -m pytest -q -x tests/pycoll/_pmpi \
+    -k "(every_call_gives and (stats or ethernet)) or allows or tags or neighbour"

@@ -10,6 +10,7 @@ import operator
 import statistics
 import time
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -74,9 +75,12 @@ class Probe:
         return self._median(steps if comm.rank == 0 else steps[::-1]) / 2
 
     def burst(self) -> float:
-        """Both ranks start some sends and receives of one byte, and wait for them all."""
+        return self.both_ways(1, _BURST)
+
+    def both_ways(self, nbytes: int, count: int = 1) -> float:
+        """Both ranks start so many sends and receives, and wait for them all."""
         comm, peer, world = self._comm, self._peer, MPI.COMM_WORLD
-        data, places = self._buffer[:1], list(np.empty((_BURST, 1), np.uint8))
+        data, places = self._buffer[:nbytes], list(np.empty((count, nbytes), np.uint8))
 
         def real() -> None:
             receives = [world.Irecv(place, peer) for place in places]
@@ -222,8 +226,22 @@ def fit_overhead(segments: Sequence[Segment], burst: float) -> float:
     return min(map(float, np.linspace(0, _MOST_OVERHEAD * segments[0].seconds, 901)), key=misfit)
 
 
-def as_timing(segments: Sequence[Segment], overhead: float = 0.0) -> Timing:
-    return Timing(_model(segments, overhead))
+def fit_byte_overhead(one_way: float, both_ways: float, nbytes: int) -> float:
+    """The ranks' own work for each byte of a long message. Where a processor moves the bytes, as
+    over TCP, a rank cannot send while it receives, and an exchange takes longer than one way."""
+    is_clear = nbytes >= Model.detached_below and both_ways > _AGREEMENT * one_way
+    return (both_ways - one_way) / nbytes if is_clear else 0.0
+
+
+def as_timing(
+    segments: Sequence[Segment], overhead: float = 0.0, byte_overhead: float = 0.0
+) -> Timing:
+    model, long = _model(segments, overhead), Model.detached_below - 1
+    if byte_overhead:
+        short = [chunk for chunk in model.isend if chunk.threshold < long] or [Chunk(0, (0.0, 0.0))]
+        charge = Chunk(long, (short[-1].coefficients[0], _rounded(byte_overhead)))
+        model = replace(model, isend=(*short, charge))
+    return Timing(model)
 
 
 def _model(segments: Sequence[Segment], overhead: float) -> Model:

@@ -26,6 +26,7 @@ from pycoll.transport.records import of_tag
 _SHORT_PATIENCE, _LONG_PATIENCE = 1.0, 10.0  # seconds: once MPI has finished, and before
 # After so long in MPI's own call a rank counts as blocked: if a peer may not have come, or has.
 _BLOCKED_SECONDS, _SLOW_SECONDS = 0.005, 1.0
+_MOVES = ("GATHER", "SCATTER", "ALLGATHER", "ALLTOALL")
 _MEETINGS = ("BARRIER", "ALLGATHER", "ALLREDUCE", "REDUCE_SCATTER", "CREATE")
 
 
@@ -61,9 +62,17 @@ class Pacer(Tracer):
     def _now(self) -> float:
         return self._timeline.time
 
+    def _is_copy(self, call: Invocation) -> bool:
+        """A collective of one rank only copies, and that is computing."""
+        if not (call.is_blocking and call.pattern in _MOVES and (only := call.operations[0])):
+            return False
+        return (comm := self._comms.of(only)) is not None and len(comm.places) == 1
+
     # Before MPI's call.
 
     def before(self, call: Invocation) -> None:
+        if self._is_copy(call):
+            return
         self._timeline.enter()
         self._timeline.begin_call()
         with self._waiter.lock:
@@ -255,6 +264,8 @@ class Pacer(Tracer):
     # After MPI's call.
 
     def after(self, call: Invocation) -> None:
+        if self._is_copy(call):
+            return
         try:
             with self._waiter.lock:
                 if self._board is not None:

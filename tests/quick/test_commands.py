@@ -31,3 +31,14 @@ def test_the_doctor_is_content():
     job = run([*PYCOLL, "doctor"], STRICT | {"PATH": path, "SLURM_MPI_TYPE": "pmi2"})
     assert (job.status, job.err) == (0, ""), job.out
     assert "ok    shared memory" in job.out and "warning" not in job.out
+
+
+def test_statistics_name_the_programs_line(tmp_path):
+    """They read the interpreter's frames, which differ between Pythons."""
+    text = "from mpi4py import MPI\ndef meet():\n    MPI.COMM_WORLD.Barrier()\nmeet()\n"
+    (tmp_path / "job.py").write_text(text)
+    options = "run -n 2 --check --stats --json stats.json job.py"
+    job = run([*PYCOLL, *options.split()], STRICT, cwd=tmp_path)
+    assert job.status == 0, job.err
+    (call,) = json.loads((tmp_path / "stats.json").read_text())["calls"]
+    assert (call["name"], call["site"], call["count"]) == ("Barrier", "job.py:3", 2)

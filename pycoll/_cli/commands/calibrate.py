@@ -33,11 +33,12 @@ def _calibrate(options: argparse.Namespace) -> int:
         lambda left: console.with_progress(left, format_nbytes, comm.rank == 0),
         lambda fit: comm.bcast_object(fit() if comm.rank == 0 else None),
     )
-    burst = probe.burst()
+    burst, exchange = probe.burst(), probe.both_ways(sizes[-1])
     if comm.rank:
         return 0
     overhead = calibration.fit_overhead(segments, burst)
-    timing = calibration.as_timing(segments, overhead)
+    byte_overhead = calibration.fit_byte_overhead(points[sizes[-1]], exchange, sizes[-1])
+    timing = calibration.as_timing(segments, overhead, byte_overhead)
     with replacing(options.output) as file:
         if options.output.suffix.lower() == ".xml":
             file.write(timing.to_xml())

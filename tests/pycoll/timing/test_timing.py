@@ -288,6 +288,20 @@ def test_a_calibration_tells_overheads_from_latency(latency, each_end, burst):
         assert calibration.one_way_seconds(timing, nbytes) == pytest.approx(expected, rel=1e-3)
 
 
+@pytest.mark.parametrize("overhead", [0, 2e-6])
+@pytest.mark.parametrize(("both_ways", "expected"), [(2.0, 2.0), (1.6, 1.6), (1.1, 1.0)])
+def test_a_calibration_tells_whether_a_rank_can_send_while_it_receives(
+    overhead, both_ways, expected
+):
+    segments, nbytes = [calibration.Segment(0, 1e-5, 1e-9)], 1 << 22
+    one_way = segments[0].predict(nbytes)
+    per_byte = calibration.fit_byte_overhead(one_way, both_ways * one_way, nbytes)
+    timing = Timing.parse(str(calibration.as_timing(segments, overhead, per_byte)))
+    assert timing.isend_overhead(nbytes) == pytest.approx((expected - 1) * one_way, abs=2e-6)
+    assert timing.isend_overhead(8) == pytest.approx(overhead / 2)
+    assert calibration.one_way_seconds(timing, nbytes) == pytest.approx(one_way, rel=1e-3)
+
+
 def calibrated(disturb):
     """`disturb` gets the number of the measurement, the size and the true time."""
     model, numbers = Timing.parse(LINK), itertools.count()
