@@ -132,5 +132,6 @@ def test_a_wrong_marker_fails_only_its_test(session, name, cause):
 
 def test_timing_reaches_the_world(tmp_path, ranks):
     session = pytest_on(tmp_path, "slowed", ranks=ranks)
-    assert list(session.verdicts().values()) == ["passed"] * 6 + ["failure"], session.out
+    expected = ["passed"] * 5 + ["skipped" if ranks else "passed"] * 3 + ["passed", "failure"]
+    assert list(session.verdicts().values()) == expected, session.out
     assert "from rank 0 to rank 2" in session.cases["leaves_a_message[3ranks]"].text

@@ -9,6 +9,7 @@ from mpi4py import MPI
 from mpi4py.MPI import COMM_WORLD
 
 import pycoll
+from pycoll._pmpi import loading
 
 pytestmark = pytest.mark.ranks(3)
 
@@ -16,6 +17,11 @@ pytestmark = pytest.mark.ranks(3)
 @pytest.fixture(scope="module")
 def timing_of_the_module():
     return os.environ.get("PYCOLL_TIMING")
+
+
+@pytest.fixture(scope="module")
+def earlier(mpi_comm):
+    return mpi_comm.Dup()
 
 
 def seconds_of_a_barrier(comm):
@@ -38,6 +44,18 @@ def test_slowed(way, mpi_comm, timing_of_the_module):
     assert seconds_of_a_barrier(comm) >= 0.025
     assert timing_of_the_module is None
     assert pickle.loads(pickle.dumps(COMM_WORLD)) is COMM_WORLD
+
+
+@pytest.mark.timing("latency:30ms")
+@pytest.mark.parametrize("way", ["point to point", "by a copy of the handle", "made earlier"])
+def test_every_call_is_slowed(way, mpi_comm, earlier):
+    if not loading.is_loaded():
+        pytest.skip("the user's own launcher loads no layer")
+    comm = {"point to point": mpi_comm, "made earlier": earlier}.get(way) or MPI.Intracomm(mpi_comm)
+    began = time.monotonic()
+    sending = (earlier if comm is earlier else mpi_comm).isend(1, (comm.rank + 1) % 3)
+    assert comm.recv() == 1 and sending.wait() is None
+    assert mpi_comm.allreduce(time.monotonic() - began, MPI.MAX) >= 0.025
 
 
 def test_plain_again(mpi_comm):
