@@ -64,7 +64,11 @@ def extension(path):
         f"pycoll.{name}",
         [str(path), *in_c],
         depends=sorted(map(str, headers)),
-        include_dirs=[str(C), str(LAYER), "pycoll/_util", numpy.get_include()],
+        include_dirs=[
+            str(LAYER if path.stem == "layer" else C),
+            "pycoll/_util",
+            numpy.get_include(),
+        ],
         libraries=["dl", "pthread"] * (path.stem == "layer"),
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 import subprocess
@@ -99,16 +98,19 @@ def run(
     accounts: list[Account] = [pickle.loads(file.read_bytes()) for file in files]
     if left_out := sorted({what for account in accounts for what in account.left_out}):
         raise Error(f"there is no prediction, since it would leave out {'; '.join(left_out)}")
-    return Run(_from_one_start(accounts))
+    if not any(account.starts for account in accounts):
+        raise Error("nothing counts: the program calls MPI.Pcontrol(0), but never MPI.Pcontrol(1)")
+    return Run(_from_common_starts(accounts))
 
 
-def _from_one_start(accounts: list[Account]) -> list[Account]:
+def _from_common_starts(accounts: list[Account]) -> list[Account]:
     """Waiting for ranks that have yet to reach their `Pcontrol(1)` is not part of the time."""
-    last = max((each.began for each in accounts if each.began < math.inf), default=0.0)
-    return [
-        each._replace(waiting=max(each.waiting - max(last - each.began, 0.0), 0.0))
-        for each in accounts
-    ]
+    excess = [0.0] * len(accounts)
+    for stretch in zip(*(each.starts for each in accounts), strict=False):
+        last = max(began for began, _ in stretch)
+        excess = [e + min(last - began, w) for e, (began, w) in zip(excess, stretch, strict=True)]
+    pairs = zip(accounts, excess, strict=True)
+    return [each._replace(waiting=each.waiting - seconds) for each, seconds in pairs]
 
 
 def export(done: Run, folder: Path, model: Model, into: Path) -> list[str]:

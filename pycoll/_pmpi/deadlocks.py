@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
-from pycoll._pmpi.reports import ANY, ENDINGS, NONE, TAG_CLASSES, Operation, Report, Wait
+from pycoll._pmpi.reports import ANY, ENDINGS, NONE, TAG_CLASSES, Count, Operation, Report, Wait
 
 
 def find(reports: Mapping[int, Report]) -> set[int]:
@@ -113,8 +113,10 @@ class _Judge:
             return None
         total = 0
         for kind in range(TAG_CLASSES) if tag == ANY else [tag % TAG_CLASSES]:
-            sent = theirs.counts.get((receiver, kind), (0, 0))[0]
-            difference = (sent - ours.counts.get((sender, kind), (0, 0))[1]) % (1 << 32)
+            sent, _, only_tag = theirs.counts.get((receiver, kind), Count())
+            if ANY not in (tag, only_tag) and tag != only_tag:
+                continue
+            difference = (sent - ours.counts.get((sender, kind), Count()).received) % (1 << 32)
             total += difference if difference < 1 << 31 else 0  # a freed receive is counted early
         return total
 

@@ -163,10 +163,13 @@ class Job:
 
     def before_finalize(self) -> None:
         self._stop()
-        self._layer.note_exit(False, abort.has_failed())
-        if process.is_running():
-            abort.close_all()
-            self._conclude()
+        self._layer.note_exit(not abort.has_failed(), abort.has_failed())
+        try:
+            if process.is_running():
+                abort.close_all()
+                self._conclude()
+        finally:
+            self._layer.note_exit(False, abort.has_failed())
 
     def _begin_exit(self) -> None:
         if os.getpid() == self._pid:

@@ -11,8 +11,6 @@ include "declarations.pxi"
 
 cdef extern from "Python.h":
     int Py_AddPendingCall(int (*function)(void *) noexcept, void *argument)
-    int PyGC_Disable()
-    int PyGC_Enable()
 
 IS_SUPPORTED = bool(LAYER_IS_SUPPORTED)
 ANY, NONE = C_ANY, C_NONE
@@ -255,7 +253,6 @@ cdef void defer(error) noexcept:
 
 cdef void show(Frame *frame, bint is_over) noexcept:
     cdef Invocation call = Invocation.__new__(Invocation)
-    cdef bint collects = PyGC_Disable()  # a destructor's calls would go unseen
     try:
         PyErr_CheckSignals()  # or a handler would cut the observer short at its first line
     except BaseException as error:
@@ -270,8 +267,6 @@ cdef void show(Frame *frame, bint is_over) noexcept:
     except BaseException as error:
         defer(error)
     defer(None)
-    if collects:
-        PyGC_Enable()
 
 
 cdef void before(Frame *frame) noexcept with gil:

@@ -53,14 +53,13 @@ def _absent(
     for rank in comm.members if comm else ():
         if (report := reports.get(rank)) is None:
             continue
-        made = [entry.number for entry in report.log.values() if entry.comm == key]
-        if key in report.comms:
-            is_final = any(wait.name == "Finalize" for wait in report.waits)
-            is_over = is_final or (report.has_ended and report.is_stuck)
-            if report.comms[key].number < number and is_over:
-                said[rank] = report.text()
-        elif made and max(made) < number:
+        if (theirs := report.comms.get(key)) is None or theirs.number >= number:
+            continue
+        is_final = any(wait.name == "Finalize" for wait in report.waits)
+        if theirs.is_freed:
             said[rank] = "has freed it"
+        elif is_final or (report.has_ended and report.is_stuck):
+            said[rank] = report.text()
     return said
 
 

@@ -7,7 +7,6 @@ its peers; then it makes the call, and takes on the model's time.
 
 from __future__ import annotations
 
-import itertools
 import math
 import time
 from collections.abc import Callable, Sequence
@@ -42,7 +41,6 @@ class Pacer(Tracer):
         )
         self._windows = Windows(comms, rank, flights)
         self._parts: dict[int, list[Part]] = {}  # of each open operation
-        self._postings = itertools.count()
         rank.serve = self._serve_from_outside
 
     def close(self) -> None:
@@ -139,8 +137,7 @@ class Pacer(Tracer):
 
     def _post(self, operation: Operation, comm: Comm) -> Part:
         part = Part(comm, "read", self._now(), peer=operation.source, tag=operation.receive_tag)
-        # A persistent receive is posted anew at each start, so its own serial says nothing.
-        part.serial = next(self._postings)
+        part.serial = operation.serial
         self._flights.receive(part)
         return part
 

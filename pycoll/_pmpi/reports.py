@@ -39,16 +39,23 @@ class Wait(NamedTuple):
     has_unknown: bool  # it has requests besides
 
 
+class Count(NamedTuple):
+    sent: int = 0
+    received: int = 0
+    tag: int = ANY  # if all that were sent had the same
+
+
 class Comm(NamedTuple):
     name: str
     kind: str  # communicator, window or file
     is_nonblocking: bool  # its non-blocking collectives have numbers, and an id, of their own
+    is_freed: bool
     number: int  # of the last collective
     set_up: int  # so many of the first were pycoll's own
     has_lost_count: bool
     peers: list[int]
     members: list[int]
-    counts: dict[tuple[int, int], tuple[int, int]]  # by peer and class of tag: sent, received
+    counts: dict[tuple[int, int], Count]  # by peer and class of tag
 
 
 class Entry(NamedTuple):
@@ -133,12 +140,21 @@ class Report(NamedTuple):
 
 
 def _comm(*fields: Any) -> Comm:
-    name, kind, index, number, set_up, lost, peers, runs, counts = fields
+    name, kind, index, is_freed, number, set_up, lost, peers, runs, counts = fields
     members = [rank for first, length in runs[:-1] for rank in range(first, first + length)]
-    by_peer = {(peer, tag): (sent, received) for peer, tag, sent, received in counts[:-1]}
+    by_peer = {(peer, tag): Count(*rest) for peer, tag, *rest in counts[:-1]}
     text = bytes.fromhex(name).decode(errors="replace")
     return Comm(
-        text, kind, bool(index), number, set_up, bool(lost), members[:peers], members, by_peer
+        text,
+        kind,
+        bool(index),
+        bool(is_freed),
+        number,
+        set_up,
+        bool(lost),
+        members[:peers],
+        members,
+        by_peer,
     )
 
 

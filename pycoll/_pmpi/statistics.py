@@ -162,11 +162,9 @@ class Statistics(Silence):
         widest = self._comm.allreduce(width, MPI.MAX)
         while width < widest:
             in_calls, width = _halved(in_calls), 2 * width
-        lengths = np.cumsum(np.diff(edges).ravel())
-        so_far = np.stack([lengths - np.diff(edges).ravel(), lengths], 1).ravel()
-        moments = width * np.arange(len(in_calls) + 1)
-        counted = np.diff(np.interp(moments, edges.ravel(), so_far)) if len(edges) else in_calls
-        computing = np.maximum(counted - in_calls, 0.0)
+        # Outside what counts, a rank is taken to compute: a peer may well be waiting for that.
+        left = edges.max(initial=0.0) - width * np.arange(len(in_calls))
+        computing = np.maximum(np.clip(left, 0.0, width) - in_calls, 0.0)
         busiest = np.empty_like(computing)
         self._comm.Allreduce(computing, busiest, MPI.MAX)
         waiting = np.minimum(in_calls, busiest - computing).sum()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import os
 import pickle
 from pathlib import Path
@@ -25,7 +24,7 @@ class Account(NamedTuple):
     overflow: float = 0.0  # what contention at receivers' links would add to its collectives
     stretches: float = 0  # how many separate runs of computing there were
     host: int = 0
-    began: float = 0.0  # on its clock
+    starts: tuple[tuple[float, float], ...] = ()  # of each stretch that counts, with its waiting
     left_out: tuple[str, ...] = ()  # communication that the model has no charge for
 
     @property
@@ -41,6 +40,7 @@ class Books:
         self.is_kept = bool(self._folder)
         self.left_out: dict[str, None] = {}
         self._sums, self._began = [0.0] * 5, 0.0
+        self._starts: list[tuple[float, float]] = []
         self._since: list[float] | None = [0.0] * 5
         if self._folder:
             timed_rank.keeps_journal = Path(self._folder, JOURNALS).exists()
@@ -52,7 +52,7 @@ class Books:
         return [line.computing, line.communicating, line.waiting, job.overflow, line.stretches]
 
     def clear(self) -> None:
-        self._sums, self._since, self._began = [0.0] * 5, None, math.inf
+        self._sums, self._since, self._starts = [0.0] * 5, None, []
         self.left_out.clear()
 
     def count(self, is_on: bool) -> None:
@@ -62,8 +62,8 @@ class Books:
         if self._since is not None:
             rows = zip(self._sums, readings, self._since, strict=True)
             self._sums = [total + now - then for total, now, then in rows]
-        self._since = readings if is_on else None
-        self._began = min(self._began, job.timeline.time if is_on else math.inf)
+            self._starts.append((self._began, readings[2] - self._since[2]))
+        self._since, self._began = readings if is_on else None, job.timeline.time
 
     @property
     def is_on(self) -> bool:
@@ -75,7 +75,7 @@ class Books:
             return
         self.count(False)
         computing, communicating, waiting, overflow, stretches = self._sums
-        rest = job.hosts[job.rank], self._began, tuple(self.left_out)
+        rest = job.hosts[job.rank], tuple(self._starts), tuple(self.left_out)
         account = Account(computing, communicating, waiting, overflow, stretches, *rest)
         Path(self._folder, f"{job.rank}.account").write_bytes(pickle.dumps(account))
         if job.journal is not None:

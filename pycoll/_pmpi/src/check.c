@@ -2,8 +2,8 @@
  *
  *   On a host   each rank compares its digest with that of the last rank to have come to the same
  *               call, in one word of shared memory, before it calls MPI.
- *   Between     every so many calls, a non-blocking sum of the ranks' balances follows on the same
- *   hosts       communicator. A balance adds up to zero if all have made the same calls.
+ *   Between     the ranks' balances are added up now and then (`checkpoints.c`). They make zero if
+ *   hosts       all have made the same calls.
  *   At the end  the balances of all calls are added up.
  *
  * All that gives only a suspicion. The rank then stops, and its watcher has the logs compared.
@@ -26,21 +26,10 @@ typedef struct {
     _Atomic uint64_t bell;
 } Shared;
 
-/* The balance; then for each call, how many ranks know its type, and the sums of its code and of
- * the square of that, from which any difference shows. */
-typedef struct Checkpoint {
-    word request;
-    uint64_t words[1 + CHECKPOINT_CALLS];
-    struct Checkpoint *next;
-} Checkpoint;
-
-enum { SUM_AT = 16, SQUARES_AT = 37 };
-
 Entry call_log[ENTRIES];
 uint64_t logged;
 static Shared *shared;
 static uint64_t balance;
-static Checkpoint *oldest, **newest = &oldest;
 
 _Atomic uint64_t *host_bell(void) { return &shared->bell; }
 
@@ -94,12 +83,14 @@ void open_checks(void) {
     shared = shared ? shared : allocate(sizeof(Shared));
     free(ranks);
     MPI(Comm_free, AT(host));
+    open_checkpoints();
 }
 
 void suspect(Thread *thread, Suspicion suspicion) {
     thread->suspicion = suspicion;
     while (thread->suspicion && is_watched()) nap(0.001);
     thread->suspicion = UNSUSPECTING;
+    layer.mixes_types = true;
 }
 
 void count_message(const Op *op, bool is_sent) {
@@ -109,7 +100,10 @@ void count_message(const Op *op, bool is_sent) {
     if ((comm->has_lost_count |= peer < 0 || tag < 0)) return;
     if (!comm->counts) comm->counts = allocate(sizeof(Counts *) * (size_t)comm->peers);
     if (!comm->counts[peer]) comm->counts[peer] = allocate(sizeof(Counts));
-    (is_sent ? comm->counts[peer]->sent : comm->counts[peer]->received)[tag % TAG_CLASSES]++;
+    Counts *counts = comm->counts[peer];
+    int kind = tag % TAG_CLASSES;
+    if (is_sent) counts->tags[kind] = !counts->sent[kind] || counts->tags[kind] == tag ? tag : ANY;
+    (is_sent ? counts->sent : counts->received)[kind]++;
 }
 
 /* What each rank sends to each other, less what it expects of it, weighted for the pair. */
@@ -173,79 +167,15 @@ void check_collective(Op *op, Thread *thread) {
     entry.digest = sequence->digest = digest;
     entry.number = op->number = ++sequence->number;
     uint64_t share = weight * mix(digest, entry.comm) + (mix(digest, 1) | 1) * entry.balance;
-    comm->balance += share, balance += share;
+    sequence->balance += share, balance += share;
     call_log[logged++ % ENTRIES] = entry;
     unlock();
-    if (comm->spans_hosts) {
-        uint64_t type = op->type;
-        if (!comm->types) comm->types = allocate(sizeof(uint64_t) * CHECKPOINT_CALLS);
-        comm->types[comm->unchecked++ % CHECKPOINT_CALLS] =
-            type ? 1 | type << SUM_AT | type * type << SQUARES_AT : 0;
-    }
+    if (comm->spans_hosts) note_type(sequence, op->type);
     if (comm->members == 1 && !op->to) return;
+    if (layer.mixes_types && (entry.root != NONE || op->to)) entry.type = 0;
     bool is_alike = has_same_digest(&entry);
     if (op->to && !comm->spans_hosts) is_alike &= has_even_balance(&entry, comm->members);
     if (!is_alike) suspect(thread, SUSPECTS);
-}
-
-/* Between hosts. */
-
-static Suspicion judge(const Checkpoint *point) {
-    if (point->words[0]) return KNOWS;
-    for (int at = 1; at <= CHECKPOINT_CALLS; at++) {
-        uint64_t count = point->words[at] & ((1u << SUM_AT) - 1);
-        uint64_t sum = point->words[at] >> SUM_AT & ((1u << (SQUARES_AT - SUM_AT)) - 1);
-        if (count * (point->words[at] >> SQUARES_AT) != sum * sum) return SUSPECTS;
-    }
-    return UNSUSPECTING;
-}
-
-static void read_checkpoints(bool waits, Thread *thread) {
-    while (oldest) {
-        lock();
-        Checkpoint *point = oldest;
-        if (point && !(oldest = point->next)) newest = &oldest;
-        unlock();
-        int is_done = waits;
-        if (point && waits) MPI(Wait, AT(point->request), layer.abi.ignored_status);
-        if (point && !waits) MPI(Test, AT(point->request), AT(is_done), layer.abi.ignored_status);
-        if (point && !is_done) {
-            lock();
-            if (!(point->next = oldest)) newest = &point->next;
-            oldest = point;
-            unlock();
-        }
-        if (!point || !is_done) return;
-        Suspicion suspicion = judge(point);
-        free(point);
-        if (suspicion) suspect(thread, suspicion);
-    }
-}
-
-static void start_checkpoint(Comm *comm) {
-    Checkpoint *point = allocate(sizeof(Checkpoint));
-    int count = comm->unchecked < CHECKPOINT_CALLS ? comm->unchecked : CHECKPOINT_CALLS;
-    point->words[0] = comm->balance;
-    memcpy(point->words + 1, comm->types, sizeof(uint64_t) * (size_t)count);
-    comm->unchecked = 0;
-    MPI(Iallreduce, layer.abi.in_place, (word)point->words, 1 + CHECKPOINT_CALLS, layer.abi.uint64,
-        layer.abi.sum, comm->handle, AT(point->request));
-    lock();
-    *newest = point, newest = &point->next;
-    unlock();
-}
-
-static bool has_checkpoints(const Comm *comm) {
-    return comm->unchecked && !(comm->is_inter || comm->is_window || comm->is_file);
-}
-
-void check_between_hosts(Comm *comm, bool is_last, Thread *thread) {
-    if (!comm->spans_hosts) return;
-    thread->depth++;
-    if (has_checkpoints(comm) && (is_last || comm->unchecked >= CHECKPOINT_CALLS))
-        start_checkpoint(comm);
-    read_checkpoints(false, thread);
-    thread->depth--;
 }
 
 /* Within MPI_Finalize, where all ranks meet anyway. One that has failed has its own tale to tell.
@@ -256,12 +186,10 @@ void close_checks(Thread *thread) {
     lock();
     thread->frame = &frame, thread->serial++;
     unlock();
-    for (Comm *comm = layer.comms; comm; comm = comm->next)
-        if (comm->handle && has_checkpoints(comm)) start_checkpoint(comm);
     MPI(Allreduce, layer.abi.in_place, (word)sums, 2, layer.abi.uint64, layer.abi.sum,
         layer.hidden);
     if (sums[0] && !sums[1]) suspect(thread, KNOWS);
-    if (!sums[0] && !sums[1]) read_checkpoints(true, thread);
+    close_checkpoints(thread, !sums[1]);
     MPI(Barrier, layer.hidden); /* a peer's watcher may still need this rank's log */
     stop_watcher();
     thread->frame = NULL;

@@ -111,8 +111,12 @@ int complete_requests(Frame *frame, Thread *thread) {
 int start_requests(Frame *frame, Thread *thread) {
     Room room;
     take_requests(frame, &room, thread);
-    for (int at = 0; at < frame->count; at++)
-        if (frame->ops[at]) frame->ops[at]->is_active = true, frame->ops[at]->starts++;
+    lock();
+    for (int at = 0; at < frame->count; at++) {
+        Op *op = frame->ops[at];
+        if (op) op->is_active = true, op->starts++, op->serial = ++layer.serials;
+    }
+    unlock();
     enter_call(frame, thread);
     frame->error = invoke(frame->call->real, frame->arguments);
     /* Open MPI may give a persistent request a new handle as it starts. */

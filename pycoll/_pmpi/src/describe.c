@@ -14,7 +14,7 @@ static struct {
     int64_t size_and_code;
 } cached_types[CACHED_TYPES];
 
-/* `diagnosis.py` has the names of these. Types that a program may mix are alike. */
+/* `reports.py` has the names of these. Types that a program may mix are alike. */
 static TypeCode code_of(const char *name, int64_t size) {
     bool is_pair = strstr(name, "MPI_2") || (strstr(name, "_INT") && !strstr(name, "MPI_INT") &&
                                              !strstr(name, "LONG_LONG_INT"));
@@ -39,6 +39,10 @@ static int64_t size_and_code(word handle) {
     char name[MOST_NAME_NBYTES] = "";
     MPI(Type_size_x, handle, AT(size));
     MPI(Type_get_name, handle, (word)name, AT(length));
+    int integers = 0, addresses = 0, types = 0, combiner = 0;
+    if (!strncmp(name, "MPI_", 4)) /* a program may give such a name too */
+        MPI(Type_get_envelope, handle, AT(integers), AT(addresses), AT(types), AT(combiner));
+    if (types) name[0] = 0;
     found = size > 0 && size < INT64_MAX >> SIZE_BITS ? size << SIZE_BITS | code_of(name, size) : 0;
     lock();
     cached_types[at].handle = handle, cached_types[at].size_and_code = found;
@@ -203,7 +207,8 @@ static void describe_pairs(Reader *reader, Op *op) {
         if (own > 0) op->nbytes = own + (pattern == ALLTOALL ? op->nbytes : 0);
     }
     /* Types are compared with the root's, or rank 0's, so that needs data to pass between them. */
-    bool is_linked = is_root || op->to[is_rooted && op->root >= 0 ? op->root : 0] > 0 ||
+    bool is_linked = is_root || (!is_rooted && !comm->rank) ||
+                     op->to[is_rooted && op->root >= 0 ? op->root : 0] > 0 ||
                      op->from[is_rooted && op->root >= 0 ? op->root : 0] > 0;
     if (comm->is_inter || !is_linked) reader->type = 0;
 }

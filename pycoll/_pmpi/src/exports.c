@@ -6,6 +6,7 @@
  */
 #define _GNU_SOURCE
 #include <dlfcn.h>
+#include <link.h>
 
 #include "layer.h"
 
@@ -34,6 +35,16 @@ static uint64_t kind_of(const Call *call) {
     return kind;
 }
 
+static int find_code(struct dl_phdr_info *library, size_t unused, void *function) {
+    for (const ElfW(Phdr) *part = library->dlpi_phdr;
+         part < library->dlpi_phdr + library->dlpi_phnum; part++) {
+        word begin = (word)(library->dlpi_addr + part->p_vaddr), end = begin + (word)part->p_memsz;
+        if (part->p_type == PT_LOAD && begin <= (word)function && (word)function < end)
+            layer.code_begin = begin, layer.code_end = end;
+    }
+    return layer.code_end != 0;
+}
+
 const char *bind_calls(void *library) {
     for (Call *call = calls; call < calls + CALLS; call++) {
         call->real = (Function)dlsym(library, call->symbol);
@@ -46,6 +57,7 @@ const char *bind_calls(void *library) {
         call->flags |= has(call, 'R') ? NONBLOCKING : 0;
         call->kind = kind_of(call);
     }
+    dl_iterate_phdr(find_code, (void *)calls[Init_].real);
     return NULL;
 }
 
@@ -61,7 +73,8 @@ const char *bind_calls(void *library) {
     __attribute__((no_sanitize_address)) static int wrap_##symbol(                                 \
         word a, word b, word c, word d, word e, word f, word g, word h, word i, word j, word k,    \
         word l, word m) {                                                                          \
-        return intercept(&calls[symbol##_], (word[]){a, b, c, d, e, f, g, h, i, j, k, l, m});      \
+        word arguments[] = {a, b, c, d, e, f, g, h, i, j, k, l, m};                                \
+        return intercept(&calls[symbol##_], arguments, (word)__builtin_return_address(0));         \
     }                                                                                              \
     EXPORT(symbol, (void *)wrap_##symbol)
 

@@ -5,8 +5,6 @@
  */
 #include "layer.h"
 
-static int64_t serials;
-
 static bool is_checked(const Comm *comm) {
     return layer.checks && !comm->is_foreign && !comm->is_hidden;
 }
@@ -115,7 +113,7 @@ static void discard(Op *op) {
 /* It runs the attributes' callbacks, whose calls are the program's. Programs free communicators
  * in any order, since no MPI waits here, so this takes no number. */
 static int free_comm(Frame *frame, Comm *comm, Thread *thread) {
-    bool is_seen = !thread->depth && !comm->is_hidden;
+    bool is_seen = !thread->depth && !comm->is_hidden && comm->ranks;
     if (is_checked(comm)) check_between_hosts(comm, true, thread);
     double began = layer.counts && is_seen && !thread->silences ? tally_enter() : 0;
     int error = invoke(frame->call->real, frame->arguments);
@@ -135,10 +133,14 @@ static int make_call(Frame *frame, Op *op, Thread *thread) {
     int source = op->source;
     enter_call(frame, thread);
     if (op->source != source) *place_of(frame, 's') = op->source; /* the observer has chosen */
+    /* What the callbacks that copy attributes call is the program's. */
+    bool copies_attributes = call->flags & COPIES && has(call, 'c');
+    thread->depth -= copies_attributes;
     if (frame->is_skipped)
         *(int *)pointer(frame, 'f') = 0;
     else
         frame->error = invoke(call->real, frame->arguments);
+    thread->depth += copies_attributes;
     if (call->flags & NONBLOCKING) {
         if (!frame->error) op->request = handle_at(pointer(frame, 'R'), 0);
     } else if (!has(call, 'f') || (!frame->error && *(int *)pointer(frame, 'f'))) {
@@ -175,7 +177,7 @@ static int operate(Frame *frame, Thread *thread) {
     Op op = {.call = call, .is_active = !(call->flags & PERSISTENT)}, *ops = &op;
     lock();
     Comm *comm = op.comm = find_comm(space_of(call), subject);
-    op.serial = ++serials;
+    op.serial = ++layer.serials;
     unlock();
     if (call->pattern == FREE) return free_comm(frame, comm, thread);
     /* A wait for a request of pycoll's must be known as one, or it would be counted. */
@@ -196,9 +198,7 @@ static int operate(Frame *frame, Thread *thread) {
     int error = make_call(frame, &op, thread);
     if (is_compared && comm->spans_hosts) {
         if (error && call->pattern >= BCAST) suspect(thread, SUSPECTS);
-        /* Open MPI's Idup goes on with collectives of its own on the parent. */
-        if (!(call->pattern == CREATE && call->flags & NONBLOCKING))
-            check_between_hosts(comm, false, thread);
+        check_between_hosts(comm, has(call, 'P'), thread);
     }
     if (!error && call->flags & NONBLOCKING) {
         keep(&op, REQUESTS, op.request);
@@ -213,10 +213,12 @@ static int operate(Frame *frame, Thread *thread) {
     return error;
 }
 
-int intercept(const Call *call, word *arguments) {
+int intercept(const Call *call, word *arguments, word caller) {
     if (call->pattern == UPKEEP) return keep_up(call, arguments);
     Thread *thread = this_thread();
-    if (!layer.is_running || (thread->depth && call->pattern != FREE))
+    /* MPI's library also comes here from calls that the table leaves out, such as File_set_info. */
+    bool is_inner = thread->depth || (layer.code_begin <= caller && caller < layer.code_end);
+    if (!layer.is_running || (is_inner && call->pattern != FREE))
         return invoke(call->real, arguments);
     Frame frame = {call, arguments};
     switch (call->pattern) {

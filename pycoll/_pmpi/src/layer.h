@@ -85,7 +85,8 @@ typedef struct {
     X(Comm_remote_group) X(Comm_set_attr) X(Comm_size) X(Comm_test_inter) \
     X(Dist_graph_neighbors) X(Dist_graph_neighbors_count) X(Get_count) X(Get_elements_x) \
     X(Graph_neighbors) X(Graph_neighbors_count) X(Group_free) X(Group_size) \
-    X(Group_translate_ranks) X(Test_cancelled) X(Topo_test) X(Type_get_name) X(Type_size_x) X(Wtime)
+    X(Group_translate_ranks) X(Test_cancelled) X(Topo_test) X(Type_get_envelope) X(Type_get_name) \
+    X(Type_size_x) X(Wtime)
 /* clang-format on */
 
 enum {
@@ -114,12 +115,15 @@ enum { TAG_CLASSES = 61, CHECKPOINT_CALLS = 64 };
 
 typedef struct {
     uint32_t sent[TAG_CLASSES], received[TAG_CLASSES];
+    int tags[TAG_CLASSES]; /* of those that were sent, or ANY if they differ */
 } Counts;
 
 /* A communicator's blocking collectives, or its others. MPI asks that ranks make all in one order,
  * but every MPI keeps the two apart, and programs rely on that. */
 typedef struct {
-    uint64_t id, digest;
+    uint64_t id, digest, balance;
+    int unchecked;   /* how many there have been since the last checkpoint */
+    uint64_t *types; /* of each of those */
     int64_t number;
     int64_t set_up; /* so many of the first were pycoll's own, and are not shown */
 } Sequence;
@@ -137,9 +141,6 @@ typedef struct Comm {
     bool has_lost_count; /* of a message that it has received */
     Sequence sequences[2];
     int64_t children, children_of_set_up;
-    uint64_t balance;
-    int unchecked;   /* collectives since the last checkpoint */
-    uint64_t *types; /* of each of those */
     Counts **counts;
     int ins, outs, *sources, *dests; /* its topology, once that has been needed */
     char name[NAME_NBYTES];
@@ -206,6 +207,9 @@ typedef struct {
     Abi abi;
     bool checks, counts, observes; /* what has been asked for */
     bool has_started, is_running, has_failed;
+    bool mixes_types;          /* in ways that MPI allows, since a suspicion has come to nothing */
+    word code_begin, code_end; /* MPI's library in memory */
+    int64_t serials;
     _Atomic bool has_interpreter;
     int exiting; /* the thread that waits for the other ranks at exit, or 0 */
     int rank, size, thread_level;
@@ -277,7 +281,7 @@ static inline void put_handle(void *array, int index, word handle) {
 const char *bind_calls(void *library); /* gives a symbol that is missing, or NULL */
 
 /* intercept.c */
-int intercept(const Call *call, word *arguments);
+int intercept(const Call *call, word *arguments, word caller);
 void enter_call(Frame *frame, Thread *thread);
 void leave_call(Frame *frame, Thread *thread);
 void read_status(Op *op, const void *status);
@@ -328,9 +332,14 @@ void open_checks(void);
 void close_checks(Thread *thread);
 void count_message(const Op *op, bool is_sent); /* with the lock */
 void check_collective(Op *op, Thread *thread);
-void check_between_hosts(Comm *comm, bool is_last, Thread *thread);
 void suspect(Thread *thread, Suspicion suspicion);
 _Atomic uint64_t *host_bell(void);
+
+/* checkpoints.c */
+void open_checkpoints(void);
+void close_checkpoints(Thread *thread, bool heeds);
+void note_type(Sequence *sequence, TypeCode code);
+void check_between_hosts(Comm *comm, bool is_last, Thread *thread);
 
 /* watcher.c and report.c */
 typedef struct {
@@ -346,7 +355,7 @@ void start_watcher(void);
 void stop_watcher(void);
 bool is_watched(void);
 uint64_t serial_of_threads(void); /* with the lock. It changes with the calls that they are in */
-char *write_report(size_t *nbytes, const Trouble *trouble);
+char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent);
 
 /* tally.c */
 typedef struct Row {

@@ -131,6 +131,8 @@ void clear_op(Op *op) {
 
 /* Communicators. */
 
+enum { KEPT_COMMS = 64 };
+
 /* For a handle that the layer has not seen made, such as that of a spawned job's parent. */
 static Comm stranger = {.references = 1, .is_foreign = true, .name = "unknown"};
 
@@ -147,18 +149,23 @@ void release_comm(Comm *comm) {
     if (comm->next) comm->next->previous = comm->previous;
     for (int peer = 0; comm->counts && peer < comm->peers; peer++) free(comm->counts[peer]);
     free(comm->counts);
-    free(comm->types);
+    for (int at = 0; at < 2; at++) free(comm->sequences[at].types);
     free(comm->ranks);
     free(comm->sources);
     free(comm);
 }
 
-/* Another thread may have been given its handle since MPI freed it. */
+/* Another thread may have been given its handle since MPI freed it. The last few are kept, since
+ * their peers may yet be found waiting on them. */
 void forget_comm(Space space, Comm *comm) {
+    static Comm *freed[KEPT_COMMS];
+    static unsigned count;
     if (comm != &stranger && get(&tables[space], comm->handle) == comm) {
         erase(&tables[space], comm->handle);
         comm->handle = 0;
-        release_comm(comm);
+        Comm **place = &freed[count++ % KEPT_COMMS];
+        if (*place) release_comm(*place);
+        *place = comm;
     }
 }
 
@@ -193,8 +200,7 @@ static void copy_ranks(Comm *comm, const Comm *parent) {
     size_t nbytes = sizeof(int) * (size_t)parent->members;
     comm->rank = parent->rank, comm->size = parent->size, comm->peers = parent->peers;
     comm->members = parent->members, comm->is_inter = parent->is_inter;
-    comm->ranks = allocate(nbytes);
-    if (nbytes) memcpy(comm->ranks, parent->ranks, nbytes);
+    if (nbytes) comm->ranks = memcpy(allocate(nbytes), parent->ranks, nbytes);
 }
 
 /* All its ranks work out the same, with no message. They make the children of a communicator in

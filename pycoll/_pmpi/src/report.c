@@ -1,8 +1,11 @@
-/* What a rank that is held up tells of itself: a line of JSON, which `diagnosis.py` reads. */
+/* What a rank that is held up tells of itself: a line of JSON, which `reports.py` reads. */
 #define _GNU_SOURCE
 #include <dirent.h>
 #include <inttypes.h>
+#include <linux/futex.h>
+#include <signal.h>
 #include <sys/syscall.h>
+#include <unistd.h>
 
 #include "layer.h"
 
@@ -41,17 +44,27 @@ void note_threads(bool are_mpis) {
         if (!is_among(ids[at], earlier, earlier_count)) of_mpi[mpi_count++] = ids[at];
 }
 
-/* A thread that waits on a futex with no timeout goes on only if another thread wakes it. */
+static bool is_handled(int signal) {
+    struct sigaction action;
+    return !sigaction(signal, NULL, &action) && action.sa_handler != SIG_DFL &&
+           action.sa_handler != SIG_IGN;
+}
+
+/* A thread that waits on a private futex with no timeout goes on only if another thread wakes it.
+ * But Python's main thread also runs signal handlers, and may be waiting for one. */
 static bool is_parked(int id) {
+    if (id == getpid() &&
+        (is_handled(SIGALRM) || is_handled(SIGUSR1) || is_handled(SIGUSR2) || is_handled(SIGCHLD)))
+        return false;
     char path[64];
     long number = -1;
-    unsigned long timeout = 1;
+    unsigned long operation = 0, timeout = 1;
     snprintf(path, sizeof path, "/proc/self/task/%d/syscall", id);
     FILE *file = fopen(path, "re");
     if (!file) return false;
-    int read = fscanf(file, "%ld %*x %*x %*x %lx", &number, &timeout);
+    int read = fscanf(file, "%ld %*x %lx %*x %lx", &number, &operation, &timeout);
     fclose(file);
-    return read == 2 && number == SYS_futex && !timeout;
+    return read == 3 && number == SYS_futex && operation & FUTEX_PRIVATE_FLAG && !timeout;
 }
 
 static bool is_in_mpi(int id) {
@@ -125,11 +138,12 @@ static void write_comm(const Comm *comm, int index, FILE *file) {
     const Sequence *sequence = &comm->sequences[index];
     fprintf(file, "[%" PRIu64 ",\"", sequence->id);
     for (const char *c = comm->name; *c; c++) fprintf(file, "%02x", (uint8_t)*c);
-    fprintf(file, "\",\"%s\",%d,%" PRId64 ",%" PRId64 ",%d,%d,[",
+    fprintf(file, "\",\"%s\",%d,%d,%" PRId64 ",%" PRId64 ",%d,%d,[",
             comm->is_window ? "window"
             : comm->is_file ? "file"
                             : "communicator",
-            index, sequence->number, sequence->set_up, comm->has_lost_count, comm->peers);
+            index, !comm->handle, sequence->number, sequence->set_up, comm->has_lost_count,
+            comm->peers);
     /* As runs, since most are all the world's. */
     for (int at = 0, end; at < comm->members; at = end) {
         for (end = at + 1; end < comm->members && comm->ranks[end] == comm->ranks[end - 1] + 1;)
@@ -141,8 +155,8 @@ static void write_comm(const Comm *comm, int index, FILE *file) {
         for (int tag = 0; comm->counts[peer] && tag < TAG_CLASSES; tag++) {
             const Counts *counts = comm->counts[peer];
             if (counts->sent[tag] || counts->received[tag])
-                fprintf(file, "[%d,%d,%u,%u],", comm->ranks[peer], tag, counts->sent[tag],
-                        counts->received[tag]);
+                fprintf(file, "[%d,%d,%u,%u,%d],", comm->ranks[peer], tag, counts->sent[tag],
+                        counts->received[tag], counts->tags[tag]);
         }
     fputs("null]],", file);
 }
@@ -157,12 +171,12 @@ static void write_entry(const Entry *entry, FILE *file) {
 }
 
 /* It starts with a line of its own: a number that changes whenever the verdict could. */
-char *write_report(size_t *nbytes, const Trouble *trouble) {
+char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent) {
     char *text = NULL;
     FILE *file = open_memstream(&text, nbytes);
     if (!file) return NULL;
     bool is_stuck = trouble->is_blocked && !others_may_act();
-    uint64_t kept = layer.size <= FEW_RANKS ? ENTRIES : FEW_ENTRIES;
+    uint64_t kept = layer.size <= FEW_RANKS || is_urgent ? ENTRIES : FEW_ENTRIES;
     lock();
     /* No thread may have moved since the watcher looked. */
     is_stuck &= serial_of_threads() == trouble->serial;

@@ -157,7 +157,7 @@ static void listen_to_peers(void) {
                 lowest_asker[urgency] = tag == END ? -1 : source;
         }
         size_t nbytes = 0;
-        if (tag != END && (text = write_report(&nbytes, &trouble)))
+        if (tag != END && (text = write_report(&nbytes, &trouble, tag == ASK_URGENTLY)))
             send_text(source, REPORT, text, nbytes);
     }
     finish_sends();
@@ -247,7 +247,7 @@ static void hold_round(void) {
     quiet_until[0] = quiet_until[1] = 0;
     size_t nbytes;
     uint64_t state = 0;
-    peers[layer.rank].report = write_report(&nbytes, &trouble);
+    peers[layer.rank].report = write_report(&nbytes, &trouble, urgency);
     for (int rank = 0; rank < layer.size; rank++)
         if (peers[rank].report) state += mix(strtoull(peers[rank].report, NULL, 10), rank);
     bool is_alone = !answered && layer.size > 1 && !trouble.is_overdue;

@@ -34,6 +34,11 @@ MISMATCHES = {
         "world.Create_cart([size], [True]).Neighbor_allgather(x[: 2 - rank % 2], np.ones(4))",
         r"rank 1: +Neighbor_allgather\(sends bytes\[16\], expects bytes\[32\]\)",
     ),
+    "a type, where no rank sends to itself": (
+        "counts = [int(peer != rank) for peer in range(size)]\n"
+        "y = x.view('f8' if rank else 'i8'); world.Alltoallv([y, counts], [y.copy(), counts])",
+        r"rank 0: +Alltoallv\(sends int64\[2\]",
+    ),
     "a call that one rank alone makes": ("rank or world.Bcast(x)", r"ranks 1-2: +Finalize\(\)"),
     "window": (
         "window = MPI.Win.Allocate(8, comm=world); window.Fence() if rank else window.Free()",
@@ -44,8 +49,8 @@ DEADLOCKS = {
     "receives": ("world.Recv(x, right, 4)", r'rank 1: Recv\(source=2, tag=4\) on "world"'),
     "sends": (f"world.Ssend(x, right); world.Send({LONG}, right)", r"rank 2: Ssend\(dest=0, tag=0"),
     "tags": (
-        "world.Isend(x, right, 1); MPI.Request.Waitall([world.Irecv(x.copy(), left, 2)])",
-        r"rank 0: Waitall for Irecv\(source=2, tag=2\)",
+        "world.Isend(x, right, 1); MPI.Request.Waitall([world.Irecv(x.copy(), left, 62)])",
+        r"rank 0: Waitall for Irecv\(source=2, tag=62\)",
     ),
     "communicators": (
         "other = world.Dup(); other.send(0, right); world.recv()",
@@ -60,6 +65,11 @@ DEADLOCKS = {
         r'ranks 1-2: Barrier\(\) on "world.Dup1"',
     ),
     "a rank that has ended": ("rank and world.Probe(0)", r"rank 0: +has ended"),
+    "a rank that finalizes": ("rank and world.Recv(x, 0); MPI.Finalize()", r"rank 0: +has ended"),
+    "a communicator that has been freed": (
+        "other = world.Dup(); other.Recv(x, 0) if rank else other.Free()",
+        r'ranks 1-2: Recv\(source=0, tag=any\) on "world.Dup1"',
+    ),
     "beside a thread that waits for the main one": (
         "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
         "world.Recv(x, right)",
@@ -135,6 +145,9 @@ ALLOWED = """
     world.Bcast(as_bytes if rank else x)
     five = MPI.DOUBLE.Create_contiguous(5).Commit()
     world.Bcast([x, 2, five] if rank == 1 else x)
+    named = MPI.DOUBLE.Create_contiguous(2).Commit()
+    named.Set_name("MPI_POINT")
+    world.Bcast([x, 5, named] if rank == 1 else x)
     world.Bcast([x.view("i8"), MPI.LONG_LONG if rank else MPI.INT64_T])
     world.Gather(x.view("f8" if rank % 2 else "i8"), [np.ones(10 * size), MPI.BYTE])
     world.Scatterv([x, [4, 0, 6]] if rank == 0 else None, x[: [4, 0, 6][rank]].copy())
@@ -150,12 +163,19 @@ ALLOWED = """
         child.Free()
 
     # Every MPI keeps non-blocking collectives apart from the others.
-    if rank:
-        world.Barrier()
-    request = world.Ibarrier()
-    if not rank:
-        world.Barrier()
-    request.Wait()
+    for _ in range(70):
+        rank and world.Barrier()
+        request = world.Iallreduce(x[:1], total := np.zeros(1))
+        rank or world.Barrier()
+        request.Wait()
+        assert total == size * x[0]
+    for end in (MPI.Comm.Free, MPI.Comm.Disconnect):
+        child, request = world.Idup()
+        world.Barrier(), request.Wait(), child.Barrier(), end(child)
+    half = world.Split(rank > 0)
+    inter = half.Create_intercomm(0, world, int(rank == 0))
+    for _ in range(70):
+        inter.Allgather(x[: 1 + (rank > 0)], np.empty(4 if rank == 0 else 1))
 
     # Rank 1 seems to need rank 2, which waits for it. But its send has been buffered, its
     # collective needs only the root, and the root is just slow.
@@ -163,17 +183,36 @@ ALLOWED = """
         time.sleep(2.5)
         world.Send(x, 1)
     elif rank == 1:
-        MPI.Request.Waitall([world.Isend(x[:1], 2, 1), world.Irecv(x.copy(), 0)])
-        world.Send(x, 2, 2)
+        later = world.Recv_init(x.copy(), 2, 3)
+        first = world.Irecv(x.copy(), 2, 3)
+        later.Start()
+        MPI.Request.Waitall([world.Isend(x[:1], 2, 1), first, world.Irecv(x.copy(), 0)])
+        world.Send(x, 2, 2), later.Wait(), later.Free()
     else:
-        world.Recv(x, 1, 2), world.Recv(x, 1, 1)
+        world.Send(x, 1, 3), world.Recv(x, 1, 2), world.Recv(x, 1, 1), world.Send(x, 1, 3)
+"""
+THREADS = """
     solver.wait_for_threads()
+    import multiprocessing, threading
+    event = multiprocessing.get_context("fork").Event()
+    if not (child := os.fork()):
+        time.sleep(3), event.set(), os._exit(0)
+    threading.Thread(target=lambda: (event.wait(), world.Send(x, right))).start()
+    world.Recv(x.copy(), left)
+    os.waitpid(child, 0)
 """
 
 
 def test_what_mpi_allows_raises_no_alarm(tmp_path, solver):
-    job = pycoll("run", "-n", 3, "--check", program(tmp_path, solver, ALLOWED))
+    job = pycoll("run", "-n", 3, "--check", program(tmp_path, ALLOWED, solver, THREADS))
     assert "pycoll" not in job.err
+
+
+@pytest.mark.parametrize("layout", ["a:1,b:2"])
+def test_nor_does_it_across_two_hosts(hosts, layout, tmp_path):
+    command = [sys.executable, "-m", "pycoll", "run", "--check", program(tmp_path, ALLOWED)]
+    job = run(hosts.command(layout, command))
+    assert job.status == 0 and "pycoll: " not in job.err, job.err
 
 
 def test_the_program_gets_the_thread_level_that_it_asked_for(tmp_path):

@@ -179,6 +179,23 @@ def test_time_counts_from_the_first_line_or_within_pcontrol(tmp_path):
         assert [run["seconds"] for run in runs] == pytest.approx(seconds, rel=1e-3)
 
 
+def test_unmarked_work_between_stretches_is_left_out(tmp_path):
+    text = """
+        file = MPI.File.Open(world, sys.argv[1], MPI.MODE_CREATE | MPI.MODE_WRONLY)
+        key = MPI.Comm.Create_keyval(lambda *_: MPI.COMM_SELF.Dup())
+        world.Set_attr(key, None)
+        for _ in range(3):
+            time.sleep(0.1 * (rank == 0))
+            MPI.Pcontrol(1)
+            file.Set_info(MPI.Info.Create()), world.Dup().Get_attr(key).Barrier()
+            time.sleep(0.01)
+            MPI.Pcontrol(0)
+        file.Close()
+    """
+    (run,), _ = rehearsal(program(tmp_path, text), 2, "cpu-factor:1e-9", tmp_path / "file")
+    assert run["seconds"] == pytest.approx(0.03, rel=1e-3)
+
+
 def test_loops_that_sleep_or_watch_the_clock_end(tmp_path):
     text = """
         import threading
