@@ -81,12 +81,14 @@ static void add(const Sums *share, int children, int parent) {
 }
 
 static void exchange(void) {
-    for (int has_come = 1; has_come;) {
+    while (true) {
         Sums share;
-        MPI(Iprobe, layer.abi.any_source, 0, channel, AT(has_come), layer.abi.ignored_status);
+        word status[STATUS_WORDS];
+        int has_come = 0;
+        MPI(Iprobe, layer.abi.any_source, 0, channel, AT(has_come), (word)status);
         if (!has_come) break;
-        MPI(Recv, AT(share), sizeof share, layer.abi.byte, layer.abi.any_source, 0, channel,
-            layer.abi.ignored_status);
+        MPI(Recv, AT(share), sizeof share, layer.abi.byte,
+            *(int *)((char *)status + layer.abi.source_at), 0, channel, layer.abi.ignored_status);
         received++;
         add(&share, -1, NONE);
     }

@@ -28,6 +28,16 @@ static TypeCode code_of(const char *name, int64_t size) {
                                                                                 : 0;
 }
 
+/* The older form refuses a type that was made with large counts. */
+static bool is_derived(word handle) {
+    int64_t unused = 0, types = 0;
+    if (calls[Type_get_envelope_c_].real)
+        MPI(Type_get_envelope_c, handle, AT(unused), AT(unused), AT(unused), AT(types), AT(unused));
+    else
+        MPI(Type_get_envelope, handle, AT(unused), AT(unused), AT(types), AT(unused));
+    return types;
+}
+
 static int64_t size_and_code(word handle) {
     size_t at = mix(0, (uint64_t)handle) % CACHED_TYPES;
     lock();
@@ -39,10 +49,7 @@ static int64_t size_and_code(word handle) {
     char name[MOST_NAME_NBYTES] = "";
     MPI(Type_size_x, handle, AT(size));
     MPI(Type_get_name, handle, (word)name, AT(length));
-    int integers = 0, addresses = 0, types = 0, combiner = 0;
-    if (!strncmp(name, "MPI_", 4)) /* a program may give such a name too */
-        MPI(Type_get_envelope, handle, AT(integers), AT(addresses), AT(types), AT(combiner));
-    if (types) name[0] = 0;
+    if (!strncmp(name, "MPI_", 4) && is_derived(handle)) name[0] = 0;
     found = size > 0 && size < INT64_MAX >> SIZE_BITS ? size << SIZE_BITS | code_of(name, size) : 0;
     lock();
     cached_types[at].handle = handle, cached_types[at].size_and_code = found;

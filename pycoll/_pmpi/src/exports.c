@@ -49,7 +49,7 @@ const char *bind_calls(void *library) {
     for (Call *call = calls; call < calls + CALLS; call++) {
         call->real = (Function)dlsym(library, call->symbol);
         if (!call->roles) {
-            if (!call->real) return call->symbol;
+            if (!call->real && call != &calls[Type_get_envelope_c_]) return call->symbol;
             continue;
         }
         for (int place = 0; call->roles[place]; place++)

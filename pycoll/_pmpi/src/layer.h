@@ -86,7 +86,7 @@ typedef struct {
     X(Dist_graph_neighbors) X(Dist_graph_neighbors_count) X(Get_count) X(Get_elements_x) \
     X(Graph_neighbors) X(Graph_neighbors_count) X(Group_free) X(Group_size) \
     X(Group_translate_ranks) X(Test_cancelled) X(Topo_test) X(Type_get_envelope) X(Type_get_name) \
-    X(Type_size_x) X(Wtime)
+    X(Type_get_envelope_c) X(Type_size_x) X(Wtime)
 /* clang-format on */
 
 enum {
