@@ -204,6 +204,9 @@ static void end_job(const char *message) {
     begin_to_save();
     for (double until = now() + FLUSHING; now() < until; nap(SHORT_TICK)) listen_to_peers();
     MPI(Abort, layer.abi.world, 1);
+    /* MPICH's returns once it has told the launcher. The call that differs must not be made. */
+    sleep(5);
+    _exit(1);
 }
 
 static void act_on(const char *verdict) {
