@@ -36,17 +36,14 @@ class _Judge:
         operations = wait.operations
         if not wait.takes_any and any(map(self._cannot_complete, operations)):
             return True
-        # A send may have been buffered, and a collective may not need all its ranks. That they
-        # have not completed shows only if the rank can be waiting for nothing else.
+        # A send may have been buffered or received, and a collective may not need all its ranks.
+        # That they have not completed shows only if the rank can be waiting for nothing else.
         if wait.has_unknown or not operations or not all(map(self._is_cut_off, operations)):
             return False
         return (all if wait.takes_any else any)(map(self._is_unanswered, operations))
 
     def _cannot_complete(self, operation: Operation) -> bool:
-        if operation.kind != "message":
-            return False
-        is_synchronous = operation.mode == "synchronous"
-        return self._lacks_message(operation) or (is_synchronous and self._lacks_receive(operation))
+        return operation.kind == "message" and self._lacks_message(operation)
 
     def _is_unanswered(self, operation: Operation) -> bool:
         if operation.kind == "collective":
@@ -91,7 +88,7 @@ class _Judge:
 
     def _lacks_receive(self, send: Operation) -> bool:
         rank = self._report.rank
-        if send.dest == NONE or send.mode == "buffered":
+        if send.dest == NONE or send.is_buffered:
             return False
         if not self._unreceived(send.comm, rank, send.dest, send.send_tag):
             return False

@@ -25,7 +25,7 @@ class Flights:
         self._comms, self._rank, self._mail, self._offset = comms, rank, mail, offset
         self._model, self._timeline = rank.model, rank.timeline
         context = comms.context
-        hosts = context.modelled_hosts(context.members) or range(len(context.members))
+        hosts = context.modelled_hosts(context.members) or ()
         near = frozenset(at for at, host in enumerate(hosts) if host == hosts[context.own_index])
         uplink = rank.board.uplink if rank.board and rank.shares_link else None
         self.clock = Clock(rank.model, rank.rank, near, uplink, offset)

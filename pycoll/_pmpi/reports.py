@@ -25,7 +25,7 @@ class Operation(NamedTuple):
     number: int
     dest: int
     send_tag: int
-    mode: Literal["standard", "synchronous", "buffered"]
+    is_buffered: bool
     source: int
     receive_tag: int
 

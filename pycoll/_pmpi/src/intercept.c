@@ -21,6 +21,7 @@ void enter_call(Frame *frame, Thread *thread) {
         lock();
         for (int at = 0; starts && at < frame->count; at++)
             if (frame->ops[at] && frame->ops[at]->dest >= 0) count_message(frame->ops[at], true);
+        frame->outer = thread->frame;
         thread->frame = may_block ? frame : NULL;
         thread->serial++;
         unlock();
@@ -37,7 +38,7 @@ void leave_call(Frame *frame, Thread *thread) {
             if (op && op->is_done && op->source != NONE && !op->is_matched && !only_looks)
                 count_message(op, false);
         }
-        thread->frame = NULL;
+        thread->frame = frame->outer;
         unlock();
     }
     if (frame->is_observed) layer.after(frame);
@@ -190,7 +191,7 @@ static int operate(Frame *frame, Thread *thread) {
     frame->count = 1, frame->ops = &ops;
     frame->is_silent = op.is_silent = comm->is_hidden || thread->silences;
     bool is_compared = call->pattern >= BARRIER && is_checked(comm);
-    if (call->pattern == CREATE) comm->children++;
+    if (call->pattern == CREATE) frame->child = ++comm->children;
     if (is_compared)
         check_collective(&op, thread);
     else if (call->pattern >= BARRIER)

@@ -177,9 +177,11 @@ static inline Sequence *sequence_of(const Op *op) {
 }
 
 /* One call of the program's. */
-typedef struct {
+typedef struct Frame {
     const Call *call;
     word *arguments;
+    struct Frame *outer; /* of the call whose callback makes this one */
+    int64_t child;       /* which of its communicator's it makes */
     int count;
     Op **ops;      /* in a completion call, NULL for a request that the layer does not know */
     word *handles; /* of those requests */

@@ -207,7 +207,7 @@ static void copy_ranks(Comm *comm, const Comm *parent) {
  * one order, and so too those of the same ranks that have no parent in common. */
 static uint64_t id_of(const Frame *frame, Comm *parent, uint64_t members) {
     if (frame && !(frame->call->flags & APART))
-        return mix(mix(parent->id, (uint64_t)parent->children), members);
+        return mix(mix(parent->id, (uint64_t)frame->child), members);
     if (frame && has(frame->call, 'g'))
         members = mix(mix(members, parent->id), (uint32_t)integer(frame, 'g'));
     word births = (word)get(&tables[BIRTHS], (word)members) + 1;
@@ -241,7 +241,7 @@ void adopt(const Frame *frame, Comm *parent, word handle, Space space) {
         strcpy(comm->name, frame->call->name);
     else
         snprintf(comm->name, NAME_NBYTES, "%.24s.%.26s%d", parent->name, frame->call->name,
-                 (int)(parent->children - parent->children_of_set_up));
+                 (int)(frame->child - parent->children_of_set_up));
     lock();
     comm->sequences[0].id = comm->id = id_of(frame, parent, members);
     comm->sequences[1].id = mix(comm->id, 0x5EC0D);

@@ -107,12 +107,9 @@ static void write_op(const Op *op, FILE *file) {
                        : is_message    ? "message"
                        : is_collective ? "collective"
                                        : "other";
-    const char *mode = call->flags & SYNCHRONOUS ? "synchronous"
-                       : call->flags & BUFFERED  ? "buffered"
-                                                 : "standard";
-    fprintf(file, "[\"%s\",\"%s\",%" PRIu64 ",%" PRId64 ",%" PRId64 ",%d,%d,\"%s\",%d,%d],",
-            call->name, kind, is_collective ? sequence_of(op)->id : comm->id, op->serial,
-            op->number, world_rank(comm, op->dest), op->send_tag, mode,
+    fprintf(file, "[\"%s\",\"%s\",%" PRIu64 ",%" PRId64 ",%" PRId64 ",%d,%d,%d,%d,%d],", call->name,
+            kind, is_collective ? sequence_of(op)->id : comm->id, op->serial, op->number,
+            world_rank(comm, op->dest), op->send_tag, (call->flags & BUFFERED) != 0,
             world_rank(comm, op->source), op->receive_tag);
 }
 

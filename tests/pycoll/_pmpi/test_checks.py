@@ -172,6 +172,12 @@ ALLOWED = """
     for end in (MPI.Comm.Free, MPI.Comm.Disconnect):
         child, request = world.Idup()
         world.Barrier(), request.Wait(), child.Barrier(), end(child)
+    parent = world.Dup()
+    key = MPI.Comm.Create_keyval(lambda old, *_: (old.Barrier(), old.Split())[1])
+    parent.Set_attr(key, None)
+    for _ in range(22):
+        copy = parent.Dup()
+        copy.Bcast(x[:1]), copy.Get_attr(key).Barrier()
     half = world.Split(rank > 0)
     inter = half.Create_intercomm(0, world, int(rank == 0))
     for _ in range(70):
@@ -186,10 +192,12 @@ ALLOWED = """
         later = world.Recv_init(x.copy(), 2, 3)
         first = world.Irecv(x.copy(), 2, 3)
         later.Start()
-        MPI.Request.Waitall([world.Isend(x[:1], 2, 1), first, world.Irecv(x.copy(), 0)])
+        sends = [world.Issend(x, 2, 4), world.Isend(x[:1], 2, 4), world.Isend(x[:1], 2, 1)]
+        MPI.Request.Waitall([*sends, first, world.Irecv(x.copy(), 0)])
         world.Send(x, 2, 2), later.Wait(), later.Free()
     else:
-        world.Send(x, 1, 3), world.Recv(x, 1, 2), world.Recv(x, 1, 1), world.Send(x, 1, 3)
+        world.Send(x, 1, 3), world.Recv(x, 1, 4), world.Recv(x, 1, 2)
+        world.Recv(x, 1, 1), world.Recv(x, 1, 4), world.Send(x, 1, 3)
 """
 THREADS = """
     solver.wait_for_threads()
