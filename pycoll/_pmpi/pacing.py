@@ -133,7 +133,30 @@ class Pacer(Tracer):
                 self._choose(operation, comm, self._flights.arrival)
             elif self._board is not None:
                 self._board.ask_for_order()
+                if operation.dest == NONE and not operation.is_persistent:
+                    self._overtake(operation, comm)
         return self._post(operation, comm)
+
+    def _overtake(self, operation: Operation, comm: Comm) -> None:
+        """Messages sent before order was asked for lie ready, and MPI would take those first."""
+        arrival = self._flights.arrival
+
+        def moment() -> float:
+            best = self._best(operation, comm, arrival)
+            return arrival(best) if best else 0.0
+
+        def is_there() -> bool:
+            best = self._best(operation, comm, arrival)
+            return best is None or operation.has_message(comm.places.index(best.place))
+
+        self._waiter.serve()
+        if self._matcher.has_wildcards(comm) or not moment():
+            return
+        self._waiter.take_turn(moment)
+        if self._waiter.until(is_there, lambda: _SHORT_PATIENCE) and (
+            best := self._best(operation, comm, arrival)
+        ):
+            operation.narrow(comm.places.index(best.place))
 
     def _post(self, operation: Operation, comm: Comm) -> Part:
         part = Part(comm, "read", self._now(), peer=operation.source, tag=operation.receive_tag)

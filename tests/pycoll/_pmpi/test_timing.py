@@ -136,6 +136,7 @@ def test_a_slow_worker_gets_few_of_a_farms_tasks(tmp_path, receive):
         status, tasks = MPI.Status(), [0] * size
         if rank == 0:
             for number in range(120 + size - 1):
+                number == size - 1 and sum(range(10**7))  # the slow worker's message is sent by now
                 worker = number + 1 if number < size - 1 else ({receive}, status.source)[1]
                 tasks[worker] += (is_more := sum(tasks) < 120)
                 world.send(is_more, worker)
