@@ -54,7 +54,7 @@ def test_each_commands_help_has_an_example(capsys):
     assert len(names) > 8
     for name in names:
         shown = run([sys.executable, "-m", "pycoll", name, "--help"]).out
-        options, _, example = shown.partition("Example: ")
+        options, _, example = shown.partition("Example:")
         assert name in example, shown
         assert all(flag in options for flag in re.findall(r" (--?\w+)", example.split(name)[1]))
 
