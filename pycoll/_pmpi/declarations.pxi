@@ -36,6 +36,7 @@ cdef extern from "layer.h" nogil:
         Comm *comm
         int64_t serial, nbytes, number, starts, block, found_nbytes
         word request
+        double packing
         int dest, send_tag, source, receive_tag, root, outs, ins, found_source, found_tag
         int64_t *blocks
         int *dests
@@ -54,13 +55,15 @@ cdef extern from "layer.h" nogil:
 
     ctypedef struct Thread:
         int id, depth, silences
+        double measuring
 
     ctypedef enum Event:
         IS_STARTING, HAS_STARTED, IS_FINALIZING, CONTROL, IS_ABORTING
 
     ctypedef struct Layer:
         Abi abi
-        flag checks, counts, observes, has_started, is_running, has_failed, has_interpreter
+        flag checks, counts, observes, times_packing
+        flag has_started, is_running, has_failed, has_interpreter
         int exiting
         double timeout, warn_seconds
         char **diagnosis

@@ -26,6 +26,12 @@ def check(
     """Before MPI starts. `command` judges the ranks' reports."""
 
 def observe(new: Observer | None) -> None: ...
+def time_packing(is_on: bool) -> None:
+    """Whether operations get their `packing_seconds`."""
+
+def take_measuring_seconds() -> float:
+    """The processor time that this thread has spent on those since it last asked."""
+
 def end_set_up() -> None:
     """Messages number the world's calls and children from here."""
 
@@ -53,6 +59,7 @@ class Operation(Form):
     serial: int  # the same from its start to its end
     comm: int  # the same on all ranks; 0 if it has processes from outside the job
     nbytes: int
+    packing_seconds: float  # that MPI takes over its derived datatypes
     dest: int
     send_tag: int
     source: int
@@ -74,7 +81,7 @@ class Operation(Form):
 
     def has_message(self, source: int) -> bool: ...
     def narrow(self, source: int) -> None:
-        """Have a blocking receive or a probe from any source ask for this one."""
+        """Have a receive or a probe from any source ask for this one. Not a persistent one."""
 
 class Invocation(Form):
     operations: list[Operation | None]  # `None` for a request that is inactive or unknown

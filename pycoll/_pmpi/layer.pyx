@@ -61,6 +61,16 @@ def observe(new):
         observer = new
 
 
+def time_packing(bint is_on):
+    layer.times_packing = is_on
+
+
+def take_measuring_seconds():
+    cdef Thread *thread = this_thread()
+    seconds, thread.measuring = thread.measuring, 0
+    return seconds
+
+
 def end_set_up():
     c_end_set_up()
 
@@ -130,6 +140,10 @@ cdef class Operation(Form):
     @property
     def request(self):
         return self.op.request
+
+    @property
+    def packing_seconds(self):
+        return self.op.packing
 
     @property
     def found(self):

@@ -42,9 +42,12 @@ class Pacer(Tracer):
         self._windows = Windows(comms, rank, flights)
         self._parts: dict[int, list[Part]] = {}  # of each open operation
         rank.serve = self._serve_from_outside
+        self._cpu_factor = rank.model.cpu_factor if rank.model.is_virtual else 0.0
+        layer.time_packing(bool(self._cpu_factor))
 
     def close(self) -> None:
         self._rank.serve = None
+        layer.time_packing(False)
 
     def _serve_from_outside(self) -> None:
         layer.silence(1)
@@ -69,6 +72,7 @@ class Pacer(Tracer):
     # Before MPI's call.
 
     def before(self, call: Invocation) -> None:
+        self._timeline.discount(layer.take_measuring_seconds())
         if self._is_copy(call):
             return
         self._timeline.enter()
@@ -90,11 +94,14 @@ class Pacer(Tracer):
         parts = self._parts.setdefault(operation.serial, [])
         if self._lag and (pattern == "MESSAGE" or pattern in COLLECTIVES):
             self._timeline.compute(self._lag)
+        self._timeline.reach(self._now() + operation.packing_seconds * self._cpu_factor)
         if pattern == "MESSAGE":
+            if operation.source == ANY:
+                self._narrow(operation, comm)
             if operation.dest != NONE:
                 parts.append(self._send(operation, comm))
             if operation.source != NONE:
-                parts.append(self._receive(operation, comm))
+                parts.append(self._post(operation, comm))
             if operation.dest != NONE:  # its peer may be waiting for the real message
                 is_sure = operation.source == NONE and not operation.is_synchronous
                 return (
@@ -127,36 +134,13 @@ class Pacer(Tracer):
         self._flights.send(part, is_blocking, operation.is_synchronous, operation.is_buffered)
         return part
 
-    def _receive(self, operation: Operation, comm: Comm) -> Part:
-        if operation.source == ANY:
-            if operation.is_blocking and operation.dest == NONE:
-                self._choose(operation, comm, self._flights.arrival)
-            elif self._board is not None:
-                self._board.ask_for_order()
-                if operation.dest == NONE and not operation.is_persistent:
-                    self._overtake(operation, comm)
-        return self._post(operation, comm)
-
-    def _overtake(self, operation: Operation, comm: Comm) -> None:
-        """Messages sent before order was asked for lie ready, and MPI would take those first."""
-        arrival = self._flights.arrival
-
-        def moment() -> float:
-            best = self._best(operation, comm, arrival)
-            return arrival(best) if best else 0.0
-
-        def is_there() -> bool:
-            best = self._best(operation, comm, arrival)
-            return best is None or operation.has_message(comm.places.index(best.place))
-
-        self._waiter.serve()
-        if self._matcher.has_wildcards(comm) or not moment():
-            return
-        self._waiter.take_turn(moment)
-        if self._waiter.until(is_there, lambda: _SHORT_PATIENCE) and (
-            best := self._best(operation, comm, arrival)
-        ):
-            operation.narrow(comm.places.index(best.place))
+    def _narrow(self, operation: Operation, comm: Comm) -> None:
+        """MPI would give a receive from any source whichever message really comes first."""
+        waits = operation.is_blocking and operation.dest == NONE
+        if not waits and self._board is not None:
+            self._board.ask_for_order()  # for the messages that are yet to be sent
+        if waits or (self._board is not None and not operation.is_persistent):
+            self._choose(operation, comm, self._flights.arrival, waits)
 
     def _post(self, operation: Operation, comm: Comm) -> Part:
         part = Part(comm, "read", self._now(), peer=operation.source, tag=operation.receive_tag)
@@ -171,9 +155,9 @@ class Pacer(Tracer):
         return min(found, key=lambda stamp: (when(stamp), stamp.place), default=None)
 
     def _choose(
-        self, operation: Operation, comm: Comm, when: Callable[[Stamp], float]
+        self, operation: Operation, comm: Comm, when: Callable[[Stamp], float], waits: bool = True
     ) -> Stamp | None:
-        """Wait for a message. From any source, take the one that is first by the model."""
+        """Take the message that is first by the model, once one has been sent if it `waits`."""
 
         def moment() -> float:
             best = self._best(operation, comm, when)
@@ -183,12 +167,14 @@ class Pacer(Tracer):
             best = self._best(operation, comm, when)
             return best is not None and operation.has_message(comm.places.index(best.place))
 
-        while self._waiter.until(lambda: moment() > 0, lambda: _LONG_PATIENCE):
+        while moment() or (
+            waits and self._waiter.until(lambda: moment() > 0, lambda: _LONG_PATIENCE)
+        ):
             if operation.source == ANY:
                 self._waiter.take_turn(moment)
             # A receive that was posted earlier may have taken it.
             if not self._waiter.until(lambda: not moment() or is_there(), lambda: _SHORT_PATIENCE):
-                self._matcher.drop(self._best(operation, comm, when))
+                self._matcher.drop(self._best(operation, comm, when) if waits else None)
                 break
             if best := self._best(operation, comm, when):
                 operation.narrow(comm.places.index(best.place))

@@ -144,9 +144,6 @@ class Matcher:
         self.post(receive)
         self._pair_all(receive.comm.key)
 
-    def has_wildcards(self, comm: Comm) -> bool:
-        return bool(self._wildcards.get(comm.key))
-
     def ask_wildcards(self) -> bool:
         """Whether any has had its message."""
         has_moved = False

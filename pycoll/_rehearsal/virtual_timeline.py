@@ -83,6 +83,9 @@ class VirtualTimeline(Timeline):
             self._slept += seconds
             self.reach(self.time + seconds, 0.0)
 
+    def discount(self, seconds: float) -> None:
+        self._used += seconds
+
     def take_slept(self) -> float:
         slept, self._slept = self._slept, 0.0
         return slept

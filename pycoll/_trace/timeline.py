@@ -75,6 +75,9 @@ class Timeline:
         """What sleeps between polls have added since this was last asked."""
         return 0.0
 
+    def discount(self, seconds: float) -> None:
+        """So much of the processor time since the last call was not the program's."""
+
     def compute(self, seconds: float) -> None:
         self.time += seconds
         self.computing += seconds

@@ -12,6 +12,7 @@ enum { CACHED_TYPES = 256, MOST_NAME_NBYTES = 256, SIZE_BITS = 8 };
 static struct {
     word handle;
     int64_t size_and_code;
+    double packing; /* seconds for each byte; negative until it is measured */
 } cached_types[CACHED_TYPES];
 
 /* `reports.py` has the names of these. Types that a program may mix are alike. */
@@ -53,6 +54,20 @@ static int64_t size_and_code(word handle) {
     found = size > 0 && size < INT64_MAX >> SIZE_BITS ? size << SIZE_BITS | code_of(name, size) : 0;
     lock();
     cached_types[at].handle = handle, cached_types[at].size_and_code = found;
+    cached_types[at].packing = -1;
+    unlock();
+    return found;
+}
+
+static double packing_of(word handle, int64_t size, int64_t count, word comm) {
+    size_t at = mix(0, (uint64_t)handle) % CACHED_TYPES;
+    lock();
+    double found = cached_types[at].handle == handle ? cached_types[at].packing : -1;
+    unlock();
+    if (found >= 0) return found;
+    found = measure_packing(handle, size, count, comm);
+    lock();
+    if (cached_types[at].handle == handle) cached_types[at].packing = found;
     unlock();
     return found;
 }
@@ -68,12 +83,14 @@ typedef struct {
     const Frame *frame;
     bool is_refused, has_type;
     TypeCode type; /* that all have in common */
+    Op *op;        /* which is charged for packing them */
 } Reader;
 
 /* The roles of a buffer's count, counts, type and types. */
 static const char SENT[] = "nvtw", RECEIVED[] = "NVTW";
 
-static int64_t nbytes_of(Reader *reader, const char *roles, int peer) {
+/* Of one block, which stands for so many `alike`. */
+static int64_t block_nbytes(Reader *reader, const char *roles, int peer, int alike) {
     const Frame *frame = reader->frame;
     const Call *call = frame->call;
     bool is_large = call->flags & LARGE;
@@ -96,10 +113,23 @@ static int64_t nbytes_of(Reader *reader, const char *roles, int peer) {
     int64_t found = size_and_code(type);
     reader->type = !reader->has_type || reader->type == (TypeCode)found ? (TypeCode)found : 0;
     reader->has_type = true;
-    return (int64_t)((uint64_t)count * (uint64_t)(found >> SIZE_BITS));
+    int64_t size = found >> SIZE_BITS, nbytes = (int64_t)((uint64_t)count * (uint64_t)size);
+    if (layer.times_packing && !(TypeCode)found && !reader->op->comm->is_hidden) {
+        const Comm *comm = reader->op->comm;
+        word errors =
+            comm->is_window || comm->is_file || !comm->handle ? layer.abi.self : comm->handle;
+        reader->op->packing += alike * (double)nbytes * packing_of(type, size, count, errors);
+    }
+    return nbytes;
 }
 
-int64_t room_of(const Frame *frame) { return nbytes_of(&(Reader){frame}, RECEIVED, 0); }
+static int64_t nbytes_of(Reader *reader, const char *roles, int peer) {
+    return block_nbytes(reader, roles, peer, 1);
+}
+
+int64_t room_of(const Frame *frame, Op *op) {
+    return nbytes_of(&(Reader){frame, .op = op}, RECEIVED, 0);
+}
 
 /* Ranks. */
 
@@ -235,14 +265,16 @@ static void describe_blocks(Reader *reader, Op *op) {
             op->nbytes += op->blocks[peer] = nbytes_of(reader, roles, peer);
         if (pattern == ALLGATHER) op->nbytes = op->blocks[comm->rank];
     } else {
-        op->block = nbytes_of(reader, roles, 0);
         bool has_one_for_each = pattern == ALLTOALL || pattern == REDUCE_SCATTER;
+        bool has_all = has_one_for_each || pattern == ALLGATHER ||
+                       (is_root && (pattern == GATHER || pattern == SCATTER));
+        op->block = block_nbytes(reader, roles, 0, has_all ? comm->size : 1);
         op->nbytes = op->block * (has_one_for_each ? comm->size : 1);
     }
     /* What a rank sends must be what it would itself receive. */
     if (by_receive && pattern != SCATTER && !keeps_own) {
         int64_t own = op->blocks ? op->blocks[comm->rank] : op->block;
-        int64_t sent = nbytes_of(reader, SENT, 0);
+        int64_t sent = block_nbytes(reader, SENT, 0, pattern == ALLTOALL ? comm->size : 1);
         if (sent != own) *(op->blocks ? &op->blocks[comm->rank] : &op->block) = sent;
     }
 }
@@ -270,7 +302,7 @@ static void describe_collective(Reader *reader, Op *op) {
 
 bool describe(const Frame *frame, Op *op) {
     const Call *call = op->call;
-    Reader reader = {frame};
+    Reader reader = {frame, .op = op};
     op->dest = op->source = op->root = op->op = NONE;
     if (call->pattern == BARRIER || call->pattern >= BCAST) {
         describe_collective(&reader, op);
@@ -282,8 +314,10 @@ bool describe(const Frame *frame, Op *op) {
     if (has(call, 'G')) op->receive_tag = tag_of(&reader, 'G');
     if (has(call, 't') && (op->dest >= 0 || !has(call, 'd')))
         op->nbytes = nbytes_of(&reader, SENT, 0);
-    else if (has(call, 'T') && !has(call, 'd') && op->source != NONE)
-        op->nbytes = nbytes_of(&reader, RECEIVED, 0);
+    if (has(call, 'T') && op->source != NONE) {
+        int64_t room = nbytes_of(&reader, RECEIVED, 0);
+        if (!has(call, 'd')) op->nbytes = room;
+    }
     if (has(call, 'p') && layer.observes) read_group(frame, op);
     return !reader.is_refused;
 }

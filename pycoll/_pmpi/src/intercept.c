@@ -160,7 +160,7 @@ static int receive_matched(Frame *frame, Thread *thread) {
     Op *op = pointer(frame, 'm') ? take_op(MESSAGES, handle_at(pointer(frame, 'm'), 0)) : NULL;
     unlock();
     if (!op) return invoke(frame->call->real, frame->arguments);
-    op->call = frame->call, op->nbytes = op->source == NONE ? 0 : room_of(frame);
+    op->call = frame->call, op->nbytes = op->source == NONE ? 0 : room_of(frame, op);
     op->source = op->found_source, op->receive_tag = op->found_tag;
     op->is_matched = true, op->is_done = false;
     frame->count = 1, frame->ops = &op, frame->is_silent = op->is_silent;

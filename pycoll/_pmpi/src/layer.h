@@ -86,7 +86,8 @@ typedef struct {
     X(Dist_graph_neighbors) X(Dist_graph_neighbors_count) X(Get_count) X(Get_elements_x) \
     X(Graph_neighbors) X(Graph_neighbors_count) X(Group_free) X(Group_size) \
     X(Group_translate_ranks) X(Test_cancelled) X(Topo_test) X(Type_get_envelope) X(Type_get_name) \
-    X(Type_get_envelope_c) X(Type_size_x) X(Wtime)
+    X(Type_get_envelope_c) X(Type_size_x) X(Wtime) X(Pack) X(Unpack) X(Type_get_extent_x) \
+    X(Type_get_true_extent_x)
 /* clang-format on */
 
 enum {
@@ -158,6 +159,7 @@ typedef struct Op {
     struct Op *next; /* with the same handle, since an MPI may use one for all that are complete */
     int dest, send_tag, source, receive_tag;
     int64_t nbytes; /* that this rank puts in; for what only receives, that it has room for */
+    double packing; /* the seconds that MPI takes over its derived types */
     int64_t number; /* of a collective */
     int64_t starts; /* of a persistent request */
     int root, op;   /* `op` is an index into `Abi.ops`, or OPS for the user's own */
@@ -198,7 +200,8 @@ typedef struct Thread {
     int id, depth, silences;
     Frame *frame; /* while it is in a call that may block */
     uint64_t serial, seen_serial;
-    double since; /* when the watcher first saw it in that */
+    double since;     /* when the watcher first saw it in that */
+    double measuring; /* the processor time that it has spent in `measure_packing` */
     _Atomic Suspicion suspicion;
     struct Thread *next;
 } Thread;
@@ -207,7 +210,7 @@ typedef enum { IS_STARTING, HAS_STARTED, IS_FINALIZING, CONTROL, IS_ABORTING } E
 
 typedef struct {
     Abi abi;
-    bool checks, counts, observes; /* what has been asked for */
+    bool checks, counts, observes, times_packing; /* what has been asked for */
     bool has_started, is_running, has_failed;
     bool mixes_types;          /* in ways that MPI allows, since a suspicion has come to nothing */
     word code_begin, code_end; /* MPI's library in memory */
@@ -297,8 +300,11 @@ bool has_message(const Op *op, int source);
 
 /* describe.c */
 bool describe(const Frame *frame, Op *op); /* false if MPI is sure to refuse the call */
-int64_t room_of(const Frame *frame);
+int64_t room_of(const Frame *frame, Op *op);
 void forget_type(word handle);
+
+/* packing.c. Gives seconds for each byte, and 0 for a type with no gaps. */
+double measure_packing(word type, int64_t size, int64_t count, word comm);
 
 /* objects.c. All but the first three need the lock. */
 typedef enum { COMMS, WINDOWS, FILES, REQUESTS, MESSAGES, BIRTHS, SPACES } Space;

@@ -113,9 +113,10 @@ def test_each_kind_of_call_is_charged_and_traced(tmp_path, option):
     assert "point to point" in report and "point to point" in (tmp_path / "t.html").read_text()
 
 
-def rehearsal(path, ranks, timing, *arguments):
+def rehearsal(path, ranks, timing, *arguments, options=()):
     result = path.with_suffix(".json")
-    job = pycoll("rehearse", "-n", ranks, "--timing", timing, "--json", result, path, *arguments)
+    options = "-n", ranks, "--timing", timing, "--json", result, *options
+    job = pycoll("rehearse", *options, path, *arguments)
     return json.loads(result.read_text())["runs"], job.out
 
 
@@ -130,14 +131,22 @@ def test_a_library_is_rehearsed_by_its_closed_form(tmp_path, solver):
     assert out.startswith("300.0 1.5\n" * 4) and run["seconds"] == pytest.approx(1.52, rel=1e-3)
 
 
-@pytest.mark.parametrize("receive", ["world.recv(status=status)", "world.irecv().wait(status)"])
+@pytest.mark.parametrize(
+    "receive",
+    [
+        "world.recv(status=status)",
+        "world.irecv().wait(status)",
+        "world.Sendrecv(b'', MPI.PROC_NULL, recvbuf=bytearray(99), status=status)",
+        "world.irecv(tag=7), world.irecv(tag=0).wait(status)",
+    ],
+)
 def test_a_slow_worker_gets_few_of_a_farms_tasks(tmp_path, receive):
     text = f"""
         status, tasks = MPI.Status(), [0] * size
         if rank == 0:
             for number in range(120 + size - 1):
                 number == size - 1 and sum(range(10**7))  # the slow worker's message is sent by now
-                worker = number + 1 if number < size - 1 else ({receive}, status.source)[1]
+                worker = number + 1 if number < size - 1 else ({receive}, status.source)[-1]
                 tasks[worker] += (is_more := sum(tasks) < 120)
                 world.send(is_more, worker)
             say(*tasks)
@@ -150,6 +159,28 @@ def test_a_slow_worker_gets_few_of_a_farms_tasks(tmp_path, receive):
     _, out = rehearsal(program(tmp_path, text), 4, "latency:1us smpi/wtime:1ms cpu-factor:0")
     _, slow, *others = map(int, out.split("\n")[0].split())
     assert slow == 1 and sorted(others) == [59, 60]
+
+
+def test_packing_a_derived_datatype_is_charged_at_each_use(tmp_path):
+    text = """
+        x, whole = np.zeros(1 << 18), MPI.DOUBLE.Create_contiguous(1 << 17).Commit()
+        gaps = MPI.DOUBLE.Create_vector(1 << 17, 1, 2).Commit()
+        standing = world.Send_init([x, 1, gaps], 1) if rank == 0 else world.Recv_init([x, 1, gaps])
+        ways = {
+            "gaps": lambda: world.Bcast([x, 1, gaps]),
+            "persistent": lambda: (standing.Start(), standing.Wait()),
+            "whole": lambda: world.Bcast([x, 1, whole]),
+        }
+        MPI.Pcontrol(1)
+        for _ in range(3):
+            ways[sys.argv[1]]()
+        MPI.Pcontrol(0)
+    """
+    path = program(tmp_path, text)
+    for way in ("gaps", "persistent", "whole"):
+        # The link is free, so only packing communicates.
+        (run,), _ = rehearsal(path, 2, "cpu-factor:1", way, options=["--check"])
+        assert (run["communicating"] > 0) == (way != "whole"), way
 
 
 def test_sleeps_count_and_tasks_of_futures_follow_one_another(tmp_path):
