@@ -17,7 +17,7 @@ from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
 
 C = Path("transport/core/src")
-LAYER = Path("pycoll/_pmpi/src")
+OWN_SOURCES = {"layer": Path("pycoll/_pmpi/src"), "stacks": Path("pycoll/_system/src")}
 C_SOURCES = {
     "executor": ["executor.c", "program.c", "sweep.c", "convert.c", "link.c", "typemap.c"],
     "typemaps": ["typemap.c", "sweep.c"],
@@ -57,19 +57,21 @@ def extension(path):
     name = ".".join(path.with_suffix("").parts).removeprefix("pycoll.")
     in_c = [str(C / file) for file in C_SOURCES.get(path.stem, ()) if path.suffix == ".pyx"]
     headers = [*C.glob("*.h"), *Path("pycoll/_util").glob("*.h")]
-    if path.stem == "layer":
-        in_c, headers = sorted(map(str, LAYER.glob("*.c"))), LAYER.glob("*.h")
+    if own := OWN_SOURCES.get(path.stem):
+        in_c = sorted(map(str, own.glob("*.c")))
+        headers = {*own.glob("*.h"), *OWN_SOURCES["stacks"].glob("*.h")}
     level = "-O3" if path.suffix == ".pyx" else "-O2"
     return Extension(
         f"pycoll.{name}",
         [str(path), *in_c],
         depends=sorted(map(str, headers)),
         include_dirs=[
-            str(LAYER if path.stem == "layer" else C),
+            str(own or C),
+            str(OWN_SOURCES["stacks"]),
             "pycoll/_util",
             numpy.get_include(),
         ],
-        libraries=["dl", "pthread"] * (path.stem == "layer"),
+        libraries=["dl", "pthread"] * bool(own),
         define_macros=[
             ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
             ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x

@@ -9,7 +9,14 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 from pycoll._util import exits as _exits
-from pycoll.errors import CollectiveTimeoutError, ConfigError, Error, MismatchError, PeerError
+from pycoll.errors import (
+    CollectiveTimeoutError,
+    ConfigError,
+    DeadlockError,
+    Error,
+    MismatchError,
+    PeerError,
+)
 from pycoll.transport.mpi import children as _children
 
 if TYPE_CHECKING:
@@ -30,6 +37,7 @@ __all__ = [
     "CollectiveTimeoutError",
     "Communicator",
     "ConfigError",
+    "DeadlockError",
     "Error",
     "MismatchError",
     "Op",

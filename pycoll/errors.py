@@ -43,6 +43,12 @@ class CollectiveTimeoutError(Error, TimeoutError):
         return type(self), (str(self), self.missing)
 
 
+class DeadlockError(CollectiveTimeoutError):
+    """Ranks are certain to wait for each other for ever. The message shows the cycle."""
+
+    __module__ = "pycoll"
+
+
 class ConfigError(Error, ValueError):
     """A setting, or a file that one names, cannot be used."""
 

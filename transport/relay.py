@@ -145,7 +145,8 @@ class Relay:
     def _has_label(self, peer: _Peer) -> bool:
         """Whether the peer has cached this call's label. From now on it counts as having it."""
         head, known = self.head, True
-        mixed = head[_CACHED_AT] ^ head[_CACHED_AT + 2] % 251  # the call's kind, and a length
+        # The call's kind, its site and a length.
+        mixed = head[_CACHED_AT] ^ head[_CACHED_AT + 1] >> 16 ^ head[_CACHED_AT + 2] % 251
         head[_SLOT] = slot = mixed & _SLOTS - 1
         key = nd.words(peer.keys, slot * _KEY_WORDS)
         for index in range(_KEY_WORDS):

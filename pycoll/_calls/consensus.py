@@ -15,6 +15,7 @@ from pycoll._runtime.call import Call, LateError
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.interrupts import is_interrupt
+from pycoll._util.text import who_said_what
 from pycoll.errors import PeerError
 from pycoll.transport import pickled
 
@@ -79,7 +80,10 @@ class Consensus(Collective):
         elif received[0] != _RAISED:
             self.value = header.load_scalar(received[0], received, 1)
         elif self.failure is None:
-            self.failure = PeerError("the op of an allreduce raised an exception on rank 0", 0)
+            rows = who_said_what(self.engine.faults.whereabouts.of_call(self.engine.faults.current))
+            self.failure = PeerError(
+                f"the op of an allreduce raised an exception on rank 0\n{rows}", 0
+            )
 
     def _pickled_result(self) -> Any:
         """A result that cannot be pickled has no bits to agree on, so each rank keeps its own."""

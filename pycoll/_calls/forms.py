@@ -10,11 +10,10 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pycoll._faults.control import DisagreementError
 from pycoll._runtime.engine import Engine
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, DType
-from pycoll._util.text import disagreement
-from pycoll.errors import MismatchError
 
 NOTHING = np.zeros(0)  # stands for an empty list
 AXIS_UNIT = 1 << 56  # the first word has the axis above the dtype's name
@@ -59,7 +58,7 @@ def are_alike(engine: Engine) -> bool:
     return True
 
 
-def reconcile(records: list[list[int]], own: int, axis: int, name: str, subject: str) -> list[Form]:
+def reconcile(records: list[list[int]], own: int, axis: int, name: str) -> list[Form]:
     """Each rank's form, if they are not all alike. `axis` is the one that rank `own` named."""
     known = {rank: _form_of(*words) for rank, (_, *words) in enumerate(records) if words[0]}
     some = next(iter(known.values()))
@@ -68,7 +67,7 @@ def reconcile(records: list[list[int]], own: int, axis: int, name: str, subject:
         said[own] = f"{name}([], axis={axis})"
     elif all(form.is_like(some) for form in known.values()):
         return [known.get(rank, some) for rank in range(len(records))]
-    raise MismatchError(disagreement(subject, said))
+    raise DisagreementError(said)
 
 
 def _form_of(first: int, shape: int) -> Form:

@@ -9,14 +9,13 @@ import numpy as np
 
 from pycoll._calls import arguments, collective, forms
 from pycoll._calls.collective import Collective
+from pycoll._faults.control import DisagreementError
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
-from pycoll._util.text import disagreement, name_call
-from pycoll.errors import MismatchError
 from pycoll.transport import buffers, layout, typemaps
 from pycoll.transport.buffers import Buffer
 
@@ -162,7 +161,7 @@ class Ragged(Collective):
                 peer: f"{name} sends {words[0]} to rank {engine.rank}",
                 engine.rank: f"{name} expects {words[1]} from rank {peer}",
             }
-            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
+            raise DisagreementError(said)
 
     def conclude(self) -> Any:
         joined, self.joined = self.joined, None
@@ -250,11 +249,8 @@ class Gather(Ragged):
 
     def _reconcile(self) -> None:
         engine, name = self.engine, self.route.signature.name
-        records, subject = (
-            engine.scratch.received.reshape(-1, 3),
-            name_call(engine.faults.current, engine.name),
-        )
-        each = forms.reconcile(records.tolist(), engine.rank, self.named_axis, name, subject)
+        records = engine.scratch.received.reshape(-1, 3).tolist()
+        each = forms.reconcile(records, engine.rank, self.named_axis, name)
         if self.source is forms.NOTHING:
             own = each[engine.rank]
             self.source, self.axis = np.empty(own.shape, own.dtype), own.axis
@@ -389,9 +385,7 @@ class Exchange(Ragged):
                 said = {}
                 for rank in range(engine.size):
                     said[rank] = f"alltoall cuts {received[3 * rank + 1]} {where}"
-                raise MismatchError(
-                    disagreement(name_call(engine.faults.current, engine.name), said)
-                )
+                raise DisagreementError(said)
 
 
 def alltoall(

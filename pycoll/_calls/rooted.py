@@ -14,18 +14,20 @@ import numpy as np
 
 from pycoll._calls import arguments, collective, inline
 from pycoll._calls.collective import Collective
+from pycoll._faults.control import DisagreementError
 from pycoll._runtime import header
 from pycoll._runtime.call import LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.header import Header
 from pycoll._runtime.router import Route
+from pycoll._system import stacks
 from pycoll._util import dtypes, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import DType
-from pycoll._util.text import disagreement, name_call
-from pycoll.errors import MismatchError, PeerError
+from pycoll._util.text import at_site, who_said_what
+from pycoll.errors import PeerError
 from pycoll.transport import buffers, layout, typemaps
 from pycoll.transport.buffers import Buffer
 from pycoll.transport.core.executor import Program
@@ -48,6 +50,7 @@ class Refusal(NamedTuple):
     lacks_input: bool
     counts: list[int] | None
     rows: int | None  # if the counts do not add up to them
+    site: str
 
 
 class FromRoot(Collective):
@@ -79,7 +82,7 @@ class FromRoot(Collective):
                 rows = self.described.shape[self.axis]
             self.refusal, self.described = error, None
             kind, lacks_input = type(error).__name__, self.given is None
-            self.held = Refusal(kind, str(error), lacks_input, self.counts, rows)
+            self.held = Refusal(kind, str(error), lacks_input, self.counts, rows, stacks.here())
 
     def examine(self) -> None:
         x = self.given
@@ -322,7 +325,7 @@ class FromRoot(Collective):
                 root: f"scatter(root={root}, counts={rows}, axis={axis})",
                 engine.rank: f"scatter(root={root}, counts={counts}, axis={self.axis})",
             }
-            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
+            raise DisagreementError(said)
 
     def _share_of(self, refusal: Refusal) -> Exception:
         """This rank's error: its own if it made the root's mistake, else a `PeerError`."""
@@ -341,7 +344,9 @@ class FromRoot(Collective):
                 return own
         assert self.signature is not None
         text = f"rank {self.root} refused {self.signature.name}: {refusal.kind}: {refusal.text}"
-        return PeerError(text, self.root)
+        said = self.engine.faults.whereabouts.of_call(self.number)
+        said[self.root] = at_site(f"raised {refusal.kind}", refusal.site)
+        return PeerError(f"{text}\n{who_said_what(said)}", self.root)
 
     def release(self) -> None:
         Collective.release(self)

@@ -12,6 +12,7 @@ import numpy as np
 
 from pycoll._calls import arguments, arithmetic, collective, pickles
 from pycoll._calls.collective import Collective
+from pycoll._faults.control import DisagreementError
 from pycoll._runtime import header
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
@@ -19,8 +20,6 @@ from pycoll._runtime.router import Route
 from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
-from pycoll._util.text import disagreement, name_call
-from pycoll.errors import MismatchError
 from pycoll.transport import pickled
 from pycoll.transport.core import executor
 
@@ -117,7 +116,7 @@ class Scalars(Collective):
             for rank, dtype in typed.items():
                 text = engine.text_of(engine.faults.current) or ""
                 said[rank] = text.replace("scalar", f"{dtype} scalar", 1)
-            raise MismatchError(disagreement(name_call(engine.faults.current, engine.name), said))
+            raise DisagreementError(said)
         untyped = {type(v): v for v in self.values if not nd.is_scalar(v)}
         dtypes = set(typed.values())
         if len(dtypes) < 2 and not (dtypes and untyped):

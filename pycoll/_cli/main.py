@@ -17,6 +17,7 @@ _COMMANDS = {
     "simulate": "predict a collective's time on any number of ranks",
     "rehearse": "predict a whole program's time on more ranks, or on another network",
     "explain": "show the algorithm, tiling and schedule of a call",
+    "status": "show where each rank of your jobs on this host is",
     "report": "summarise a trace",
     "doctor": "check the versions, the MPI, the launcher, the compiled core and shared memory",
 }

@@ -1,10 +1,12 @@
 cimport cython
 from libc.stdint cimport int64_t, uint64_t
 
+from pycoll._system cimport stacks
 from pycoll._util cimport ndarrays as nd
 
 cdef int64_t _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT, ENTRY_WORDS, _DIMS_AT, _MAX_NDIM
 cdef int64_t _TEXTS_AT, _TEXTS, _TEXT_WORDS, _ENTRIES, _REFUSED, _guards
+cdef int64_t _SITES_AT, _SITES, _SITE_WORDS, _SITE_SHIFT
 cdef uint64_t _MULTIPLIER, _MASK
 
 cdef int64_t guards_entered() noexcept

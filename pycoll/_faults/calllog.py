@@ -13,17 +13,21 @@ import functools
 import hashlib
 from typing import NamedTuple
 
+from pycoll._system import stacks
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import Array, Words
+from pycoll._util.text import at_site
 
-# In words: a head, the entries, the texts. An entry is a digest, the call's kind, its traits with
-# its number of dimensions, and the lengths of the first few. A text is a kind, then the template of
-# the call's description, in which `_GAP` stands for the shape.
+# In words: a head, the entries, the texts, the sites. An entry is a digest, the call's kind, the
+# index of its site with its traits and its number of dimensions, and the lengths of the first few.
+# A text is a kind, then the template of the call's description, in which `_GAP` stands for the
+# shape. A site is as `stacks.site` gives it.
 ENTRIES = _ENTRIES = 1024  # compiled, the second is a C variable that Python cannot see
 _COUNT, _DIGEST, _FORGOTTEN, _ENTRIES_AT = 0, 1, 2, 8
 ENTRY_WORDS, _DIMS_AT, _MAX_NDIM = 8, 3, 5
 _TEXTS_AT, _TEXTS, _TEXT_WORDS = _ENTRIES_AT + ENTRIES * ENTRY_WORDS, 256, 32
-HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_TEXTS_AT + _TEXTS * _TEXT_WORDS)
+_SITES_AT, _SITES, _SITE_WORDS, _SITE_SHIFT = _TEXTS_AT + _TEXTS * _TEXT_WORDS, 256, 8, 16
+HEAD_NBYTES, NBYTES = 8 * _ENTRIES_AT, 8 * (_SITES_AT + _SITES * _SITE_WORDS)
 # Bytes that a rank sets: once it has the communicator, and if it would keep its engine for another.
 OPENED_AT, KEPT_AT = HEAD_NBYTES - 1, HEAD_NBYTES - 2
 _GAP = "\x01"
@@ -65,6 +69,10 @@ class Entry(NamedTuple):
     digest: int
     text: str
     traits: int = 0
+    site: str = ""
+
+    def __str__(self) -> str:
+        return at_site(self.text, self.site)
 
     @property
     def is_absence(self) -> bool:
@@ -162,11 +170,15 @@ class CallLog:
 
     def commit(self, signature: Signature, entry: Words) -> int:
         """Append a call as `describe` has written it down."""
-        words, kind = self._words, signature.kind
+        words, kind, site = self._words, signature.kind, stacks.site()
         number = words[_COUNT] + 1
         at = _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
         nd.copy_line(words, at, entry)
         words[at] = words[_DIGEST] = digest = mix(words[_DIGEST], entry[0])
+        words[at + 2] = entry[2] | site[0] << _SITE_SHIFT
+        at = _SITES_AT + (site[0] & _SITES - 1) * _SITE_WORDS
+        if words[at] != site[0]:
+            nd.copy_line(words, at, site)
         at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
         if words[at] != kind or signature.traits & _REFUSED:
             self._write_text(signature, at)
@@ -185,7 +197,10 @@ class CallLog:
         into[first], at = number, _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
         for index in range(ENTRY_WORDS):
             into[first + 1 + index] = words[at + index]
-        kind, count = words[at + 1], 1 + ENTRY_WORDS
+        kind, site, count = words[at + 1], words[at + 2] >> _SITE_SHIFT, ENTRY_WORDS + _SITE_WORDS
+        at = _SITES_AT + (site & _SITES - 1) * _SITE_WORDS
+        for index in range(1, _SITE_WORDS):
+            into[first + ENTRY_WORDS + index] = words[at + index] if words[at] == site else 0
         at = _TEXTS_AT + (kind & _TEXTS - 1) * _TEXT_WORDS
         for index in range(1, _TEXT_WORDS if words[at] == kind else 0):
             word = into[first + count] = words[at + index]
@@ -195,7 +210,7 @@ class CallLog:
         return count
 
     def entry(self, number: int) -> Entry | None:
-        room = nd.zero_words(ENTRY_WORDS + _TEXT_WORDS)
+        room = nd.zero_words(ENTRY_WORDS + _SITE_WORDS + _TEXT_WORDS)
         count = self.label(number, nd.words(room, 0), 0)
         return entry_of(room[:count].tobytes())
 
@@ -219,8 +234,12 @@ def entry_of(label: bytes) -> Entry | None:
         return None
     head_nbytes = 8 * (1 + ENTRY_WORDS)
     number, digest, _, packed, *dims = memoryview(label[:head_nbytes]).cast("q").tolist()
-    template = label[head_nbytes:].partition(b"\0")[0].decode(errors="replace")
+    text_at = head_nbytes + 8 * (_SITE_WORDS - 1)
+    site = label[head_nbytes:text_at].partition(b"\0")[0].decode(errors="replace")
+    template = label[text_at:].partition(b"\0")[0].decode(errors="replace")
     ndim = packed & 255
     shape = ", ".join([*map(str, dims[:ndim]), *["..."] * (ndim > _MAX_NDIM)])
     text = template.replace(_GAP, shape).replace("[*, ]", "[*]")
-    return Entry(number, digest, text or "a call that is no longer on record", packed >> 8)
+    return Entry(
+        number, digest, text or "a call that is no longer on record", packed >> 8 & 255, site
+    )

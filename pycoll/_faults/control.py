@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pycoll._faults.calllog import Entry
-from pycoll.errors import CollectiveTimeoutError, Error, MismatchError, PeerError
+from pycoll.errors import CollectiveTimeoutError, DeadlockError, Error, MismatchError, PeerError
 from pycoll.transport.channel import Mailbox
 
 if TYPE_CHECKING:
@@ -24,11 +24,15 @@ class Failure(NamedTuple):
     """Why a communicator failed. Every rank that learns of it passes on the same first cause."""
 
     # For the last three, `rank` is to blame: it raised, a signal or an exit stopped it, or it left.
-    kind: Literal["mismatch", "timeout", "peer", "interrupted", "left"]
+    kind: Literal["mismatch", "timeout", "deadlock", "peer", "interrupted", "left"]
     text: str
     since: int  # the first call that it affects
     rank: int = -1  # the rank to blame, or the one that timed out
     missing: tuple[int, ...] = ()
+    # If set, each rank adds where all are, and any words here are for the one to blame.
+    row: str | None = None
+    # Of a deadlock, those that fail: each token and epoch, and the world's ranks that are awaited.
+    comms: tuple[tuple[int, int, tuple[int, ...]], ...] = ()
 
     @property
     def is_ending(self) -> bool:
@@ -37,6 +41,8 @@ class Failure(NamedTuple):
 
     def error(self, rank: int) -> Error:
         """The exception for `rank` to raise."""
+        if self.kind == "deadlock":
+            return DeadlockError(self.text, self.missing)
         if self.kind == "timeout" and rank not in self.missing:
             return CollectiveTimeoutError(self.text, self.missing)
         if self.kind == "mismatch" or rank == self.rank:
@@ -44,15 +50,25 @@ class Failure(NamedTuple):
         return PeerError(self.text, self.rank)
 
 
+class DisagreementError(Exception):
+    """The running call has found that ranks differ in what its signature does not hold."""
+
+    def __init__(self, said: dict[int, str]) -> None:
+        self.said = said
+
+
 class ControlMessage(NamedTuple):
     # stalled: in a long wait, or just refused a call.  alarm: has found that calls differ.
     # failed: has given up.  recovering, recovered: the two rounds at the end of a guard.
-    # left: will send nothing more.
-    kind: Literal["stalled", "alarm", "failed", "recovering", "recovered", "left"]
+    # left: will send nothing more.  question, answer: for status files, and with them.
+    kind: Literal[
+        "stalled", "alarm", "failed", "recovering", "recovered", "left", "question", "answer"
+    ]
     epoch: int
     current: int  # the first call that the rank has not finished
     entries: list[Entry]
     doing: str = ""
+    site: str = ""  # where it does that
     in_collective: bool = False  # what it is doing is call `current`
     closing: bool = False  # what it is doing is closing the communicator
     to_all: bool = True  # or only to a few
@@ -64,6 +80,9 @@ class ControlMessage(NamedTuple):
     gives_up: int = 0  # the guard at whose end it has stopped trying to recover
     entered: int = 0  # the count of guards that its process had on entering the innermost
     counts: tuple[int, ...] = ()  # on each other lane, the frames it has sent to the reader
+    said: dict[int, str] | None = None  # with an alarm, how the ranks differ in call `current`
+    subjects: tuple[int, ...] = ()  # of a question
+    statuses: dict[int, tuple[bytes, bytes]] | None = None
 
 
 class Control:
@@ -83,6 +102,10 @@ class Control:
         self.recovering: dict[int, ControlMessage] = {}
         self.recovered: set[int] = set()
         self.refusals: dict[int, ControlMessage] = {}  # each peer's last
+        self.disagreement: tuple[int, dict[int, str]] | None = None  # a call, and who said what
+        self.questions: dict[int, set[int]] = {}  # that each peer has asked
+        self.asked: set[int] = set()  # the peers that have yet to answer
+        self.answers: dict[int, tuple[bytes, bytes]] = {}
 
     @property
     def troubled(self) -> bool:
@@ -127,11 +150,19 @@ class Control:
             heard.clear()
         self.recovered.clear()
         self.refusals.clear()
+        self.disagreement = None
         early, self._early = self._early, []
         for peer, message in early:
             self._hear(peer, message)
 
     def _hear(self, peer: int, message: ControlMessage) -> None:
+        if message.kind == "question":
+            self.questions.setdefault(peer, set()).update(message.subjects)
+            return
+        if message.kind == "answer":
+            self.asked.discard(peer)
+            self.answers |= message.statuses or {}
+            return
         if message.kind == "left":
             self.left[peer] = message
         if message.epoch > self.epoch:
@@ -144,6 +175,8 @@ class Control:
             self.refusals[peer] = message
         if message.kind == "alarm":
             self.alarms[peer] = message.current
+            if message.said and not self.disagreement:
+                self.disagreement = message.current, message.said
         elif message.kind == "failed":
             self.failures[peer] = message
         elif message.kind == "recovering":

@@ -13,7 +13,10 @@ from pycoll._faults import calllog
 from pycoll._faults.control import DEAD, PERSISTENT, Control, ControlMessage, Failure
 from pycoll._faults.monitor import Monitor
 from pycoll._faults.view import Awaited, View
+from pycoll._faults.whereabouts import Whereabouts
+from pycoll._system import libraries, stacks
 from pycoll._util.interrupts import follows_interrupt, is_interrupt
+from pycoll._util.text import at_site, who_said_what
 from pycoll.errors import CollectiveTimeoutError, Error, MismatchError
 from pycoll.transport import channel
 from pycoll.transport.signals import ForeignMessageError, Work
@@ -36,7 +39,8 @@ class Faults:
         self._view = view
         mailbox = channel.Mailbox(view.lane(channel.CONTROL))
         self.control = Control(mailbox, view.rank, view.size, view.link)
-        self.monitor = Monitor(view, self.control, self.tell)
+        self.whereabouts = Whereabouts(view, self.control, self.tell)
+        self.monitor = Monitor(view, self.control, self.tell, self.whereabouts)
         self.guards: list[int] = []  # the first call of each that this rank is inside
         self.failure: Failure | None = None
         self.cause: BaseException | None = None  # the failure as this rank raises it
@@ -47,7 +51,7 @@ class Faults:
 
     def close(self) -> None:
         """The cause outlives the communicator, but its memory must not."""
-        del self.control, self.monitor
+        del self.control, self.monitor, self.whereabouts
 
     @property
     def current(self) -> int:
@@ -104,7 +108,7 @@ class Faults:
             return None
         self.control.poll(PERSISTENT)
         failure = self.monitor.difference(last_call)
-        return failure.error(self._view.rank) if failure else None
+        return self._error(failure, None) if failure else None
 
     # Telling the peers.
 
@@ -131,7 +135,7 @@ class Faults:
         """At the start of a call: take in messages, so that none piles up or goes unheeded."""
         self.control.poll(PERSISTENT)
         if self._view.has_calls() and self.control.troubled and (failure := self.monitor.verdict()):
-            self._conclude(failure)
+            self._conclude(failure, None)
 
     def look(self, request: Awaited | None, moves: int, awaited: bool, delayed: bool) -> None:
         """While calls are open. `moves` grows whenever the one that matters gets further."""
@@ -143,14 +147,48 @@ class Faults:
                 self.monitor.waited = 0.0
             failure = self.monitor.watch(request, moves, awaited)
         if failure := failure or self._loss:
-            self._conclude(failure)
+            self._conclude(failure, request)
 
-    def _conclude(self, failure: Failure) -> None:
+    @property
+    def is_concluding(self) -> bool:
+        """Whether some other error is about to be raised."""
+        return self.monitor.suspects or self._held_until is not None
+
+    def listen(self) -> Failure | None:
+        """In a wait that has lasted: answer questions, and give any deadlock that is known."""
+        if self.failure is None:
+            self.control.poll()
+            self.whereabouts.answer()
+        heard = [self.failure, *(message.failure for message in self.control.failures.values())]
+        return next((each for each in heard if each and each.kind == "deadlock"), None)
+
+    def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
+        """If it names this communicator."""
+        if self.failure is None and (ours := self._as_ours(deadlock)):
+            self.fail(ours)
+            self.cause_reported = is_reported
+
+    def _as_ours(self, deadlock: Failure) -> Failure | None:
+        for token, epoch, awaited in deadlock.comms:
+            if (token, epoch) == (self._view.token, self.control.epoch):
+                ranks = {each.world_rank: rank for rank, each in enumerate(self._view.members)}
+                return deadlock._replace(missing=tuple(ranks[each] for each in awaited))
+        return None
+
+    def _conclude(self, failure: Failure, request: Awaited | None) -> None:
         if failure.is_ending and not self._view.is_closing():
             self._held_until = self._held_until or time.monotonic() + _SIGNAL_SKEW_SECONDS
             if time.monotonic() < self._held_until:
                 return
-        self.fail(failure)
+        self.fail(failure, self._error(failure, request))
+
+    def _error(self, failure: Failure, request: Awaited | None) -> Error:
+        if failure.row is not None:
+            said = self.whereabouts.last_calls(request)
+            said |= {failure.rank: failure.row} if failure.row else {}
+            rows = [who_said_what(said)] if said else []
+            failure = failure._replace(text="\n".join([failure.text, *rows]))
+        return failure.error(self._view.rank)
 
     def suspect(self, foreign: ForeignMessageError) -> None:
         entry = calllog.entry_of(foreign.label)
@@ -166,7 +204,7 @@ class Faults:
             yield None
         text = f"rank {self._view.rank} could not read the memory of rank {peer}"
         # Left for the next look: failing here would close the generator that is running.
-        self._loss = Failure("peer", text, self._view.current, peer)
+        self._loss = Failure("peer", text, self._view.current, peer, row="")
         while True:
             yield None
 
@@ -174,7 +212,7 @@ class Faults:
         """Fail every open call, and tell the other ranks. The first cause stays."""
         if not self.failure:
             self.cause_reported, self._loss = False, None
-            self.failure, self.cause = failure, cause or failure.error(self._view.rank)
+            self.failure, self.cause = failure, cause or self._error(failure, None)
         assert self.cause is not None
         if not self._view.has_failed:  # even if an interrupt cut an earlier try short
             self.tell("failed", failure=self.failure)  # while the queue shows the current call
@@ -192,7 +230,8 @@ class Faults:
             text = f'rank {view.rank} failed while using communicator "{view.name}":\n{story}'
             stopped = isinstance(error, SystemExit) or follows_interrupt(error)
             kind: Any = "interrupted" if stopped else "peer"
-            self.fail(Failure(kind, text, view.current, view.rank), error)
+            row = at_site(f"raised {type(error).__name__}", _site_of(error))
+            self.fail(Failure(kind, text, view.current, view.rank, row=row), error)
         finally:
             if self.cause is not None and not view.has_failed:  # the peers could not be told
                 view.drop_calls(self.cause)
@@ -202,3 +241,10 @@ class Faults:
         self.control.next_epoch()
         self.monitor.reset()
         self.failure = self.cause = self._held_until = None
+
+
+def _site_of(error: BaseException) -> str:
+    for frame, line in reversed(list(traceback.walk_tb(error.__traceback__))):
+        if not libraries.is_library(path := frame.f_code.co_filename):
+            return f"{os.path.basename(path)}:{line}"
+    return stacks.here()

@@ -10,10 +10,11 @@ from pycoll._faults import calllog
 from pycoll._faults.calllog import Entry
 from pycoll._faults.control import DEAD, Control, Failure
 from pycoll._faults.view import Awaited, Tell, View
+from pycoll._faults.whereabouts import Whereabouts
 from pycoll._system import procfs
 from pycoll._util import warnings
 from pycoll._util.interrupts import is_interrupt
-from pycoll._util.text import disagreement, name_call, name_ranks, who_said_what
+from pycoll._util.text import at_site, disagreement, name_call, name_ranks, who_said_what
 
 SPEAK_SECONDS = 0.5  # a rank that has waited this long tells others what it is in
 # With more ranks than this, a wait is first told to a few, and a roll call takes only so many.
@@ -21,14 +22,15 @@ SPEAK_SECONDS = 0.5  # a rank that has waited this long tells others what it is 
 FEW_RANKS = 8
 _FEW_NEEDS = 4
 _INQUIRY_SECONDS = 1.0  # how long to wait for every rank's side of a mismatch
+_FRESH_SECONDS = 1.0  # a late rank's stack is no older than this, or than the wait
 _LONGEST_GAP_SECONDS = 0.25  # any more between two looks was spent elsewhere, not waiting
 
 
 class Monitor:
-    def __init__(self, view: View, control: Control, tell: Tell) -> None:
-        self._view, self._control, self._tell = view, control, tell
+    def __init__(self, view: View, control: Control, tell: Tell, where: Whereabouts) -> None:
+        self._view, self._control, self._tell, self._where = view, control, tell, where
         self._pids = view.neighbours()  # the other ranks of this host, whose logs can be read
-        self._logs = {peer: view.log_of(peer) for peer in self._pids}
+        self._logs = where.logs
         self._agreed: dict[int, int] = {}  # up to which call each peer is known to agree
         self._wait: tuple[int, int] | None = None
         self._looked_at = self._roll_call_at = 0.0
@@ -44,11 +46,13 @@ class Monitor:
         self._wait = self._inquiry_ends = None
         self.refusable.clear()
 
-    def suspect(self) -> None:
-        """Calls differ. Ask every rank for its side."""
+    def suspect(self, said: dict[int, str] | None = None) -> None:
+        """Calls differ, perhaps as `said` of the current one. Ask every rank for its side."""
+        if said:
+            self._control.disagreement = self._view.current, said
         if self._inquiry_ends is None:
             self._inquiry_ends = time.monotonic() + _INQUIRY_SECONDS
-            self._tell("alarm", entries=calllog.ENTRIES)
+            self._tell("alarm", entries=calllog.ENTRIES, said=said)
 
     @property
     def suspects(self) -> bool:
@@ -68,6 +72,8 @@ class Monitor:
             self.suspect()
         if self._inquiry_ends is None:
             return reported
+        if control.disagreement and control.disagreement[0] <= made:
+            return self._disagreement(*control.disagreement, reported)
         number, said, exact = self._first_difference(made)
         settled = exact and (
             len(said) == self._view.size or any(e.is_absence for e in said.values())
@@ -99,7 +105,7 @@ class Monitor:
         if self.waited > timeout:
             missing, story = self._absentees(request)
             text = f"rank {view.rank} gave up on {self._name(request)} after {timeout:g} s{story}"
-            return Failure("timeout", text, view.current, view.rank, tuple(missing))
+            return self.verdict() or Failure("timeout", text, view.current, view.rank, (*missing,))
         if timeout == math.inf and self.waited > warnings.WARN_SECONDS and not self._warned:
             self._warned = True
             self.complain(request, "in")
@@ -124,6 +130,7 @@ class Monitor:
             "stalled",
             only=only,
             doing=request.text(),
+            site=self._where.site_of(request),
             in_collective=bool(request.number),
             closing=closing,
             needs=self._needs(request),
@@ -155,7 +162,7 @@ class Monitor:
             return None
         if message.current not in self.refusable:
             text = f"rank 0 refused {name_call(message.current, view.name)}: {message.refusal}"
-            return Failure("peer", text, message.current, 0)
+            return Failure("peer", text, message.current, 0, row="")
         self.confirmed = message.current
         self._tell("stalled", doing=message.doing, in_collective=True, refusal=message.refusal)
         return None
@@ -174,12 +181,6 @@ class Monitor:
                     del heard[peer]
         return False
 
-    def _entry_of(self, rank: int, number: int) -> Entry | None:
-        if rank == self._view.rank:
-            return self._view.log.entry(number)
-        entry = self._control.entries.get(rank, {}).get(number)
-        return entry or (self._logs[rank].entry(number) if rank in self._logs else None)
-
     def _first_difference(self, made: int) -> tuple[int, dict[int, Entry], bool]:
         """The earliest call known to differ, what the ranks called, and if it is the first."""
         first, exact = made, True
@@ -190,19 +191,29 @@ class Monitor:
             elif known := self._control.entries.get(peer):
                 number = min(number, max(known))
             while ours := self._view.log.entry(number):
-                theirs = self._entry_of(peer, number)
+                theirs = self._where.entry_of(peer, number)
                 if theirs is None:
                     exact &= number <= self._agreed.get(peer, 0) or number == first
                 if theirs is None or ours.digest == theirs.digest:
                     break
                 first, number = number, number - 1
-        entries = {rank: self._entry_of(rank, first) for rank in range(self._view.size)}
+        entries = {rank: self._where.entry_of(rank, first) for rank in range(self._view.size)}
         return first, {rank: entry for rank, entry in entries.items() if entry}, exact
+
+    def _disagreement(
+        self, number: int, said: dict[int, str], reported: Failure | None
+    ) -> Failure | None:
+        """Once the ranks' source lines are known."""
+        entries = {rank: self._where.entry_of(rank, number) for rank in said}
+        if not all(entries.values()) and time.monotonic() < (self._inquiry_ends or 0):
+            return reported
+        rows = {r: at_site(said[r], entry.site if entry else "") for r, entry in entries.items()}
+        return Failure("mismatch", disagreement(name_call(number, self._view.name), rows), number)
 
     def _mismatch(self, number: int, said: dict[int, Entry]) -> Failure:
         where = name_call(number, self._view.name)
         everyone = dict.fromkeys(range(self._view.size), "not heard from")
-        everyone |= {rank: entry.text for rank, entry in said.items()}
+        everyone |= {rank: str(entry) for rank, entry in said.items()}
         for rank, entry in said.items():
             if entry.is_absence:
                 left = entry.traits & calllog.CLOSES
@@ -227,7 +238,7 @@ class Monitor:
                     continue
                 if peer in lost or (peer in self._pids and not _is_alive(self._pids[peer])):
                     text = f"rank {peer} died while rank {view.rank} was in {self._name(request)}"
-                    return Failure("peer", text, DEAD, peer)
+                    return Failure("peer", text, DEAD, peer, row="")
         if not self.is_hopeless(request):
             return None
         peers = request.awaited_peers()
@@ -236,14 +247,14 @@ class Monitor:
             if message and message.failure:
                 return message.failure._replace(since=view.current)
         text = f"{name_ranks(peers)} left while rank {view.rank} was in {self._name(request)}"
-        return Failure("left", text, view.current, min(peers))
+        return Failure("left", text, view.current, min(peers), row="")
 
     def is_hopeless(self, request: Awaited) -> bool:
         """Whether it is no collective, and every peer that could complete it has finished."""
         peers = () if request.number else request.awaited_peers()
-        return bool(peers) and all(self._is_finished(peer, request) for peer in peers)
+        return bool(peers) and all(self.is_finished(peer, request) for peer in peers)
 
-    def _is_finished(self, peer: int, request: Awaited) -> bool:
+    def is_finished(self, peer: int, request: Awaited) -> bool:
         """Whether the peer will do no more for this request, and all that it did send has come."""
         message = self._control.latest.get(peer)
         if message is None:
@@ -267,12 +278,25 @@ class Monitor:
         return frozenset(self._view.unheard() if request.number else request.awaited_peers())
 
     def _absentees(self, request: Awaited) -> tuple[list[int], str]:
-        """The ranks that never arrived, and the end of a sentence that says so."""
+        """The ranks that never arrived. Then the end of a sentence that says so, and their rows."""
+        missing, quiet = self._late(request)
+        if not request.number:
+            story = f": no word from {name_ranks(missing)}" if missing else ""
+        elif missing:
+            story = f": {name_ranks(missing)} never arrived"
+        else:
+            story = f": all ranks arrived, but {name_ranks(quiet)} went quiet" if quiet else ""
+        late, since = missing or quiet, time.monotonic() - min(self.waited, _FRESH_SECONDS)
+        found = self._where.gather(late, since, self.verdict)
+        waiting = self._others_wait(request) if request.number else []
+        rows = self._where.of_wait(request, waiting, {peer: found.get(peer) for peer in late})
+        return missing, f"{story}\n{rows}"
+
+    def _late(self, request: Awaited) -> tuple[list[int], list[int]]:
+        """Those that never arrived, and those that may have gone quiet since they did."""
         latest, needs = self._control.latest, set(self._needs(request))
         if not request.number:
-            missing = sorted(needs)
-            story = f": no word from {name_ranks(missing)}" if missing else ""
-            return missing, story + self._last_seen(missing)
+            return sorted(needs), []
         number, waiting = request.number, self._others_wait(request)
         needs.update(*(latest[peer].needs for peer in waiting))
         silent = [peer for peer in self._control.peers if peer not in waiting]
@@ -282,29 +306,9 @@ class Monitor:
         missing = [
             peer
             for peer in silent
-            if self._last_number(peer) < number and (peer in self._logs or peer in suspects)
+            if self._where.last_number(peer) < number and (peer in self._logs or peer in suspects)
         ]
-        if missing:
-            return missing, f": {name_ranks(missing)} never arrived{self._last_seen(missing)}"
-        stuck = [peer for peer in silent if peer in needs] or silent
-        return [], f": all ranks arrived, but {name_ranks(stuck)} went quiet" if stuck else ""
-
-    def _last_number(self, peer: int) -> int:
-        if peer in self._logs:
-            return self._logs[peer].count
-        message = self._control.latest.get(peer)
-        return message.entries[-1].number if message and message.entries else 0
-
-    def _last_seen(self, ranks: list[int]) -> str:
-        said = {}
-        for rank in ranks:
-            number, message = self._last_number(rank), self._control.latest.get(rank)
-            entry = self._entry_of(rank, number)
-            if message and message.doing and message.current >= number:
-                said[rank] = f"last heard of waiting in {message.doing}"
-            elif entry:
-                said[rank] = f"last made call {number}, {entry.text}"
-        return f"\n{who_said_what(said)}" if said else ""
+        return missing, [peer for peer in silent if peer in needs] or silent
 
 
 def _read_alike(said: dict[int, Entry]) -> bool:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeAlias
 
 from pycoll._faults.calllog import CallLog
@@ -32,11 +32,24 @@ class Awaited(Protocol):
         """Whether it needs that peer to send something, and not merely to take something in."""
 
 
+class Member(Protocol):
+    @property
+    def host(self) -> int: ...
+
+    @property
+    def pid(self) -> int: ...
+
+    @property
+    def world_rank(self) -> int: ...
+
+
 class View(Protocol):
     name: str
     rank: int
     size: int
     log: CallLog
+    members: Sequence[Member]
+    token: int
 
     @property
     def link(self) -> Link | None:

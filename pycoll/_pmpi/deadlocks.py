@@ -8,27 +8,60 @@ from __future__ import annotations
 
 from collections.abc import Collection, Mapping
 
+from pycoll._faults import deadlocks as native
+from pycoll._faults.reports import State
 from pycoll._pmpi.reports import ANY, ENDINGS, NONE, TAG_CLASSES, Count, Operation, Report, Wait
 
-
-def find(reports: Mapping[int, Report]) -> set[int]:
-    """Start from all that are blocked, and drop those that the others might set free."""
-    stuck = {rank for rank, report in reports.items() if report.is_stuck}
-    while freed := {rank for rank in stuck if not _is_stuck(reports[rank], reports, stuck)}:
-        stuck -= freed
-    return stuck if not all(reports[rank].has_ended for rank in stuck) else set()
+_IN_MPI = State(True, False, [], None)
 
 
-def _is_stuck(report: Report, reports: Mapping[int, Report], stuck: Collection[int]) -> bool:
-    judge = _Judge(report, {rank: reports[rank] for rank in stuck})
-    return all(judge.never_ends(wait) for wait in report.waits)
+def find(reports: Mapping[int, Report]) -> dict[int, set[int]]:
+    """Each of those ranks, with the ones that it waits for.
+
+    Those that are in a deadlock of pycoll's own calls alone are about to raise, and so go on.
+    """
+    states = {rank: report.native or _IN_MPI for rank, report in reports.items()}
+    own = native.find({rank: r.native for rank, r in reports.items() if r.native})
+    stuck = {
+        rank
+        for rank, report in reports.items()
+        if (report.is_stuck if report.waits else report.native and report.native.is_stuck)
+        if rank not in own or report.has_ended
+    }
+
+    def stays(rank: int, left: set[int]) -> bool:
+        judge = _Judge(reports[rank], reports, left)
+        waits = reports[rank].waits
+        return all(map(judge.never_ends, waits)) and native.never_goes_on(rank, states, left)
+
+    stuck = native.narrow(stuck, stays)
+    if all(reports[rank].has_ended for rank in stuck):
+        return {}
+    return {
+        rank: _Judge(reports[rank], reports, stuck).awaited() | native.edges_of(rank, states, stuck)
+        for rank in stuck
+    }
 
 
 class _Judge:
     """Of one rank's waits, if the `stuck` ones do nothing more."""
 
-    def __init__(self, report: Report, stuck: Mapping[int, Report]) -> None:
-        self._report, self._stuck = report, stuck
+    def __init__(
+        self, report: Report, reports: Mapping[int, Report], stuck: Collection[int]
+    ) -> None:
+        self._report, self._reports, self._stuck = report, reports, stuck
+
+    def awaited(self) -> set[int]:
+        found = set()
+        for operation in self._report.operations():
+            if operation.kind == "collective":
+                found.update(self._absent(operation))
+            elif operation.kind == "message" and self._lacks_message(operation):
+                senders = self._senders(operation)
+                found.update(set(senders) - {self._report.rank} or senders)
+            elif operation.kind == "message" and operation.dest in self._stuck:
+                found.update([operation.dest] * self._lacks_receive(operation))
+        return found
 
     def never_ends(self, wait: Wait) -> bool:
         if wait.name in ENDINGS:
@@ -47,7 +80,7 @@ class _Judge:
 
     def _is_unanswered(self, operation: Operation) -> bool:
         if operation.kind == "collective":
-            return any(map(operation.number.__gt__, self._numbers(operation)))
+            return bool(self._absent(operation))
         return self._lacks_message(operation) or self._lacks_receive(operation)
 
     def _is_cut_off(self, operation: Operation) -> bool:
@@ -60,10 +93,10 @@ class _Judge:
         peers = {operation.dest, *self._senders(operation)} - {NONE}
         return all(rank in self._stuck for rank in peers)
 
-    def _numbers(self, operation: Operation) -> list[int]:
+    def _absent(self, operation: Operation) -> list[int]:
         members = self._report.comms[operation.comm].members
-        comms = [self._stuck[rank].comms.get(operation.comm) for rank in members]
-        return [comm.number for comm in comms if comm is not None]
+        comms = {r: self._reports[r].comms.get(operation.comm) for r in members if r in self._stuck}
+        return [rank for rank, comm in comms.items() if comm and comm.number < operation.number]
 
     def _senders(self, operation: Operation) -> list[int]:
         peers = self._report.comms[operation.comm].peers
@@ -92,7 +125,7 @@ class _Judge:
             return False
         if not self._unreceived(send.comm, rank, send.dest, send.send_tag):
             return False
-        peer = self._stuck[send.dest]
+        peer = self._reports[send.dest]
         return not any(
             receive.comm == send.comm
             and receive.source in (ANY, rank)
@@ -105,7 +138,7 @@ class _Judge:
         """How many messages might have this tag; `None` if more may come, or it is not known."""
         if sender not in self._stuck or receiver not in self._stuck:
             return None
-        theirs, ours = (self._stuck[rank].comms.get(comm) for rank in (sender, receiver))
+        theirs, ours = (self._reports[rank].comms.get(comm) for rank in (sender, receiver))
         if theirs is None or ours is None or ours.has_lost_count:
             return None
         total = 0

@@ -13,6 +13,14 @@ cdef extern from "layer.h" nogil:
         C_NONE "NONE"
         NONBLOCKING, PERSISTENT, POLLS, SYNCHRONOUS, BUFFERED, KEEPS
 
+    ctypedef struct Site:
+        int64_t index
+        int line, length
+        uint32_t *path
+
+    ctypedef struct Stacks:
+        const Site *(*current_site)() noexcept nogil
+
     ctypedef struct Abi:
         word handle_nbytes, status_nbytes, source_at, tag_at
         word world, self, null_comm, null_request, null_type, null_op, null_info, byte, uint64, sum
@@ -62,6 +70,7 @@ cdef extern from "layer.h" nogil:
 
     ctypedef struct Layer:
         Abi abi
+        Stacks *stacks
         flag checks, counts, observes, times_packing
         flag has_started, is_running, has_failed, has_interpreter
         int exiting
@@ -76,15 +85,13 @@ cdef extern from "layer.h" nogil:
     ctypedef struct Row:
         char *name
         flag is_pycolls
-        int line, length
-        uint32_t *path
+        const Site *site
         int64_t count, nbytes
         double seconds
         Row *next_of_all
 
     ctypedef struct Tally:
         Row *rows
-        void *skipped
         double width
         double *bins
 
@@ -101,4 +108,6 @@ cdef extern from "layer.h" nogil:
     bint has_message(const Op *op, int source)
     void reset_tally(double origin)
     double tally_enter()
-    void tally_leave(const void *key, const char *name, bint is_pycolls, int64_t nbytes, double began)
+    void tally_leave(
+        const void *key, const char *name, const Site *site, bint is_pycolls, int64_t nbytes, double began
+    )

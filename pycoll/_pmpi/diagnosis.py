@@ -10,38 +10,40 @@ import json
 import sys
 from collections.abc import Mapping
 
+from pycoll._faults.deadlocks import describe
 from pycoll._pmpi import deadlocks, mismatches, reports
-from pycoll._pmpi.reports import KNOWS, Report
-from pycoll._util.text import name_ranks, who_said_what
+from pycoll._pmpi.reports import KNOWS, OUTSIDE, Report
+from pycoll._util.text import at_site, name_ranks, show_stacks, who_said_what
 
 _PATIENCE_SECONDS = 10  # of a rank that suspects a mismatch, for the others' reports
-_MOST_LINES = 20
-
-
-def _listing(said: Mapping[int, str]) -> str:
-    lines = who_said_what(said).splitlines()
-    rest = [f"  and {len(lines) - _MOST_LINES} more"] * (len(lines) > _MOST_LINES)
-    return "\n".join(lines[:_MOST_LINES] + rest)
 
 
 def _everyone(found: Mapping[int, Report], size: int) -> str:
-    said = {rank: report.text() for rank, report in found.items()}
-    return _listing(dict.fromkeys(range(size), "not waiting in MPI") | said)
+    """A row for each rank, and then the stacks of those that do not wait."""
+    places = {rank: report.place() for rank, report in found.items()}
+    said = dict.fromkeys(range(size), OUTSIDE) | {r: at_site(*p) for r, p in places.items()}
+    samples = {rank: found[rank].sample for rank, place in places.items() if place.text == OUTSIDE}
+    stacks = show_stacks({rank: sample.lines() for rank, sample in samples.items() if sample})
+    return "\n".join([who_said_what(said), *stacks])
 
 
-def judge(found: Mapping[int, Report], size: int, timeout: float) -> tuple[str, str]:
+def judge(
+    found: Mapping[int, Report], size: int, is_steady: bool, timeout: float
+) -> tuple[str, str]:
+    """`is_steady` says that the reports are as they were in the round before."""
     mismatch = mismatches.find(found)
     if mismatch and mismatch.is_certain:
         return "end", f"MismatchError: {mismatch.message}"
-    if stuck := deadlocks.find(found):
-        waits = _listing({rank: found[rank].text() for rank in stuck})
-        return "end", f"deadlock: {name_ranks(stuck)} can never go on\n{waits}"
+    edges = deadlocks.find(found)
+    # What a rank inside MPI has sent through pycoll is unknown, so it must have had time to come.
+    if edges and (is_steady or all(found[rank].waits for rank in edges)):
+        return "end", describe(edges, {rank: found[rank].place() for rank in edges})
     if late := [rank for rank, report in found.items() if report.has_timed_out]:
         subject = f"{name_ranks(late)} waited {timeout:g} s in an MPI call"
         return "end", f"CollectiveTimeoutError: {subject}\n{_everyone(found, size)}"
     suspecting = [report for report in found.values() if report.suspicion]
     is_patient = any(report.seconds < _PATIENCE_SECONDS for report in suspecting)
-    if is_patient and (mismatch or len(found) < size):
+    if edges or (is_patient and (mismatch or len(found) < size)):
         return "undecided", ""
     if any(report.suspicion == KNOWS for report in suspecting):
         return (
@@ -57,7 +59,7 @@ def judge(found: Mapping[int, Report], size: int, timeout: float) -> tuple[str, 
 def main() -> None:
     job = json.loads(sys.stdin.readline())
     found = {report.rank: report for report in map(reports.parse, sys.stdin)}
-    verdict, message = judge(found, job["size"], job["timeout"])
+    verdict, message = judge(found, job["size"], job["is_steady"], job["timeout"])
     sys.stdout.buffer.write(f"{verdict}\npycoll: {message}\n".encode())
 
 

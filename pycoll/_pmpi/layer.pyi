@@ -102,9 +102,7 @@ def ask(request: int) -> tuple[int, int] | None:
     Not for a persistent request, which MPICH and Intel MPI would then take for inactive.
     """
 
-def restart_tally(origin: float, skipped: tuple[str, ...]) -> None:
-    """Files that start with any of `skipped` are no call sites."""
-
+def restart_tally(origin: float) -> None: ...
 def count(is_on: bool) -> None: ...
 def enter_tally() -> float: ...
 def leave_tally(name: str | None, nbytes: int, began: float) -> None:

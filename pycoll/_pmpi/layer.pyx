@@ -1,9 +1,10 @@
 """The compiled layer, as Python sees it. `layer.pyi` says what each name is."""
 
 from cpython.exc cimport PyErr_CheckSignals, PyErr_SetObject
-from cpython.ref cimport Py_INCREF
 from cpython.unicode cimport PyUnicode_4BYTE_KIND, PyUnicode_AsUTF8, PyUnicode_FromKindAndData
 from libc.string cimport strdup
+
+from pycoll._system cimport stacks
 
 import sys
 
@@ -38,7 +39,7 @@ cdef char **strings(list words):
 
 
 def bind(size_t library, dict abi):
-    layer.abi = abi
+    layer.abi, layer.stacks = abi, <Stacks *>stacks.shared()
     layer.before, layer.after, layer.tell, layer.read_clock = before, after, tell, read_clock
     cdef const char *missing = bind_calls(<void *>library)
     return missing.decode() if missing != NULL else None
@@ -321,9 +322,7 @@ cdef void tell(Event event, int value) noexcept with gil:
 # The tally.
 
 
-def restart_tally(double origin, tuple skipped):
-    Py_INCREF(skipped)  # threads read it without the GIL
-    tally.skipped = <void *>skipped
+def restart_tally(double origin):
     reset_tally(origin)
 
 
@@ -337,10 +336,10 @@ def enter_tally():
 
 def leave_tally(name, int64_t nbytes, double began):
     if name is None:
-        tally_leave(NULL, NULL, True, 0, began)
+        tally_leave(NULL, NULL, NULL, True, 0, began)
     else:
         name = names.setdefault(name, name)
-        tally_leave(<void *>name, PyUnicode_AsUTF8(name), True, nbytes, began)
+        tally_leave(<void *>name, PyUnicode_AsUTF8(name), <Site *>stacks.site(), True, nbytes, began)
 
 
 def read_tally():
@@ -348,8 +347,8 @@ def read_tally():
     rows = []
     while row != NULL:
         if row.count:
-            path = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, row.path, row.length)
-            name = row.name.decode()
-            rows.append((name, path, row.line, row.is_pycolls, row.count, row.nbytes, row.seconds))
+            path = PyUnicode_FromKindAndData(PyUnicode_4BYTE_KIND, row.site.path, row.site.length)
+            name, line = row.name.decode(), row.site.line
+            rows.append((name, path, line, row.is_pycolls, row.count, row.nbytes, row.seconds))
         row = row.next_of_all
     return rows, tally.width, (<char *>tally.bins)[: BINS * sizeof(double)]

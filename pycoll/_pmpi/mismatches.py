@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from typing import NamedTuple
 
 from pycoll._pmpi.reports import NONE, Comm, Entry, Report
-from pycoll._util.text import disagreement
+from pycoll._util.text import at_site, disagreement
 
 
 class Mismatch(NamedTuple):
@@ -28,8 +28,10 @@ def find(reports: Mapping[int, Report]) -> Mismatch | None:
         absent = _absent(reports, comm, key, number)
         differs = bool(absent) or _differ(entries)
         if differs is not False:
-            said = {rank: entry.text() for rank, entry in entries.items()} | absent
-            is_earlier = not absent and len(set(said.values())) == 1
+            said = {
+                rank: at_site(each.text(), each.site) for rank, each in entries.items()
+            } | absent
+            is_earlier = not absent and len({each.text() for each in entries.values()}) == 1
             found = Mismatch(disagreement(_subject(number, comm, is_earlier), said), bool(differs))
             if differs:
                 return found
@@ -59,7 +61,7 @@ def _absent(
         if theirs.is_freed:
             said[rank] = "has freed it"
         elif is_final or (report.has_ended and report.is_stuck):
-            said[rank] = report.text()
+            said[rank] = report.place().text
     return said
 
 

@@ -6,13 +6,17 @@ import json
 from collections.abc import Iterator
 from typing import Any, Literal, NamedTuple
 
+from pycoll._faults import reports as native
+from pycoll._faults.deadlocks import Place, place_of
 from pycoll._pmpi.abi import OPS
+from pycoll._system.status import Sample, parse_sample
 
 ANY, NONE = -1, -2
 SUSPECTS, KNOWS = 1, 2
 TAG_CLASSES = 61
 _KINDS = ("int", "uint", "float", "complex")
-ENDINGS = ("exit", "Finalize")
+ENDINGS, OUTSIDE = ("exit", "Finalize"), "not waiting in MPI"
+_STALE_SECONDS = 1.0
 
 
 class Operation(NamedTuple):
@@ -33,6 +37,7 @@ class Operation(NamedTuple):
 class Wait(NamedTuple):
     """The call that one thread is in."""
 
+    site: str
     name: str
     takes_any: bool
     operations: list[Operation]
@@ -61,6 +66,7 @@ class Comm(NamedTuple):
 class Entry(NamedTuple):
     """A collective."""
 
+    site: str
     comm: int
     number: int
     digest: int  # of this call and all before it
@@ -101,6 +107,8 @@ class Report(NamedTuple):
     receives: list[Operation]  # those that are open, and that no thread waits for
     comms: dict[int, Comm]
     log: dict[tuple[int, int], Entry]  # by communicator and number
+    sample: Sample | None
+    native: native.State | None  # if it is in a wait of pycoll's
 
     @property
     def has_ended(self) -> bool:
@@ -110,10 +118,15 @@ class Report(NamedTuple):
         for wait in self.waits:
             yield from wait.operations
 
-    def text(self, most: int = 3) -> str:
+    def place(self, most: int = 3) -> Place:
         if self.has_ended:
-            return "has ended" if self.waits[0].name == "exit" else "Finalize()"
-        return "; ".join(self._text_of_wait(wait, most) for wait in self.waits) or "not in MPI"
+            return Place("has ended" if self.waits[0].name == "exit" else "Finalize()", "")
+        if self.waits:
+            texts = [self._text_of_wait(wait, most) for wait in self.waits]
+            return Place("; ".join(texts), self.waits[0].site)
+        if self.native is not None:
+            return place_of(self.native)
+        return Place(OUTSIDE, self.sample.site if self.sample else "")
 
     def _text_of_wait(self, wait: Wait, most: int) -> str:
         texts = [self._text_of(operation) for operation in wait.operations[:most]]
@@ -139,13 +152,23 @@ class Report(NamedTuple):
         return f'{operation.name}({", ".join(words)}) on "{comm.name}"'
 
 
+def _text(hexadecimal: str) -> str:
+    return bytes.fromhex(hexadecimal).decode(errors="replace")
+
+
+def _native(fields: Any, sample: Sample | None) -> native.State | None:
+    """A wait that is not renewed is running the program's code."""
+    report = native.parse(json.dumps(fields)) if fields else None
+    is_fresh = report and sample and report.checked_at > sample.at - _STALE_SECONDS
+    return report.state if report and is_fresh else None
+
+
 def _comm(*fields: Any) -> Comm:
     name, kind, index, is_freed, number, set_up, lost, peers, runs, counts = fields
     members = [rank for first, length in runs[:-1] for rank in range(first, first + length)]
     by_peer = {(peer, tag): Count(*rest) for peer, tag, *rest in counts[:-1]}
-    text = bytes.fromhex(name).decode(errors="replace")
     return Comm(
-        text,
+        _text(name),
         kind,
         bool(index),
         bool(is_freed),
@@ -161,13 +184,23 @@ def _comm(*fields: Any) -> Comm:
 def parse(line: str) -> Report:
     fields = json.loads(line)
     waits = [
-        Wait(name, takes_any, [Operation(*words) for words in operations[:-1]], has_unknown)
-        for name, takes_any, operations, has_unknown in fields["waits"][:-1]
+        Wait(
+            _text(site),
+            name,
+            takes_any,
+            [Operation(*words) for words in operations[:-1]],
+            has_unknown,
+        )
+        for site, name, takes_any, operations, has_unknown in fields["waits"][:-1]
     ]
+    sample = parse_sample(json.dumps(fields["sample"])) if fields["sample"] else None
+    entries = [Entry(_text(site), *words) for site, *words in fields["log"][:-1]]
     fields |= {
+        "sample": sample,
+        "native": _native(fields["native"], sample),
         "waits": waits,
         "receives": [Operation(*words) for words in fields["receives"][:-1]],
         "comms": {words[0]: _comm(*words[1:]) for words in fields["comms"][:-1]},
-        "log": {(words[0], words[1]): Entry(*words) for words in fields["log"][:-1]},
+        "log": {(entry.comm, entry.number): entry for entry in entries},
     }
     return Report(**fields)

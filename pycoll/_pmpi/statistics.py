@@ -15,7 +15,6 @@ import threading
 import time
 from collections import defaultdict
 from collections.abc import Iterator
-from importlib.util import find_spec
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -60,21 +59,15 @@ class _Thread(threading.local):
     name: str | None = None
 
 
-def _library_folders() -> tuple[str, ...]:
-    specs = filter(None, map(find_spec, ("pycoll", "mpi4py", "torch")))
-    folders = {os.path.dirname(spec.origin) for spec in specs if spec.origin}
-    return ("<frozen ", *(folder + os.sep for folder in folders))
-
-
 class Statistics(Silence):
     counts = True
 
     def __init__(self, path: str | None) -> None:
-        self._path, self._thread, self._skipped = path, _Thread(), _library_folders()
+        self._path, self._thread = path, _Thread()
         self._stretches: list[tuple[float, float]] = []  # those that count
         self._since: float | None = None
         self._origin = time.monotonic()
-        layer.restart_tally(self._origin, self._skipped)
+        layer.restart_tally(self._origin)
 
     # What counts.
 
@@ -96,7 +89,7 @@ class Statistics(Silence):
 
     def clear(self) -> None:
         self._stretches, self._since = [], None
-        layer.restart_tally(self._origin, self._skipped)
+        layer.restart_tally(self._origin)
 
     def meet(self, world: Any) -> None:
         """Collective. The ranks' times count from a barrier, since their clocks may differ."""
@@ -104,7 +97,7 @@ class Statistics(Silence):
         mark_as_own(self._comm, "statistics")
         self._comm.Barrier()
         self._origin = time.monotonic()
-        layer.restart_tally(self._origin, self._skipped)
+        layer.restart_tally(self._origin)
 
     # pycoll's own calls.
 

@@ -12,7 +12,7 @@ import threading
 import time
 from typing import Any
 
-from pycoll._runtime import progress
+from pycoll._runtime import progress, waits
 from pycoll._util.interrupts import suppress
 
 # Where no peer can wake it, it polls. It sleeps rather than yields, since a yield would give the
@@ -30,6 +30,7 @@ class _Thread:
         self._is_rung = self.is_asleep = False
         self._bell = threading.Lock()  # released to wake it
         self._dozes_on: Any = None
+        self._wait: waits.Wait | None = None
         self.runner = threading.Thread(target=self._run, name="pycoll progress", daemon=True)
 
     def ring(self, is_urgent: bool) -> None:
@@ -48,6 +49,7 @@ class _Thread:
         try:
             while self.users:
                 self._serve()
+                self._watch_hooks(0.0)
                 self.is_asleep = True
                 if self.users and not (self._is_rung or progress.any_has_work()):
                     self._bell.acquire()
@@ -67,10 +69,20 @@ class _Thread:
                 moved_at = needed_at = time.monotonic()
                 continue
             has_work, idle = progress.any_has_work(), now - moved_at
+            self._watch_hooks(idle)
             needed_at, turns = now if has_work else needed_at, turns - 1
             if not has_work or (idle > _SPIN_SECONDS and turns < 0):
                 self._sleep(min(idle * _SLEEP_SHARE, _SLEEP_SECONDS), has_work)
                 turns = _BURST_TURNS  # MPI takes several polls to get a message in
+
+    def _watch_hooks(self, idle: float) -> None:
+        """The program may be waiting for one to be called, as for a future of torch's."""
+        if idle > waits.LASTING_SECONDS and progress.any_has_hooks() and not waits.has_others():
+            self._wait = self._wait or progress.begin_wait()
+            self._wait.watch(idle)
+        elif self._wait is not None:
+            self._wait.end()
+            self._wait = None
 
     def _sleep(self, seconds: float, has_work: bool) -> None:
         self._dozes_on = link = progress.only_link()

@@ -74,6 +74,8 @@ cdef class Engine(Worker):
     @cython.locals(receive=Posted)
     cdef int _depends_on(self, watched) except -3
     @cython.locals(call=Call)
+    cpdef object describe(self, given)
+    @cython.locals(call=Call)
     cpdef int drop_calls(self, error) except -1
     cpdef int end_call(self, Call call, error) except -1
     @cython.locals(call=Call)

@@ -7,7 +7,9 @@ from typing import Any
 
 from pycoll._faults import calllog
 from pycoll._faults.calllog import CallLog, Signature
+from pycoll._faults.control import DisagreementError, Failure
 from pycoll._faults.faults import Faults
+from pycoll._faults.reports import Comm, Operation
 from pycoll._runtime import background, progress
 from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, LateError
@@ -401,6 +403,10 @@ class Engine(Worker):
             self.faults.suspect(foreign)
             self._heed_faults()
             return False
+        except DisagreementError as found:
+            self.faults.monitor.suspect(found.said)
+            self._heed_faults()
+            return False
         except UnreadablePeerError as lost:
             call.script, call.polls = self.faults.await_reason(lost.peer), True
             return False
@@ -517,9 +523,33 @@ class Engine(Worker):
     @property
     def faults(self) -> Faults:
         if self._faults is None:
-            parts = (self.connection, self.log, self.queue, self.lanes, self.executor)
-            self._faults = Faults(Inspection(self, *parts))
+            self._faults = Faults(self.inspection())
         return self._faults
+
+    def inspection(self) -> Inspection:
+        return Inspection(self, self.connection, self.log, self.queue, self.lanes, self.executor)
+
+    def state(self) -> tuple[int, Comm] | None:
+        if self.shut is not None or not (view := self.inspection()).is_in_use():
+            return None
+        return view.token, view.state(0 if self._faults is None else self._faults.control.epoch)
+
+    def describe(self, given: Any) -> Operation:
+        call = given
+        return self.inspection().describe(call, call.is_unmatched(), self.faults)
+
+    def listen(self) -> Failure | None:
+        if self.one_memory and not (self.executor.is_rung() or self._troubled or self.has_failed):
+            return None
+        if not (self.has_failed or self.inspection().is_in_use()):
+            return None
+        found = self.faults.listen()
+        self._heed_faults()
+        return found
+
+    def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
+        if any([self.connection.token == token for token, _, _ in deadlock.comms]):  # noqa: C419
+            self.faults.fail_by(deadlock, is_reported)
 
     def _heed_faults(self) -> None:
         self._suspicious = self.faults.monitor.suspects

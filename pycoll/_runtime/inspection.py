@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from typing import Any
 
-from pycoll._faults.calllog import CallLog
+from pycoll._faults.calllog import CLOSES, NEEDS_EVERYONE, CallLog
+from pycoll._faults.faults import Faults
+from pycoll._faults.reports import Comm, Operation, Traffic, as_runs
+from pycoll._faults.view import Member
+from pycoll._runtime.call import Call
 from pycoll._runtime.connection import Connection
 from pycoll._runtime.lanes import Lanes
 from pycoll._runtime.queue import Queue
 from pycoll._runtime.worker import Worker
 from pycoll.transport.channel import Lane
 from pycoll.transport.core.executor import Executor
+
+_MOST_PIDS = 8
 
 
 class Inspection:
@@ -28,6 +34,8 @@ class Inspection:
         self._lanes, self._executor = lanes, executor
         self.name, self.log = worker.name, log
         self.rank, self.size = connection.group.rank, connection.group.size
+        self.members: Sequence[Member] = connection.members
+        self.token = connection.token
 
     @property
     def link(self) -> Any:
@@ -78,3 +86,52 @@ class Inspection:
 
     def drop_calls(self, error: BaseException) -> None:
         self._worker.drop_calls(error)
+
+    # For the report of a wait that has lasted.
+
+    def is_in_use(self) -> bool:
+        """As against failed, closed, or kept for another communicator."""
+        last = self.log.entry(self.log.count)
+        is_closed = last is not None and last.traits & CLOSES and self._queue.first is None
+        return bool(self.token) and not (is_closed or self.has_failed or self._worker.shut)
+
+    def state(self, epoch: int) -> Comm:
+        members, moves = self.members, self._executor.moves() + self._lanes.message_moves()
+        traffic = {members[p].world_rank: Traffic(*n) for p, n in self._lanes.traffic().items()}
+        return Comm(self.log.count, epoch, self.is_closing(), moves, traffic)
+
+    def operation(self, text: str, kind: Any, number: int, peers: Collection[int]) -> Operation:
+        members, host = self.members, self.members[self.rank].host
+        first = dict.fromkeys([*peers, *range(self.size)][:_MOST_PIDS])
+        return Operation(
+            text,
+            kind,
+            self.token,
+            self.name,
+            self.timeout,
+            number,
+            [members[peer].world_rank for peer in peers],
+            as_runs(member.world_rank for member in members),
+            [[members[p].world_rank, members[p].pid] for p in first if members[p].host == host],
+        )
+
+    def describe(self, call: Call, is_unmatched: bool, faults: Faults) -> Operation:
+        """Under injected timing a call may also be waiting for its time to come."""
+        is_timed, first, peers = self._worker.is_timed(), self._queue.first, call.awaited_peers()
+        kind, number = "other", 0
+        if call.number and first is not None:
+            number, peers = first.number, self.unheard()
+            if first.traits() & NEEDS_EVERYONE:
+                kind = "meeting"
+            else:
+                kind = "timed collective" if is_timed else "collective"
+        elif call.is_receive() and (is_unmatched or (peers and not is_timed)):
+            has_left, is_finished = faults.control.is_gone, faults.monitor.is_finished
+            staying = [peer for peer in peers if not (has_left(peer) or is_finished(peer, call))]
+            kind, peers = "receive", staying if peers else [self.rank]
+        elif peers and not (call.is_receive() or is_timed):
+            sends = [each for each in self._queue.others if not each.is_receive()]
+            kind, number = "send", max(sum(each.awaited_peers() == peers for each in sends), 1)
+        if faults.is_concluding or (kind == "send" and len(peers) > 1):
+            kind = "other"
+        return self.operation(call.text(), kind, number, sorted(peers))

@@ -101,6 +101,21 @@ class Lanes:
         """The same for all lanes."""
         return sum([lane.moves() for lane in self._open.values()])
 
+    def traffic(self) -> dict[int, list[int]]:
+        """By peer, what `reports.Traffic` has."""
+        found: dict[int, list[int]] = {}
+        for index in DATA_LANES:
+            lane, at = self._open.get(index), 0 if index == channel.STEPS else 2
+            for peer in range(self._connection.group.size) if lane is not None else ():
+                assert lane is not None
+                if lane.sent_to(peer) or lane.received_from(peer):
+                    counts = found.setdefault(peer, [0] * 5)
+                    counts[at] += lane.sent_to(peer)
+                    counts[at + 1] += lane.received_from(peer)
+        for peer, count in self.messages.blocked_senders().items() if self.messages else ():
+            found[peer][4] = count
+        return found
+
     def are_idle(self) -> bool:
         for lane in self._open.values():  # noqa: SIM110 (a generator would slow each close)
             if not lane.is_idle():

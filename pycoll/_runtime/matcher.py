@@ -258,6 +258,10 @@ class Matcher:
     def has_blocked_senders(self) -> bool:
         return len(self._blocked) > 0
 
+    def blocked_senders(self) -> dict[int, int]:
+        """How many messages each waits for this rank to ask for."""
+        return {source: len(messages) for source, messages in list(self._blocked.items())}
+
     def _is_owed_a_receipt(self, early: Early) -> bool:
         return self._clock is not None and not early.arrival and self.stamp_of(early.frame) < 0
 

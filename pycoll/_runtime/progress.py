@@ -13,6 +13,7 @@ from collections import OrderedDict
 from collections.abc import Callable
 from typing import Any, Protocol
 
+from pycoll._runtime import waits
 from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call
 from pycoll._runtime.worker import Worker
@@ -251,44 +252,52 @@ def await_any(
             poll, sleeps = worker.poll, False
     spins, moved = 0 if crowded else _SPINS, True
     began = idle_from = burst_until = 0.0
-    while True:
-        moved = advance(held, calls, moved)
-        if _any_done(calls) or (until is not None and until()):
-            return
-        if moved:
-            idle_from = 0.0
-        elif poll is not None and (began or spins < _SPINS // 2):
-            poll()
-        rest = 0.0 if limiter is None else limiter.sleep_seconds(moved)
-        if spins:
-            spins -= 1
-            system.relax()
-            continue
-        system.answer_signals()
-        workers.heed_eviction()
-        now = system.now()
-        began, idle_from = began or now, idle_from or now
-        idle = now - idle_from
-        if now > began + _LOOK_SECONDS:
-            look(held, calls, idle, False)
-            if _any_done(calls):
+    wait = None
+    try:
+        while True:
+            moved = advance(held, calls, moved)
+            if _any_done(calls) or (until is not None and until()):
                 return
-        if alarm := _next_alarm(held):
-            _sleep_towards(alarm - now)
-            idle_from = 0.0
-        elif idle < _SPIN_SECONDS and not crowded:
-            spins = _SPINS
-        elif rest and (crowded or idle > _YIELD_SECONDS):
-            if not (dozes and _doze(held, calls, rest)):
-                time.sleep(min(rest, _YIELD_SECONDS / 2))
-        elif idle < _YIELD_SECONDS or now < burst_until or limiter is not None:
-            system.yield_core()
-        elif not (sleeps and _doze(held, calls, _SLEEP_SECONDS)):
-            if sleeps and idle > _POLL_SECONDS:
-                time.sleep(_SLEEP_SECONDS)
-                burst_until = system.now() + _BURST_SECONDS  # MPI takes several polls
-            else:
+            if moved:
+                idle_from = 0.0
+            elif poll is not None and (began or spins < _SPINS // 2):
+                poll()
+            rest = 0.0 if limiter is None else limiter.sleep_seconds(moved)
+            if spins:
+                spins -= 1
+                system.relax()
+                continue
+            system.answer_signals()
+            workers.heed_eviction()
+            now = system.now()
+            began, idle_from = began or now, idle_from or now
+            idle = now - idle_from
+            if now > began + _LOOK_SECONDS:
+                look(held, calls, idle, False)
+                if now > began + waits.LASTING_SECONDS and not _any_done(calls):
+                    wait = wait or waits.Wait(_open, held, calls, until is not None)
+                    wait.watch(idle)
+                if _any_done(calls):
+                    return
+            if alarm := _next_alarm(held):
+                _sleep_towards(alarm - now)
+                idle_from = 0.0
+            elif idle < _SPIN_SECONDS and not crowded:
+                spins = _SPINS
+            elif rest and (crowded or idle > _YIELD_SECONDS):
+                if not (dozes and _doze(held, calls, rest)):
+                    time.sleep(min(rest, _YIELD_SECONDS / 2))
+            elif idle < _YIELD_SECONDS or now < burst_until or limiter is not None:
                 system.yield_core()
+            elif not (sleeps and _doze(held, calls, _SLEEP_SECONDS)):
+                if sleeps and idle > _POLL_SECONDS:
+                    time.sleep(_SLEEP_SECONDS)
+                    burst_until = system.now() + _BURST_SECONDS  # MPI takes several polls
+                else:
+                    system.yield_core()
+    finally:
+        if wait is not None:
+            wait.end()
 
 
 def _doze(held: list[Worker], calls: list[Call], seconds: float) -> bool:
@@ -414,6 +423,14 @@ def serve(is_tick: bool) -> bool:
     global _ticks
     _ticks += is_tick
     return advance_others(_VISITS, is_tick)
+
+
+def any_has_hooks() -> bool:
+    return any([worker.hooked for worker in list(_listed)])  # noqa: C419 (no closure when compiled)
+
+
+def begin_wait() -> waits.Wait:
+    return waits.Wait(_open, [], [], False)
 
 
 def only_link() -> Any:

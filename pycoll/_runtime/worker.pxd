@@ -23,7 +23,7 @@ cdef class Worker:
     cdef unsigned long _turn
     cdef int _depth
     cdef list _queueing
-    cdef dict hooked
+    cdef readonly dict hooked
     cdef double wake_at, looked_at
 
     cpdef int admit(self) except -1

@@ -9,9 +9,11 @@ end has them take *turns*.
 from __future__ import annotations
 
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
+from pycoll._faults.control import Failure
+from pycoll._faults.reports import Comm, Operation
 from pycoll._faults.view import Awaited
 from pycoll._util import system
 from pycoll.errors import Error
@@ -111,6 +113,24 @@ class Worker:
         finally:
             if self.link is not None:
                 self.link.recall(False)
+
+    def is_mine(self) -> bool:
+        return self.thread == system.thread()
+
+    def lend(self, action: Callable[[Any], object]) -> bool:
+        """To a thread that waits elsewhere, for one action. False if it is not to be had."""
+        if not (self.is_free() and (self.is_mine() or self.background != NEVER)):
+            return False
+        try:
+            self.borrower = system.thread()
+            action(self)
+        except BaseException as error:
+            self.abandon(error)
+            self.note_reported(error)
+            raise
+        finally:
+            self.borrower = 0
+        return True
 
     def take_turn(self) -> None:
         thread = system.thread()
@@ -220,4 +240,18 @@ class Worker:
         raise NotImplementedError
 
     def text_of(self, number: int) -> str | None:
+        raise NotImplementedError
+
+    def state(self) -> tuple[int, Comm] | None:
+        """Its token and its part of the report, if it is in use. Any thread may ask."""
+        raise NotImplementedError
+
+    def describe(self, given: Any) -> Operation:
+        raise NotImplementedError
+
+    def listen(self) -> Failure | None:
+        """As `Faults.listen`."""
+        raise NotImplementedError
+
+    def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
         raise NotImplementedError

@@ -16,14 +16,16 @@ from pycoll._calls.collective import meeting
 from pycoll._calls.door import Door
 from pycoll._faults.calllog import count_guard, sign
 from pycoll._faults.control import DEAD, Failure
-from pycoll._runtime import progress
+from pycoll._faults.reports import Operation
+from pycoll._runtime import progress, waits
 from pycoll._runtime.call import Call, Scripted
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import EVICTION
 from pycoll._session import lifetime
 from pycoll._session.lifetime import Stall, drained, wait_for_ranks
+from pycoll._system import stacks
 from pycoll._util.interrupts import is_interrupt
-from pycoll._util.text import name_ranks
+from pycoll._util.text import at_site, name_ranks
 from pycoll.transport.signals import Work
 
 
@@ -70,7 +72,7 @@ class _Guard:
             elif absent := [ranks[rank] for rank in stopped if rank in ranks]:
                 culprit = self.engine.connection.members[failure.rank].world_rank
                 blamed = ranks.get(culprit, absent[0])
-                passed_on = Failure("peer", failure.text, other.faults.current, blamed)
+                passed_on = Failure("peer", failure.text, other.faults.current, blamed, row="")
                 other.faults.fail(passed_on, self.cause(failure))
 
 
@@ -222,7 +224,14 @@ def _recover(engine: Engine, number: int, entered: int) -> list[int]:
             control.poll()
             return is_vain() or any(map(cannot_come, absent())) or time.monotonic() > deadline
 
-        wait_for_ranks(engine, "at the end of a guard", absent, gives_up)
+        def describe() -> Operation:
+            peers = set(absent()) - {engine.rank}
+            return engine.inspection().operation("the end of a guard", "guard", 0, sorted(peers))
+
+        with waits.outside(describe):
+            wait_for_ranks(
+                engine, at_site("at the end of a guard", stacks.here()), absent, gives_up
+            )
         return absent()
 
     def elsewhere() -> list[int]:

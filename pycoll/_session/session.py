@@ -23,8 +23,9 @@ from pycoll._session import ending, guard, lifetime, tracing
 from pycoll._session.bootstrap import connect
 from pycoll._session.config import Config, read_config, trace_path
 from pycoll._session.context import Context, Offer
-from pycoll._system import hardware
+from pycoll._system import hardware, stacks, status
 from pycoll._trace import profiler
+from pycoll._util.text import at_site
 from pycoll._util.warnings import Reminder, warn_of_wait
 from pycoll.errors import CollectiveTimeoutError, Error
 from pycoll.transport.group import Group, Wait, share
@@ -49,9 +50,12 @@ def begin(mpi_comm: Any, keywords: Mapping[str, Any], borrows: bool = False) -> 
 
 def begin_on(parent: Group, config: Config) -> Session:
     ending.install(parent)
+    status.begin(parent.world_rank, parent.world_size, 0)
     _meet(parent, config.settings)
     parent.open_roll_call()
     (context, connection), trace = connect(parent, config, calllog.NBYTES), trace_path()
+    if parent.size == parent.world_size:
+        status.begin(parent.world_rank, parent.world_size, connection.token)
     context.may_keep_spares = bool(context.arena and not (context.timed_rank or trace))
     return Session.of(context, connection, parent.name, trace, is_child=False).opened()
 
@@ -71,14 +75,15 @@ def _meet(group: Group, settings: Settings) -> None:
 def _wait_alone(rank: int, settings: Settings, timeout: float, done: Callable[[], bool]) -> None:
     """Before there is an engine, wait as one does: asleep, and not for ever in silence."""
     deadline = time.monotonic() + timeout
-    reminder = Reminder(lambda: warn_of_wait(rank, "for all to make a communicator"))
+    what = at_site("to make a communicator", stacks.here())
+    reminder = Reminder(lambda: warn_of_wait(rank, f"for all {what}"))
 
     def met() -> bool:
         if done():
             return True
         guard.raise_if_failed()
         if time.monotonic() > deadline:
-            message = f"not every rank came to make this communicator within {timeout:g} s"
+            message = f"not every rank came within {timeout:g} s {what}"
             raise CollectiveTimeoutError(message, missing=[])
         if timeout == math.inf:
             reminder.check()

@@ -28,10 +28,10 @@ def stat(pid: int) -> Stat:
     return Stat(state in (b"Z", b"X"), int(parent), name, bool(int(flags) & _PF_FORKNOEXEC))
 
 
-def ancestors() -> Iterator[tuple[int, Stat]]:
-    """This process's parent, its parent and so on, as far as they can be seen."""
-    pid = os.getppid()
+def ancestors(of: int | None = None) -> Iterator[tuple[int, Stat]]:
+    """The parent of this process or another, its parent and so on, as far as they can be seen."""
     with suppress(OSError):
+        pid = os.getppid() if of is None else stat(of).parent
         while pid:
             yield pid, (found := stat(pid))
             pid = found.parent

@@ -6,7 +6,11 @@ import difflib
 import itertools
 import re
 from collections.abc import Iterable, Mapping
+from typing import TypeVar
 
+T = TypeVar("T")
+
+_MOST_RUNS, _MOST_ROWS, _MOST_STACK_LINES = 10, 12, 18  # so that a message fits a screen
 _UNITS = ("B", "KiB", "MiB", "GiB", "TiB")
 _TRUTH = {"1": True, "true": True, "yes": True, "on": True}
 _TRUTH |= {"0": False, "false": False, "no": False, "off": False}
@@ -19,17 +23,44 @@ def name_ranks(ranks: Iterable[int]) -> str:
     for _, group in itertools.groupby(enumerate(ordered), lambda pair: pair[1] - pair[0]):
         run = [rank for _, rank in group]
         runs.append(f"{run[0]}-{run[-1]}" if len(run) > 1 else str(run[0]))
+    if len(runs) > _MOST_RUNS:
+        runs[_MOST_RUNS // 2 : -1] = ["..."]
+        runs[-1] += f" ({len(ordered)} in all)"
     return ("rank " if len(ordered) == 1 else "ranks ") + ", ".join(runs)
 
 
 def who_said_what(said: Mapping[int, str]) -> str:
     """One indented line for each distinct text, led by the ranks that gave it."""
-    groups: dict[str, list[int]] = {}
-    for rank in sorted(said):
-        groups.setdefault(said[rank], []).append(rank)
-    rows = [(name_ranks(ranks) + ":", text) for text, ranks in groups.items()]
+    groups = list(_by_value(said).items())
+    if len(groups) > _MOST_ROWS:
+        others = [rank for _, ranks in groups[_MOST_ROWS - 1 :] for rank in ranks]
+        groups[_MOST_ROWS - 1 :] = [(f"{len(groups) - _MOST_ROWS + 1} other ways", others)]
+    rows = [(name_ranks(ranks) + ":", text) for text, ranks in groups]
     width = max(len(label) for label, _ in rows)
     return "\n".join(f"  {label:<{width}} {text}" for label, text in rows)
+
+
+def _by_value(values: Mapping[int, T]) -> dict[T, list[int]]:
+    groups: dict[T, list[int]] = {}
+    for rank in sorted(values):
+        groups.setdefault(values[rank], []).append(rank)
+    return groups
+
+
+def show_stacks(stacks: Mapping[int, tuple[str, ...]]) -> list[str]:
+    """Equal ones once, and of those that differ as many as fit."""
+    lines: list[str] = []
+    groups = [group for group in _by_value(stacks).items() if group[0]]
+    for index, (stack, ranks) in enumerate(groups):
+        if lines and len(lines) + len(stack) >= _MOST_STACK_LINES:
+            return [*lines, f"and {len(groups) - index} other stacks"]
+        lines.append(f"stack of {name_ranks(ranks)} (most recent call last):")
+        lines += [f"  {line}" for line in stack]
+    return lines
+
+
+def at_site(text: str, site: str) -> str:
+    return f"{text} at {site}" if site else text
 
 
 def name_call(number: int, communicator: str) -> str:

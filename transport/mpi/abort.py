@@ -12,16 +12,17 @@ import os
 import sys
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from functools import partial
 from types import FrameType, ModuleType, TracebackType
 from typing import Any
 
+from pycoll._system import stacks
 from pycoll._util import destructors, exits
 from pycoll._util.interrupts import suppress
 from pycoll._util.text import truth_of
 from pycoll._util.warnings import Reminder, warn, warn_of_wait
-from pycoll.errors import CollectiveTimeoutError, MismatchError, PeerError
+from pycoll.errors import CollectiveTimeoutError, DeadlockError, MismatchError, PeerError
 from pycoll.transport.mpi import neighbours, process
 from pycoll.transport.mpi.activity import Activity, Communicators, may_be_called_by_mpi, written
 from pycoll.transport.mpi.library import MPI
@@ -196,6 +197,8 @@ def _start(action: Callable[[], None]) -> None:
 
 def _summary(error: BaseException) -> str:
     """The same for the ranks that share one of pycoll's errors, each in its own words."""
+    if isinstance(error, DeadlockError):
+        return "deadlock"
     if isinstance(error, CollectiveTimeoutError):
         return f"timeout {error.missing}"
     return str(error).partition("\n")[0] if isinstance(error, MismatchError) else ""
@@ -229,6 +232,22 @@ def _answer(is_working: Callable[[], bool]) -> None:
                 _roll.answer(_waited_from is None and is_working())
         finally:
             _lock.release()
+
+
+def ask_for_samples(ranks: Collection[int]) -> None:
+    """Of the stacks of these ranks of the world. They come to `samples`."""
+    with _lock:
+        if _may_use_roll_call() and _roll is not None:
+            _roll.ask(ranks, _roll.rank)
+
+
+def samples() -> dict[int, bytes]:
+    with _lock:
+        return dict(_roll.samples()) if _may_use_roll_call() and _roll is not None else {}
+
+
+def _may_use_roll_call() -> bool:
+    return has_peers() and (_thread_level == MPI.THREAD_MULTIPLE or MPI.Is_thread_main())
 
 
 def _on_nudge(number: int, frame: FrameType | None) -> None:
@@ -349,6 +368,7 @@ def _run_destructors() -> None:
 def _meet() -> None:
     """Wait for all ranks to end, as MPI_Finalize would."""
     global _roll, _has_met
+    stacks.stop_answers()
     if not has_peers():
         return
     _finish_opening()
@@ -390,6 +410,7 @@ def end() -> None:
     """The very last that pycoll does in any process that has imported it."""
     global _hook
     _hook = None  # it holds the program's own, and with that its variables
+    stacks.stop_answers()
     if not has_peers():
         return
     # Without a roll call, peers may still be waiting for this rank to make a communicator.

@@ -46,6 +46,11 @@ def find(own: bytes, cards: bytes) -> dict[int, int]:
     }
 
 
+def elsewhere(own: bytes, cards: bytes) -> set[int]:
+    here, _ = CARD.unpack(own)
+    return {rank for rank, (place, _) in enumerate(CARD.iter_unpack(cards)) if place != here}
+
+
 def nudge(pids: Iterable[int]) -> None:
     for pid in pids:
         with contextlib.suppress(OSError):

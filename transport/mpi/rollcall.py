@@ -5,19 +5,30 @@ completes only once its receiver's MPI has matched it, and MPI does that only wh
 So each rank keeps a few receives posted. A *ping* that one of them takes at once shows a rank that
 is inside MPI, and one that is left waiting shows a rank that computes or saves. A rank that
 works may well call MPI often enough to take each ping at once. It then says that it is working.
+
+Ranks of other hosts ask for each other's stacks here too. The thread that samples those answers, so
+it polls MPI, and would take the pings. A rank that has failed therefore first tells it to stop.
 """
 
 from __future__ import annotations
 
+import contextlib
+import ctypes
+import platform
+import struct
+import sys
 import time
+import zlib
 from collections.abc import Collection
 from itertools import starmap
 from typing import Any, Literal, NamedTuple
 
+from pycoll._system import stacks, status
 from pycoll.transport.mpi import neighbours
 from pycoll.transport.mpi.library import MPI, mark_as_own
 
-_PING, _NOTICE = 0, 1  # tags
+_PING, _NOTICE, _QUESTION, _ANSWER = range(4)  # tags
+_HUSH = -1  # in place of the rank that asks
 _RECEIVES = 10  # no more, since MPICH searches past them for each message of the program's
 PAUSE_SECONDS = 2.5  # between rounds of pings
 _PROMPT_SECONDS = 0.5
@@ -54,6 +65,8 @@ class RollCall:
         self.failures: dict[int, Notice] = {}
         self.is_aborting = False
         self.worked_at = 0.0  # when a peer last said so
+        self._far: set[int] = set()  # the ranks of other hosts
+        self._samples: dict[int, bytes] = {}
 
     def try_to_open(self) -> bool:
         """Collective. A rank that a signal has interrupted can go on with it later."""
@@ -70,7 +83,40 @@ class RollCall:
         self.neighbours = neighbours.find(self._card, bytes(self._cards))
         while len(self._receives) < _RECEIVES:
             self._receives.append(self._post(len(self._receives)))
+        self._far = neighbours.elsewhere(self._card, bytes(self._cards))
+        status.begin(self.rank, len(self.peers) + 1, zlib.crc32(self._cards) + 1)
+        if self._far and MPI.Query_thread() == MPI.THREAD_MULTIPLE:
+            self._start_answers()
         return True
+
+    def _start_answers(self) -> None:
+        words = {"comm": self._comm.handle, "byte": MPI.BYTE.handle, "any_source": MPI.ANY_SOURCE}
+        words |= {"question_tag": _QUESTION, "answer_tag": _ANSWER}
+        with contextlib.suppress(AttributeError):  # this MPI has no profiling interface
+            library = ctypes.CDLL(sys.modules["mpi4py.MPI"].__file__)
+            for name in ("Iprobe", "Recv", "Isend", "Test"):
+                words[name.lower()] = ctypes.cast(library[f"PMPI_{name}"], ctypes.c_void_p).value
+            if platform.machine() in ("x86_64", "aarch64"):
+                stacks.start_answers(words)
+
+    def ask(self, peers: Collection[int], asker: int) -> None:
+        """For their samples. Those of this host are read at once."""
+        for peer in peers:
+            self._samples.pop(peer, None)
+            if peer in self._far:
+                self._sends.append(self._comm.Issend(struct.pack("i", asker), peer, _QUESTION))
+            elif peer in self.neighbours and (found := status.read(self.neighbours[peer])):
+                self._samples[peer] = found.sample
+
+    def hush(self) -> None:
+        self.ask(self._far, _HUSH)
+
+    def samples(self) -> dict[int, bytes]:
+        state = MPI.Status()
+        while self._comm.Iprobe(MPI.ANY_SOURCE, _ANSWER, state):
+            self._comm.Recv(text := bytearray(state.count), state.source, _ANSWER)
+            self._samples[state.source] = bytes(text)
+        return self._samples
 
     def _post(self, index: int) -> Any:
         self._marks[index] = 0
@@ -82,12 +128,12 @@ class RollCall:
 
     def answer(self, is_working: bool) -> None:
         """Replace the receives that pings have used."""
-        status = MPI.Status()
-        while self.is_pinged() and self._receives[self._next].Test(status):
+        state = MPI.Status()
+        while self.is_pinged() and self._receives[self._next].Test(state):
             self._receives[self._next] = self._post(self._next)
             self._next = (self._next + 1) % _RECEIVES
             if is_working:
-                self.tell(Notice("working"), [status.source])
+                self.tell(Notice("working"), [state.source])
 
     def ping(self, peers: Collection[int]) -> list[Any]:
         pings = [self._comm.Issend(b"\1", peer, _PING) for peer in peers]
@@ -101,11 +147,11 @@ class RollCall:
 
     def listen(self) -> None:
         self.answer(False)
-        status = MPI.Status()
-        while self._comm.Iprobe(MPI.ANY_SOURCE, _NOTICE, status):
-            notice = self._comm.recv(None, status.source, _NOTICE)
+        state = MPI.Status()
+        while self._comm.Iprobe(MPI.ANY_SOURCE, _NOTICE, state):
+            notice = self._comm.recv(None, state.source, _NOTICE)
             if notice.kind == "failed":
-                self.failures[status.source] = notice
+                self.failures[state.source] = notice
             elif notice.kind == "working":
                 self.worked_at = time.monotonic()
             else:
@@ -119,6 +165,10 @@ class RollCall:
 
     def try_to_close(self) -> bool:
         """Once all have ended, a second barrier shows that no message is on its way."""
+        stacks.stop_answers()
+        while self._far and self._comm.Iprobe(MPI.ANY_SOURCE, _QUESTION):
+            self._comm.Recv(bytearray(4), MPI.ANY_SOURCE, _QUESTION)
+        self.samples()
         if self._parted is None and self.have_all_ended() and MPI.Request.Testall(self._sends):
             self._parted = self._comm.Ibarrier()
         if self._parted is None or not self._parted.Test():
@@ -139,6 +189,7 @@ class Watch:
 
     def __init__(self, roll: RollCall) -> None:
         self._roll = roll
+        roll.hush()
         self._pings: list[Any] | None = None
         self._sent_at = self._since = time.monotonic()
         self._due = self._since + PAUSE_SECONDS / 2  # most jobs have ended by then

@@ -15,8 +15,10 @@ from pycoll._adapters.mpi4py import encoding
 from pycoll._adapters.mpi4py.state import State
 from pycoll._calls import door as doors
 from pycoll._calls.door import Door
+from pycoll._system import stacks
 from pycoll._util import ndarrays as nd
 from pycoll._util import system
+from pycoll._util.text import at_site
 from pycoll.errors import PeerError
 from pycoll.transport import pickled
 from pycoll.transport.pickled import Pickled
@@ -160,7 +162,9 @@ def _fold_once(door: Door, op: Any, data: Pickled) -> Any:
             raise
     result = door.bcast_pickle(result, 0)
     if not nd.nbytes(result.data):
-        raise PeerError("the op of an allreduce raised an exception on rank 0", 0)
+        raise PeerError(
+            f"the op of {at_site('an allreduce', stacks.here())} raised an exception on rank 0", 0
+        )
     return encoding.decode(result)
 
 

@@ -148,13 +148,13 @@ static bool has_even_balance(const Entry *entry, int members) {
     return come != (uint64_t)members || !sum;
 }
 
-void check_collective(Op *op, Thread *thread) {
+void check_collective(Op *op, const Site *site, Thread *thread) {
     Comm *comm = op->comm;
     Sequence *sequence = sequence_of(op);
     /* A callback may make one before the call that has filled the checkpoint has returned. */
     if (sequence->unchecked == CHECKPOINT_CALLS) check_between_hosts(comm, false, thread);
     Entry entry = {.comm = sequence->id, .call = op->call, .op = op->op, .type = op->type};
-    entry.rank = comm->rank, entry.members = comm->members;
+    entry.site = site, entry.rank = comm->rank, entry.members = comm->members;
     entry.root = comm->is_inter ? NONE : op->root;
     entry.block = op->to ? -1 : op->block;
     uint64_t digest = mix(sequence->digest, op->call->kind);

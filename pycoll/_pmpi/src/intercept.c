@@ -49,7 +49,7 @@ void leave_call(Frame *frame, Thread *thread) {
         int64_t nbytes = 0;
         for (int at = 0; starts && at < frame->count; at++)
             nbytes += frame->ops[at] ? frame->ops[at]->nbytes : 0;
-        tally_leave(call, call->name, false, nbytes, frame->began);
+        tally_leave(call, call->name, frame->site, false, nbytes, frame->began);
     }
     thread->depth--;
 }
@@ -118,7 +118,7 @@ static int free_comm(Frame *frame, Comm *comm, Thread *thread) {
     if (is_checked(comm)) check_between_hosts(comm, true, thread);
     double began = layer.counts && is_seen && !thread->silences ? tally_enter() : 0;
     int error = invoke(frame->call->real, frame->arguments);
-    if (began) tally_leave(frame->call, frame->call->name, false, 0, began);
+    if (began) tally_leave(frame->call, frame->call->name, frame->site, false, 0, began);
     lock();
     if (!error) forget_comm(COMMS, comm);
     release_comm(comm);
@@ -193,7 +193,7 @@ static int operate(Frame *frame, Thread *thread) {
     bool is_compared = call->pattern >= BARRIER && is_checked(comm);
     if (call->pattern == CREATE) frame->child = ++comm->children;
     if (is_compared)
-        check_collective(&op, thread);
+        check_collective(&op, frame->site, thread);
     else if (call->pattern >= BARRIER)
         op.number = ++sequence_of(&op)->number;
     int error = make_call(frame, &op, thread);
@@ -221,7 +221,9 @@ int intercept(const Call *call, word *arguments, word caller) {
     bool is_inner = thread->depth || (layer.code_begin <= caller && caller < layer.code_end);
     if (!layer.is_running || (is_inner && call->pattern != FREE))
         return invoke(call->real, arguments);
-    Frame frame = {call, arguments};
+    /* pycoll's own waits poll without end, and must not pass for calls of the program's. */
+    bool needs_site = layer.counts || !(call->flags & POLLS);
+    Frame frame = {call, arguments, .site = needs_site ? layer.stacks->current_site() : NULL};
     switch (call->pattern) {
     case COMPLETE:
         return complete_requests(&frame, thread);

@@ -16,6 +16,8 @@
 #include <string.h>
 #include <time.h>
 
+#include "stacks.h"
+
 #if defined(__GLIBC__) && (defined(__x86_64__) || defined(__aarch64__))
 #define LAYER_IS_SUPPORTED 1
 #else
@@ -192,6 +194,7 @@ typedef struct Frame {
     bool is_skipped; /* the observer has answered a poll with no */
     int error;
     double began;
+    const Site *site;
 } Frame;
 
 typedef enum { UNSUSPECTING, SUSPECTS, KNOWS } Suspicion; /* of a mismatch */
@@ -210,6 +213,7 @@ typedef enum { IS_STARTING, HAS_STARTED, IS_FINALIZING, CONTROL, IS_ABORTING } E
 
 typedef struct {
     Abi abi;
+    Stacks *stacks;
     bool checks, counts, observes, times_packing; /* what has been asked for */
     bool has_started, is_running, has_failed;
     bool mixes_types;          /* in ways that MPI allows, since a suspicion has come to nothing */
@@ -328,6 +332,7 @@ typedef struct {
     uint64_t comm, digest, balance;
     int64_t number, block, sent, expected;
     const Call *call;
+    const Site *site;
     int rank, members, root, op;
     TypeCode type;
 } Entry;
@@ -339,7 +344,7 @@ extern uint64_t logged;
 void open_checks(void);
 void close_checks(Thread *thread);
 void count_message(const Op *op, bool is_sent); /* with the lock */
-void check_collective(Op *op, Thread *thread);
+void check_collective(Op *op, const Site *site, Thread *thread);
 void suspect(Thread *thread, Suspicion suspicion);
 _Atomic uint64_t *host_bell(void);
 
@@ -363,15 +368,15 @@ void start_watcher(void);
 void stop_watcher(void);
 bool is_watched(void);
 uint64_t serial_of_threads(void); /* with the lock. It changes with the calls that they are in */
+bool is_stuck_in_pycoll(void);
 char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent);
 
 /* tally.c */
 typedef struct Row {
     char name[40];
     bool is_pycolls;
-    const void *key, *code, *filename;
-    int offset, line, length;
-    uint32_t *path;
+    const void *key;
+    const Site *site;
     int64_t count, nbytes;
     double seconds;
     struct Row *next, *next_of_all;
@@ -381,7 +386,6 @@ enum { BINS = 1 << 17 };
 
 typedef struct {
     Row *rows;
-    void *skipped; /* a tuple of the prefixes of the files that are no call site */
     int inside;
     double origin, width, entered;
     double *bins; /* the seconds of each that this rank has spent in calls */
@@ -391,6 +395,7 @@ extern Tally tally;
 
 void reset_tally(double origin);
 double tally_enter(void);
-void tally_leave(const void *key, const char *name, bool is_pycolls, int64_t nbytes, double began);
+void tally_leave(const void *key, const char *name, const Site *site, bool is_pycolls,
+                 int64_t nbytes, double began);
 
 #endif

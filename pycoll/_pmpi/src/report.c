@@ -68,7 +68,7 @@ static bool is_parked(int id) {
 }
 
 static bool is_in_mpi(int id) {
-    bool found = id == layer.exiting || id == this_thread()->id;
+    bool found = id == layer.exiting || id == layer.stacks->sampler || id == this_thread()->id;
     lock();
     for (const Thread *thread = layer.threads; thread; thread = thread->next)
         found |= thread->id == id && thread->frame;
@@ -94,6 +94,33 @@ static bool others_may_act(void) {
 static int world_rank(const Comm *comm, int peer) {
     return peer >= 0 && comm->ranks ? comm->ranks[peer] : peer;
 }
+
+/* In hexadecimal, which needs no escapes. */
+static void write_text(const char *text, FILE *file) {
+    fputc('"', file);
+    while (*text) fprintf(file, "%02x", (uint8_t)*text++);
+    fputs("\",", file);
+}
+
+static void write_site(const Site *site, FILE *file) { write_text(site ? site->text : "", file); }
+
+/* One of the status file's, or null. Gives its state. */
+static uint64_t write_section(const char *name, const Section *section, size_t room, FILE *file) {
+    uint64_t state = 0;
+    char *text = NULL;
+    for (int tries = 100; section && tries && !text; tries--, sched_yield()) {
+        uint64_t version = section->version, nbytes = section->nbytes;
+        if (version % 2 || nbytes > room) continue;
+        text = memcpy(allocate(nbytes + 1), section + 1, nbytes), state = section->state;
+        atomic_thread_fence(memory_order_acquire);
+        if (section->version != version) free(text), text = NULL, state = 0;
+    }
+    fprintf(file, "\"%s\":%s,", name, text && *text ? text : "null");
+    free(text);
+    return state;
+}
+
+bool is_stuck_in_pycoll(void) { return layer.stacks->waits && layer.stacks->waits->state; }
 
 static void write_op(const Op *op, FILE *file) {
     const Call *call = op->call;
@@ -121,7 +148,8 @@ static void write_wait(const Thread *thread, FILE *file) {
     const Frame *frame = thread->frame;
     const Call *call = frame->call;
     bool has_unknown = false;
-    fprintf(file, "[\"%s\",%d,[", call->name, has(call, 'i') || has(call, 'u'));
+    fputc('[', file), write_site(frame->site, file);
+    fprintf(file, "\"%s\",%d,[", call->name, has(call, 'i') || has(call, 'u'));
     for (int at = 0; at < frame->count; at++) {
         const Op *op = frame->ops[at];
         if (op && op->is_active) write_op(op, file);
@@ -133,9 +161,9 @@ static void write_wait(const Thread *thread, FILE *file) {
 /* Once for each of its sequences. The counts go with the first. */
 static void write_comm(const Comm *comm, int index, FILE *file) {
     const Sequence *sequence = &comm->sequences[index];
-    fprintf(file, "[%" PRIu64 ",\"", sequence->id);
-    for (const char *c = comm->name; *c; c++) fprintf(file, "%02x", (uint8_t)*c);
-    fprintf(file, "\",\"%s\",%d,%d,%" PRId64 ",%" PRId64 ",%d,%d,[",
+    fprintf(file, "[%" PRIu64 ",", sequence->id);
+    write_text(comm->name, file);
+    fprintf(file, "\"%s\",%d,%d,%" PRId64 ",%" PRId64 ",%d,%d,[",
             comm->is_window ? "window"
             : comm->is_file ? "file"
                             : "communicator",
@@ -159,30 +187,34 @@ static void write_comm(const Comm *comm, int index, FILE *file) {
 }
 
 static void write_entry(const Entry *entry, FILE *file) {
+    fputc('[', file), write_site(entry->site, file);
     fprintf(file,
-            "[%" PRIu64 ",%" PRId64 ",%" PRIu64 ",%" PRIu64 ",\"%s\",%d,%d,%d,%d,%d,%" PRId64
+            "%" PRIu64 ",%" PRId64 ",%" PRIu64 ",%" PRIu64 ",\"%s\",%d,%d,%d,%d,%d,%" PRId64
             ",%" PRId64 ",%" PRId64 "],",
             entry->comm, entry->number, entry->digest, entry->balance, entry->call->name,
             entry->rank, entry->members, entry->root, entry->op, entry->type, entry->block,
             entry->sent, entry->expected);
 }
 
-/* It starts with a line of its own: a number that changes whenever the verdict could. */
+/* Its last line is a number that changes whenever the verdict could, or 0 if the rank computes. */
 char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent) {
     char *text = NULL;
     FILE *file = open_memstream(&text, nbytes);
     if (!file) return NULL;
     bool is_stuck = trouble->is_blocked && !others_may_act();
     uint64_t kept = layer.size <= FEW_RANKS || is_urgent ? ENTRIES : FEW_ENTRIES;
+    fputc('{', file);
+    write_section("sample", layer.stacks->sample, SAMPLE_NBYTES, file);
+    uint64_t state = write_section("native", layer.stacks->waits, layer.stacks->waits_nbytes, file);
     lock();
     /* No thread may have moved since the watcher looked. */
     is_stuck &= serial_of_threads() == trouble->serial;
-    uint64_t state = mix(trouble->serial, is_stuck | trouble->is_overdue << 1);
-    fprintf(file, "%" PRIu64 "\n{\"rank\":%d,\"is_stuck\":%d,\"seconds\":%d,", state, layer.rank,
-            is_stuck, (int)trouble->seconds);
+    state = mix(mix(state, trouble->serial), is_stuck | trouble->is_overdue << 1);
+    fprintf(file, "\"rank\":%d,\"is_stuck\":%d,\"seconds\":%d,", layer.rank, is_stuck,
+            (int)trouble->seconds);
     fprintf(file, "\"has_timed_out\":%d,\"is_overdue\":%d,\"suspicion\":%d,\"waits\":[",
             trouble->has_timed_out, trouble->is_overdue, trouble->suspicion);
-    if (layer.exiting) fputs("[\"exit\",0,[null],0],", file);
+    if (layer.exiting) fputs("[\"\",\"exit\",0,[null],0],", file);
     for (const Thread *thread = layer.threads; thread; thread = thread->next)
         if (thread->frame && thread->id != layer.exiting) write_wait(thread, file);
     fputs("null],\"receives\":[", file);
@@ -195,7 +227,7 @@ char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent) {
     for (uint64_t at = logged > kept ? logged - kept : 0; at < logged; at++)
         write_entry(&call_log[at % ENTRIES], file);
     unlock();
-    fputs("null]}\n", file);
+    fprintf(file, "null]}\n%" PRIu64, trouble->answers ? state : 0);
     fclose(file);
     return text;
 }

@@ -1,9 +1,9 @@
 /* The thread that notices when its rank is held up, and has the cause found.
  *
- * It calls MPI only while its rank is inside MPI anyway, or the job is about to end. So a rank that
- * does not answer is one that computes. A rank that has been held up for long asks all others for
- * their reports, and has them judged by Python in a process of its own, since a blocked call may
- * hold this one's GIL.
+ * On one host it calls MPI only while its rank waits anyway, or once a peer has rung the bell.
+ * Between hosts no bell rings, so it also polls now and then. A rank that has been held up for long
+ * asks all others for their reports, and has them judged by Python in a process of its own, since a
+ * blocked call may hold this one's GIL.
  */
 #define _GNU_SOURCE
 #include <fcntl.h>
@@ -22,6 +22,7 @@ enum { ASK, ASK_URGENTLY, REPORT, END }; /* tags */
 static const double TICK = 0.05, SHORT_TICK = 0.005;
 static const double BLOCKED = 0.5; /* a call that has lasted so long is reported */
 static const double PERIOD = 1.5;  /* before the first round of asking, and between rounds */
+static const double POLL = 0.25;   /* between hosts, while its rank computes */
 static const double STAGGER = 0.05, ANSWERS = 0.7, BELL = 5, FLUSHING = 1;
 
 typedef struct Sending {
@@ -42,6 +43,7 @@ static Peer *peers;
 static uint64_t *sent, received; /* messages, so that none is left at the end */
 static Sending *sendings;
 static Trouble trouble;
+static bool has_warned;
 static double quiet_until[2]; /* another rank is asking: at all, and urgently */
 static int lowest_asker[2];
 
@@ -58,6 +60,7 @@ static void look(void) {
     static double exiting_since, suspecting_since;
     double time = now(), shortest = -1;
     Trouble found = {0};
+    const char *call = NULL;
     lock();
     for (Thread *thread = layer.threads; thread; thread = thread->next) {
         if (thread->suspicion > found.suspicion) found.suspicion = thread->suspicion;
@@ -68,6 +71,7 @@ static void look(void) {
         bool is_last = thread->frame->call == &calls[Finalize_];
         found.has_timed_out |= !is_last && seconds > layer.timeout;
         found.is_overdue |= !is_last && seconds > layer.warn_seconds;
+        if (seconds > found.seconds) call = thread->frame->call->name;
         found.seconds = seconds > found.seconds ? seconds : found.seconds;
         shortest = shortest < 0 || seconds < shortest ? seconds : shortest;
     }
@@ -77,7 +81,8 @@ static void look(void) {
     unlock();
     suspecting_since = !found.suspicion ? 0 : suspecting_since ? suspecting_since : time;
     found.is_blocked = shortest >= BLOCKED && !found.suspicion;
-    found.answers = found.is_blocked || found.seconds >= BLOCKED;
+    found.answers = found.is_blocked || found.seconds >= BLOCKED || is_stuck_in_pycoll();
+    layer.stacks->mpi_call = call;
     if (found.suspicion) found.seconds = time - suspecting_since;
     trouble = found;
 }
@@ -166,14 +171,15 @@ static void listen_to_peers(void) {
 /* Judging. */
 
 /* What the command prints: a word on a line of its own, and then a message. */
-static char *judge(void) {
+static char *judge(bool is_steady) {
     int input = (int)syscall(SYS_memfd_create, "pycoll reports", 1), output[2];
     FILE *file = input < 0 ? NULL : fdopen(input, "w+");
     if (!file) return NULL;
-    fprintf(file, "{\"size\":%d,\"timeout\":%g}\n", layer.size,
+    fprintf(file, "{\"size\":%d,\"is_steady\":%d,\"timeout\":%g}\n", layer.size, is_steady,
             layer.timeout < 1e300 ? layer.timeout : 0);
     for (int rank = 0; rank < layer.size; rank++)
-        if (peers[rank].report) fputs(strchr(peers[rank].report, '\n') + 1, file);
+        if (peers[rank].report)
+            fwrite(peers[rank].report, 1, strcspn(peers[rank].report, "\n") + 1, file);
     rewind(file);
     char *verdict = NULL;
     if (!pipe2(output, O_CLOEXEC)) {
@@ -209,8 +215,8 @@ static void end_job(const char *message) {
     _exit(1);
 }
 
-static void act_on(const char *verdict) {
-    static bool has_warned;
+/* Gives false if it is to be judged again. */
+static bool act_on(const char *verdict) {
     const char *message = verdict ? strchr(verdict, '\n') + 1 : NULL;
     if (!verdict && (trouble.has_timed_out || trouble.suspicion == KNOWS))
         end_job(trouble.has_timed_out ? "pycoll: an MPI call has timed out\n"
@@ -218,19 +224,20 @@ static void act_on(const char *verdict) {
     if (verdict && !strncmp(verdict, "end\n", 4)) end_job(message);
     if (verdict && !strncmp(verdict, "warn\n", 5) && !has_warned)
         has_warned = dprintf(STDERR_FILENO, "%s", message) > 0;
-    if (verdict && !strncmp(verdict, "undecided\n", 10)) return;
+    if (verdict && !strncmp(verdict, "undecided\n", 10)) return false;
     lock();
     for (Thread *thread = layer.threads; thread; thread = thread->next)
         if (trouble.suspicion) thread->suspicion = UNSUSPECTING;
     unlock();
+    return true;
 }
 
 /* Where two ranks ask at once, the lower goes on. */
 static void hold_round(void) {
-    static uint64_t judged;
+    static uint64_t judged, previous;
     int urgency = is_urgent(), answered = 0;
     lowest_asker[urgency] = layer.rank;
-    if (trouble.suspicion) ++*host_bell();
+    if (urgency || (trouble.is_overdue && !has_warned)) ++*host_bell();
     for (int rank = 0; rank < layer.size; rank++) {
         free(peers[rank].report);
         peers[rank].report = NULL;
@@ -251,14 +258,18 @@ static void hold_round(void) {
     size_t nbytes;
     uint64_t state = 0;
     peers[layer.rank].report = write_report(&nbytes, &trouble, urgency);
-    for (int rank = 0; rank < layer.size; rank++)
-        if (peers[rank].report) state += mix(strtoull(peers[rank].report, NULL, 10), rank);
-    bool is_alone = !answered && layer.size > 1 && !trouble.is_overdue;
+    bool is_alone = layer.size > 1 && !trouble.is_overdue;
+    for (int rank = 0; rank < layer.size; rank++) {
+        const char *report = peers[rank].report;
+        uint64_t theirs = report ? strtoull(strchr(report, '\n'), NULL, 10) : 0;
+        if (theirs) state += mix(theirs, rank), is_alone &= rank == layer.rank;
+    }
+    bool is_steady = state == previous;
+    previous = state;
     if (!urgency && (state == judged || is_alone)) return;
-    judged = state;
-    char *verdict = judge();
+    char *verdict = judge(is_steady);
     listen_to_peers();
-    if (lowest_asker[urgency] >= 0) act_on(verdict);
+    if (lowest_asker[urgency] >= 0 && act_on(verdict)) judged = state;
     free(verdict);
 }
 
@@ -274,13 +285,15 @@ static bool rest(void) {
 static void *watch(void *unused) {
     this_thread()->depth = 1;
     uint64_t rings = 0;
-    double rung_until = 0, next_round[2] = {0, 0};
+    double rung_until = 0, next_poll = 0, next_round[2] = {0, 0};
     double delay = PERIOD + STAGGER * (64 - __builtin_clzll((uint64_t)layer.rank + 1));
     while (rest()) {
         look();
         if (rings != *host_bell()) rings = *host_bell(), rung_until = now() + BELL;
         int urgency = is_urgent();
-        if (!(trouble.answers || urgency || now() < rung_until)) continue;
+        bool polls = layer.stacks->polls_mpi && now() > next_poll;
+        if (!(trouble.answers || urgency || polls || now() < rung_until)) continue;
+        next_poll = now() + POLL;
         listen_to_peers();
         bool is_due = now() > quiet_until[urgency] && now() > next_round[urgency];
         if (is_due && (urgency || trouble.seconds > delay)) {

@@ -1,0 +1,194 @@
+/* The thread that writes the program's stacks into the status file, four times a second.
+ *
+ * It takes no GIL and sends no signal, so the program runs on while its frames are read. They may
+ * be freed meanwhile, so each is copied through /proc/self/mem, where a bad address is only an
+ * error.
+ */
+#include "frames.h"
+
+#include <fcntl.h>
+#include <pthread.h>
+#include <signal.h>
+#include <sys/syscall.h>
+
+#include "stacks.h"
+
+enum { MOST_THREADS = 4096, MOST_FRAMES = 200, MOST_LETTERS = 1024, NAME_LETTERS = 60 };
+enum { TABLE_NBYTES = 1 << 20, STACK_NBYTES = 1 << 20, TRIES = 3 };
+static const struct timespec TICK = {.tv_nsec = 250000000};
+
+typedef struct {
+    char text[SAMPLE_NBYTES / 2 - 64];
+    size_t used;
+    uint64_t digest; /* of its frames */
+    double since;    /* when that last changed, or a call was made */
+} Stack;
+
+static int memory = -1;
+static void *main_state;
+
+static bool copy(void *into, const void *from, size_t nbytes) {
+    return from && pread(memory, into, nbytes, (off_t)(uintptr_t)from) == (ssize_t)nbytes;
+}
+
+/* Gives its length, or -1. */
+static int copy_string(uint32_t *letters, const void *string) {
+    static uint32_t data[MOST_LETTERS];
+    PyASCIIObject head;
+    if (!copy(&head, string, sizeof head) || head.ob_base.ob_type != &PyUnicode_Type) return -1;
+    int kind = (int)head.state.kind;
+    if (!head.state.compact || head.length < 0 || (kind != 1 && kind != 2 && kind != 4)) return -1;
+    int length = (int)Py_MIN(head.length, MOST_LETTERS);
+    size_t first = head.state.ascii ? sizeof(PyASCIIObject) : sizeof(PyCompactUnicodeObject);
+    if (!copy(data, (const char *)string + first, (size_t)(length * kind))) return -1;
+    for (int at = 0; at < length; at++) letters[at] = PyUnicode_READ(kind, data, at);
+    return length;
+}
+
+/* Of a copy, whose pointers are made safe to follow. */
+static int line_of(PyCodeObject *code, int offset) {
+    static union {
+        PyBytesObject bytes;
+        char room[TABLE_NBYTES];
+    } table;
+    PyBytesObject head;
+    if (!copy(&head, code->co_linetable, sizeof head) || Py_TYPE(&head) != &PyBytes_Type) return 0;
+    size_t nbytes = offsetof(PyBytesObject, ob_sval) + (size_t)head.ob_base.ob_size;
+    if (head.ob_base.ob_size < 0 || nbytes > sizeof table - 64) return 0;
+    if (!copy(&table, code->co_linetable, nbytes) || Py_TYPE(&table) != &PyBytes_Type) return 0;
+    table.bytes.ob_base.ob_size = head.ob_base.ob_size;
+    memset(table.room + nbytes, 0, 64);
+    code->co_linetable = (PyObject *)&table;
+#if PY_VERSION_HEX >= 0x030C0000
+    code->_co_monitoring = NULL;
+#else
+    code->_co_linearray = NULL;
+#endif
+    return Py_MAX(PyCode_Addr2Line(code, offset), 0);
+}
+
+/* As JSON, in at most 12 bytes for each. */
+static char *put_letters(char *end, const uint32_t *letters, int length) {
+    for (int at = Py_MAX(length - NAME_LETTERS, 0); at < length; at++) {
+        uint32_t code = letters[at];
+        if (code < 0x20 || (0x7F <= code && code < 0xA0) || Py_UNICODE_IS_SURROGATE(code))
+            *end++ = '?';
+        else if (code < 0x7F && code != '"' && code != '\\')
+            *end++ = (char)code;
+        else if (code < 0x10000)
+            end += sprintf(end, "\\u%04x", code);
+        else
+            end += sprintf(end, "\\u%04x\\u%04x", 0xD800 | ((code - 0x10000) >> 10 & 0x3FF),
+                           0xDC00 | (code & 0x3FF));
+    }
+    return end;
+}
+
+/* Once the stack's text is nearly full, it takes only the program's own frames. */
+static bool write_frame(Stack *stack, Frame *frame) {
+    static uint32_t letters[MOST_LETTERS];
+    char text[2 * 12 * NAME_LETTERS + 64], *end = text;
+    PyCodeObject code;
+    if (!copy(&code, code_of(frame), sizeof code) || Py_TYPE(&code) != &PyCode_Type) return false;
+    int length = copy_string(letters, code.co_filename), first = length;
+    if (length < 0) return false;
+    bool is_skipped = is_library(letters, length);
+    if (is_skipped && stack->used > sizeof stack->text / 2) return true;
+    while (first && letters[first - 1] != '/') first--;
+    end = put_letters(stpcpy(end, stack->used ? ",[\"" : "[\""), letters + first, length - first);
+    end += sprintf(end, ":%d\",\"", line_of(&code, offset_of(frame)));
+    if ((length = copy_string(letters, code.co_name)) < 0) return false;
+    end = stpcpy(put_letters(end, letters, length), is_skipped ? "\",true]" : "\",false]");
+    if (stack->used + (size_t)(end - text) < sizeof stack->text)
+        stack->used = (size_t)(stpcpy(stack->text + stack->used, text) - stack->text);
+    return true;
+}
+
+/* False if the thread has changed its frames so that they make no sense. */
+static bool read_stack(Stack *stack, const void *thread, uint64_t calls, double now) {
+    static Frame frames[MOST_FRAMES];
+    PyThreadState state;
+    Frame *next = NULL;
+    uint64_t digest = 1;
+    int count = 0;
+    if (!copy(&state, thread, sizeof state)) return false;
+    if (!copy(&next, innermost_of(&state), sizeof next)) return false;
+    for (; next && count < MOST_FRAMES; next = frames[count++].previous) {
+        if (!copy(&frames[count], next, sizeof(Frame))) return false;
+        digest = (digest ^ (uintptr_t)instruction_of(&frames[count])) * 0x9E3779B97F4A7C15u;
+    }
+    if (digest + calls == stack->digest) return true;
+    stack->digest = stack->used = 0, stack->text[0] = 0, stack->since = now;
+    for (int at = 0; at < count; at++)
+        if (code_of(&frames[at]) && !write_frame(stack, &frames[at])) return false;
+    stack->digest = digest + calls;
+    return true;
+}
+
+static bool is_alive(const void *thread) {
+    PyInterpreterState *interpreter = PyInterpreterState_Main();
+    PyThreadState *each = interpreter ? PyInterpreterState_ThreadHead(interpreter) : NULL;
+    for (int count = 0; each && each != thread && count < MOST_THREADS; count++)
+        if (!copy(&each, &each->next, sizeof each)) return false;
+    return each && each == thread;
+}
+
+/* The main thread, and the one that last made a call. */
+static void take_sample(void) {
+    static Stack found[2];
+    const void *threads[2] = {main_state, last_caller};
+    const char *call = stacks.mpi_call;
+    char text[SAMPLE_NBYTES], *end = text;
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
+    /* Whole milliseconds, since the locale may have a decimal comma. */
+    end += sprintf(end, "[%lld,\"%s\"", (long long)(1e3 * now), call ? call : "");
+    for (int at = 0; at < 1 + (threads[1] != threads[0]); at++) {
+        Stack *stack = &found[at];
+        int tries = is_alive(threads[at]) ? TRIES : 0;
+        while (tries && !read_stack(stack, threads[at], calls_made, now)) tries--;
+        if (tries)
+            end += sprintf(end, ",[%lld,[%s]]", (long long)(1e3 * stack->since), stack->text);
+    }
+    end = stpcpy(end, "]");
+    Section *section = stacks.sample;
+    section->version++;
+    memcpy(section + 1, text, section->nbytes = (size_t)(end - text));
+    section->version++;
+}
+
+static void *sample(void *unused) {
+    stacks.sampler = (int)syscall(SYS_gettid);
+    for (;; nanosleep(&TICK, NULL)) {
+        take_sample();
+        answer_questions();
+    }
+    return NULL;
+}
+
+static void leave_child_alone(void) {
+    close(memory);
+    memory = -1, stacks.sample = stacks.waits = NULL;
+}
+
+/* With the GIL. It lasts as long as the process. */
+void start_sampler(void) {
+    PyThreadState *each = PyInterpreterState_ThreadHead(PyInterpreterState_Main());
+    for (; each; each = PyThreadState_Next(each))
+        if (each->native_thread_id == (unsigned long)getpid()) main_state = each;
+    if ((memory = open("/proc/self/mem", O_RDONLY | O_CLOEXEC)) < 0) return;
+    pthread_atfork(NULL, NULL, leave_child_alone);
+    pthread_t thread;
+    pthread_attr_t attributes;
+    sigset_t all, before;
+    pthread_attr_init(&attributes);
+    pthread_attr_setstacksize(&attributes, STACK_NBYTES);
+    pthread_attr_setdetachstate(&attributes, PTHREAD_CREATE_DETACHED);
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    if (!pthread_create(&thread, &attributes, sample, NULL))
+        pthread_setname_np(thread, "pycoll sampler");
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    pthread_attr_destroy(&attributes);
+}

@@ -1,0 +1,87 @@
+"""`stacks.py` says what each function does."""
+
+from cpython.buffer cimport PyBUF_WRITABLE, PyObject_GetBuffer
+from libc.stdint cimport intptr_t, uint32_t
+
+from pycoll._system.libraries import prefixes
+
+cdef extern from "stacks.h" nogil:
+    ctypedef struct Site:
+        int64_t index
+        char *text
+        Site *next_with_text
+
+    ctypedef struct Section:
+        pass
+
+    ctypedef struct Stacks:
+        Section *sample
+        Section *waits
+        size_t waits_nbytes
+        int sampler
+
+    ctypedef struct Post:
+        intptr_t iprobe, recv, isend, test
+        intptr_t comm, byte, any_source, question_tag, answer_tag
+
+    Stacks stacks
+    bint add_prefix(const uint32_t *letters, int length, bint is_library)
+    const Site *current_site()
+    const Site *newest_with_text()
+    void start_sampler()
+    void c_start_answers "start_answers"(const Post *given)
+    void c_stop_answers "stop_answers"()
+
+cdef Py_buffer status_file  # never given back, since the sampler outlives Python
+
+for prefix, is_library in prefixes().items():
+    letters = prefix.encode("utf-32", "surrogatepass")[4:]  # past its byte order mark
+    if not add_prefix(<uint32_t *><char *>letters, len(prefix), is_library):
+        raise MemoryError
+
+
+cdef int64_t *site() noexcept:
+    return <int64_t *>current_site()
+
+
+cdef void *shared() noexcept:
+    return &stacks
+
+
+def here():
+    return current_site().text.decode()
+
+
+def index_here():
+    return current_site().index
+
+
+def texts():
+    cdef const Site *each = newest_with_text()
+    found = []
+    while each != NULL:
+        found.append(each.text.decode())
+        each = each.next_with_text
+    return ["", *reversed(found)]
+
+
+def start_sampling(memory, size_t sample_at, size_t waits_at):
+    PyObject_GetBuffer(memory, &status_file, PyBUF_WRITABLE)
+    stacks.sample = <Section *>(<char *>status_file.buf + sample_at)
+    stacks.waits = <Section *>(<char *>status_file.buf + waits_at)
+    stacks.waits_nbytes = status_file.len - waits_at - sizeof(Section)
+    start_sampler()
+
+
+def sampler():
+    return stacks.sampler
+
+
+def start_answers(dict words):
+    cdef Post post = words
+    c_start_answers(&post)
+
+
+def stop_answers():
+    with nogil:
+        c_stop_answers()
