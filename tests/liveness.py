@@ -1,6 +1,6 @@
 """Draws programs that MPI's rules make valid, and runs them. Each must end with the right data.
 
-    pycoll run -n 3 -m tests.liveness FIRST_SEED [COUNT] [--show]
+    pycoll run -n 3 -m tests.liveness FIRST_SEED [COUNT] [--show] [--haste FACTOR] [--remove]
 
 A program depends only on its seed and the number of ranks. It is one list of steps, of which each
 rank takes its own. A step may wait only for what this or an earlier step starts. So the earliest
@@ -26,6 +26,9 @@ import numpy as np
 from mpi4py import MPI
 
 import pycoll
+from pycoll._runtime import detection
+from pycoll._runtime import waits as long_waits
+from pycoll._util import warnings
 from tests.differential import COLLECTIVES, I_FORMS, Drawing
 from tests.support import same
 
@@ -641,7 +644,23 @@ class Runner:
         }[wait]()
 
 
-def run(world, plain, seed, limit):
+def without_one_call(steps, rng):
+    """One rank leaves out one of its steps."""
+    local = ("sleep", "compute", "glance", "join", "guard", "thread", "failure")
+    at = rng.choice([i for i, step in enumerate(steps) if step.ranks and step.action not in local])
+    absent = rng.choice(steps[at].ranks)
+    rest = steps[at]._replace(ranks=tuple(rank for rank in steps[at].ranks if rank != absent))
+    return [*steps[:at], rest, *steps[at + 1 :]]
+
+
+def hasten(factor):
+    """So that pycoll looks for deadlocks even in the short waits of these programs."""
+    for module in (long_waits, detection):
+        for name in [name for name in vars(module) if name.endswith("_SECONDS")]:
+            setattr(module, name, getattr(module, name) / factor)
+
+
+def run(world, plain, seed, limit, removes=False):
     """A failure or a hang ends the job, after each rank has said where it is."""
 
     def report(what, details=""):
@@ -659,10 +678,11 @@ def run(world, plain, seed, limit):
 
     runner = Runner({}, plain, lambda: report("failed", traceback.format_exc()))
     watchdog = threading.Timer(limit, report, ["hung"])
-    watchdog.daemon = True
+    watchdog.daemon, watchdog.name = True, "pycoll time limit"  # or it might end a deadlock
     watchdog.start()
     runner.comms[0] = world.dup()
-    runner.run(draw(seed, plain.size))
+    steps = draw(seed, plain.size)
+    runner.run(without_one_call(steps, random.Random(seed)) if removes else steps)
     world.barrier()  # so that all ranks blame the same seed
     watchdog.cancel()
 
@@ -682,13 +702,18 @@ def main():
     parser.add_argument("count", type=int, nargs="?", default=1)
     parser.add_argument("--limit", type=float, default=30, help="seconds for one program")
     parser.add_argument("--show", action="store_true", help="print each program before it runs")
+    parser.add_argument("--haste", type=float, default=1, help="look for deadlocks so much sooner")
+    parser.add_argument("--remove", action="store_true", help="one rank leaves out one call")
     options = parser.parse_args()
+    hasten(options.haste)
+    if options.remove:
+        warnings.WARN_SECONDS = options.limit / 2
     world, plain = pycoll.world(), MPI.COMM_WORLD
     for seed in range(options.first_seed, options.first_seed + options.count):
         if options.show and plain.rank == 0:
             show(draw(seed, plain.size))
             sys.stdout.flush()
-        run(world, plain, seed, options.limit)
+        run(world, plain, seed, options.limit, options.remove)
     if plain.rank == 0:
         print(f"{options.count} programs ended on {plain.size} ranks")
 

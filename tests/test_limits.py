@@ -10,7 +10,7 @@ import pycoll
 from pycoll import ConfigError, Timing
 from pycoll._cli.main import main
 from pycoll._rehearsal.simulation import Rehearsal
-from pycoll._trace import leftovers, stream, summary
+from pycoll._trace import leftovers, reading, stream
 from tests.fuzzing import TRACE, fuzz_traces, leave_parts
 from tests.pycoll.timing.test_platforms import LINKS, cluster, hosts, platform, route, zone
 from tests.pycoll.timing.test_routes import of_pairs, ring
@@ -167,11 +167,11 @@ def test_a_long_trace(refusal, tmp_path):
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be"])
 def test_a_trace_reads_alike_in_any_encoding_and_layout(tmp_path, monkeypatch, encoding):
     (path := tmp_path / "t.json").write_bytes(TRACE)
-    expected = summary.load(path)
+    expected = reading.load(path)
     reordered = json.dumps(dict(reversed(json.loads(TRACE).items())), indent=200)
     path.write_text(reordered, encoding, newline="\r\n")
     monkeypatch.setattr(stream, "MAX_VALUE_NBYTES", path.stat().st_size // 2)  # not of the whole
-    assert summary.load(path) == expected
+    assert reading.load(path) == expected
 
 
 @pytest.mark.parametrize("name", ["1.log", "1.json"])
@@ -179,7 +179,7 @@ def test_an_empty_part_is_named(refusal, capsys, tmp_path, name):
     (leave_parts(path := tmp_path / "t.json") / name).write_bytes(b"")
     assert main(["report", str(path)]) == 0
     assert re.search(rf"Passed over empty or damaged parts in \S+: {name}", capsys.readouterr().out)
-    assert summary.load(path).traffic == {(0, 1): 8}
+    assert reading.load(path).traffic == {(0, 1): 8}
     for file in leave_parts(path := tmp_path / "u.json").iterdir():
         file.write_bytes(b"")
     assert "only parts that are empty or damaged: 0.json, 1.json" in refusal("report", path)

@@ -11,6 +11,7 @@ PROGRAMS = {2: 25, 3: 12, 4: 5, 5: 4}  # by ranks, in each way
 @pytest.mark.parametrize("way", WAYS, ids="over_{}".format)
 def test_drawn_programs_end_with_the_right_data(way, ranks):
     first_seed, count = 100 * list(WAYS).index(way), PROGRAMS[ranks]
-    job = launch(ranks, "-m", "tests.liveness", first_seed, count, limit=150, cwd=ROOT, **WAYS[way])
+    words = "-m", "tests.liveness", first_seed, count, "--haste", 20
+    job = launch(ranks, *words, limit=150, cwd=ROOT, **WAYS[way])
     assert job.status == 0, job.err
     assert (job.out, job.err) == (f"{count} programs ended on {ranks} ranks\n", "")

@@ -209,6 +209,11 @@ class CallLog:
                 break
         return count
 
+    def site_of(self, number: int) -> int:
+        """Its index in `stacks.texts`, or 0 if the call is gone."""
+        at = _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
+        return self._words[at + 2] >> _SITE_SHIFT if number > self.last() - _ENTRIES else 0
+
     def entry(self, number: int) -> Entry | None:
         room = nd.zero_words(ENTRY_WORDS + _SITE_WORDS + _TEXT_WORDS)
         count = self.label(number, nd.words(room, 0), 0)

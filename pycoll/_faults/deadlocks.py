@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Collection, Mapping
 from typing import NamedTuple
@@ -10,6 +11,7 @@ from pycoll._faults.reports import Operation, State, Traffic
 from pycoll._util.text import at_site, who_said_what
 
 _MOST_STEPS = 8  # of a cycle that is shown whole
+_MOST_VALUES = 4  # that are listed for an argument in which ranks differ
 
 
 class Place(NamedTuple):
@@ -147,19 +149,31 @@ def _cycle(edges: Mapping[int, Collection[int]]) -> list[int]:
 
 
 def merged(places: Mapping[int, Place]) -> dict[int, Place]:
-    """Where ranks are in the same kind of call at the same line, their arguments are left out."""
-    texts: defaultdict[tuple[str, str], set[str]] = defaultdict(set)
-    for text, site in places.values():
-        texts[text.partition("(")[0], site].add(text)
-    common = {}
-    for (name, site), alike in texts.items():
-        tails = {text.rpartition(")")[2] for text in alike}
-        text = f"{name}(...){tails.pop() if len(tails) == 1 else ''}"
-        common[name, site] = Place(text if len(alike) > 1 else min(alike), site)
-    return {rank: common[text.partition("(")[0], site] for rank, (text, site) in places.items()}
+    """Ranks that are in the same kind of call at the same line get the same text."""
+    groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
+    for rank, (text, site) in sorted(places.items()):
+        groups[text.partition("(")[0], site].append(rank)
+    found = {}
+    for (name, site), ranks in groups.items():
+        text = _in_common([places[rank].text for rank in ranks]) or f"{name}(...)"
+        found |= dict.fromkeys(ranks, Place(text, site))
+    return found
+
+
+def _in_common(texts: list[str]) -> str | None:
+    """Of texts that differ in few words, as "recv(source=1/2/0, tag=4)"."""
+    words = [re.split(r"([(),= ]+)", text) for text in texts]
+    if len(set(map(len, words))) > 1:
+        return None
+    return "".join(
+        each[0] if len(set(each)) == 1 else "/".join(each) if len(each) <= _MOST_VALUES else "..."
+        for each in zip(*words, strict=True)
+    )
 
 
 def describe(edges: Mapping[int, Collection[int]], places: Mapping[int, Place]) -> str:
+    """`edges` has the ranks that each waits for."""
+    edges = {rank: set(peers) - {rank} or peers for rank, peers in edges.items()}
     steps = [*map(str, _cycle(edges))] if any(edges.values()) else []
     if len(steps) > _MOST_STEPS + 1:
         steps[_MOST_STEPS // 2 : -_MOST_STEPS // 2] = ["..."]

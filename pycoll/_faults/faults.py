@@ -172,7 +172,8 @@ class Faults:
         for token, epoch, awaited in deadlock.comms:
             if (token, epoch) == (self._view.token, self.control.epoch):
                 ranks = {each.world_rank: rank for rank, each in enumerate(self._view.members)}
-                return deadlock._replace(missing=tuple(ranks[each] for each in awaited))
+                missing = {ranks[each] for each in awaited} - {self._view.rank}
+                return deadlock._replace(missing=tuple(missing))
         return None
 
     def _conclude(self, failure: Failure, request: Awaited | None) -> None:
@@ -186,8 +187,9 @@ class Faults:
         if failure.row is not None:
             said = self.whereabouts.last_calls(request)
             said |= {failure.rank: failure.row} if failure.row else {}
+            heading, *story = failure.text.split("\n")
             rows = [who_said_what(said)] if said else []
-            failure = failure._replace(text="\n".join([failure.text, *rows]))
+            failure = failure._replace(text="\n".join([heading, *rows, *story]))
         return failure.error(self._view.rank)
 
     def suspect(self, foreign: ForeignMessageError) -> None:

@@ -71,8 +71,16 @@ class Comms:
         return self._recording is not None
 
     def note(
-        self, comm: Comm, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+        self,
+        comm: Comm,
+        kind: str,
+        peer: int,
+        nbytes: int,
+        begin_ns: int,
+        end_ns: int,
+        call: int,
+        site: int = 0,
     ) -> None:
         if self._recording is not None:
             tag = self._tags[comm.key]
-            self._recording.log.note(tag, kind, peer, nbytes, begin_ns, end_ns, call)
+            self._recording.log.note(tag, kind, peer, nbytes, begin_ns, end_ns, call, site)

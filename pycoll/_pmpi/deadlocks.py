@@ -57,8 +57,7 @@ class _Judge:
             if operation.kind == "collective":
                 found.update(self._absent(operation))
             elif operation.kind == "message" and self._lacks_message(operation):
-                senders = self._senders(operation)
-                found.update(set(senders) - {self._report.rank} or senders)
+                found.update(self._senders(operation))
             elif operation.kind == "message" and operation.dest in self._stuck:
                 found.update([operation.dest] * self._lacks_receive(operation))
         return found

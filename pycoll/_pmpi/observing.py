@@ -62,7 +62,7 @@ class Observation:
     def clear(self) -> None:
         if self._recording is not None:
             with own_work():  # which ends a stretch of computing
-                self._recording.log.clear()
+                self._recording.clear()
 
     def count(self, is_on: bool) -> None:
         if self._recording is not None:

@@ -351,4 +351,4 @@ class Pacer(Tracer):
         span = round(part.began * 1e9), round(max(ended, part.began) * 1e9)
         if part.kind:
             call = part.tag if part.kind == "call" else of_tag(part.tag)
-            self._comms.note(part.comm, part.kind, part.peer, part.nbytes, *span, call)
+            self._comms.note(part.comm, part.kind, part.peer, part.nbytes, *span, call, part.site)

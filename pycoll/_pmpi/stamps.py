@@ -7,7 +7,7 @@ import math
 import struct
 from collections import defaultdict, deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,7 @@ from pycoll._pmpi import layer
 from pycoll._pmpi.comms import Comm
 from pycoll._pmpi.layer import ANY, NONE
 from pycoll._rehearsal.timed_rank import Actions
+from pycoll._system import stacks
 from pycoll.transport.mpi.library import MPI
 
 MESSAGE, RECEIPT, STEP, GIVEN_UP = range(4)
@@ -88,6 +89,7 @@ class Part:
     free_at: list[float] | None = None
     entry: Any = None  # in the journal
     actions: Actions = None
+    site: int = field(default_factory=stacks.index_here)
 
     @property
     def done(self) -> bool:

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from pycoll._faults.calllog import NAMES
 from pycoll._pmpi.comms import Comm, Comms
 from pycoll._pmpi.layer import NONE, Invocation, Operation
+from pycoll._system import stacks
 from pycoll._trace.timeline import Timeline
 from pycoll.transport.records import ONE_SIDED, of_tag
 
@@ -19,7 +20,7 @@ _LOCAL = ("OTHER", "JOIN", "FREE")
 class Tracer:
     def __init__(self, comms: Comms, timeline: Timeline) -> None:
         self._comms, self._timeline = comms, timeline
-        self._open: dict[int, tuple[int, int]] = {}  # when each operation began, and its number
+        self._open: dict[int, tuple[int, int, int]] = {}  # each operation's start, number and site
 
     def _starting(self, call: Invocation) -> Iterator[tuple[Operation, Comm]]:
         """The operations that the call starts, if they can be observed."""
@@ -41,7 +42,9 @@ class Tracer:
         for operation, comm in self._starting(call):
             is_collective = operation.pattern in COLLECTIVES
             number = self._comms.next_number(comm) if is_collective else 0
-            self._open.setdefault(operation.serial, (time.monotonic_ns(), number))
+            self._open.setdefault(
+                operation.serial, (time.monotonic_ns(), number, stacks.index_here())
+            )
 
     def after(self, call: Invocation) -> None:
         try:
@@ -56,22 +59,22 @@ class Tracer:
     def _finish(self, operation: Operation) -> None:
         if operation.is_done and operation.takes_message and operation.pattern == "PROBE":
             return  # its receive is yet to come
-        began, number = self._open.pop(operation.serial, (0, 0))
+        began, number, site = self._open.pop(operation.serial, (0, 0, 0))
         if not (began and operation.is_done and (comm := self._comms.of(operation))):
             return
         pattern, note, now = operation.pattern, self._comms.note, time.monotonic_ns()
         if number:
-            note(comm, "call", COLLECTIVES[pattern], 0, began, now, number)
+            note(comm, "call", COLLECTIVES[pattern], 0, began, now, number, site)
         elif pattern in ("PUT", "GET") and operation.dest != NONE:
             kind = "write" if pattern == "PUT" else "read"
             note(comm, kind, operation.dest, operation.nbytes, began, now, ONE_SIDED)
         elif pattern in ("MESSAGE", "MATCHED"):
             if operation.dest != NONE:
                 tag = of_tag(operation.send_tag)
-                note(comm, "write", operation.dest, operation.nbytes, began, now, tag)
+                note(comm, "write", operation.dest, operation.nbytes, began, now, tag, site)
             source, tag, nbytes = operation.found
             if source >= 0:
-                note(comm, "read", source, nbytes, began, now, of_tag(tag))
+                note(comm, "read", source, nbytes, began, now, of_tag(tag), site)
 
     def read_clock(self, real: float) -> float:
         return real

@@ -20,6 +20,7 @@ from pycoll._runtime import progress
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import Worker
+from pycoll._system import stacks
 from pycoll._trace.profiler import Began, Profiler
 from pycoll._util import system
 from pycoll.transport.records import of_tag
@@ -46,7 +47,7 @@ class Timed(Began):
     """A call's mark."""
 
     def __init__(self, began_ns: int) -> None:
-        self.began_ns = began_ns
+        self.began_ns, self.site = began_ns, 0
         self.ending: Ending | None = None
         self.entry: journal.Post | None = None  # a receive's, in the journal
 
@@ -203,8 +204,8 @@ class Pacer(Profiler):
         ending = Ending(queue.time, queue.time - start - queue.waited, 0.0, rest)
         _timed(call).ending = ending
         ending.free_at = list(queue.free_at)
-        if began_ns and call.signature is not None:
-            self.note("call", call.signature.name_index, 0, began_ns, queue.now_ns(), call.number)
+        if began_ns:
+            self.note_call(call, began_ns, queue.now_ns())
 
     def end(self, call: Call, blocking: bool) -> None:
         Profiler.end(self, call, blocking)
@@ -241,7 +242,7 @@ class Pacer(Profiler):
         began = system.now()
         if not self.is_virtual and began < moment:
             self._take_turn(held, lambda: moment)
-            self.note("injected", 0, 0, round(began * 1e9), round(moment * 1e9), 0)
+            self.note("injected", 0, 0, round(began * 1e9), round(moment * 1e9), 0, 0)
 
     def _take_turn(self, held: list[Worker], moment_of: Callable[[], float]) -> None:
         """Wait until nothing can happen any more before a moment. Zero ends the wait."""
@@ -350,6 +351,7 @@ class Pacer(Profiler):
     def start_receive(self, call: Call) -> float:
         mark = _timed(call)
         mark.began_ns = self.now_ns() if self.is_recording() else 0
+        mark.site = stacks.index_here() if mark.began_ns else 0
         if self._lag:
             self.timeline.compute(self._lag)
         if self._journal is not None:
@@ -377,7 +379,7 @@ class Pacer(Profiler):
         if mark.began_ns and mark.ending is not None:
             ended_ns = round((mark.ending.at + mark.ending.overhead) * 1e9)
             ended_ns = max(ended_ns, mark.began_ns if self.is_virtual else system.now_ns())
-            self.note(kind, peer, nbytes, mark.began_ns, ended_ns, of_tag(tag))
+            self.note(kind, peer, nbytes, mark.began_ns, ended_ns, of_tag(tag), mark.site)
 
     def has_heard(self, call: Call, peer: int, stamp: float, blocking: bool) -> bool:
         """Whether a probe finds this message: its head must have had time to come."""

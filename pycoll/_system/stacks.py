@@ -47,6 +47,19 @@ def start_sampling(memory: mmap.mmap, sample_at: int, waits_at: int) -> None:
     """Have a thread write samples of the stacks into the status file. Only the compiled one can."""
 
 
+def count_profile(change: int) -> None:
+    """While the sum is above zero, that thread looks 200 times a second where the program is."""
+
+
+def note_computing(is_on: bool) -> None:
+    """Only then does it count."""
+
+
+def profile() -> dict[str, float]:
+    """The seconds that it has counted at each site."""
+    return {}
+
+
 def sampler() -> int:
     """That thread's id, or 0."""
     return 0

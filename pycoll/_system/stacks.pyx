@@ -1,7 +1,7 @@
 """`stacks.py` says what each function does."""
 
 from cpython.buffer cimport PyBUF_WRITABLE, PyObject_GetBuffer
-from libc.stdint cimport intptr_t, uint32_t
+from libc.stdint cimport uintptr_t, uint32_t, uint64_t
 
 from pycoll._system.libraries import prefixes
 
@@ -10,6 +10,7 @@ cdef extern from "stacks.h" nogil:
         int64_t index
         char *text
         Site *next_with_text
+        uint64_t ran_ns
 
     ctypedef struct Section:
         pass
@@ -21,14 +22,16 @@ cdef extern from "stacks.h" nogil:
         int sampler
 
     ctypedef struct Post:
-        intptr_t iprobe, recv, isend, test
-        intptr_t comm, byte, any_source, question_tag, answer_tag
+        uintptr_t iprobe, recv, isend, test
+        uintptr_t comm, byte, any_source, question_tag, answer_tag
 
     Stacks stacks
     bint add_prefix(const uint32_t *letters, int length, bint is_library)
     const Site *current_site()
     const Site *newest_with_text()
+    bint is_computing
     void start_sampler()
+    void c_count_profile "count_profile"(int change)
     void c_start_answers "start_answers"(const Post *given)
     void c_stop_answers "stop_answers"()
 
@@ -71,6 +74,25 @@ def start_sampling(memory, size_t sample_at, size_t waits_at):
     stacks.waits = <Section *>(<char *>status_file.buf + waits_at)
     stacks.waits_nbytes = status_file.len - waits_at - sizeof(Section)
     start_sampler()
+
+
+def count_profile(int change):
+    c_count_profile(change)
+
+
+def note_computing(bint is_on):
+    global is_computing
+    is_computing = is_on
+
+
+def profile():
+    cdef const Site *each = newest_with_text()
+    found = {}
+    while each != NULL:
+        if each.ran_ns:
+            found[each.text.decode()] = each.ran_ns * 1e-9
+        each = each.next_with_text
+    return found
 
 
 def sampler():

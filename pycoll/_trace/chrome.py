@@ -21,7 +21,7 @@ from numpy.typing import NDArray
 
 from pycoll._faults.calllog import NAMES
 from pycoll._util.files import head_of, replacing
-from pycoll.transport.records import KINDS, ONE_SIDED
+from pycoll.transport.records import KINDS, ONE_SIDED, split
 
 VERSION = 1
 Event = dict[str, Any]
@@ -46,6 +46,7 @@ class _Slice(NamedTuple):
     peer: int
     nbytes: int
     call: int
+    site: int
     posted: int | None = None  # of a receive that is drawn from a later moment
 
     @property
@@ -164,21 +165,26 @@ def _events(parts: list[Part]) -> Iterator[Event]:
         rank, tracks = part.about["rank"], _Tracks()
         yield {"ph": "M", "name": "process_name", "pid": rank, "args": {"name": f"rank {rank}"}}
         yield {"ph": "M", "name": "process_sort_index", "pid": rank, "args": {"sort_index": rank}}
+        if lines := part.about.get("lines"):
+            yield {"ph": "M", "name": "seconds_by_line", "pid": rank, "args": lines}
+        sites = dict(enumerate(part.about.get("sites", ())))
         for each in sorted(_apart(part, origin, written), key=lambda s: (s.begin, -s.end)):
             name, token, ranks = part.about["communicators"][each.tag]
             group = name + " (injected)" * (each.kind == "injected")
             tid = _tid(rank, tracks.place("computing" if each.kind == "computing" else group, each))
             event = {"ph": "X", "pid": rank, "tid": tid}
             event |= {"ts": each.begin / 1e3, "dur": (each.end - each.begin) / 1e3}
+            where = {"site": site} if (site := sites.get(each.site)) else {}
             if each.kind in ("injected", "computing"):
                 yield event | {"cat": each.kind, "name": each.kind}
             elif each.kind == "call":
-                arguments = {"call": each.call, "communicator": f"{name} {token:x}"}
+                arguments = {"call": each.call, "communicator": f"{name} {token:x}"} | where
                 yield event | {"cat": "collective", "name": NAMES[each.peer], "args": arguments}
             else:
                 arguments = {"peer": ranks[each.peer], "nbytes": each.nbytes}
                 if (call := each.call) < ONE_SIDED:
-                    arguments["tag"] = ONE_SIDED - 1 - call
+                    arguments |= {"tag": ONE_SIDED - 1 - call, **where}
+                    arguments["communicator"] = f"{name} {token:x}"
                     if each.posted is not None:
                         arguments["posted"] = each.posted / 1e3
                 elif call:
@@ -216,8 +222,8 @@ def _recorded(part: Part, origin: int) -> Iterator[_Slice]:
     records, shift = part.records, part.about["offset_ns"] - origin
     in_order = records[np.argsort(records[:, _BEGIN], kind="stable")].tolist()
     for code, peer, nbytes, begin, end, call in in_order:
-        end = max(end, begin + 1)
-        yield _Slice(begin + shift, end + shift, KINDS[code & 255], code >> 8, peer, nbytes, call)
+        end, (site, tag, kind) = max(end, begin + 1), split(code)
+        yield _Slice(begin + shift, end + shift, KINDS[kind], tag, peer, nbytes, call, site)
 
 
 def _channel(part: Part, transfer: _Slice) -> _Channel:

@@ -16,7 +16,7 @@ from pycoll._faults.calllog import NAMES
 from pycoll._trace.chrome import Part
 from pycoll._trace.folder import Folder
 from pycoll.errors import ConfigError
-from pycoll.transport.records import KINDS, Log, log_nbytes
+from pycoll.transport.records import KINDS, Log, log_nbytes, split
 
 MAX_RECORDS = 8_000_000  # which make about the longest trace that can be reported on
 _MAX_ABOUT_NBYTES = 64 << 20
@@ -121,6 +121,8 @@ def _about(file: IO[bytes]) -> dict[str, Any]:
         if not isinstance(name, str) or not isinstance(ranks, list):
             raise TypeError("a communicator is a name, a token and ranks")
         counts += [*ranks, token % _LARGEST_TIME if type(token) is int else None]
+    if not all(type(site) is str for site in [*about.get("sites", ()), *about.get("lines", ())]):
+        raise TypeError("a source line is text")
     counts.append(abs(about["offset_ns"]))
     if not all(type(count) is int and 0 <= count < _LARGEST_TIME for count in counts):
         raise ValueError("a number is out of range")
@@ -138,9 +140,9 @@ def _count(file: IO[bytes]) -> tuple[int, int]:
 
 def _is_sound(records: NDArray[np.int64], communicators: list[Any]) -> NDArray[np.bool_]:
     code, peer, nbytes, begin, end, call = records.T
-    kind, tag = code & 255, code >> 8
+    site, tag, kind = split(code)
     sizes = np.array([len(ranks) for _, _, ranks in communicators] + [0])
-    is_known = (tag >= 0) & (tag < len(communicators)) & (kind < len(KINDS))
+    is_known = (site >= 0) & (tag < len(communicators)) & (kind < len(KINDS))
     is_call = kind == KINDS.index("call")
     peers = np.where(is_call, len(NAMES), sizes[np.where(is_known, tag, -1)])
     is_timed = (begin > 0) & (begin <= end) & (end < _LARGEST_TIME)

@@ -10,6 +10,7 @@ from pycoll._trace.summary import Summary
 from pycoll._util.files import head_of
 from pycoll._util.text import format_seconds, round_nbytes
 
+MOST_LINES = 20
 _MAP_SIDE = 32  # more ranks than this share rows and columns
 _HINT = "For the timeline, open the trace in Perfetto."  # every release's page has it
 _STYLE = """
@@ -25,6 +26,8 @@ th, td { padding: .15em .6em; text-align: right; white-space: nowrap }
 .bars { width: 100% }
 .bars th:first-child { text-align: left; padding-left: 0 }
 .bars td:last-child { width: 55% }
+.lines td:last-child { width: 25%; min-width: 6em }
+.text { text-align: left }
 .bar { display: flex; height: 1em }
 .waiting { background: #e08a1e }
 .moving { background: #2b6cb0 }
@@ -61,6 +64,24 @@ def _calls(summary: Summary) -> str:
     heads = '<th>count</th><th><span class="key waiting"></span> waiting</th>'
     heads += '<th><span class="key moving"></span> moving</th>'
     return f'<table class="bars"><tr><th>call</th>{heads}<td></td></tr>{rows}</table>'
+
+
+def _lines(summary: Summary) -> str:
+    if not (lines := summary.by_line[:MOST_LINES]):
+        return ""
+    longest, rows = lines[0][1].waiting + lines[0][1].moving, []
+    for line, share in lines:
+        texts = "".join(f'<td class="text">{escape(text)}</td>' for text in line[1:])
+        seconds = map(format_seconds, (share.waiting, share.moving))
+        figures = "".join(
+            f"<td>{each}</td>" for each in (f"{share.calls:,}", *seconds, share.latest)
+        )
+        bar = _bar(longest, waiting=share.waiting, moving=share.moving)
+        rows.append(f"<tr><th>{escape(line.site)}</th>{texts}{figures}{bar}</tr>")
+    heads = '<th>line</th><th class="text">call</th><th class="text">communicator</th>'
+    heads += "<th>count</th><th>waiting</th><th>moving</th><th>late rank</th><td></td>"
+    table = f'<table class="bars lines"><tr>{heads}</tr>{"".join(rows)}</table>'
+    return f'<h2>By source line</h2><div class="scroll">{table}</div>'
 
 
 def _lateness(summary: Summary) -> str:
@@ -111,10 +132,11 @@ def render(summary: Summary, title: str) -> str:
 <h1>{escape(title)}</h1>
 <p class="note">{" ".join(notes)} {_HINT}</p>
 <p class="verdict">{summary.verdict}</p>
+<p>{escape(" ".join(summary.explanation))}</p>
 <h2>Where the time went</h2>
 <p class="note">Added up over the ranks. Waiting lasts until the last rank has entered a
 collective, or until a message has been sent.</p>
-{_calls(summary)}
+{_calls(summary)}{_lines(summary)}
 <h2>Waiting that each rank caused</h2>{_lateness(summary)}
 <h2>Bytes from rank to rank</h2>{_traffic(summary)}
 </html>

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from array import array
 from collections import defaultdict
+from collections.abc import Iterator
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,28 +26,29 @@ class Messages:
     def exclude(self, rank: int, begin: float, end: float) -> None:
         self._busy[rank].extend((begin, end))
 
-    def add(self, rank: int, peer: int, posted: float, begin: float, end: float) -> None:
-        """From `posted` to `begin`, the peer had not yet sent the message."""
-        self._transfers[rank].extend((peer, posted, begin, end))
+    def add(self, rank: int, peer: int, line: int, posted: float, begin: float, end: float) -> None:
+        """From `posted` to `begin`, the peer had not yet sent the message. `line` is any number."""
+        self._transfers[rank].extend((peer, line, posted, begin, end))
 
-    def share_out(self) -> tuple[float, dict[int, float]]:
-        """The time in which bytes were moving, and the waiting that each rank caused."""
-        moving, caused = 0.0, defaultdict[int, float](float)
+    def share_out(self) -> Iterator[tuple[int, int, float, float]]:
+        """Lines and peers, each with its time of waiting, and that in which bytes were moving."""
         for rank, words in self._transfers.items():
-            peers, posted, begins, ends = np.array(words).reshape(-1, 4).T
+            peers, lines, posted, begins, ends = np.array(words).reshape(-1, 5).T
             busy_from, busy_to = np.array(self._busy[rank]).reshape(-1, 2).T
             edges = np.unique(np.concatenate([posted, begins, ends, busy_from, busy_to]))
             free = np.diff(edges) * (_depth(edges, busy_from, busy_to) == 0) / 1e6
-            moves = _depth(edges, begins, ends) > 0
-            moving += float(free[moves].sum())
-            # A moment of waiting is shared among the receives that are open in it.
-            each = free * ~moves / np.maximum(_depth(edges, posted, begins), 1)
-            so_far = np.concatenate([[0.0], np.cumsum(each)])
-            waits = so_far[edges.searchsorted(begins)] - so_far[edges.searchsorted(posted)]
-            senders, which = np.unique(peers, return_inverse=True)
-            for peer, seconds in zip(senders, np.bincount(which, waits), strict=True):
-                caused[int(peer)] += float(seconds)
-        return moving, caused
+            moving = _shares(edges, free, begins, ends)
+            waiting = _shares(edges, free * (_depth(edges, begins, ends) == 0), posted, begins)
+            keys, which = np.unique(np.stack([lines, peers]), axis=1, return_inverse=True)
+            sums = (np.bincount(which.ravel(), seconds).tolist() for seconds in (waiting, moving))
+            yield from zip(*keys.astype(np.int64).tolist(), *sums, strict=True)
+
+
+def _shares(edges: Times, seconds: Times, begins: Times, ends: Times) -> Times:
+    """Each stretch's seconds are shared among the intervals that cover it."""
+    each = seconds / np.maximum(_depth(edges, begins, ends), 1)
+    so_far: Times = np.concatenate([[0.0], np.cumsum(each)])
+    return so_far[edges.searchsorted(ends)] - so_far[edges.searchsorted(begins)]
 
 
 def _depth(edges: Times, begins: Times, ends: Times) -> NDArray[np.intp]:

@@ -9,6 +9,7 @@ from pycoll.transport.core.executor cimport Executor
 
 cdef class Began(Mark):
     cdef readonly int64_t began_ns
+    cdef public int64_t site
 
 
 cdef class Profiler(Observer):
@@ -18,7 +19,8 @@ cdef class Profiler(Observer):
     cdef bint _has_entered, _is_metered
     cdef readonly object timeline
 
-    cdef int note(self, kind, int peer, int64_t nbytes, int64_t begin_ns, int64_t end_ns, int64_t call) except -1
+    cdef int note(self, kind, int peer, int64_t nbytes, int64_t begin_ns, int64_t end_ns, int64_t call, int64_t site) except -1
+    cdef int note_call(self, Call call, int64_t begin_ns, int64_t end_ns) except -1
     cdef int _note_start(self, Call call) except -1
     cdef int enter(self) except -1
     cdef int leave(self) except -1

@@ -10,6 +10,7 @@ from typing import Any, Protocol
 from pycoll._runtime.call import Call, Mark
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.observer import Observer, Operation
+from pycoll._system import stacks
 from pycoll._trace import timeline
 from pycoll._trace.task import Task
 from pycoll._trace.timeline import Timeline
@@ -23,6 +24,7 @@ from pycoll.transport.records import ONE_SIDED, Log, of_tag
 class Began(Mark):
     def __init__(self, began_ns: int) -> None:
         self.began_ns = began_ns  # 0 if it is not to be recorded
+        self.site = 0
 
 
 class Meter(Protocol):
@@ -89,11 +91,16 @@ class Profiler(Observer):
         return before
 
     def note(
-        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int
+        self, kind: str, peer: int, nbytes: int, begin_ns: int, end_ns: int, call: int, site: int
     ) -> None:
         log = self._executor.log
         if log is not None:
-            log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call)
+            log.note(self._executor.log_tag, kind, peer, nbytes, begin_ns, end_ns, call, site)
+
+    def note_call(self, call: Call, begin_ns: int, end_ns: int) -> None:
+        if call.signature is not None:
+            site = self._engine.log.site_of(call.number)
+            self.note("call", call.signature.name_index, 0, begin_ns, end_ns, call.number, site)
 
     # The hooks.
 
@@ -125,9 +132,8 @@ class Profiler(Observer):
         self._note_start(call)
 
     def leave_queue(self, call: Call) -> None:
-        if isinstance(call.mark, Began) and call.signature is not None:
-            index, began_ns = call.signature.name_index, call.mark.began_ns
-            self.note("call", index, 0, began_ns, system.now_ns(), call.number)
+        if isinstance(call.mark, Began):
+            self.note_call(call, call.mark.began_ns, system.now_ns())
 
     def start_send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
         self._note_start(call)
@@ -135,7 +141,15 @@ class Profiler(Observer):
 
     def end_send(self, call: Call, peer: int, tag: int, nbytes: int, receipt: float) -> None:
         if isinstance(call.mark, Began):
-            self.note("write", peer, nbytes, call.mark.began_ns, system.now_ns(), of_tag(tag))
+            self.note(
+                "write",
+                peer,
+                nbytes,
+                call.mark.began_ns,
+                system.now_ns(),
+                of_tag(tag),
+                call.mark.site,
+            )
 
     def start_receive(self, call: Call) -> float:
         self._note_start(call)
@@ -143,11 +157,20 @@ class Profiler(Observer):
 
     def end_receive(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
         if isinstance(call.mark, Began):
-            self.note("read", peer, nbytes, call.mark.began_ns, system.now_ns(), of_tag(tag))
+            self.note(
+                "read",
+                peer,
+                nbytes,
+                call.mark.began_ns,
+                system.now_ns(),
+                of_tag(tag),
+                call.mark.site,
+            )
 
     def _note_start(self, call: Call) -> None:
         if self._executor.log is not None:
-            call.mark = Began(system.now_ns())
+            call.mark = mark = Began(system.now_ns())
+            mark.site = 0 if call.number else stacks.index_here()
 
     def _from_schedule(
         self, program: Program, kind: str, peer: int, nbytes: int, began: int, now: int, first: int
@@ -164,7 +187,7 @@ class Profiler(Observer):
 
     def accessed(self, whole: Operation, parts: list[Operation], is_near: bool) -> None:
         for part in parts or [whole]:
-            self.note(part.kind, part.peer, part.nbytes, part.begin_ns, part.end_ns, ONE_SIDED)
+            self.note(part.kind, part.peer, part.nbytes, part.begin_ns, part.end_ns, ONE_SIDED, 0)
         if self._callbacks:
             tasks = tuple([self._task(part, is_near) for part in parts])
             only = tasks[0] if parts and whole.kind != "batch" else None

@@ -9,11 +9,13 @@ from __future__ import annotations
 
 import contextlib
 import fcntl
+import functools
 import itertools
 import json
 import mmap
 import os
 import weakref
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -21,6 +23,7 @@ from typing import IO, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from pycoll._system import stacks
 from pycoll._trace import chrome, leftovers
 from pycoll._trace.chrome import Part
 from pycoll._trace.folder import Folder, parts_folder
@@ -28,6 +31,7 @@ from pycoll.errors import ConfigError
 from pycoll.transport.records import Log, log_nbytes
 
 DEFAULT_RECORDS = 100_000
+_MOST_LINES = 100
 
 
 class Recording:
@@ -45,7 +49,23 @@ class Recording:
                 words = self._map(folder, nbytes)
         except OSError:  # this host has no such folder, or no room in it
             words = np.zeros(nbytes // 8, np.int64)
-        self.log = Log(words, capacity)
+        self.log, self._profile = Log(words, capacity), stacks.profile()
+        self.log.on_new_site = functools.partial(_save_sites, weakref.ref(self))
+
+    def clear(self) -> None:
+        self.log.clear()
+        self._profile = stacks.profile()
+
+    def save_sites(self) -> None:
+        self._about["sites"] = stacks.texts()
+        self.log.known_sites = len(self._about["sites"])
+        self._save_about()
+
+    def _note_lines(self) -> None:
+        """The seconds of computing at each of the busiest."""
+        lines = Counter(stacks.profile())
+        lines.subtract(self._profile)
+        self._about["lines"] = {site: round(s, 6) for site, s in (+lines).most_common(_MOST_LINES)}
 
     def _map(self, folder: Folder, nbytes: int) -> NDArray[np.int64]:
         stem = _vacate(folder, self._about["rank"])
@@ -78,6 +98,7 @@ class Recording:
         """In one write that covers the last, so that a reader never finds the file empty."""
         if not self._stem:
             return
+        self._note_lines()
         with (
             contextlib.suppress(OSError),
             Folder(self.path) as folder,
@@ -87,6 +108,7 @@ class Recording:
                 file.write(json.dumps(self._about).encode().ljust(found.st_size))
 
     def part(self) -> Part:
+        self._note_lines()
         return Part(self._about, self.log.records(), self.log.dropped)
 
     def finish(self, parts: list[Part] | None) -> None:
@@ -98,6 +120,7 @@ class Recording:
 
     def salvage(self) -> None:
         """The job has failed, and its other ranks may not live to do this."""
+        self._save_about()
         # The job's own error is the one to show, and the parts stay for `pycoll report`.
         with contextlib.suppress(OSError, ConfigError), self._leftovers() as found:
             if found and found.parts:
@@ -124,6 +147,11 @@ class Recording:
         if self._about["rank"] == 0:
             chrome.write(self.path, [self.part()], complete=False)
         yield None
+
+
+def _save_sites(recording: weakref.ref[Recording]) -> None:
+    if (alive := recording()) is not None:
+        alive.save_sites()
 
 
 def _vacate(folder: Folder, rank: int) -> str:

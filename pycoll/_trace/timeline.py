@@ -10,6 +10,7 @@ import math
 import time
 from typing import Protocol
 
+from pycoll._system import stacks
 from pycoll._util import own_work
 from pycoll.transport.records import Log
 
@@ -101,11 +102,17 @@ class RealTimeline(Timeline):
     def _stop_computing(self) -> None:
         now = time.monotonic()
         self.time = max(self.time, now - self._behind)
+        stacks.note_computing(False)
         self._record(self._left_at, now)
 
     def _start_computing(self) -> None:
         self._left_at = time.monotonic()
         self._behind = min(self._left_at - self.time, SLACK_SECONDS)
+        stacks.note_computing(self._log is not None and not self._log.is_paused)
+
+    def record_in(self, log: Log | None, tag: int) -> None:
+        stacks.count_profile((log is not None) - (self._log is not None))
+        super().record_in(log, tag)
 
     def begin_call(self) -> None:
         """Another thread may have been in a call all along."""

@@ -59,6 +59,11 @@ def show_stacks(stacks: Mapping[int, tuple[str, ...]]) -> list[str]:
     return lines
 
 
+def printable(text: str) -> str:
+    """Without what a terminal would act on."""
+    return "".join(letter if letter.isprintable() else "?" for letter in text)
+
+
 def at_site(text: str, site: str) -> str:
     return f"{text} at {site}" if site else text
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._trace import summary
+from pycoll._trace import reading
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, REDUCTIONS
 from tests.support import call, everyone, oracle, same
 
@@ -71,7 +71,7 @@ def test_windows_traces_and_injection(spread, tmp_path):
                 began = comm.wtime()
                 comm.barrier()
                 assert comm.wtime() - began > 0.004 or comm.rank == 3
-        assert summary.load(path).verdict.startswith("Rank 3 is late")
+        assert reading.load(path).verdict.startswith("Rank 3 is late")
 
 
 def test_faults(spread):

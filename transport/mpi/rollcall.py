@@ -97,7 +97,7 @@ class RollCall:
             for name in ("Iprobe", "Recv", "Isend", "Test"):
                 words[name.lower()] = ctypes.cast(library[f"PMPI_{name}"], ctypes.c_void_p).value
             if platform.machine() in ("x86_64", "aarch64"):
-                stacks.start_answers(words)
+                stacks.start_answers({name: word % (1 << 64) for name, word in words.items()})
 
     def ask(self, peers: Collection[int], asker: int) -> None:
         """For their samples. Those of this host are read at once."""

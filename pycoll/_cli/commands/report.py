@@ -10,7 +10,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from pycoll._cli import console
-from pycoll._trace import chrome, leftovers, page, summary
+from pycoll._trace import chrome, leftovers, page, reading, summary
 from pycoll._util.files import replacing, require_writable
 from pycoll._util.text import format_seconds, round_nbytes
 from pycoll.errors import ConfigError
@@ -39,14 +39,14 @@ def _load(trace: Path) -> summary.Summary:
                 raise ConfigError(f"{folder} has only parts that are empty or damaged: {named}")
             print(f"Passed over empty or damaged parts in {folder}: {named}.")
         if not found or not found.parts:
-            return summary.load(trace)
+            return reading.load(trace)
         if not found.is_running:
             is_trace = chrome.is_trace(target := Path(os.path.realpath(trace)))
             if is_trace and target.stat().st_mtime_ns > found.modified_ns:
                 print(f"Passed over the parts in {found.folder.path}: the trace is newer.")
-                return summary.load(trace)
+                return reading.load(trace)
             if _recover(trace, found, is_trace):
-                return summary.load(trace)
+                return reading.load(trace)
     return _load_aside(found)  # without the folder's lock, for which a failing rank would wait
 
 
@@ -69,7 +69,7 @@ def _load_aside(found: leftovers.Leftovers) -> summary.Summary:
     """This changes neither the parts nor the trace."""
     with tempfile.TemporaryDirectory(prefix="pycoll-report-") as folder:
         chrome.write(path := Path(folder, "trace.json"), found.parts, found.is_complete)
-        return replace(summary.load(path), is_running=found.is_running)
+        return replace(reading.load(path), is_running=found.is_running)
 
 
 def _report(options: argparse.Namespace) -> int:
@@ -87,7 +87,19 @@ def _report(options: argparse.Namespace) -> int:
             for name, s in found.shares
         ),
     )
-    print(f"\nTimes are added up over the ranks.{found.computing_note} {found.verdict}\n")
+    if lines := found.by_line:
+        print()
+        console.print_table(
+            ["line", "call", "communicator", "count", "waiting", "moving bytes", "late rank"],
+            (
+                [*line, f"{s.calls:,}", *map(format_seconds, (s.waiting, s.moving)), s.latest]
+                for line, s in lines[: page.MOST_LINES]
+            ),
+            left=(0, 1, 2),
+        )
+        print(end=f"and {len(lines) - page.MOST_LINES:,} more\n" * (len(lines) > page.MOST_LINES))
+    print(f"\nTimes are added up over the ranks.{found.computing_note} {found.verdict}")
+    print(*found.explanation, "", sep="\n")
     if len(found.ranks) <= _MAP_SIDE:
         rows = [
             [str(a), *(round_nbytes(n) if (n := found.traffic[a, b]) else "" for b in found.ranks)]

@@ -14,7 +14,7 @@ from pycoll._faults import deadlocks, reports
 from pycoll._system import procfs, status
 from pycoll._system.status import Status
 from pycoll._util.interrupts import suppress
-from pycoll._util.text import name_ranks, show_stacks
+from pycoll._util.text import name_ranks, printable, show_stacks
 
 _STALE_SECONDS = 2.0  # a process that runs renews its file several times a second
 _MOST_ROWS = 20
@@ -57,10 +57,6 @@ def _jobs() -> list[list[Status]]:
     return [sorted(job, key=lambda rank: rank.rank) for job in jobs.values()]
 
 
-def _printable(text: str) -> str:
-    return "".join(letter if letter.isprintable() else "?" for letter in text)
-
-
 def _for(seconds: list[float]) -> str:
     ends = dict.fromkeys(f"{pick(seconds):,.0f}" for pick in (min, max) if seconds)
     return f"{'-'.join(ends)} s" if ends else ""
@@ -77,18 +73,18 @@ def _show(job: list[Status]) -> None:
         [
             name_ranks(rank.rank for rank in group).partition(" ")[2],
             f"{group[0].pid}{', ...' * (len(group) > 1)}",
-            *map(_printable, place),
+            *map(printable, place),
             _for([s for rank in group if (s := rows[rank.rank].seconds) is not None]),
         ]
         for place, group in groups.items()
     ]
     here = f", {len(job)} of them on this host" * (len(job) != size)
-    print(f"{size} rank{'s' * (size != 1)}{here}: {_printable(job[0].program)}\n")
+    print(f"{size} rank{'s' * (size != 1)}{here}: {printable(job[0].program)}\n")
     console.print_table(["ranks", "pid", "call", "line", "for"], table[:_MOST_ROWS], left=range(4))
     if len(table) > _MOST_ROWS:
         print(f"and {len(table) - _MOST_ROWS} more rows")
     if lines := show_stacks({rank: row.stack for rank, row in rows.items()}):
-        print("", *map(_printable, lines), sep="\n")
+        print("", *map(printable, lines), sep="\n")
 
 
 def _is_under(pid: int, rank: Status) -> bool:

@@ -11,7 +11,7 @@
 
 #include "stacks.h"
 
-typedef intptr_t word;
+typedef uintptr_t word;
 typedef int (*Function)(word, word, word, word, word, word, word);
 
 #define MPI(name, a, b, c, d, e, f, g)                                                             \

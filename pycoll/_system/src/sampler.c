@@ -1,4 +1,5 @@
-/* The thread that writes the program's stacks into the status file, four times a second.
+/* The thread that writes the program's stacks into the status file, four times a second. While
+ * a trace is recorded, it also counts how long the program computes at each line.
  *
  * It takes no GIL and sends no signal, so the program runs on while its frames are read. They may
  * be freed meanwhile, so each is copied through /proc/self/mem, where a bad address is only an
@@ -7,25 +8,34 @@
 #include "frames.h"
 
 #include <fcntl.h>
+#include <linux/futex.h>
 #include <pthread.h>
 #include <signal.h>
 #include <sys/syscall.h>
 
 #include "stacks.h"
 
-enum { MOST_THREADS = 4096, MOST_FRAMES = 200, MOST_LETTERS = 1024, NAME_LETTERS = 60 };
+enum { MOST_THREADS = 4096, MOST_FRAMES = 200, NAME_LETTERS = 60 };
 enum { TABLE_NBYTES = 1 << 20, STACK_NBYTES = 1 << 20, TRIES = 3 };
-static const struct timespec TICK = {.tv_nsec = 250000000};
+static const int64_t TICK_NS = 250000000, PROFILE_NS = 5000000;
 
 typedef struct {
     char text[SAMPLE_NBYTES / 2 - 64];
     size_t used;
     uint64_t digest; /* of its frames */
-    double since;    /* when that last changed, or a call was made */
+    int64_t since;   /* when that last changed, or a call was made */
 } Stack;
 
 static int memory = -1;
 static void *main_state;
+static _Atomic int profiles; /* that are open */
+_Atomic bool is_computing;
+
+static int64_t now_ns(void) {
+    struct timespec time;
+    clock_gettime(CLOCK_MONOTONIC, &time);
+    return time.tv_sec * 1000000000 + time.tv_nsec;
+}
 
 static bool copy(void *into, const void *from, size_t nbytes) {
     return from && pread(memory, into, nbytes, (off_t)(uintptr_t)from) == (ssize_t)nbytes;
@@ -104,15 +114,18 @@ static bool write_frame(Stack *stack, Frame *frame) {
     return true;
 }
 
-/* False if the thread has changed its frames so that they make no sense. */
-static bool read_stack(Stack *stack, const void *thread, uint64_t calls, double now) {
-    static Frame frames[MOST_FRAMES];
+static bool find_innermost(Frame **frame, const void *thread) {
     PyThreadState state;
-    Frame *next = NULL;
+    return copy(&state, thread, sizeof state) && copy(frame, innermost_of(&state), sizeof *frame);
+}
+
+/* False if the thread has changed its frames so that they make no sense. */
+static bool read_stack(Stack *stack, const void *thread, uint64_t calls, int64_t now) {
+    static Frame frames[MOST_FRAMES];
+    Frame *next;
     uint64_t digest = 1;
     int count = 0;
-    if (!copy(&state, thread, sizeof state)) return false;
-    if (!copy(&next, innermost_of(&state), sizeof next)) return false;
+    if (!find_innermost(&next, thread)) return false;
     for (; next && count < MOST_FRAMES; next = frames[count++].previous) {
         if (!copy(&frames[count], next, sizeof(Frame))) return false;
         digest = (digest ^ (uintptr_t)instruction_of(&frames[count])) * 0x9E3779B97F4A7C15u;
@@ -139,17 +152,13 @@ static void take_sample(void) {
     const void *threads[2] = {main_state, last_caller};
     const char *call = stacks.mpi_call;
     char text[SAMPLE_NBYTES], *end = text;
-    struct timespec time;
-    clock_gettime(CLOCK_MONOTONIC, &time);
-    double now = (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
-    /* Whole milliseconds, since the locale may have a decimal comma. */
-    end += sprintf(end, "[%lld,\"%s\"", (long long)(1e3 * now), call ? call : "");
+    long long now = now_ns() / 1000000; /* whole, since the locale may have a decimal comma */
+    end += sprintf(end, "[%lld,\"%s\"", now, call ? call : "");
     for (int at = 0; at < 1 + (threads[1] != threads[0]); at++) {
         Stack *stack = &found[at];
         int tries = is_alive(threads[at]) ? TRIES : 0;
         while (tries && !read_stack(stack, threads[at], calls_made, now)) tries--;
-        if (tries)
-            end += sprintf(end, ",[%lld,[%s]]", (long long)(1e3 * stack->since), stack->text);
+        if (tries) end += sprintf(end, ",[%lld,[%s]]", (long long)stack->since, stack->text);
     }
     end = stpcpy(end, "]");
     Section *section = stacks.sample;
@@ -158,11 +167,48 @@ static void take_sample(void) {
     section->version++;
 }
 
+static Site *read_site(const void *thread) {
+    static uint32_t path[MOST_LETTERS];
+    Frame frame;
+    PyCodeObject code;
+    if (!is_alive(thread) || !find_innermost(&frame.previous, thread)) return NULL;
+    for (int count = 0; count < MOST_FRAMES && copy(&frame, frame.previous, sizeof frame);
+         count++) {
+        if (!code_of(&frame)) continue;
+        if (!copy(&code, code_of(&frame), sizeof code) || Py_TYPE(&code) != &PyCode_Type) break;
+        Site key = {.instruction = instruction_of(&frame), .filename = code.co_filename};
+        key.first_line = code.co_firstlineno;
+        Site *site = find_site(&key);
+        if (!site) {
+            /* It is kept, so it must not be a mixture of two frames. */
+            int offset = offset_of(&frame);
+            if (offset < 0 || offset >= _PyCode_NBYTES(&code)) break;
+            if (!(key.line = line_of(&code, offset))) break;
+            if ((key.length = copy_string(path, code.co_filename)) < 0) break;
+            site = add_site(&key, path);
+        }
+        if (!site->is_library) return site->first;
+    }
+    return NULL;
+}
+
+void count_profile(int change) {
+    profiles += change;
+    syscall(SYS_futex, &profiles, FUTEX_WAKE_PRIVATE, 1, NULL, NULL, 0);
+}
+
 static void *sample(void *unused) {
     stacks.sampler = (int)syscall(SYS_gettid);
-    for (;; nanosleep(&TICK, NULL)) {
-        take_sample();
-        answer_questions();
+    for (int64_t due = 0, now = now_ns();;) {
+        if (now >= due) take_sample(), answer_questions(), due = now + TICK_NS;
+        int open = profiles;
+        int64_t before = now;
+        struct timespec nap = {.tv_nsec = open ? PROFILE_NS : due - now};
+        syscall(SYS_futex, &profiles, FUTEX_WAIT_PRIVATE, open, &nap, NULL, 0);
+        now = now_ns();
+        Site *site =
+            open && is_computing ? read_site(last_caller ? last_caller : main_state) : NULL;
+        if (site) site->ran_ns += (uint64_t)(now - before);
     }
     return NULL;
 }

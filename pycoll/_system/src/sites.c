@@ -15,7 +15,7 @@ void *_Atomic last_caller;
 
 static Site *_Atomic buckets[BUCKETS];
 static Site *_Atomic with_text; /* one for each text, the newest first */
-static const Site NOWHERE;
+static Site NOWHERE;
 
 /* As `libraries.py` has them. */
 static struct Prefix {
@@ -67,30 +67,54 @@ static void write_text(Site *site) {
 static void number_text(Site *site) {
     Site *newest = with_text;
     do {
-        for (const Site *other = newest; other; other = other->next_with_text)
+        for (Site *other = newest; other; other = other->next_with_text)
             if (!strcmp(other->text, site->text)) {
-                site->index = other->index;
+                site->index = other->index, site->first = other;
                 return;
             }
-        site->index = newest ? newest->index + 1 : 1, site->next_with_text = newest;
+        site->index = newest ? newest->index + 1 : 1, site->next_with_text = newest,
+        site->first = site;
     } while (!atomic_compare_exchange_weak(&with_text, &newest, site));
 }
 
 const Site *newest_with_text(void) { return with_text; }
 
-static const Site *add_site(Frame *frame, Site *_Atomic *bucket) {
-    PyCodeObject *code = code_of(frame);
-    int length = (int)PyUnicode_GET_LENGTH(code->co_filename);
-    Site *site = calloc(1, sizeof(Site) + sizeof(uint32_t) * (size_t)length);
+static inline Site *_Atomic *bucket_of(const void *instruction) {
+    return &buckets[(uintptr_t)instruction / 2 % BUCKETS];
+}
+
+/* No reference is held, so other code may have come to lie where an instruction was. */
+static inline Site *find(const void *instruction, const void *filename, int first_line) {
+    Site *site = atomic_load_explicit(bucket_of(instruction), memory_order_acquire);
+    while (site && !(site->instruction == instruction && site->filename == filename &&
+                     site->first_line == first_line))
+        site = site->next;
+    return site;
+}
+
+Site *find_site(const Site *key) { return find(key->instruction, key->filename, key->first_line); }
+
+/* The `key` also has its line, and the length of its `path`. */
+Site *add_site(const Site *key, const uint32_t *path) {
+    size_t nbytes = sizeof *path * (size_t)key->length;
+    Site *site = malloc(sizeof(Site) + nbytes), *_Atomic *bucket = bucket_of(key->instruction);
     if (!site) return &NOWHERE;
-    site->instruction = instruction_of(frame), site->filename = code->co_filename;
-    site->first_line = code->co_firstlineno, site->line = PyCode_Addr2Line(code, offset_of(frame));
-    site->length = length, site->path = (uint32_t *)(site + 1);
-    for (int at = 0; at < length; at++) site->path[at] = PyUnicode_READ_CHAR(code->co_filename, at);
-    if (!(site->is_library = is_library(site->path, length))) write_text(site), number_text(site);
+    memcpy(site, key, sizeof(Site));
+    site->path = memcpy(site + 1, path, nbytes);
+    if (!(site->is_library = is_library(path, site->length))) write_text(site), number_text(site);
     site->next = *bucket;
     while (!atomic_compare_exchange_weak(bucket, &site->next, site));
     return site;
+}
+
+__attribute__((noinline)) static const Site *add_own_site(Frame *frame) {
+    PyCodeObject *code = code_of(frame);
+    uint32_t path[MOST_LETTERS];
+    Site key = {.instruction = instruction_of(frame), .filename = code->co_filename};
+    key.first_line = code->co_firstlineno, key.line = PyCode_Addr2Line(code, offset_of(frame));
+    key.length = (int)Py_MIN(PyUnicode_GET_LENGTH(code->co_filename), MOST_LETTERS);
+    for (int at = 0; at < key.length; at++) path[at] = PyUnicode_READ_CHAR(code->co_filename, at);
+    return add_site(&key, path);
 }
 
 const Site *current_site(void) {
@@ -101,14 +125,8 @@ const Site *current_site(void) {
     for (Frame *frame = *innermost_of(state); frame; frame = frame->previous) {
         const PyCodeObject *code = code_of(frame);
         if (!code) continue;
-        const char *instruction = instruction_of(frame);
-        Site *_Atomic *bucket = &buckets[(uintptr_t)instruction / 2 % BUCKETS];
-        const Site *site = atomic_load_explicit(bucket, memory_order_acquire);
-        /* No reference is held, so other code may have come to lie where that was. */
-        while (site && !(site->instruction == instruction && site->filename == code->co_filename &&
-                         site->first_line == code->co_firstlineno))
-            site = site->next;
-        if (!site) site = add_site(frame, bucket);
+        const Site *site = find(instruction_of(frame), code->co_filename, code->co_firstlineno);
+        if (!site) site = add_own_site(frame);
         if (site->is_library) continue;
         atomic_store_explicit(&last_caller, state, memory_order_relaxed);
         return site;

@@ -8,7 +8,7 @@
 #include <stddef.h>
 #include <stdint.h>
 
-enum { SITE_NBYTES = 56, SAMPLE_NBYTES = 8000 };
+enum { SITE_NBYTES = 56, MOST_LETTERS = 1024, SAMPLE_NBYTES = 8000 };
 
 /* One instruction of the program's. Its first eight words go into call logs. */
 typedef struct Site {
@@ -18,6 +18,8 @@ typedef struct Site {
     int first_line, line, length;
     bool is_library;
     uint32_t *path;
+    struct Site *first;      /* with its text */
+    _Atomic uint64_t ran_ns; /* of that one: for how long the program has been seen there */
     struct Site *next, *next_with_text;
 } Site;
 
@@ -44,16 +46,20 @@ extern _Atomic uint64_t calls_made;
 extern void *_Atomic last_caller; /* its thread state */
 bool add_prefix(const uint32_t *letters, int length, bool is_library);
 bool is_library(const uint32_t *path, int length);
+Site *find_site(const Site *key);
+Site *add_site(const Site *key, const uint32_t *path);
 const Site *current_site(void);
 const Site *newest_with_text(void);
 
 /* sampler.c */
+extern _Atomic bool is_computing;
 void start_sampler(void);
+void count_profile(int change);
 
 /* answers.c. These are MPI's functions and handles, each as one word. */
 typedef struct {
-    intptr_t iprobe, recv, isend, test;
-    intptr_t comm, byte, any_source, question_tag, answer_tag;
+    uintptr_t iprobe, recv, isend, test;
+    uintptr_t comm, byte, any_source, question_tag, answer_tag;
 } Post;
 
 void start_answers(const Post *given);

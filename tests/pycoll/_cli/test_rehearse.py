@@ -7,7 +7,7 @@ import pytest
 
 from pycoll import Timing
 from pycoll._cli import main
-from pycoll._trace import summary
+from pycoll._trace import reading
 from tests.support import run, script
 
 PROGRAM = """
@@ -43,7 +43,7 @@ def test_a_rehearsal_gives_its_figures_and_files(tmp_path):
     figures = [run[key] for run in runs for key in ("ranks", "seconds", "speedup", "efficiency")]
     assert figures == pytest.approx([2, 2, 1, 1, 4, 4, 0.5, 0.25], rel=1e-4)
     assert (tmp_path / "r.png").read_bytes().startswith(b"\x89PNG")
-    assert summary.load(tmp_path / "t.json").seconds == pytest.approx(4, rel=1e-4)
+    assert reading.load(tmp_path / "t.json").seconds == pytest.approx(4, rel=1e-4)
     exported = Timing.load(tmp_path / "replay/platform.xml")
     assert exported == Timing.parse(f"{TIMING} clock:virtual lat-factor:1 bw-factor:1")
     verbs = [line.split()[1] for line in (tmp_path / "replay/rank-3.txt").read_text().splitlines()]

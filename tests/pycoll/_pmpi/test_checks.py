@@ -17,7 +17,7 @@ MISMATCHES = {
     ),
     "call": (
         "world.Barrier() if rank else world.Bcast(x)",
-        r"rank 0: +Bcast\(float64\[10\], root=0",
+        r"rank 0: +Bcast\(float64\[10\], root=0\) at job.py:10",
     ),
     "op": ("world.Scan(x, x.copy(), MPI.MAX if rank else MPI.MIN)", r"rank 0: +Scan\(.*op=min\)"),
     "root": ("world.Ibcast(x, rank % 2).Wait()", r"(?s)non-blocking call 1 .*root=0.*root=1"),
@@ -46,11 +46,17 @@ MISMATCHES = {
     ),
 }
 DEADLOCKS = {
-    "receives": ("world.Recv(x, right, 4)", r'rank 1: Recv\(source=2, tag=4\) on "world"'),
-    "sends": (f"world.Ssend(x, right); world.Send({LONG}, right)", r"rank 2: Ssend\(dest=0, tag=0"),
+    "receives": (
+        "world.Recv(x, right, 4)",
+        r'1 -> 2 -> 0\n.*Recv\(source=[120/]+, tag=4\) on "world" at job.py:1\d',
+    ),
+    "sends": (
+        f"world.Ssend(x, right); world.Send({LONG}, right)",
+        r"ranks 0-2: Ssend\(dest=1/2/0, tag=0",
+    ),
     "tags": (
         "world.Isend(x, right, 1); MPI.Request.Waitall([world.Irecv(x.copy(), left, 62)])",
-        r"rank 0: Waitall for Irecv\(source=2, tag=62\)",
+        r"ranks 0-2: Waitall for Irecv\(source=2/0/1, tag=62\)",
     ),
     "communicators": (
         "other = world.Dup(); other.send(0, right); world.recv()",
@@ -62,7 +68,7 @@ DEADLOCKS = {
     ),
     "the order of two communicators": (
         "for comm in [world.Dup(), world][:: 1 if rank else -1]: comm.Barrier()",
-        r'ranks 1-2: Barrier\(\) on "world.Dup1"',
+        r'ranks 0-2: Barrier\(\) on "world"/"world.Dup1"/"world.Dup1"',
     ),
     "a rank that has ended": ("rank and world.Probe(0)", r"rank 0: +has ended"),
     "a rank that finalizes": ("rank and world.Recv(x, 0); MPI.Finalize()", r"rank 0: +has ended"),
@@ -73,7 +79,11 @@ DEADLOCKS = {
     "beside a thread that waits for the main one": (
         "import threading; threading.Thread(target=threading.Event().wait, daemon=True).start()\n"
         "world.Recv(x, right)",
-        r"ranks 0-2 can never go on",
+        r"each rank waits for the next in 0 -> 1 -> 2 -> 0",
+    ),
+    "a call of pycoll's and one of MPI's": (
+        "comm = pycoll.world()\nrank == 2 and world.Recv(x, 0)\ncomm.allreduce(x)",
+        r"0 -> 2 -> 0\n  ranks 0-1: allreduce.* at job.py:1(\d)\n  rank 2: +Recv.* at job.py:1(?!\1)",
     ),
 }
 
@@ -101,10 +111,19 @@ def test_a_deadlock_ends_the_job_and_loses_no_output(tmp_path, name):
 
 
 @pytest.mark.parametrize("layout", ["a:1,b:2"])
-@pytest.mark.parametrize("name", ["type", "op", "size, after many calls on a child", "receives"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "type",
+        "op",
+        "size, after many calls on a child",
+        "receives",
+        "a call of pycoll's and one of MPI's",
+    ],
+)
 def test_across_two_hosts(hosts, layout, tmp_path, name):
     text, expected = (MISMATCHES | DEADLOCKS)[name]
-    path = program(tmp_path, text.replace("rank == 1", "rank").replace("rank == 2", "rank > 0"))
+    path = program(tmp_path, text.replace("rank == 1", "rank").replace("rank == 2)", "rank > 0)"))
     job = run(hosts.command(layout, [sys.executable, "-m", "pycoll", "run", "--check", path]))
     assert re.search(re.sub(r"rank \d: \+", "", expected), complaint_of(job)), job.err
 
@@ -113,7 +132,7 @@ def test_across_two_hosts(hosts, layout, tmp_path, name):
     ("call", "expected"),
     [
         ("mismatch", r"rank 1: Allreduce\(float64\[3\], op=sum\)"),
-        ("deadlock", r"rank 0: Wait for Recv_init\(source=1, tag=3\)"),
+        ("deadlock", r"ranks 0-1: Wait for Recv_init\(source=1/0, tag=3\) .* at job.py:\d"),
     ],
 )
 def test_a_library_that_holds_the_gil_and_starts_mpi_itself(tmp_path, solver, call, expected):
@@ -125,14 +144,39 @@ def test_a_library_that_holds_the_gil_and_starts_mpi_itself(tmp_path, solver, ca
 def test_two_ranks_are_found_stuck_while_a_third_computes(tmp_path):
     text = "world.Recv(x, 3 - rank) if rank else time.sleep(80)"
     said = pycoll("run", "-n", 3, "--accelerate", program(tmp_path, text), status=1, limit=60).err
-    assert "deadlock: ranks 1-2 can never go on" in said
+    assert "deadlock: each rank waits for the next in 1 -> 2 -> 1" in said
 
 
-def test_a_timeout_covers_every_call(tmp_path):
-    path = program(tmp_path, "world.recv() if rank else time.sleep(80)")
-    said = pycoll("run", "-n", 2, "--accelerate", "--timeout", 1, path, status=1, limit=60).err
+@pytest.mark.parametrize("layout", ["a:2", "a:1,b:1"])
+def test_a_timeout_covers_every_call_and_shows_who_is_away(request, tmp_path, layout):
+    text = (
+        "import ctypes\ndef load(): ctypes.PyDLL(None).sleep(80)\nworld.recv() if rank else load()"
+    )
+    words = ["run", "--accelerate", "--timeout", 1, program(tmp_path, text)]
+    if "b" in layout:
+        command = request.getfixturevalue("hosts").command(
+            layout, [sys.executable, "-m", "pycoll", *words]
+        )
+        said = run(command).err
+    else:
+        said = pycoll(words[0], "-n", 2, *words[1:], status=1, limit=60).err
     assert "CollectiveTimeoutError: rank 1 waited 1 s in an MPI call" in said
-    assert "rank 0: not waiting in MPI" in said and "rank 1: Mprobe(source=any" in said
+    assert "rank 0: not waiting in MPI at job.py:11" in said and "rank 1: Mprobe(source=any" in said
+    assert (
+        "of rank 0 (most recent call last):\n  job.py:12 in <module>\n  job.py:11 in load" in said
+    )
+
+
+def test_a_deadlock_of_pycolls_own_calls_is_left_to_raise(tmp_path):
+    text = """
+        comm = pycoll.world().split(rank > 0)
+        try:
+            rank and comm.recv()
+        except pycoll.DeadlockError:
+            say("raised")
+        world.Ssend(x, 0) if rank else [world.Recv(x) for _ in range(2)]
+    """
+    assert pycoll("run", "-n", 3, "--check", program(tmp_path, text)).out == "raised\n" * 2
 
 
 def test_a_rank_that_fails_keeps_its_status_and_is_no_mismatch(tmp_path):

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pytest
 
-from pycoll._trace import summary
+from pycoll._trace import reading
 from tests.pycoll._pmpi.running import VIRTUAL, program, pycoll
 from tests.pycoll._trace.test_profiling import check_arrows
 from tests.support import script
@@ -40,7 +40,7 @@ def test_every_call_gives_what_mpi4py_gives(tmp_path, mpi4pys, options):
     for found, expected in zip(ours, mpi4pys, strict=True):
         for name in expected:
             assert found[name] == expected[name], name
-    assert summary.load(tmp_path / "trace.json").traffic[0, 1] > 9 * 800_000
+    assert reading.load(tmp_path / "trace.json").traffic[0, 1] > 9 * 800_000
 
 
 CHARGES = """
@@ -324,5 +324,5 @@ def test_a_program_may_start_and_end_mpi_itself(tmp_path):
     options = ("--accelerate", "--timing", f"latency:1s {VIRTUAL}", "--trace", tmp_path / "t.json")
     job = pycoll("run", "-n", 2, *options, script(tmp_path, text))
     assert sorted(job.out.splitlines()) == ["0 1.0", "1 1.0"]
-    found = summary.load(tmp_path / "t.json")
+    found = reading.load(tmp_path / "t.json")
     assert [name for name, _ in found.shares] == ["barrier"]

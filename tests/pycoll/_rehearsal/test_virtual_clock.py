@@ -9,7 +9,7 @@ import pycoll
 from pycoll import Timing
 from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._rehearsal.uplink import NBYTES, SharedUplink
-from pycoll._trace import summary
+from pycoll._trace import reading
 from pycoll.collectives.registry import COLLECTIVES
 from tests.support import call, everyone, oracle, same
 
@@ -154,7 +154,7 @@ def test_processor_time_counts_and_sleep_does_not(make, tmp_path):
         used, seconds = time.process_time() - used, comm.wtime() - began
         comm.sendrecv(1.0, 1 - comm.rank, None)
     assert 100 * used <= seconds < 100 * used + 1
-    found = summary.load(path)
+    found = reading.load(path)
     assert found.computing > 2 and 1 < found.messages.waiting < found.computing
     assert found.messages.calls == 2 and "Rank 1 is late" in found.verdict
 

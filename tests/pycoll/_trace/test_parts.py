@@ -9,7 +9,7 @@ import time
 import pytest
 
 from pycoll._cli.main import main
-from pycoll._trace import summary
+from pycoll._trace import reading
 from pycoll._trace.recording import Recording
 from pycoll.launch import launcher
 from tests.fuzzing import TRACE, leave_parts
@@ -113,7 +113,7 @@ def test_what_else_is_among_the_parts_is_left_alone(path, victim, report, name, 
         "pipe": lambda: os.mkfifo(planted),
     }[kind]()
     leave_parts(path)
-    assert "The job failed" in report() and summary.load(path).ranks == [0, 1]
+    assert "The job failed" in report() and reading.load(path).ranks == [0, 1]
     record(path)
     assert os.listdir(planted.parent) == [name]
     assert planted.is_fifo() or planted.read_text() == "mine"

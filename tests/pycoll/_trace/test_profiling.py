@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll._trace import page, summary
+from pycoll._trace import page, reading, summary
 from pycoll._trace.recording import Recording
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.transport.tiling import part_lengths
@@ -48,7 +48,7 @@ def test_recorded_bytes_equal_the_schedules(make, transport, tmp_path, collectiv
                     )
                     assert (task.src[0], task.dst[0]) == ends
                 sent[task.peer] += task.nbytes * (task.kind == "write")
-            traffic = summary.load(path).traffic
+            traffic = reading.load(path).traffic
             assert (
                 +sent
                 == +expected
@@ -77,7 +77,7 @@ def test_a_trace_is_bounded_and_says_what_it_dropped(fast, tmp_path):
     with fast.trace(path, max_records=10):
         for _ in range(20):
             fast.barrier()
-    assert summary.load(path).dropped == 2 * (20 * 3 - 10)
+    assert reading.load(path).dropped == 2 * (20 * 3 - 10)
     assert [file.name for file in path.parent.iterdir()] == ["t.json"]
     with pytest.raises(pycoll.ConfigError, match="no folder"), fast.trace(path / "no/t.json"):
         pass
@@ -184,8 +184,44 @@ def test_the_report_names_the_late_rank(tmp_path, transport):
         and "<b>" not in html
         and "http" not in html
     )
-    found = summary.load(path)
+    found = reading.load(path)
     assert (found.collectives["allreduce"].calls, found.collectives["scan"].calls) == (6, 12)
+
+
+LINES = """\
+    from mpi4py import MPI
+    comm, x = pycoll.world(), np.ones(10)
+    rows = comm.dup()
+    def prepare():
+        time.sleep(0.01)
+        time.sleep(0.04 * (comm.rank == 1))
+    for _ in range(10):
+        rows.barrier()
+        prepare()
+        {late}
+        request = comm.irecv((comm.rank + 1) % 3)
+        comm.send(x, (comm.rank - 1) % 3)
+        request.wait()
+"""
+
+
+@pytest.mark.parametrize("late", ["comm.allreduce(x)", "MPI.COMM_WORLD.Allreduce(MPI.IN_PLACE, x)"])
+def test_the_report_names_source_lines(tmp_path, late):
+    path, job = tmp_path / "run.json", script(tmp_path, LINES.format(late=late), "<i>[b].py")
+    assert run([sys.executable, "-m", "pycoll", "run", "-n", 3, "--trace", path, job]).status == 0
+    found, at = reading.load(path), "<i>[b].py:{}".format
+    assert found.by_line[0][0] == (at(15), "allreduce", "world")
+    assert found.by_line[0][1].latest == "1"
+    counts = {line: share.calls for line, share in found.by_line}
+    assert counts[at(13), "barrier", "world.dup1"] == 10
+    assert counts[at(16), "recv", "world"] == counts[at(17), "send", "world"] == 30
+    behind, ran = found.explanation
+    assert behind == f"It falls behind mostly between the calls at {at(13)} and {at(15)}."
+    assert ran.startswith(f"It runs longer than the other ranks at {at(11)} (by")
+    report = run([sys.executable, "-m", "pycoll", "report", path, "--html"]).out
+    html = path.with_suffix(".html").read_text()
+    assert ran in report and f"{at(15)}   allreduce   world " in report
+    assert html.count("&lt;i&gt;[b].py:15") == 2 and "<i>" not in html
 
 
 @pytest.mark.parametrize("ending", ["1 / 0", "os.kill(os.getpid(), 9)"])
@@ -198,11 +234,12 @@ def test_a_job_that_fails_leaves_its_trace(tmp_path, ending):
     assert path.exists() == (ending == "1 / 0")
     report = run([sys.executable, "-m", "pycoll", "report", path]).out
     assert ("may be partial" in report) == (ending != "1 / 0")  # after which all ranks still meet
-    assert (summary.load(path).ranks, summary.load(path).collectives["allreduce"].calls) == (
+    assert (reading.load(path).ranks, reading.load(path).collectives["allreduce"].calls) == (
         [0, 1, 2],
         6,
     )
     assert sorted(file.name for file in tmp_path.iterdir()) == ["job.py", "run.json"]
+    assert "job.py:" in report
 
 
 def test_an_empty_trace_has_a_page_and_a_damaged_one_an_error(tmp_path):
@@ -210,4 +247,4 @@ def test_an_empty_trace_has_a_page_and_a_damaged_one_an_error(tmp_path):
     for text in ("", "[]", '{"traceEvents": []}', '{"otherData": {"format": "pycoll-trace"'):
         (tmp_path / "t").write_text(text)
         with pytest.raises(pycoll.ConfigError, match="not a whole pycoll trace"):
-            summary.load(tmp_path / "t")
+            reading.load(tmp_path / "t")

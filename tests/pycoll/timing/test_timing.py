@@ -12,7 +12,7 @@ from pycoll._cli import calibration
 from pycoll._rehearsal.clock import Clock
 from pycoll._rehearsal.simulation import Rehearsal
 from pycoll._rehearsal.timed_rank import TimedRank
-from pycoll._trace import summary
+from pycoll._trace import reading
 from pycoll.timing.timing import as_timing
 from tests.fuzzing import SIMGRID, fuzz_timings
 
@@ -249,7 +249,7 @@ def test_injection_really_delays(make, tmp_path):
         assert lasts(lambda: win.read(peer, x)) >= 0.05
         assert lasts(lambda: (win.write(peer, x), win.post(peer), win.wait(peer))) >= 0.03
         assert lasts(lambda: [comm.iprobe() for _ in range(3)]) >= 0.03
-    assert summary.load(path).injected > 0.1
+    assert reading.load(path).injected > 0.1
 
 
 def test_the_fit_finds_a_models_breaks():
