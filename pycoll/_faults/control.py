@@ -42,7 +42,7 @@ class Failure(NamedTuple):
     def error(self, rank: int) -> Error:
         """The exception for `rank` to raise."""
         if self.kind == "deadlock":
-            return DeadlockError(self.text, self.missing)
+            return DeadlockError(self.text, set(self.missing) - {rank})
         if self.kind == "timeout" and rank not in self.missing:
             return CollectiveTimeoutError(self.text, self.missing)
         if self.kind == "mismatch" or rank == self.rank:

@@ -155,11 +155,11 @@ class Faults:
         return self.monitor.suspects or self._held_until is not None
 
     def listen(self) -> Failure | None:
-        """In a wait that has lasted: answer questions, and give any deadlock that is known."""
-        if self.failure is None:
+        """In a wait that has lasted: answer questions, and give any deadlock that is told of."""
+        if not self.is_torn:
             self.control.poll()
             self.whereabouts.answer()
-        heard = [self.failure, *(message.failure for message in self.control.failures.values())]
+        heard = [message.failure for message in self.control.failures.values()]
         return next((each for each in heard if each and each.kind == "deadlock"), None)
 
     def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
@@ -172,8 +172,7 @@ class Faults:
         for token, epoch, awaited in deadlock.comms:
             if (token, epoch) == (self._view.token, self.control.epoch):
                 ranks = {each.world_rank: rank for rank, each in enumerate(self._view.members)}
-                missing = {ranks[each] for each in awaited} - {self._view.rank}
-                return deadlock._replace(missing=tuple(missing))
+                return deadlock._replace(missing=tuple(ranks[each] for each in awaited))
         return None
 
     def _conclude(self, failure: Failure, request: Awaited | None) -> None:

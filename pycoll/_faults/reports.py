@@ -71,6 +71,11 @@ class State(NamedTuple):
     has_ended: bool
     waits: list[Wait]
     comms: dict[int, Comm] | None  # by token. `None` for a rank that is inside MPI, and cannot say
+    idle_thread: int = 0  # the progress thread's id, if it reports that it has nothing to do
+
+    @property
+    def is_waiting(self) -> bool:
+        return self.has_ended or bool(self.waits)
 
 
 class Report(NamedTuple):
@@ -87,7 +92,7 @@ def as_runs(ranks: Iterable[int]) -> list[list[int]]:
 
 
 def parse(text: bytes | str) -> Report:
-    rank, began_at, checked_at, (is_stuck, has_ended, waits, comms) = json.loads(text)
+    rank, began_at, checked_at, (is_stuck, has_ended, waits, comms, idle_thread) = json.loads(text)
     waits = [
         Wait(serial, site, [*map(Operation._make, operations)], may_raise)
         for serial, site, operations, may_raise in waits
@@ -96,4 +101,4 @@ def parse(text: bytes | str) -> Report:
         int(token): Comm._make([*words, {int(peer): Traffic(*n) for peer, n in traffic.items()}])
         for token, (*words, traffic) in comms.items()
     }
-    return Report(rank, began_at, checked_at, State(is_stuck, has_ended, waits, comms))
+    return Report(rank, began_at, checked_at, State(is_stuck, has_ended, waits, comms, idle_thread))

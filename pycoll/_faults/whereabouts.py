@@ -151,8 +151,8 @@ class Whereabouts:
         for peer, (sample, waits) in ((p, found or (b"", b"")) for p, found in late.items()):
             if sample:
                 samples[peer] = status.parse_sample(sample)
-            if waits:
-                said[peer] = _in_a_wait(reports.parse(waits).state)
+            if waits and (state := reports.parse(waits).state).is_waiting:
+                said[peer] = _in_a_wait(state)
             else:
                 now = _outside(samples[peer]) if sample else ""
                 said[peer] = "; ".join(filter(None, (now, self.last_seen(peer))))
@@ -166,7 +166,7 @@ def _is_older(sample: bytes, moment: float) -> bool:
 
 def _in_a_wait(state: reports.State) -> str:
     place = deadlocks.place_of(state)
-    return f"waiting in {at_site(*place)}" if state.waits and not state.has_ended else place.text
+    return f"waiting in {at_site(*place)}" if not state.has_ended else place.text
 
 
 def _outside(sample: Sample) -> str:

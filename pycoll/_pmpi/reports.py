@@ -98,7 +98,7 @@ class Entry(NamedTuple):
 
 class Report(NamedTuple):
     rank: int
-    is_stuck: bool  # no thread of its own can end its waits
+    actor: int  # the one thread of its own that could end its waits; 0 for none, and -1 for more
     seconds: int
     has_timed_out: bool
     is_overdue: bool
@@ -108,7 +108,12 @@ class Report(NamedTuple):
     comms: dict[int, Comm]
     log: dict[tuple[int, int], Entry]  # by communicator and number
     sample: Sample | None
-    native: native.State | None  # if it is in a wait of pycoll's
+    native: native.State | None  # if it is in a wait of pycoll's, or has left work open
+
+    @property
+    def is_stuck(self) -> bool:
+        """In MPI's calls."""
+        return self.actor in (0, self.native.idle_thread if self.native else 0)
 
     @property
     def has_ended(self) -> bool:
@@ -124,7 +129,7 @@ class Report(NamedTuple):
         if self.waits:
             texts = [self._text_of_wait(wait, most) for wait in self.waits]
             return Place("; ".join(texts), self.waits[0].site)
-        if self.native is not None:
+        if self.native is not None and self.native.waits:
             return place_of(self.native)
         return Place(OUTSIDE, self.sample.site if self.sample else "")
 

@@ -49,7 +49,7 @@ class _Thread:
         try:
             while self.users:
                 self._serve()
-                self._watch_hooks(0.0)
+                self._watch(0.0)
                 self.is_asleep = True
                 if self.users and not (self._is_rung or progress.any_has_work()):
                     self._bell.acquire()
@@ -69,15 +69,15 @@ class _Thread:
                 moved_at = needed_at = time.monotonic()
                 continue
             has_work, idle = progress.any_has_work(), now - moved_at
-            self._watch_hooks(idle)
+            self._watch(idle)
             needed_at, turns = now if has_work else needed_at, turns - 1
             if not has_work or (idle > _SPIN_SECONDS and turns < 0):
                 self._sleep(min(idle * _SLEEP_SHARE, _SLEEP_SECONDS), has_work)
                 turns = _BURST_TURNS  # MPI takes several polls to get a message in
 
-    def _watch_hooks(self, idle: float) -> None:
-        """The program may be waiting for one to be called, as for a future of torch's."""
-        if idle > waits.LASTING_SECONDS and progress.any_has_hooks() and not waits.has_others():
+    def _watch(self, idle: float) -> None:
+        """The program may be waiting inside MPI, or for a hook, as for a future of torch's."""
+        if idle > waits.LASTING_SECONDS and progress.any_has_work() and not waits.has_others():
             self._wait = self._wait or progress.begin_wait()
             self._wait.watch(idle)
         elif self._wait is not None:

@@ -547,6 +547,10 @@ class Engine(Worker):
         self._heed_faults()
         return found
 
+    def deadlock(self) -> Failure | None:
+        failure = self.faults.failure
+        return failure if failure is not None and failure.kind == "deadlock" else None
+
     def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
         if any([self.connection.token == token for token, _, _ in deadlock.comms]):  # noqa: C419
             self.faults.fail_by(deadlock, is_reported)

@@ -425,11 +425,8 @@ def serve(is_tick: bool) -> bool:
     return advance_others(_VISITS, is_tick)
 
 
-def any_has_hooks() -> bool:
-    return any([worker.hooked for worker in list(_listed)])  # noqa: C419 (no closure when compiled)
-
-
 def begin_wait() -> waits.Wait:
+    """For the work that is open."""
     return waits.Wait(_open, [], [], False)
 
 

@@ -63,7 +63,7 @@ class Wait:
         )
         self._outer = _waits.get(self._thread)  # a signal's handler may wait within a wait
         self._began_at, self._checked_at = time.monotonic() - LASTING_SECONDS, 0.0
-        self._is_still, self._listened, self._watched_at = False, 0, 0.0
+        self._is_still, self._idle_thread, self._listened, self._watched_at = False, 0, 0, 0.0
         self._described: list[reports.Wait] = []
         self._detection = Detection(workers, self._use, self._conclude)
 
@@ -86,7 +86,7 @@ class Wait:
                 _waits[self._thread] = self._outer
             _publish(self._workers)
         for worker in self._held:
-            if worker.has_failed and (failure := worker.listen()):
+            if worker.has_failed and (failure := worker.deadlock()):
                 self._conclude(failure)
         del self._detection, self._calls  # or a cycle would keep their results
 
@@ -104,7 +104,7 @@ class Wait:
         first = self._listened if self._listened < len(others) else 0
         self._listened = first + _LISTENS
         for worker in self._held + others[first : self._listened]:
-            self._use(worker, lambda each: heard.append(None if each.has_failed else each.listen()))
+            self._use(worker, lambda each: heard.append(each.listen()))
         for failure in filter(None, heard):
             self._conclude(failure)
 
@@ -126,7 +126,11 @@ class Wait:
         own, about = _operations(self._calls), _outside.get(self._thread)
         if about is not None and not self._calls:
             own = [about()]
-        is_known = bool(own or exits.has_begun or (hooked and not self._may_end))
+        is_in_background = not (self._calls or self._may_end)
+        self._idle_thread = threading.get_native_id() * (
+            is_still and is_in_background and not hooked
+        )
+        is_known = bool(own or exits.has_begun or (hooked and is_in_background))
         self._is_still = is_still and is_known and not (self._may_end and self._calls)
         self._described = [
             reports.Wait(self._serial, self._site, operations, may_raise)
@@ -155,17 +159,18 @@ def _publish(workers: Collection[Worker]) -> Report | None:
     with _lock:
         waits = list(_waits.values())
         described = [each for wait in waits for each in wait._described]
-        if not (described or (waits and exits.has_begun)):
+        idle_thread = waits[0]._idle_thread if len(waits) == 1 else 0
+        if not (described or idle_thread or (waits and exits.has_begun)):
             status.write_waits(b"", 0)
             return None
         is_stuck = all(wait._is_still for wait in waits) and (
             exits.has_begun or not threads.may_end_waits(_waits)
         )
-        comms = dict(filter(None, (worker.state() for worker in list(workers) if is_stuck)))
-        state = State(is_stuck, exits.has_begun, described, comms)
+        states = (worker.state() for worker in list(workers) if is_stuck or idle_thread)
+        state = State(is_stuck, exits.has_begun, described, dict(filter(None, states)), idle_thread)
         if len(text := json.dumps(state)) > status.WAITS_NBYTES - 100:
             text = json.dumps(state := State(False, state.has_ended, [], {}))
         times = min(wait._began_at for wait in waits), min(wait._checked_at for wait in waits)
         whole = f"[{status.rank()},{times[0]},{times[1]},{text}]".encode()
-        status.write_waits(whole, 2 * zlib.crc32(text.encode()) + 1 if state.is_stuck else 0)
+        status.write_waits(whole, 2 * zlib.crc32(text.encode()) + state.is_stuck)
         return Report(status.rank(), *times, state)

@@ -253,5 +253,9 @@ class Worker:
         """As `Faults.listen`."""
         raise NotImplementedError
 
+    def deadlock(self) -> Failure | None:
+        """The one that it has failed by."""
+        raise NotImplementedError
+
     def fail_by(self, deadlock: Failure, is_reported: bool) -> None:
         raise NotImplementedError

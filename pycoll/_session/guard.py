@@ -222,6 +222,7 @@ def _recover(engine: Engine, number: int, entered: int) -> list[int]:
     def meet(absent: Callable[[], list[int]], is_vain: Callable[[], bool]) -> list[int]:
         def gives_up() -> bool:
             control.poll()
+            engine.faults.whereabouts.answer()
             return is_vain() or any(map(cannot_come, absent())) or time.monotonic() > deadline
 
         def describe() -> Operation:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
+import threading
 from importlib.util import find_spec
 
 
@@ -20,7 +21,7 @@ def prefixes() -> dict[str, bool]:
         with contextlib.suppress(ValueError):  # a stand-in, which has no spec
             if (spec := find_spec(name)) and spec.origin:
                 found[os.path.join(os.path.dirname(spec.origin), "")] = True
-    return found | {"<frozen ": True, contextlib.__file__: True}
+    return found | {"<frozen ": True, contextlib.__file__: True, threading.__file__: True}
 
 
 def is_library(path: str) -> bool:

@@ -23,7 +23,7 @@ cdef extern from "stacks.h" nogil:
 
     ctypedef struct Post:
         uintptr_t iprobe, recv, isend, test
-        uintptr_t comm, byte, any_source, question_tag, answer_tag
+        uintptr_t comm, byte, any_source, question_tag, answer_tag, source_at
 
     Stacks stacks
     bint add_prefix(const uint32_t *letters, int length, bint is_library)

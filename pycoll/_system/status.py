@@ -3,7 +3,7 @@
 It is an anonymous file, found through /proc, and readers only read. After a header it has two
 sections of JSON: the last sample of the stacks, and the report of the waits that have lasted. Each
 starts with a version, which is odd while it is written, then its length, and a number that changes
-when what it says does.
+when what it says does. That is odd if the rank is stuck.
 """
 
 from __future__ import annotations

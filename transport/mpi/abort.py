@@ -238,7 +238,7 @@ def ask_for_samples(ranks: Collection[int]) -> None:
     """Of the stacks of these ranks of the world. They come to `samples`."""
     with _lock:
         if _may_use_roll_call() and _roll is not None:
-            _roll.ask(ranks, _roll.rank)
+            _roll.ask(ranks)
 
 
 def samples() -> dict[int, bytes]:

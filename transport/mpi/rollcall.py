@@ -15,7 +15,6 @@ from __future__ import annotations
 import contextlib
 import ctypes
 import platform
-import struct
 import sys
 import time
 import zlib
@@ -28,7 +27,6 @@ from pycoll.transport.mpi import neighbours
 from pycoll.transport.mpi.library import MPI, mark_as_own
 
 _PING, _NOTICE, _QUESTION, _ANSWER = range(4)  # tags
-_HUSH = -1  # in place of the rank that asks
 _RECEIVES = 10  # no more, since MPICH searches past them for each message of the program's
 PAUSE_SECONDS = 2.5  # between rounds of pings
 _PROMPT_SECONDS = 0.5
@@ -92,6 +90,8 @@ class RollCall:
     def _start_answers(self) -> None:
         words = {"comm": self._comm.handle, "byte": MPI.BYTE.handle, "any_source": MPI.ANY_SOURCE}
         words |= {"question_tag": _QUESTION, "answer_tag": _ANSWER}
+        (marked := MPI.Status()).source = 0x01010101
+        words["source_at"] = bytes(marked.tomemory()).index(b"\1" * 4)
         with contextlib.suppress(AttributeError):  # this MPI has no profiling interface
             library = ctypes.CDLL(sys.modules["mpi4py.MPI"].__file__)
             for name in ("Iprobe", "Recv", "Isend", "Test"):
@@ -99,17 +99,17 @@ class RollCall:
             if platform.machine() in ("x86_64", "aarch64"):
                 stacks.start_answers({name: word % (1 << 64) for name, word in words.items()})
 
-    def ask(self, peers: Collection[int], asker: int) -> None:
+    def ask(self, peers: Collection[int], question: bytes = b"\1") -> None:
         """For their samples. Those of this host are read at once."""
         for peer in peers:
             self._samples.pop(peer, None)
             if peer in self._far:
-                self._sends.append(self._comm.Issend(struct.pack("i", asker), peer, _QUESTION))
+                self._sends.append(self._comm.Issend(question, peer, _QUESTION))
             elif peer in self.neighbours and (found := status.read(self.neighbours[peer])):
                 self._samples[peer] = found.sample
 
     def hush(self) -> None:
-        self.ask(self._far, _HUSH)
+        self.ask(self._far, b"\0")
 
     def samples(self) -> dict[int, bytes]:
         state = MPI.Status()
@@ -166,8 +166,9 @@ class RollCall:
     def try_to_close(self) -> bool:
         """Once all have ended, a second barrier shows that no message is on its way."""
         stacks.stop_answers()
-        while self._far and self._comm.Iprobe(MPI.ANY_SOURCE, _QUESTION):
-            self._comm.Recv(bytearray(4), MPI.ANY_SOURCE, _QUESTION)
+        state = MPI.Status()
+        while self._far and self._comm.Iprobe(MPI.ANY_SOURCE, _QUESTION, state):
+            self._comm.Recv(bytearray(1), state.source, _QUESTION)
         self.samples()
         if self._parted is None and self.have_all_ended() and MPI.Request.Testall(self._sends):
             self._parted = self._comm.Ibarrier()

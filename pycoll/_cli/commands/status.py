@@ -32,7 +32,8 @@ def _row(rank: Status) -> _Row:
     sample = status.parse_sample(rank.sample) if rank.sample else None
     if sample is not None and sample.at < now - _STALE_SECONDS:
         return _Row("stopped", sample.site, now - sample.at, sample.lines())
-    if rank.waits and (report := reports.parse(rank.waits)).checked_at > now - _STALE_SECONDS:
+    report = reports.parse(rank.waits) if rank.waits else None
+    if report and report.state.is_waiting and report.checked_at > now - _STALE_SECONDS:
         return _Row(*deadlocks.place_of(report.state), now - report.began_at, ())
     if sample is None or not sample.stacks:
         return _Row("running", "", None, ())

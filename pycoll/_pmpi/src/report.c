@@ -76,17 +76,18 @@ static bool is_in_mpi(int id) {
     return found;
 }
 
-/* Twice over, since one thread may wake another between two looks. */
-static bool others_may_act(void) {
-    if (layer.thread_level < THREAD_MULTIPLE) return false;
-    for (int look = 0; look < 2; look++) {
+/* The one other thread that may act: 0 if there is none, and -1 if there are more. It looks twice,
+ * since one thread may wake another between two looks. */
+static int find_actor(void) {
+    int actor = 0;
+    for (int look = 0; look < 2 && layer.thread_level >= THREAD_MULTIPLE; look++) {
         int ids[MOST_THREADS], count = list_threads(ids);
-        if (count < 0) return true;
+        if (count < 0) return -1;
         for (int at = 0; at < count; at++)
             if (!(is_among(ids[at], of_mpi, mpi_count) || is_in_mpi(ids[at]) || is_parked(ids[at])))
-                return true;
+                actor = !actor || actor == ids[at] ? ids[at] : -1;
     }
-    return false;
+    return actor;
 }
 
 /* The report. Each list ends in a null, which spares it the commas' bookkeeping. */
@@ -120,7 +121,7 @@ static uint64_t write_section(const char *name, const Section *section, size_t r
     return state;
 }
 
-bool is_stuck_in_pycoll(void) { return layer.stacks->waits && layer.stacks->waits->state; }
+bool is_stuck_in_pycoll(void) { return layer.stacks->waits && layer.stacks->waits->state % 2; }
 
 static void write_op(const Op *op, FILE *file) {
     const Call *call = op->call;
@@ -201,16 +202,16 @@ char *write_report(size_t *nbytes, const Trouble *trouble, bool is_urgent) {
     char *text = NULL;
     FILE *file = open_memstream(&text, nbytes);
     if (!file) return NULL;
-    bool is_stuck = trouble->is_blocked && !others_may_act();
+    int actor = trouble->is_blocked ? find_actor() : -1;
     uint64_t kept = layer.size <= FEW_RANKS || is_urgent ? ENTRIES : FEW_ENTRIES;
     fputc('{', file);
     write_section("sample", layer.stacks->sample, SAMPLE_NBYTES, file);
     uint64_t state = write_section("native", layer.stacks->waits, layer.stacks->waits_nbytes, file);
     lock();
     /* No thread may have moved since the watcher looked. */
-    is_stuck &= serial_of_threads() == trouble->serial;
-    state = mix(mix(state, trouble->serial), is_stuck | trouble->is_overdue << 1);
-    fprintf(file, "\"rank\":%d,\"is_stuck\":%d,\"seconds\":%d,", layer.rank, is_stuck,
+    if (serial_of_threads() != trouble->serial) actor = -1;
+    state = mix(mix(state, trouble->serial), (uint64_t)actor << 1 | trouble->is_overdue);
+    fprintf(file, "\"rank\":%d,\"actor\":%d,\"seconds\":%d,", layer.rank, actor,
             (int)trouble->seconds);
     fprintf(file, "\"has_timed_out\":%d,\"is_overdue\":%d,\"suspicion\":%d,\"waits\":[",
             trouble->has_timed_out, trouble->is_overdue, trouble->suspicion);

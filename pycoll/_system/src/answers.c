@@ -53,15 +53,16 @@ static bool has_question(void) {
     return has_come;
 }
 
-/* A question is the rank that asks. A negative one asks this rank to leave MPI alone. */
+/* A question is one byte. A zero asks this rank to leave MPI alone. */
 void answer_questions(void) {
     static char text[SAMPLE_NBYTES];
     pthread_mutex_lock(&lock);
     while (stacks.polls_mpi && has_sent() && has_question()) {
-        int asker = -1;
-        MPI(recv, &asker, sizeof asker, post.byte, post.any_source, post.question_tag, post.comm,
-            status);
-        if (asker < 0) {
+        int asker,
+            is_wanted = 0; /* MPICH can hang if a probed message is received from any source */
+        memcpy(&asker, (char *)status + post.source_at, sizeof asker);
+        MPI(recv, &is_wanted, 1, post.byte, asker, post.question_tag, post.comm, status);
+        if (!is_wanted) {
             stacks.polls_mpi = false;
             break;
         }

@@ -56,10 +56,11 @@ extern _Atomic bool is_computing;
 void start_sampler(void);
 void count_profile(int change);
 
-/* answers.c. These are MPI's functions and handles, each as one word. */
+/* answers.c. These are MPI's functions and handles, each as one word, and where a
+ * status has its source. */
 typedef struct {
     uintptr_t iprobe, recv, isend, test;
-    uintptr_t comm, byte, any_source, question_tag, answer_tag;
+    uintptr_t comm, byte, any_source, question_tag, answer_tag, source_at;
 } Post;
 
 void start_answers(const Post *given);

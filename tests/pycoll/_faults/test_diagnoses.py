@@ -1,4 +1,4 @@
-"""What is said when a job hangs: source lines, stacks and deadlocks. `hangs.py` has the programs."""
+"""The source lines, stacks and deadlocks that are shown for the programs in `hangs.py`."""
 
 import json
 import re
@@ -85,6 +85,7 @@ def _with_sleeper(error, name):
     return [row for row in rows(error, "CollectiveTimeoutError") if "in gil_holder" not in row]
 
 
+SPLITS = "/".join(f'"world.split{number}[0]"' for number in (1, 2, 3))
 CYCLES = {
     "ring": ["0 -> 1 -> 2 -> 0", 'ranks 0-2: recv(source=1/2/0, tag=None) on "world" at {ring}'],
     "across_communicators": [
@@ -94,12 +95,7 @@ CYCLES = {
     ],
     "among_pairs": [
         "0 -> 1 -> 2 -> 0",
-        'ranks 0-2: barrier() on "world.split1"/"world.split2"/"world.split3" at {pair}',
-    ],
-    "blocked_root": [
-        "0 -> 2 -> 0",
-        'ranks 0-1: bcast(root=0) on "world" at {long bcast}',
-        'rank 2: recv(source=0, tag=None) on "world" at {before the bcast}',
+        "ranks 0-2: barrier() on {splits} at {pair}",
     ],
     "blocked_send": [
         "0 -> 1 -> 2 -> 0",
@@ -115,10 +111,18 @@ CYCLES = {
 
 @pytest.mark.parametrize("name", CYCLES)
 def test_every_rank_of_a_deadlock_raises_with_the_cycle(raised, name):
-    cycle, *expected = (row.format_map(AT) for row in CYCLES[name])
+    cycle, *expected = (row.format(**AT, splits=SPLITS) for row in CYCLES[name])
     for error in raised[name]:
         heading, *found = rows(error, "DeadlockError")
         assert (heading, found) == (f"deadlock: each rank waits for the next in {cycle}", expected)
+
+
+def test_a_root_that_waits_for_room_is_in_the_cycle(raised):
+    """Whether rank 1 gets all its data depends on the transport."""
+    for error in raised["blocked_root"]:
+        heading, root, *_, last = rows(error, "DeadlockError")
+        assert heading.endswith("0 -> 2 -> 0") and root.endswith(AT["long bcast"])
+        assert last.endswith(AT["before the bcast"])
 
 
 def test_missing_has_the_ranks_that_are_waited_for(raised):

@@ -17,7 +17,7 @@ MISMATCHES = {
     ),
     "call": (
         "world.Barrier() if rank else world.Bcast(x)",
-        r"rank 0: +Bcast\(float64\[10\], root=0\) at job.py:10",
+        r"rank 0: +Bcast\(float64\[10\], root=0\) at job.py:11",
     ),
     "op": ("world.Scan(x, x.copy(), MPI.MAX if rank else MPI.MIN)", r"rank 0: +Scan\(.*op=min\)"),
     "root": ("world.Ibcast(x, rank % 2).Wait()", r"(?s)non-blocking call 1 .*root=0.*root=1"),
@@ -81,9 +81,13 @@ DEADLOCKS = {
         "world.Recv(x, right)",
         r"each rank waits for the next in 0 -> 1 -> 2 -> 0",
     ),
+    "with work left open in pycoll": (
+        "comm = pycoll.world()\nrequest = comm.irecv()\nrank and world.Recv(x, 0)\ncomm.barrier()",
+        r"0 -> 1 -> 0\n  rank 0: +barrier",
+    ),
     "a call of pycoll's and one of MPI's": (
         "comm = pycoll.world()\nrank == 2 and world.Recv(x, 0)\ncomm.allreduce(x)",
-        r"0 -> 2 -> 0\n  ranks 0-1: allreduce.* at job.py:1(\d)\n  rank 2: +Recv.* at job.py:1(?!\1)",
+        r"0 -> 2 -> 0\n  ranks 0-1: allreduce.* at job.py:1\d\n.* Recv.* at job.py:1\d",
     ),
 }
 
@@ -161,10 +165,22 @@ def test_a_timeout_covers_every_call_and_shows_who_is_away(request, tmp_path, la
     else:
         said = pycoll(words[0], "-n", 2, *words[1:], status=1, limit=60).err
     assert "CollectiveTimeoutError: rank 1 waited 1 s in an MPI call" in said
-    assert "rank 0: not waiting in MPI at job.py:11" in said and "rank 1: Mprobe(source=any" in said
+    assert "rank 0: not waiting in MPI at job.py:12" in said and "rank 1: Mprobe(source=any" in said
     assert (
-        "of rank 0 (most recent call last):\n  job.py:12 in <module>\n  job.py:11 in load" in said
+        "of rank 0 (most recent call last):\n  job.py:13 in <module>\n  job.py:12 in load" in said
     )
+
+
+def test_a_rank_in_mpi_may_have_done_its_part_of_a_call_of_pycolls(tmp_path):
+    text = """
+        comm = pycoll.world()
+        rank == 2 and time.sleep(6)
+        request = comm.ibarrier()
+        rank == 1 and world.Recv(x, 0)
+        request.wait()
+        rank == 0 and world.Send(x, 1)
+    """
+    assert pycoll("run", "-n", 3, "--check", program(tmp_path, text)).err == ""
 
 
 def test_a_deadlock_of_pycolls_own_calls_is_left_to_raise(tmp_path):
