@@ -15,6 +15,7 @@ import faulthandler
 import itertools
 import os
 import random
+import signal
 import sys
 import threading
 import time
@@ -679,7 +680,10 @@ def run(world, plain, seed, limit, removes=False):
     runner = Runner({}, plain, lambda: report("failed", traceback.format_exc()))
     watchdog = threading.Timer(limit, report, ["hung"])
     watchdog.daemon, watchdog.name = True, "pycoll time limit"  # or it might end a deadlock
-    watchdog.start()
+    if removes:  # `--check` would take that thread for one of the program's
+        signal.alarm(round(limit))
+    else:
+        watchdog.start()
     runner.comms[0] = world.dup()
     steps = draw(seed, plain.size)
     runner.run(without_one_call(steps, random.Random(seed)) if removes else steps)

@@ -153,7 +153,7 @@ def merged(places: Mapping[int, Place]) -> dict[int, Place]:
     groups: defaultdict[tuple[str, str], list[int]] = defaultdict(list)
     for rank, (text, site) in sorted(places.items()):
         groups[text.partition("(")[0], site].append(rank)
-    found = {}
+    found: dict[int, Place] = {}
     for (name, site), ranks in groups.items():
         text = _in_common([places[rank].text for rank in ranks]) or f"{name}(...)"
         found |= dict.fromkeys(ranks, Place(text, site))

@@ -15,7 +15,7 @@ from pycoll._system.status import Sample
 from pycoll._util.text import at_site, show_stacks, who_said_what
 from pycoll.transport.mpi import abort
 
-_GATHER_SECONDS, _NAP_SECONDS = 0.7, 0.01  # a sample is taken four times a second
+_GATHER_SECONDS, _NAP_SECONDS = 1.0, 0.01  # a sampler looks four times a second
 _MOST_ASKED = 256  # of the ranks of other hosts, by any one rank
 _MOST_PROXIES = 2
 
