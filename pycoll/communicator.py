@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import sys
 import threading
 import time
 from collections.abc import Callable, Mapping
@@ -16,6 +17,7 @@ from pycoll._calls.methods import Methods
 from pycoll._runtime.engine import Engine
 from pycoll._session import guard, splitting, tracing
 from pycoll._session.session import Session, begin
+from pycoll._system import platform
 from pycoll._trace.profiler import profiler_of
 from pycoll._trace.recording import DEFAULT_RECORDS
 from pycoll._trace.task import Task
@@ -23,12 +25,26 @@ from pycoll._util import exits
 from pycoll._util.own_work import own_work
 from pycoll._util.warnings import warn_once
 from pycoll.timing import Timing
+from pycoll.transport.mpi import children
 from pycoll.window import Window
 
 if TYPE_CHECKING:
     from mpi4py import MPI
+    from torch.distributed import ProcessGroup
 
 __all__ = ["Communicator", "world"]
+
+
+def _begin(given: Any, keywords: Mapping[str, Any]) -> Session:
+    dist = sys.modules.get("torch.distributed")
+    is_group = dist is not None and dist.is_available() and isinstance(given, dist.ProcessGroup)
+    is_of_torchrun = given is None and platform.is_under_torchrun()
+    if not (is_group or (is_of_torchrun and not children.bystander())):
+        return begin(given, keywords)
+    from pycoll._session import joining
+    from pycoll.transport.torch import ranks
+
+    return joining.join(ranks.of_group(given) if is_group else ranks.of_torchrun(), keywords)
 
 
 class Communicator(Methods):
@@ -37,7 +53,8 @@ class Communicator(Methods):
     A keyword left at `None` takes its environment variable (`PYCOLL_TRANSPORT`, ...), else its
     default. The ranks' settings must agree.
 
-    mpi_comm: any mpi4py intracommunicator; `None` means the world. pycoll talks on a duplicate.
+    mpi_comm: any mpi4py intracommunicator, or a torch process group. `None` means the world, which
+        under torchrun is its ranks. pycoll takes only the ranks, and talks on a channel of its own.
     transport: "auto" (shared memory within a host, MPI between hosts), "shm" or "mpi".
     algorithms: force some, as "scan=chain,allreduce=ring" or a dict.
     ordered: reductions give the very bits of a serial left fold in rank order.
@@ -54,7 +71,7 @@ class Communicator(Methods):
 
     def __init__(
         self,
-        mpi_comm: MPI.Intracomm | None = None,
+        mpi_comm: MPI.Intracomm | ProcessGroup | None = None,
         *,
         transport: str | None = None,
         algorithms: str | Mapping[str, str] | None = None,
@@ -78,7 +95,7 @@ class Communicator(Methods):
             "progress": progress,
         }
         with own_work():
-            self._attach(begin(mpi_comm, keywords))
+            self._attach(_begin(mpi_comm, keywords))
 
     def _attach(self, session: Session) -> Self:
         self._session = session

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, Protocol, TypeAlias
 
+from pycoll.transport import plain
 from pycoll.transport.channel import Lane
 
 # Returns once a test holds, or raises: on a timeout, an interrupt or a peer's failure.
@@ -87,5 +87,5 @@ class Group(Protocol):
 
 
 def share(group: Group, value: Any) -> list[Any]:
-    """Every rank's value."""
-    return [pickle.loads(data) for data in group.allgather(pickle.dumps(value))]
+    """Every rank's value, which must be plain data."""
+    return [plain.loads(data) for data in group.allgather(plain.dumps(value))]

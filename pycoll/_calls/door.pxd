@@ -10,6 +10,7 @@ from pycoll._calls.ghosts cimport Forest, Side
 from pycoll._calls.messages cimport Receive, SendReceive
 from pycoll._calls.pickles cimport Sent
 from pycoll._runtime cimport header, matcher, progress, router
+from pycoll._runtime cimport worker as workers
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.router cimport Route

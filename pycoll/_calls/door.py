@@ -40,6 +40,7 @@ from pycoll._calls.windows.access import Access as Access
 from pycoll._calls.windows.exposure import Exposure as Exposure
 from pycoll._faults import calllog
 from pycoll._runtime import header, matcher, progress
+from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, Hook
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.worker import CLOSED
@@ -592,6 +593,12 @@ class Door:
         """
         request.inner().add_hook(hook)
 
+    def hand_over(self, at_once: bool) -> None:
+        """Whether the progress thread takes the next calls as they start, if that is left to it."""
+        engine = self._engine
+        if engine.background != workers.NEVER and engine.settings.progress == "auto":
+            engine.background = workers.AT_ONCE if at_once else workers.WHEN_LEFT_OPEN
+
     # What a front end may know, and set.
 
     def refuse(self, name: str, error: BaseException, calls_before: int) -> None:
@@ -624,6 +631,11 @@ class Door:
     @property
     def is_timed(self) -> bool:
         return self._engine.is_timed()
+
+    @property
+    def is_observed(self) -> bool:
+        """Whether its calls are timed, traced or counted."""
+        return self._engine.observer is not None
 
     @property
     def has_shared_memory(self) -> bool:

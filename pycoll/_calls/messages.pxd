@@ -100,3 +100,9 @@ cdef object _apart_from(target, array)
 
 @cython.locals(call=Probe)
 cdef Call probe(Engine engine, source, tag, bint blocking)
+
+
+cdef class Delivery(Call):
+    cdef Engine engine
+
+    cpdef bint advance(self) except -1

@@ -434,3 +434,27 @@ def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Call:
     call = system.new(Probe)
     call.bind(engine, source, tag, blocking)
     return call
+
+
+class Delivery(Call):
+    """It ends once nothing that this rank has sent needs its process any more."""
+
+    def __init__(self, engine: Engine) -> None:
+        Call.__init__(self)
+        self.engine, self.polls = engine, True
+
+    def advance(self) -> bool:
+        self.engine.lanes.fetch_messages()  # or two ranks that leave would wait for each other
+        return self.engine.lanes.are_idle()
+
+    def urge(self) -> None:
+        for peer in self.awaited_peers():
+            self.engine.lanes.matcher().urge(peer)
+
+    def text(self) -> str:
+        return "the delivery of what it has sent"
+
+    def awaited_peers(self) -> Collection[int]:
+        engine = self.engine
+        peers = [peer for peer in range(engine.size) if peer != engine.rank]
+        return [peer for peer in peers if any(engine.lanes.counts_for(peer))]

@@ -108,18 +108,19 @@ def _to_compare(settings: Settings, group: Group) -> dict[str, str]:
 def _read_tuning(group: Group, path: str | None, topology: Topology) -> Table | None:
     if path is None:
         return None
-    found: Table | ConfigError | None = None
+    found: bytes | str = b""  # the table, or what is wrong with it
     if group.rank == 0:
         try:
-            found = Table.load(path)
-            if caveat := found.caveat(topology):
+            table = Table.load(path)
+            if caveat := table.caveat(topology):
                 warn_once(f"tuning file {path} {caveat}")
+            found = table.encode()
         except ConfigError as error:
-            found = error
-    shared: Table | ConfigError = share(group, found)[0]
-    if isinstance(shared, ConfigError):
-        raise shared
-    return shared
+            found = str(error)
+    found = share(group, found)[0]
+    if isinstance(found, str):
+        raise ConfigError(found)
+    return Table.decode(found)
 
 
 def _check_timing(model: Model, group: Group, size: int) -> None:

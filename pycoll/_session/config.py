@@ -148,7 +148,7 @@ def _path(value: Any) -> str:
     return os.fsdecode(value)
 
 
-_OTHER_VARIABLES = ("trace", "pretend_hosts", "launcher", "excepthook")
+_OTHER_VARIABLES = ("trace", "pretend_hosts", "launcher", "excepthook", "replace_gloo")
 _PARSERS: dict[str, Callable[[Any], Any]] = {
     "transport": _one_of("auto", "shm", "mpi"),
     "algorithms": parse_algorithms,

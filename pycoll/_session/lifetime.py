@@ -12,6 +12,7 @@ from collections import Counter
 from collections.abc import Callable, Mapping
 
 from pycoll._calls.collective import meeting
+from pycoll._calls.messages import Delivery
 from pycoll._faults import calllog
 from pycoll._faults.control import ControlMessage
 from pycoll._runtime import progress
@@ -151,7 +152,7 @@ def finish_later(engine: Engine, last_call: Call) -> None:
 def close_alone(
     engine: Engine, error: BaseException | None, seconds: float = math.inf
 ) -> BaseException | None:
-    """Finish this rank's open collectives, and go without meeting the others.
+    """Give open collectives `seconds`, deliver what was sent, and go without meeting the others.
 
     A rank that has crashed can then end at once, so that its launcher names it as the cause.
     Returns a failure that this rank has not seen, such as a last call in which it only sent.
@@ -170,15 +171,14 @@ def close_alone(
         engine.abandon(error)
         engine.faults.cause_reported = True
     engine.leave()
-    progress.wait_until(lambda: _has_delivered(engine) or time.monotonic() > deadline, True)
+    progress.wait_until(lambda: _has_finished(engine) or time.monotonic() > deadline, True)
     engine.recall()
     if (unfinished := engine.queue.first) is not None:
         engine.abandon(Error(f"it closed the communicator during {unfinished.text()}"))
+    _deliver(engine)
     engine.retire(CLOSED)
     engine.log.append(calllog.sign("close"), None, 0)  # for a peer that goes on to another call
     engine.faults.tell("left")
-    if not (engine.has_failed or engine.lanes.are_idle()):  # a send that nobody has waited for
-        engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
     news = engine.faults.news(last_call) or engine.faults.parting_news(last_call)
     _report_unreceived(engine)
     if engine.topology.shared:
@@ -188,17 +188,18 @@ def close_alone(
     return news
 
 
-def _has_delivered(engine: Engine) -> bool:
-    """Its collectives are done, and the sends that have returned no longer need this process."""
-    engine.recall()
+def _has_finished(engine: Engine) -> bool:
+    return engine.has_failed or engine.queue.first is None
+
+
+def _deliver(engine: Engine) -> None:
+    """As a call, which a receiver's death or the timeout ends."""
     try:
-        if engine.has_failed or engine.queue.first is not None:
-            return engine.has_failed
-        engine.lanes.fetch_messages()  # or two ranks that leave would wait for each other
-        is_sending = any(not call.is_receive() for call in engine.queue.others)
-        return is_sending or engine.lanes.are_idle()
-    finally:
-        engine.leave()
+        if not (engine.has_failed or engine.lanes.are_idle()):
+            engine.call(Delivery(engine))
+    except Error:
+        engine.faults.cause_reported = False
+    engine.recall()
 
 
 def _finish_closing() -> None:

@@ -42,8 +42,15 @@ class _Claim(NamedTuple):
 
     def is_of_this_launch(self) -> bool:
         # A nested Hydra may give the very same variables. An orphan has no launcher above it.
-        same_variables = bool(self.launch) and self.launch == platform.launch_id()
+        same_variables = bool(self.launch) and self.launch == _launch_id()
         return same_variables and platform.launcher_pid() in (0, self.launcher)
+
+
+def _launch_id() -> str:
+    """What sets this rank of this job apart, also under torchrun."""
+    if "TORCHELASTIC_RUN_ID" not in os.environ:
+        return platform.launch_id()
+    return f"{platform.launch_id()};{os.environ.get('MASTER_PORT')},{os.environ.get('RANK')}"
 
 
 def _read_claim() -> _Claim | None:
@@ -57,13 +64,13 @@ def _read_claim() -> _Claim | None:
 
 def claim(*place: int) -> None:
     """Say that this process is the rank. `place` is its rank and size, once MPI has told them."""
-    words = (os.getpid(), platform.launcher_pid(), platform.launch_id(), *place)
+    words = (os.getpid(), platform.launcher_pid(), _launch_id(), *place)
     os.environ[_VARIABLE] = "|".join(map(str, words))
 
 
 def claim_if_first() -> None:
     """On import, since a rank may start children before it starts MPI."""
-    if platform.launch_id() and not ((found := _read_claim()) and found.is_of_this_launch()):
+    if _launch_id() and not ((found := _read_claim()) and found.is_of_this_launch()):
         claim()
 
 
@@ -87,10 +94,13 @@ def bystander() -> Bystander | None:
         if is_inherited and not mpi.Is_finalized():
             return Bystander(mpi.COMM_WORLD.rank, mpi.COMM_WORLD.size)
         return None
-    rank, size = platform.launched_rank(), platform.launched_size()
-    if rank is None or platform.is_under_torchrun():
-        return None
     is_claimed = found and found.pid != os.getpid() and found.is_of_this_launch()
+    if platform.is_under_torchrun():
+        place = Bystander(int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"]))
+        return place if is_claimed or _is_of_multiprocessing() else None
+    rank, size = platform.launched_rank(), platform.launched_size()
+    if rank is None:
+        return None
     if not (is_claimed or _is_cut_off() or _has_mpi_above()):
         return None
     if size is None:

@@ -28,8 +28,6 @@ _UNUSED_TAG = 32767
 
 def group_of(mpi_comm: Any, is_borrowed: bool = False) -> MpiGroup:
     """A user's communicator, or for `None` the world. It stays the user's, so duplicate it."""
-    if mpi_comm is None and platform.is_under_torchrun():
-        process.refuse_other_launcher()  # before MPI is loaded: there may be none
     comm = MPI.COMM_WORLD if mpi_comm is None else mpi_comm
     is_live = isinstance(comm, MPI.Comm) and comm != MPI.COMM_NULL
     if is_live:
@@ -37,7 +35,8 @@ def group_of(mpi_comm: Any, is_borrowed: bool = False) -> MpiGroup:
         is_made = comm not in (MPI.COMM_WORLD, MPI.COMM_SELF)
         process.start(has_session=is_made and not MPI.Is_finalized())
     if not is_live or comm.Is_inter():
-        raise TypeError(f"mpi_comm must be a live mpi4py intracommunicator, not {comm!r}")
+        kinds = "a live mpi4py intracommunicator or a torch process group"
+        raise TypeError(f"mpi_comm must be {kinds}, not {comm!r}")
     is_alone = world.find().size == 1 and not platform.is_under_mpirun()
     if comm != MPI.COMM_SELF and (is_alone or platform.is_under_torchrun()):
         process.refuse_other_launcher()

@@ -31,10 +31,10 @@ def refuse_other_launcher() -> None:
     if found := platform.other_launcher():
         launcher, size = found
         raise Error(
-            f"this is one of the {size} processes of {launcher}, but pycoll's communicators join "
-            f"only MPI's ranks, so each would compute alone. Use `pycoll run -n {size} ...`, or "
-            'torch.distributed with the back end "pycoll". To work alone on purpose, use '
-            "pycoll.Communicator(MPI.COMM_SELF)."
+            f"this is one of the {size} processes of {launcher}, which MPI has not joined, so each "
+            f"would compute alone. Use `pycoll run -n {size} ...`, pycoll.world() under torchrun, "
+            "or pycoll.Communicator(group) for a torch process group. To work alone on purpose, "
+            "use pycoll.Communicator(MPI.COMM_SELF)."
         )
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import hashlib
 import os
 import time
 from collections.abc import Callable, Collection, Sequence
@@ -20,12 +21,15 @@ from pycoll.transport.torch.wire import Wire
 _NONCE_NBYTES = 8
 
 
-def fresh_part(store: Store, rank: int, size: int, wait: Wait) -> Store:
+def fresh_part(store: Store, members: Sequence[int], rank: int, wait: Wait) -> Store:
     """A part of the store that no earlier group has written to. Collective.
 
     torch gives the same keys again after `destroy_process_group`, and when torchrun restarts a job.
-    So each rank draws a nonce, and trusts only a list from rank 0 that has it.
+    So each rank draws a nonce, and trusts only a list from rank 0 that has it. Groups that
+    each rank makes only for itself also get the same keys, so the members' ranks are part of them.
     """
+    size, names = len(members), " ".join(map(str, members))
+    store = PrefixStore(f"pycoll/{hashlib.sha256(names.encode()).hexdigest()[:16]}", store)
     nonce = os.urandom(_NONCE_NBYTES).hex()
     store.set(f"nonce/{rank}", nonce)
     nonces = [f"nonce/{peer}" for peer in range(size)]
@@ -137,9 +141,8 @@ class StoreGroup:
         raise Error("these ranks met through torch's store, and have no MPI communicator")
 
     def lane(self, index: int, tally: Any, rank: int, addresses: Sequence[Address]) -> Lane:
-        """torch makes each group anew, so this has but one communicator."""
         assert self._wire is not None
-        return GlooLane(self._wire, index, tally)
+        return GlooLane(self._wire, index, tally, rank, addresses)
 
     def lost(self) -> Collection[int]:
         return self._wire.lost() if self._wire else ()

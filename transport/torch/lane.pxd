@@ -18,15 +18,15 @@ cdef class _Message(Frame):
 
 
 cdef class _Paced(Transfer):
-    cdef object _wire, _peer, _credit
+    cdef object _wire, _inbox, _peer, _credit
 
     cpdef bint test(self) except -1
 
 
 cdef class GlooLane(Lane):
-    cdef object _wire
+    cdef object _wire, _own
     cdef int _index, _turn
-    cdef list _inboxes, _written, _read, _credited, _held
+    cdef list _ranks, _theirs, _last, _inboxes, _written, _read, _credited, _held
 
     cdef Transfer send(self, int peer, int64_t *head, int64_t count, payload, bint attended)
     cdef Frame next(self, int source)

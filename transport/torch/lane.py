@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,6 +15,7 @@ from pycoll.transport.channel import Frame, Lane, Transfer
 from pycoll.transport.typemaps import Memory
 
 if TYPE_CHECKING:
+    from pycoll.transport.group import Address
     from pycoll.transport.torch.wire import Wire
 
 _COUNT, _NBYTES, _HEAD_AT = 2, 3, 4  # in words, after the wire's own
@@ -42,17 +44,28 @@ class _Message(Frame):
 
 
 class _Paced(Transfer):
-    def __init__(self, wire: Wire, peer: int, credit: int) -> None:
-        self._wire, self._peer, self._credit = wire, peer, credit
+    def __init__(self, wire: Wire, inbox: int, peer: int, credit: int) -> None:
+        self._wire, self._inbox, self._peer, self._credit = wire, inbox, peer, credit
 
     def test(self) -> bool:
-        return self._wire.credits[self._peer] >= self._credit or self._peer in self._wire.ended
+        credit: int = self._wire.credits[self._inbox, self._peer]
+        return credit >= self._credit or self._peer in self._wire.ended
 
 
 class GlooLane(Lane):
-    def __init__(self, wire: Wire, index: int, tally: Array) -> None:
+    def __init__(
+        self, wire: Wire, index: int, tally: Array, rank: int, addresses: Sequence[Address]
+    ) -> None:
         Lane.__init__(self, tally)
-        self._wire, self._index, self._inboxes = wire, index, wire.inboxes[index]
+        self._wire, self._index = wire, index
+        # For each peer: its rank on the wire, and the number of its inboxes for this lane.
+        self._ranks = [address.rank for address in addresses]
+        self._theirs = [address.slot * (channel.CONTROL + 1) + index for address in addresses]
+        self._own = self._theirs[rank]
+        self._inboxes = [wire.inbox(self._own, peer) for peer in self._ranks]
+        for peer in self._ranks:
+            wire.credits[self._own, peer] = 0
+        self._last = [0] * self.size  # the place on the wire of the last message to each
         self._written, self._read = [0] * self.size, [0] * self.size
         self._credited = [0] * self.size
         self._turn = 0
@@ -70,12 +83,14 @@ class GlooLane(Lane):
             words[_HEAD_AT + index] = head[index]
         if payload is not None:
             typemaps.pack(payload, 0, message, at, nbytes)
-        self._wire.send(peer, self._index, message)
+        self._last[peer] = self._wire.send(self._ranks[peer], self._theirs[peer], message)
         self.sent[peer] += 1
         self.moved += 1
         if self._index != channel.STEPS:
             return None
-        paced = _Paced(self._wire, peer, self._written[peer] - _AHEAD_NBYTES)
+        paced = _Paced(
+            self._wire, self._own, self._ranks[peer], self._written[peer] - _AHEAD_NBYTES
+        )
         self._written[peer] += max(nbytes, _LEAST_NBYTES)
         return None if paced.test() else paced
 
@@ -105,13 +120,20 @@ class GlooLane(Lane):
         self._read[peer] += max(frame.nbytes, _LEAST_NBYTES)
         if self._read[peer] - self._credited[peer] > _AHEAD_NBYTES // 2:
             self._credited[peer] = self._read[peer]
-            self._wire.send_credit(peer, self._read[peer])
+            self._wire.send_credit(self._ranks[peer], self._theirs[peer], self._read[peer])
 
     def advance(self) -> None:
         pass
 
     def is_idle(self) -> bool:
-        return True
+        """Gloo drops what is under way when its process ends. A frozen peer would never confirm a
+        control message, which says what went wrong.
+        """
+        is_idle = True
+        if self._index != channel.CONTROL:
+            for peer in range(self.size):
+                is_idle &= self._wire.has_arrived(self._ranks[peer], self._last[peer])
+        return is_idle
 
     def has_frame(self, peer: int) -> bool:
         return len(self._inboxes[peer]) > 0

@@ -21,16 +21,16 @@ from torch.distributed import ProcessGroupGloo, Store
 
 from pycoll._util import exits
 from pycoll._util.ndarrays import Array
-from pycoll.transport import channel
 
 # A message is an array of words. Its first two are the wire's: its kind and its length.
 KIND, LENGTH, OWN_WORDS = 0, 1, 2
-_CREDIT, _GOODBYE = -1, -2  # other kinds are the numbers of lanes
+_CREDIT, _GOODBYE, _QUESTION, _ANSWER = -1, -2, -3, -4  # other kinds are the numbers of inboxes
 # A receive must know a bound. What is longer than this comes in two parts.
 _FIRST_WORDS = 9 << 10  # a head and 64 KiB
 _TAG, _UNUSED_TAG = 0, 1
 _FOR_EVER = timedelta(days=3650)  # a wait that times out closes all of Gloo's connections
 _CONNECT_TIME, _GOODBYE_SECONDS = timedelta(seconds=60), 2.0
+_LAST_WORDS_SECONDS = 0.5  # in which what a peer said before it went will have been read
 _open: dict[Wire, None] = {}
 
 
@@ -39,12 +39,12 @@ class Wire:
 
     def __init__(self, store: Store, rank: int, size: int) -> None:
         self._gloo, self._rank = ProcessGroupGloo(store, rank, size, _CONNECT_TIME), rank
-        # For each lane, what has come from each peer.
-        lanes = range(channel.CONTROL + 1)
-        self.inboxes: list[list[deque[Array]]] = [[deque() for _ in range(size)] for _ in lanes]
-        self.credits = [0] * size  # the last that each peer has sent
+        self._inboxes: dict[tuple[int, int], deque[Array]] = {}  # by number and peer
+        self.credits: dict[tuple[int, int], int] = {}  # the last that has come, likewise
         self.ended: set[int] = set()  # the peers that nothing more may be sent to
-        self._silent: set[int] = set()  # and those from which nothing more will come
+        self._silent: dict[int, float] = {}  # since when nothing more can come from them
+        # Counts of messages to each peer: all so far, those asked about, those known to be there.
+        self._sent, self._asked, self._arrived = [0] * size, [0] * size, [0] * size
         self._sending = threading.RLock()
         self._sends: SimpleQueue[Any] = SimpleQueue()
         peers = [peer for peer in range(size) if peer != rank]
@@ -52,8 +52,36 @@ class Wire:
         self._sender = _start(self._finish_sends)
         _open[self] = None
 
-    def send(self, peer: int, kind: int, message: Array) -> None:
-        """The message is the wire's from now on. To a peer that has ended, it is dropped."""
+    def inbox(self, number: int, peer: int) -> deque[Array]:
+        return self._inboxes.setdefault((number, peer), deque())
+
+    def send(self, peer: int, inbox: int, message: Array) -> int:
+        """The message is the wire's from now on. To a peer that has ended, it is dropped.
+
+        Returns its place among those to that peer.
+        """
+        with self._sending:
+            self._post(peer, inbox, message)
+            self._sent[peer] += 1
+            return self._sent[peer]
+
+    def has_arrived(self, peer: int, place: int) -> bool:
+        """Whether the peer's process has that message, or has ended. It is asked if need be."""
+        if self._arrived[peer] >= place or peer in self.ended:
+            return True
+        with self._sending:
+            if self._asked[peer] < place:
+                self._asked[peer] = self._sent[peer]
+                self._say(peer, _QUESTION, self._asked[peer])
+        return False
+
+    def send_credit(self, peer: int, inbox: int, credit: int) -> None:
+        self._say(peer, _CREDIT, inbox, credit)
+
+    def _say(self, peer: int, kind: int, *words: int) -> None:
+        self._post(peer, kind, np.array([0, 0, *words], np.int64))
+
+    def _post(self, peer: int, kind: int, message: Array) -> None:
         message[KIND], message[LENGTH] = kind, len(message)
         if peer == self._rank:
             self._deliver(peer, message)
@@ -63,9 +91,6 @@ class Wire:
                 for part in (message[:_FIRST_WORDS], message[_FIRST_WORDS:]):
                     if len(part):
                         self._sends.put(self._gloo.send([torch.from_numpy(part)], peer, _TAG))
-
-    def send_credit(self, peer: int, credit: int) -> None:
-        self.send(peer, _CREDIT, np.array([0, 0, credit], np.int64))
 
     def _finish_sends(self) -> None:
         while (request := self._sends.get()) is not None:
@@ -85,25 +110,31 @@ class Wire:
                 self._deliver(peer, message)
                 del message, rest
         self._say_goodbye(peer)
-        self._silent.add(peer)
+        self._silent[peer] = time.monotonic()
 
     def _deliver(self, peer: int, message: Array) -> None:
-        if message[KIND] == _CREDIT:
-            self.credits[peer] = int(message[OWN_WORDS])
+        kind = int(message[KIND])
+        if kind == _CREDIT:
+            inbox, credit = message[OWN_WORDS:].tolist()
+            self.credits[inbox, peer] = credit
+        elif kind == _QUESTION:
+            self._say(peer, _ANSWER, message[OWN_WORDS])
+        elif kind == _ANSWER:
+            self._arrived[peer] = int(message[OWN_WORDS])
         else:
-            self.inboxes[message[KIND]][peer].append(message)
+            self.inbox(kind, peer).append(message)
 
     def lost(self) -> list[int]:
-        """The peers that have gone, once their last control message has been read."""
-        return [peer for peer in list(self._silent) if not self.inboxes[channel.CONTROL][peer]]
+        before = time.monotonic() - _LAST_WORDS_SECONDS
+        return [peer for peer, since in list(self._silent.items()) if since < before]
 
     def _say_goodbye(self, peer: int) -> None:
         with self._sending:
-            self.send(peer, _GOODBYE, np.empty(OWN_WORDS, np.int64))
+            self._say(peer, _GOODBYE)
             self.ended.add(peer)
 
     def close(self) -> None:
-        """A peer's thread answers, wherever its program is. That shows that it has all we sent."""
+        """What is not known to have arrived may be lost, if its peer does not answer soon."""
         if self not in _open:
             return
         del _open[self]

@@ -20,10 +20,6 @@ def start(action: Callable[[], object]) -> threading.Thread:
     return thread
 
 
-def is_current() -> bool:
-    return threading.current_thread().name == _NAME
-
-
 def _join_all() -> None:
     """A thread that is inside torch when the interpreter ends would abort the process."""
     deadline = time.monotonic() + _LAST_SECONDS

@@ -30,6 +30,8 @@ def for_torch(error: errors.Error) -> Exception:
     if kind is None:
         return error
     arguments: Any = error.__reduce__()[1]
+    if kind is CollectiveTimeoutError:  # programs know Gloo's by that word
+        arguments = f"the timeout has passed: {error}", *arguments[1:]
     made: Exception = kind(*arguments)
     return made
 

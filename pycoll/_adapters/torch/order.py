@@ -1,14 +1,38 @@
-"""The order of a group's collectives, some of which the callbacks of its futures may make."""
+"""The order of a group's collectives, some of which the callbacks of its futures may make.
+
+A callback runs at once on one rank and much later on another. So its collectives count as made
+where it was attached, and those that the program makes meanwhile wait in line behind it.
+"""
 
 from __future__ import annotations
 
+import functools
 import threading
+import weakref
+from collections import deque
+from collections.abc import Callable
+from typing import Any
 
-from pycoll._adapters.torch import callbacks
+import torch
+
 from pycoll._adapters.torch.errors import Error
 from pycoll._calls.door import Door
 
 _LOOK_SECONDS = 0.1
+
+
+class _Place:
+    """A callback's, or that of a call which is to `start` when its turn comes."""
+
+    def __init__(self, start: Callable[[], None] | None = None) -> None:
+        self.start = start
+
+
+class _Running(threading.local):
+    places: tuple[_Place, ...] = ()  # of the callbacks that this thread is in
+
+
+_running = _Running()
 
 
 class Order:
@@ -16,25 +40,91 @@ class Order:
 
     def __init__(self, door: Door, overlap_costs: bool) -> None:
         self.door, self.overlap_costs = door, overlap_costs
-        self.concluding: threading.Thread | None = None  # completes the last collective's future
+        self.line: deque[_Place] = deque()
+        self._changed = threading.Condition()
 
-    def await_callbacks(self) -> None:
-        """A future's callbacks may make collectives, which must fall alike on every rank."""
-        if not self.have_callbacks_ended():
-            raise Error(
-                f'the callbacks of a future on "{self.door.name}" have run for '
-                f"{self.door.timeout:g} s, and the group's next collective waits for them"
-            )
+    def in_turn(self, start: Callable[[], None]) -> None:
+        """Have it called, by whichever thread ends the last callback before it.
 
-    def have_callbacks_ended(self) -> bool:
-        """Waits for them. Time with a call open does not count: that has its own timeout."""
-        thread, waited = self.concluding, 0.0
-        if thread is None or callbacks.is_current():
-            return True
-        while thread.is_alive():
-            if waited > self.door.timeout:
-                return False
-            thread.join(_LOOK_SECONDS)
-            waited = 0.0 if self.door.has_open_collective else waited + _LOOK_SECONDS
-        self.concluding = None
-        return True
+        Another group's callback has no place here, and two such could wait for each other.
+        """
+        if (own := self._own_place()) is not None:
+            self.await_callbacks(lambda: self.line[0] is own)
+        with self._changed:
+            if is_early := bool(self.line) and not _running.places:
+                self.line.append(_Place(start))
+        if not is_early:
+            start()
+
+    def is_in_callback(self) -> bool:
+        return self._own_place() is not None
+
+    def _own_place(self) -> _Place | None:
+        return next((place for place in _running.places if place in self.line.copy()), None)
+
+    def await_callbacks(self, are_far_enough: Callable[[], bool]) -> None:
+        """Time with a call open does not count: that has its own timeout."""
+        waited = 0.0
+        with self._changed:
+            while not self._changed.wait_for(are_far_enough, _LOOK_SECONDS):
+                waited = 0.0 if self.door.has_open_collective else waited + _LOOK_SECONDS
+                if waited > self.door.timeout:
+                    raise Error(
+                        f'the callbacks of a future on "{self.door.name}" have run for '
+                        f"{self.door.timeout:g} s, and the group's next collective waits for them"
+                    )
+
+    def follow(self, future: Any) -> Any:
+        """From now on its callbacks take places in the line."""
+        _orders[future] = self
+        return future
+
+    def attach(self, method: Callable[..., Any], future: Any, callback: Callable[..., Any]) -> Any:
+        if future.done() and self.is_in_callback():  # it runs at once, as part of that
+            return method(future, callback)
+        place = _Place()
+
+        def run(done: Any) -> Any:
+            outer = _running.places
+            try:
+                _running.places = (*outer, place)
+                return callback(done)
+            finally:
+                _running.places = outer
+                self._leave(place)
+
+        with self._changed:
+            self.line.append(place)
+        return method(future, run)
+
+    def _leave(self, place: _Place) -> None:
+        """A call keeps its place until it has started, so that no later one overtakes it."""
+        while True:
+            with self._changed:
+                was_first = self.line[0] is place
+                self.line.remove(place)
+                self._changed.notify_all()
+                if not (was_first and self.line and (start := self.line[0].start)):
+                    return
+                place = self.line[0]
+            start()
+
+
+_orders: weakref.WeakKeyDictionary[Any, Order] = weakref.WeakKeyDictionary()
+
+
+def _in_order(method: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(method)
+    def attach(future: Any, callback: Callable[..., Any]) -> Any:
+        order = _orders.get(future)
+        if order is None:
+            return method(future, callback)
+        child = order.attach(method, future, callback)
+        return child if child is None else order.follow(child)
+
+    return attach
+
+
+# torch makes the futures that can fail, and makes them of this very class.
+for _name in ("then", "add_done_callback"):
+    setattr(torch._C.Future, _name, _in_order(getattr(torch._C.Future, _name)))

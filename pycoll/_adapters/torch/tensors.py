@@ -39,7 +39,7 @@ def _dtype_of(kind: torch.dtype) -> DType:
 
 
 def array_of(tensor: torch.Tensor) -> Array:
-    """It keeps the tensor's memory alive.
+    """Flat, if the tensor is contiguous. It keeps the tensor's memory alive.
 
     `Tensor.numpy` would forbid the storage ever to be resized, which FSDP does at each step.
     """
@@ -48,15 +48,15 @@ def array_of(tensor: torch.Tensor) -> Array:
     dtype, address = _dtype_of(tensor.dtype), tensor.data_ptr()
     if not address:
         return _without_memory(tensor, dtype)
-    strides = None
-    if not tensor.is_contiguous():
-        strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
+    if tensor.is_contiguous():
+        return nd.at(address, dtype, (tensor.numel(),), None, tensor.untyped_storage())
+    strides = tuple([stride * dtype.itemsize for stride in tensor.stride()])
     return nd.at(address, dtype, tensor.shape, strides, tensor.untyped_storage())
 
 
 def _without_memory(tensor: torch.Tensor, dtype: DType) -> Array:
     if not tensor.numel():
-        return np.empty(tensor.shape, dtype)
+        return np.empty(0, dtype)
     if hasattr(tensor, "trigger_wait"):  # the result of a functional collective
         return array_of(tensor.trigger_wait())
     raise TypeError(
@@ -67,7 +67,7 @@ def _without_memory(tensor: torch.Tensor, dtype: DType) -> Array:
 def _unfit(tensor: torch.Tensor) -> TypeError:
     if not tensor.is_cpu:
         return TypeError(
-            f'the back end "pycoll" moves tensors on the CPU, not on {tensor.device}; '
+            f"pycoll moves tensors on the CPU, not on {tensor.device}; "
             'make a group for those, as with new_group(backend="nccl")'
         )
     if tensor.layout is not _STRIDED:
@@ -84,10 +84,10 @@ def op_for(op: ReduceOp, dtype: DType) -> str:
     name = _BY_NUMBER.get(op.op.value)
     if name is None:
         raise ValueError(f"pycoll takes the ops {', '.join(_OPS)}, not {op.op.name}")
-    if dtype.kind in "biu":
+    if dtype.kind == "b":
         if name == "mean":
-            raise TypeError(f"AVG needs a floating-point or complex tensor, not {dtype}")
-        if name == "sum" and dtype.kind == "b":  # as in torch, where True + True is True
+            raise TypeError("AVG needs a tensor of numbers, not of bool")
+        if name == "sum":  # as in torch, where True + True is True
             return "any"
     elif dtype.names:
         raise TypeError(f"pycoll cannot reduce {dtype.names[0]}; convert the tensor first")

@@ -10,16 +10,17 @@ from datetime import timedelta
 import torch
 import torch.distributed as dist
 
-from tests.pycoll._adapters.with_torch import every_call
+from tests.pycoll._adapters.with_torch import every_call, programs
 
 
 def main(rounds, with_models):
     torch.set_num_threads(1)
     dist.init_process_group("pycoll", timeout=timedelta(seconds=60))
     world, gloo = dist.group.WORLD, dist.new_group(backend="gloo")
-    assert (dist.get_backend(), world.name()) == ("pycoll", "pycoll")
+    assert dist.get_backend() == "pycoll"
     counts = every_call.compare(world, gloo, rounds)
     assert list(counts.values()) == [rounds] * len(every_call.CASES)
+    programs.compare(world, gloo)
     groups = [(world, gloo)]
     if world.size() > 2:
         ends = [0, world.size() - 1]
@@ -32,7 +33,7 @@ def main(rounds, with_models):
 
         for pair in groups:
             models.compare(*pair)
-    engine = world._session.engine
+    engine = world._get_backend(torch.device("cpu"))._session.engine
     channel = "shm" if engine.one_memory else engine.connection.group.channel
     dist.barrier()
     dist.destroy_process_group()

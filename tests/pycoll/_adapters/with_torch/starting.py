@@ -7,7 +7,8 @@ import textwrap
 from tests.support import ROOT, run
 
 TORCHRUN = [sys.executable, "-m", "torch.distributed.run"]
-VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONPATH": str(ROOT)}
+_PATH = [str(ROOT), *filter(None, [os.environ.get("PYTHONPATH")])]  # which may have another torch
+VARIABLES = {"OMP_NUM_THREADS": "1", "PYTHONPATH": os.pathsep.join(_PATH)}
 
 # Forks, so that torch is imported once. Unlike torchrun, it leaves the others be when a rank dies.
 _FORKING = """\
@@ -15,13 +16,14 @@ import multiprocessing, os, signal, sys, threading, time
 from datetime import timedelta
 import pytest, torch, torch.distributed as dist
 import pycoll
+{imports}
 
 def say(*words):
     os.write(1, (" ".join(map(str, words)) + "\\n").encode())
 
-def join(seconds=30, name="store"):
+def join(seconds=30, name="store", backend="pycoll"):
     where, timeout = {folder!r} + "/" + name, timedelta(seconds=seconds)
-    dist.init_process_group("pycoll", "file://" + where, timeout, size, rank)
+    dist.init_process_group(backend, "file://" + where, timeout, size, rank)
 
 def main():
 {body}
@@ -42,10 +44,10 @@ def torchrun(ranks, *arguments, **variables):
     return run(command, os.environ | VARIABLES | variables, 300, ROOT)
 
 
-def forked(ranks, folder, body, **variables):
+def forked(ranks, folder, body, imports="", **variables):
     body = textwrap.indent(textwrap.dedent(body), "    ")
     (path := folder / "job.py").write_text(
-        _FORKING.format(folder=str(folder), ranks=ranks, body=body)
+        _FORKING.format(folder=str(folder), ranks=ranks, body=body, imports=imports)
     )
     return run([sys.executable, path], os.environ | VARIABLES | variables, 120)
 

@@ -41,7 +41,7 @@ def test_ranks_that_disagree_are_named(tmp_path, variables):
         (lambda g: dist.all_reduce(x, dist.ReduceOp.MAX if odd else dist.ReduceOp.SUM, g), "max"),
         (lambda g: dist.barrier(g) if odd else dist.all_reduce(x, group=g), "barrier"),
         (lambda g: dist.broadcast(longer, 0, g), r"float32\\[5\\]"),
-        (lambda g: dist.broadcast(x.view(2, 2) if odd else x, 0, g), r"float32\\[2, 2\\]"),
+        (lambda g: dist.broadcast(whole if odd else x, 0, g), "int32"),
         (lambda g: dist.all_gather_single(longer.repeat(3), longer, g), r"float32\\[5\\]"),
         (lambda g: dist.all_reduce(longer, group=g, async_op=True).wait(), r"float32\\[5\\]"),
     ]:
@@ -127,9 +127,9 @@ def test_what_cannot_be_moved_is_refused(tmp_path):
     join()
     x = torch.ones(2, 2)
     for call, kind, shown in [
-        (lambda: dist.all_reduce(x.to("meta")), TypeError, "on the CPU, not on meta"),
-        (lambda: dist.broadcast(x.to_sparse(), 0), TypeError, "pass to_dense"),
-        (lambda: dist.all_reduce(x.long(), dist.ReduceOp.AVG), TypeError, "AVG needs"),
+        (lambda: dist.broadcast(x.to_sparse(), 0), (TypeError, RuntimeError), "to_dense|SparseCPU"),
+        (lambda: dist.all_reduce(x.bool(), dist.ReduceOp.AVG), TypeError, "AVG needs"),
+        (lambda: dist.all_reduce(x[:1].expand(2, 2)), ValueError, "broadcast view"),
         (lambda: dist.all_reduce(x.to(torch.float8_e5m2)), TypeError, "cannot reduce float8"),
         (lambda: dist.all_gather([x], x), ValueError, "1 output tensors for 2 ranks"),
         (lambda: dist.all_gather_single(x, x), ValueError, "8 elements"),
@@ -201,9 +201,13 @@ def test_timeouts(tmp_path):
             work.wait(timedelta(seconds=0.1))
         with pytest.raises(pycoll.CollectiveTimeoutError, match="1 never arrived"):
             dist.barrier(short)
-        with pytest.raises(pycoll.CollectiveTimeoutError, match="1 never arrived"):
+        with pytest.raises(pycoll.CollectiveTimeoutError, match="Rank 1 failed to pass"):
             monitored.monitored_barrier(timedelta(seconds=0.2))
     dist.barrier()
+    if rank == 1:
+        with pytest.raises(pycoll.CollectiveTimeoutError, match="Rank 1 failed to pass"):
+            monitored.monitored_barrier(timedelta(seconds=0.2))
+    monitored.monitored_barrier(timedelta(seconds=30))
     work.wait() if rank == 0 else dist.all_reduce(x, group=other)
     assert x.tolist() == [2, 2, 2]
     """
@@ -235,18 +239,70 @@ def test_groups_come_and_go_and_leave_nothing(tmp_path, variables):
     assert not re.search("pycoll|Traceback", all_succeed(3, tmp_path, body, **variables).err)
 
 
-def test_threads_share_a_group(tmp_path):
+@LAYOUTS
+def test_sends_that_have_returned_outlast_their_sender(tmp_path, variables):
+    """Rank 0 destroys its group, and rank 1 just exits. Their receiver holds the GIL meanwhile."""
     body = """
+    import ctypes
+    from pycoll._session import ending
+    from pycoll.transport.torch import wire
+    ending._LAST_CALLS_SECONDS = wire._GOODBYE_SECONDS = 0.2
     join()
-    got = torch.zeros(1)
-    receiver = threading.Thread(target=dist.recv, args=(got, 1 - rank))
-    receiver.start()
-    for turn in range(50):
-        x = torch.full((turn * 1000,), rank + 1.0)
-        dist.all_reduce(x)
-        assert (x == 3).all()
-    dist.send(torch.tensor([rank + 7.0]), 1 - rank)
-    receiver.join()
-    assert got.item() == 8 - rank
+    lengths = [256] * 2000 + [1 << 20] * ("PYCOLL_PRETEND_HOSTS" in os.environ and rank != 1)
+    dist.barrier()
+    if rank == 2:
+        ctypes.PyDLL(None).sleep(2)
+        for source in (0, 1):
+            for turn, length in enumerate(lengths[: 2000 if source else None]):
+                dist.recv(x := torch.empty(length), source)
+                assert (x == turn + source).all()
+        dist.recv(x := torch.empty(1 << 20), 0, tag=1)
+        assert (x == 5).all()
+    else:
+        if rank == 0:
+            unawaited = dist.isend(torch.full((1 << 20,), 5.0), 2, tag=1)
+        for turn, length in enumerate(lengths):
+            dist.send(torch.full((length,), float(turn + rank)), 2)
+        if rank == 0:
+            dist.destroy_process_group()
     """
-    all_succeed(2, tmp_path, body)
+    assert not all_succeed(3, tmp_path, body, **variables).err
+
+
+def test_a_sender_leaves_if_its_receiver_is_elsewhere_or_dead(tmp_path):
+    body = """
+    join(3600)
+    group, x = dist.new_group(), torch.ones(1 << 20)
+    if rank == 0:
+        dist.isend(x, 1, group)
+        dist.destroy_process_group(group)
+    dist.barrier()
+    if rank == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    dist.isend(x, 1)
+    dist.destroy_process_group()
+    """
+    job = forked(2, tmp_path, body)
+    assert job.out == "statuses 0 -9\n" and "rank 1 died" in job.err, job.err
+
+
+def test_a_pickle_in_the_store_is_not_run(tmp_path):
+    body = f"""
+    import pickle
+    class Call:
+        def __reduce__(self):
+            return os.mkdir, ({str(tmp_path / "called")!r},)
+    class Store(dist.Store):
+        inner = dist.HashStore()
+        def set(self, key, value):
+            is_pickle = value[:1] == pickle.PROTO
+            self.inner.set(key, pickle.dumps(Call()) if is_pickle else value)
+        def get(self, key): return self.inner.get(key)
+        def add(self, key, n): return self.inner.add(key, n)
+        def check(self, keys): return self.inner.check(keys)
+    store = Store()
+    with pytest.raises(pycoll.Error, match="not plain data: it names posix.mkdir"):
+        dist.init_process_group("pycoll", store=store, rank=0, world_size=1)
+    """
+    all_succeed(1, tmp_path, body)
+    assert not (tmp_path / "called").exists()

@@ -1,17 +1,15 @@
-"""Makes a session for one of torch's groups, on MPI only if that is needed and is there."""
+"""A session for ranks that meet through torch's store, on MPI only if that is needed and there."""
 
 from __future__ import annotations
 
 import multiprocessing
 import multiprocessing.util
 import os
-from dataclasses import replace
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import torch.distributed as dist
-
 from pycoll._session import session
-from pycoll._session.config import Config, read_config, setting
+from pycoll._session.config import Config, read_config
 from pycoll._session.session import Session
 from pycoll._system import platform
 from pycoll._util import exits
@@ -22,6 +20,7 @@ from pycoll.transport.mpi import process
 from pycoll.transport.mpi.group import group_among
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.torch.group import StoreGroup, fresh_part, host
+from pycoll.transport.torch.ranks import Ranks as Ranks
 
 
 class _Situation(NamedTuple):
@@ -31,29 +30,21 @@ class _Situation(NamedTuple):
     launched: tuple[int | None, int | None] | None  # its rank and the job's size, by mpirun
 
 
-def join(options: Any) -> Session:
-    """Collective among the group's members, which are all that torch calls it on."""
-    rank, size, members = options.group_rank, options.group_size, options.global_ranks_in_group
-    world = (members[rank], dist.get_world_size()) if members else (rank, size)
-    name = f"group {options.group_id}" if members else "world"
-    # torch's programs count on calls that advance by themselves, as Gloo's do.
-    is_chosen = bool(setting("progress", str))
-    keywords = {
-        "timeout": options.timeout.total_seconds(),
-        "progress": None if is_chosen else "thread",
-    }
-    config = read_config(keywords, world[0])
-    wait = session.first_wait(rank, config.settings)
-    group = StoreGroup(fresh_part(options.store, rank, size, wait), rank, size, name, world, wait)
+def join(ranks: Ranks, keywords: Mapping[str, Any]) -> Session:
+    """Collective among the members alone."""
+    config = read_config(keywords, ranks.world_rank)
+    rank, size = ranks.members.index(ranks.world_rank), len(ranks.members)
+    wait, world = session.first_wait(rank, config.settings), (ranks.world_rank, ranks.world_size)
+    store = fresh_part(ranks.store, ranks.members, rank, wait)
+    group = StoreGroup(store, rank, size, ranks.name, world, wait)
     _watch_exit()
-    ranks = _mpi_ranks(group, config)
-    if ranks is None:
+    mpi_ranks = _mpi_ranks(group, config)
+    if mpi_ranks is None:
         return session.begin_on(group, config)
     group.barrier()  # the store may end with rank 0
-    if config.settings.progress == "thread" and (obstacle := process.obstacle_to_threads()):
-        settings = replace(config.settings, progress="calls")
-        config = config._replace(settings=settings, problem=obstacle if is_chosen else None)
-    among = group_among(ranks, name)
+    if config.settings.progress == "thread":
+        config = config._replace(problem=process.obstacle_to_threads())
+    among = group_among(mpi_ranks, ranks.name)
     try:
         return session.begin_on(among, config)
     finally:
@@ -90,7 +81,7 @@ def _mpi_ranks(group: StoreGroup, config: Config) -> list[int] | None:
 
 def _is_mpirun_rank() -> bool:
     """The children of torchrun or `mp.spawn` inherit mpirun's variables, but are not its ranks."""
-    is_child = multiprocessing.parent_process() is not None or dist.is_torchelastic_launched()
+    is_child = multiprocessing.parent_process() is not None or "TORCHELASTIC_RUN_ID" in os.environ
     return platform.is_under_mpirun() and not is_child
 
 

@@ -1,0 +1,54 @@
+"""torch's compiler, tracers and profiler, and the switch that puts pycoll in Gloo's place."""
+
+import os
+import sys
+
+import pytest
+
+from tests.pycoll._adapters.with_torch.starting import all_succeed
+from tests.support import run
+
+
+@pytest.mark.parametrize("backend", ["pycoll", "gloo"])
+def test_the_tools_see_what_they_see_on_gloo(tmp_path, backend):
+    body = f"""
+    join(60, backend="{backend}")
+    tooling.check("{backend}")
+    """
+    imports = "from tests.pycoll._adapters.with_torch import tooling"
+    all_succeed(3, tmp_path, body, imports=imports, PYCOLL_REPLACE_GLOO=str(backend == "gloo"))
+
+
+def test_the_switch_serves_every_request_for_gloo(tmp_path):
+    body = """
+    join(backend=None)
+    groups = [dist.group.WORLD, dist.new_group(backend="gloo"), dist.new_group(backend="cpu:gloo")]
+    assert [dist.get_backend(group) for group in groups[1:]] == ["gloo", "cpu:gloo"]
+    dist.monitored_barrier(groups[1])
+    for group in groups:
+        with pytest.raises(pycoll.MismatchError):
+            dist.all_reduce(torch.ones(1 + rank), group=group)
+    """
+    all_succeed(2, tmp_path, body, PYCOLL_REPLACE_GLOO="1")
+
+
+def test_without_the_switch_torch_is_left_as_it_is():
+    code = """if True:
+    import sys, torch, torch.distributed as dist
+    dist.init_process_group("gloo", store=dist.HashStore(), rank=0, world_size=1)
+    assert type(dist.group.WORLD._get_backend(torch.device("cpu"))) is dist.ProcessGroupGloo
+    assert not [name for name in sys.modules if name.startswith("pycoll._adapters.torch.")]
+    assert "pycoll" in sys.modules and "pycoll._runtime" not in sys.modules
+    """
+    job = run([sys.executable, "-c", code], os.environ | {"PYCOLL_REPLACE_GLOO": "0"})
+    assert job.status == 0, job.err
+
+
+def test_ranks_that_each_make_only_their_own_group_are_paired_rightly(tmp_path):
+    body = """
+    join()
+    group = dist.new_group([0, 3] if rank in (0, 3) else [1, 2])
+    dist.all_reduce(x := torch.tensor([10**rank]), group=group)
+    assert x.item() == (1001 if rank in (0, 3) else 110)
+    """
+    all_succeed(4, tmp_path, body)
