@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import math
 import os
+import socket
 from collections.abc import Generator, Iterator
 from typing import Any
 
@@ -13,7 +14,7 @@ from _pytest.junitxml import xml_key
 from mpi4py import MPI
 
 import pycoll
-from pycoll._pytest import fixtures, markers, reach, verdict
+from pycoll._pytest import fixtures, markers, reach, torch_groups, verdict
 from pycoll._pytest.protocol import Began, Event, Outcome, Reported, Stray
 from pycoll._pytest.rank import Rank
 from pycoll._pytest.runner import Runner
@@ -30,6 +31,7 @@ class InPlaceRunner(Runner):
         self._worlds: dict[int, World | None] = {}
         self._mpi_comm: tuple[pytest.FixtureDef[Any], Any, MPI.Intracomm] | None = None
         self._limit: TimeLimit | None = None
+        self._hosts = tuple(self._job.allgather_object(socket.gethostname()))
         self._follow_rank_zero()
         self._timed = any(markers.is_timed(i) for i in session.items if markers.ranks_of(i))
         pycoll.world()  # it lasts, so it must not be made with one test's ranks or timing
@@ -80,11 +82,13 @@ class InPlaceRunner(Runner):
         world = self._world_of(ranks)
         events: list[Event] = [Began(item.name, self._catalog.fingerprint(item), 1)]
         inherited = world is not None and world.has_message()  # from a test that is not ours
-        self._job.barrier()
         with contextlib.ExitStack() as stack:
+            port = 0 if self._job.rank else stack.enter_context(torch_groups.reserved_port())
+            # As a barrier too.
+            meeting = torch_groups.Meeting(self._job.allreduce(port), self._hosts[:ranks])
             if world:
                 self._limit = limit = stack.enter_context(TimeLimit(seconds, self._job.rank))
-                self._rank.run(item, item.parent, world, timing, events.append)
+                self._rank.run(item, item.parent, world, timing, meeting, events.append)
                 limit.disarm()
                 # After a timeout, where this rank was is news, whatever it raised.
                 for event in events if limit.passed else ():

@@ -8,7 +8,7 @@ from collections.abc import Generator, Iterator
 import pytest
 
 import pycoll
-from pycoll._pytest import markers, reruns, verdict
+from pycoll._pytest import markers, reruns, torch_groups, verdict
 from pycoll._pytest.pool import Pool
 from pycoll._pytest.protocol import Began, Exited, Outcome, Reported, Run, Stray, Warned
 from pycoll._pytest.runner import Runner
@@ -76,9 +76,12 @@ class LaunchingRunner(Runner):
         if item in self._last_of_family:
             known = frozenset(self._catalog.members(identity.family))
         turn, turns, attempt = 0, 1, reruns.attempt_of(item)
+        adopted = markers.is_adopted(item)
         while turn < turns:
-            order = Run(identity, markers.is_adopted(item), timing, keep, known, turn, attempt)
-            yield (outcome := self._on_pool(ranks, order, seconds))
+            with torch_groups.reserved_port() as port:
+                order = Run(identity, adopted, timing, keep, known, turn, attempt, port)
+                outcome = self._on_pool(ranks, order, seconds)
+            yield outcome
             turn += 1
             turns = max((began.turns for _, began in outcome.of_kind(Began)), default=0)
 

@@ -32,6 +32,7 @@ class Run(NamedTuple):
     known: frozenset[str] | None
     turn: int
     attempt: int | None  # as pytest-rerunfailures counts them
+    port: int  # for torch's store
 
 
 class Settle(NamedTuple):

@@ -14,7 +14,7 @@ from _pytest.junitxml import xml_key
 from _pytest.runner import runtestprotocol
 
 import pycoll
-from pycoll._pytest import reruns
+from pycoll._pytest import reruns, torch_groups
 from pycoll._pytest.fixtures import Place, comm_key, place_key
 from pycoll._pytest.protocol import (
     Exited,
@@ -24,6 +24,7 @@ from pycoll._pytest.protocol import (
     Tell,
     Warned,
 )
+from pycoll._pytest.torch_groups import Meeting
 from pycoll._pytest.world import World
 
 
@@ -42,6 +43,7 @@ class _Running:
     item: pytest.Item
     world: World
     tell: Tell
+    lasting_groups: list[Any]  # torch's, that are not the test's own
     warned: list[warnings.WarningMessage] = field(default_factory=list)
     error: BaseException | None = None  # of the latest report
 
@@ -53,10 +55,16 @@ class Rank:
         self._config.pluginmanager.register(self)
 
     def run(
-        self, item: pytest.Item, keep: Any, world: World, timing: str | None, tell: Tell
+        self,
+        item: pytest.Item,
+        keep: Any,
+        world: World,
+        timing: str | None,
+        meeting: Meeting,
+        tell: Tell,
     ) -> None:
         """Fixtures that the node `keep` shares with the test stay set up afterwards."""
-        self._running = running = _Running(item, world, tell)
+        self._running = running = _Running(item, world, tell, torch_groups.current())
         hooks_of = self._session.gethookproxy
         junit = self._config.stash.get(xml_key, None)
         with (
@@ -76,6 +84,7 @@ class Rank:
                 # Or it would refuse a test that lacks its marker, or launch one that has it.
                 patch.setattr(mpi_pytest, "_plugin_in_use", False, raising=False)
             reruns.hold_off(self._config, patch)
+            torch_groups.introduce(patch, meeting, world.plain.rank)
             self._config.stash[place_key] = Place(world.comm, world.plain, timing)
             try:
                 runtestprotocol(item, nextitem=keep)
@@ -115,8 +124,24 @@ class Rank:
         __tracebackhide__ = True
         if self._running is None or fixturedef.scope == "function":
             return (yield)
-        with self._running.world.at_full_speed():
+        before, made = torch_groups.current(), list[Any]()
+        fixturedef.addfinalizer(lambda: torch_groups.destroy(made))  # so after its own teardown
+        try:
+            with self._running.world.at_full_speed():
+                return (yield)
+        finally:
+            made += [group for group in torch_groups.current() if group not in before]
+            self._running.lasting_groups += made
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_teardown(self) -> Generator[None, None, None]:
+        __tracebackhide__ = True
+        try:
             return (yield)
+        finally:
+            if self._running is not None:
+                lasting = self._running.lasting_groups
+                torch_groups.destroy([g for g in torch_groups.current() if g not in lasting])
 
     @pytest.hookimpl(wrapper=True, tryfirst=True)  # outside hypothesis's, which reads the settings
     def pytest_runtest_call(self, item: pytest.Item) -> Generator[None, None, None]:

@@ -36,6 +36,7 @@ from pycoll._pytest.protocol import (
     Warned,
 )
 from pycoll._pytest.rank import Rank
+from pycoll._pytest.torch_groups import LOOPBACK, Meeting
 from pycoll._pytest.world import World
 
 # Reports, their files and when to stop are the controlling session's business.
@@ -79,6 +80,7 @@ class Worker:
         self._collection_errors: list[str] = []
         self._latest: pytest.Item | None = None
         self._timing: str | None = None
+        self._port = 0
         self._failure: pytest.TestReport | None = None
         self._terminal: tuple[io.TextIOWrapper, io.TextIOWrapper] | None = None
 
@@ -178,6 +180,7 @@ class Worker:
             self._tell(Absent("\n".join(self._collection_errors)))
             return
         self._latest, self._timing = (item := items[order.turn]), order.timing
+        self._port = order.port
         reruns.set_attempt(item, order.attempt)
         self._tell(Began(item.name, catalog.fingerprint(item), len(items)))
         self._tear_down(item, item.parent)  # what was kept for a test that did not come
@@ -188,7 +191,8 @@ class Worker:
 
     def run(self, item: pytest.Item, keep: Any) -> None:
         self._failure = None
-        self._rank.run(item, keep, self._world, self._timing, self._tell)
+        meeting = Meeting(self._port, (LOOPBACK,) * self._world.plain.size)
+        self._rank.run(item, keep, self._world, self._timing, meeting, self._tell)
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_exception_interact(self, report: pytest.TestReport) -> None:
