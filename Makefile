@@ -24,6 +24,14 @@ bench: $(VENV)/.built
 test: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch
 	$(RUN) -m pytest $(ARGS)
 
+# constraints.txt has the oldest torch. A later one gets a folder, which goes ahead of that.
+TORCH ?= 2.14.1
+LATER_TORCH := .venv-torch-$(TORCH)
+WITH_LATER_TORCH := PYTHONPATH="$(abspath $(LATER_TORCH))"
+.PHONY: test-torch
+test-torch: $(VENV)/.built $(VENV)/.testing $(LATER_TORCH)/.made
+	$(WITH_LATER_TORCH) $(RUN) -m pytest tests/pycoll/_adapters/with_torch tests/compatibility/test_torch.py $(ARGS)
+
 lint: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch $(VENV)/.linting
 	"$(BIN)"/ruff check .
 	"$(BIN)"/ruff format --check .
@@ -45,8 +53,8 @@ compare-plugins: $(VENV)/.built $(VENV)/.testing
 	$(RUN) tools/compare_plugins.py $(ARGS)
 
 .PHONY: compare-gloo
-compare-gloo: $(VENV)/.built $(VENV)/.torch
-	$(RUN) tools/compare_gloo.py $(ARGS)
+compare-gloo: $(VENV)/.built $(LATER_TORCH)/.made
+	$(WITH_LATER_TORCH) $(RUN) -m tools.compare_gloo $(ARGS)
 
 # Other projects' mpi4py programs, in an environment that several checkouts may take turns at.
 APPLICATIONS ?= .venv-applications
@@ -140,6 +148,10 @@ $(VENV)/.testing: $(VENV)/.made
 
 $(VENV)/.torch: $(VENV)/.made
 	$(PIP) torch
+	touch $@
+
+$(LATER_TORCH)/.made: | $(VENV)/.made
+	$(RUN) -m pip install --quiet --disable-pip-version-check --upgrade --target $(LATER_TORCH) torch==$(TORCH)
 	touch $@
 
 $(VENV)/.linting: $(VENV)/.made

@@ -1,6 +1,7 @@
-"""`make compare-gloo`: torch's `all_reduce` and a DDP step, on pycoll and on Gloo in one job."""
+"""`make compare-gloo`: torch's calls and a transformer's steps, on pycoll and on Gloo in turn."""
 
 import argparse
+import functools
 import statistics
 import sys
 import tempfile
@@ -9,80 +10,117 @@ from collections.abc import Callable
 
 import torch
 import torch.distributed as dist
-from torch import nn
-from torch.nn.parallel import DistributedDataParallel
+import torch.distributed._functional_collectives as functional
+import torch.testing._internal.distributed.fake_pg  # the back end that communicates nothing
 
 from pycoll._cli.console import positive, print_table
+from tools import transformer
 
-SIZES = {"8 B": 8, "1 KiB": 1 << 10, "64 KiB": 64 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20}
-LAYERS, WIDTH, BATCH = 4, 512, 32
-Step = Callable[[], object]
-
-
-def all_reduce(group: dist.ProcessGroup, nbytes: int) -> Step:
-    x = torch.full((nbytes // 4,), group.rank() + 1.0)
-    dist.all_reduce(x, group=group)
-    if not (x == sum(range(group.size() + 1))).all():
-        sys.exit(f"the sum on {group.name()} is wrong")
-    x.zero_()  # so that it stays finite
-    return lambda: dist.all_reduce(x, group=group)
+SIZES = {"8 B": 8, "2 KiB": 2 << 10, "64 KiB": 64 << 10, "1 MiB": 1 << 20, "16 MiB": 16 << 20}
+STEPS = {
+    "decode": transformer.decode_step,
+    "DDP": transformer.ddp_step,
+    "FSDP2": transformer.fsdp_step,
+}
+ISOLATED_FROM_NBYTES = 16 << 10
+Timer = Callable[[], float]  # gives the seconds of one call on this rank
 
 
-def ddp_step(group: dist.ProcessGroup) -> Step:
-    torch.manual_seed(group.rank())
-    layers = [part for _ in range(LAYERS) for part in (nn.Linear(WIDTH, WIDTH), nn.ReLU())]
-    model = DistributedDataParallel(nn.Sequential(*layers), process_group=group)
-    optimizer, batch = torch.optim.SGD(model.parameters(), lr=0.01), torch.randn(BATCH, WIDTH)
-
-    def step() -> torch.Tensor:
-        optimizer.zero_grad()
-        loss = model(batch).square().mean()
-        loss.backward()
-        optimizer.step()
-        return loss
-
-    return step
-
-
-def seconds_of(step: Step, repeats: int) -> float:
-    """The slowest rank's mean."""
-    dist.barrier()
+def timed(action: Callable[[], object]) -> float:
     began = time.perf_counter()
-    for _ in range(repeats):
-        step()
-    mean = torch.tensor((time.perf_counter() - began) / repeats)
-    dist.all_reduce(mean, dist.ReduceOp.MAX)
-    return mean.item()
+    action()
+    return time.perf_counter() - began
 
 
-def row(name: str, steps: list[Step], options: argparse.Namespace) -> list[str]:
-    repeats = [max(int(options.seconds / seconds_of(step, 3)), 1) for step in steps]
-    rounds = [list(map(seconds_of, steps, repeats)) for _ in range(options.rounds)]
-    ours, gloo = map(statistics.median, zip(*rounds, strict=True))
-    return [name, f"{1e6 * ours:.1f}", f"{1e6 * gloo:.1f}", f"{gloo / ours:.2f}"]
+def reducing(group: dist.ProcessGroup, nbytes: int, is_functional: bool) -> Timer:
+    """A long call is timed alone: after its input has been rewritten, and a barrier."""
+    x = torch.full((nbytes // 4,), group.rank() + 1.0)
+
+    def call() -> torch.Tensor:
+        if is_functional:
+            return functional.all_reduce(x, "sum", group).wait()
+        dist.all_reduce(x, group=group)
+        return x
+
+    if not (call() == sum(range(group.size() + 1))).all():
+        sys.exit(f"the sum on {dist.get_backend(group)} is wrong")
+    x.zero_()  # so that it stays finite
+
+    def timer() -> float:
+        if nbytes >= ISOLATED_FROM_NBYTES:
+            x.fill_(1.0)
+            dist.barrier()
+        return timed(call)
+
+    return timer
+
+
+def slowest(seconds: float) -> float:
+    dist.all_reduce(x := torch.tensor(seconds), dist.ReduceOp.MAX)
+    return x.item()
+
+
+def mean_of(timer: Timer, repeats: int) -> float:
+    dist.barrier()
+    return slowest(statistics.fmean(timer() for _ in range(repeats)))
+
+
+def medians(timers: list[Timer], options: argparse.Namespace) -> list[float]:
+    """The sides take turns, round by round."""
+    once = [slowest(timed(functools.partial(mean_of, timer, 3))) / 3 for timer in timers]
+    repeats = [max(int(options.seconds / seconds), 1) for seconds in once]
+    rounds = [list(map(mean_of, timers, repeats)) for _ in range(options.rounds)]
+    return list(map(statistics.median, zip(*rounds, strict=True)))
+
+
+def calls(groups: list[dist.ProcessGroup], options: argparse.Namespace) -> list[list[str]]:
+    cases = [(f"all_reduce of {name}", nbytes, False) for name, nbytes in SIZES.items()]
+    rows = []
+    for name, *case in [*cases, ("its functional form, 2 KiB", 2 << 10, True)]:
+        ours, gloo = medians([reducing(group, *case) for group in groups], options)
+        rows.append([name, f"{1e6 * ours:.1f}", f"{1e6 * gloo:.1f}", f"{gloo / ours:.1f}"])
+    return rows
+
+
+def steps(groups: list[dist.ProcessGroup], options: argparse.Namespace) -> list[list[str]]:
+    rows = []
+    for name in options.steps:
+        made = [STEPS[name](group) for group in groups]
+        torch.testing.assert_close(*([step() for _ in range(3)] for step in made[:2]))
+        times = ours, gloo, alone = medians([functools.partial(timed, s) for s in made], options)
+        left = (ours - alone) / (gloo - alone)
+        rows.append([f"{name} step", *(f"{1e3 * t:.1f}" for t in times), f"{left:.0%}"])
+    return rows
 
 
 def main(rank: int, folder: str, options: argparse.Namespace) -> None:
     torch.set_num_threads(1)
-    dist.init_process_group("pycoll", f"file://{folder}/store", rank=rank, world_size=options.ranks)
-    groups = [dist.group.WORLD, dist.new_group(backend="gloo")]
-    rows = [
-        row(f"all_reduce of {name}", [all_reduce(group, nbytes) for group in groups], options)
-        for name, nbytes in SIZES.items()
-    ]
-    steps = [ddp_step(group) for group in groups]
-    torch.testing.assert_close(*([step() for _ in range(3)] for step in steps))
-    rows.append(row("a DDP step", steps, options))
+    store = dist.FileStore(f"{folder}/store", options.ranks)
+    store.set(f"has imported torch {rank}", "")
+    store.wait([f"has imported torch {peer}" for peer in range(options.ranks)])
+
+    def start() -> None:
+        dist.init_process_group("pycoll", store=store, rank=rank, world_size=options.ranks)
+        dist.barrier()
+
+    start_seconds = slowest(timed(start))
+    groups = [dist.group.WORLD, dist.new_group(backend="gloo"), dist.new_group(backend="fake")]
+    tables = calls(groups[:2], options), steps(groups, options)
     if rank == 0:
-        print_table(["", "pycoll us", "Gloo us", "ratio"], rows)
+        print(f"torch {torch.__version__}, {options.ranks} ranks")
+        print(f"init_process_group and a barrier: {1e3 * start_seconds:.0f} ms\n")
+        print_table(["", "pycoll us", "Gloo us", "ratio"], tables[0])
+        print()
+        print_table(["", "pycoll ms", "Gloo ms", "no communication ms", "share left"], tables[1])
     dist.destroy_process_group()
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=positive, default=2)
-    parser.add_argument("--rounds", type=positive, default=9)
-    parser.add_argument("--seconds", type=float, default=0.3, help="that a round lasts, each side")
+    parser.add_argument("--rounds", type=positive, default=15)
+    parser.add_argument("--seconds", type=float, default=0.2, help="that a round lasts, each side")
+    parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
         torch.multiprocessing.spawn(main, (folder, options), options.ranks)
