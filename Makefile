@@ -9,7 +9,7 @@ export PATH := $(BIN):$(PATH)
 RUN := "$(BIN)/python"
 PIP := $(RUN) -m pip install --quiet --disable-pip-version-check -c constraints.txt
 TYPED := $(wildcard pycoll/_*/*.pxd pycoll/_*/*/*.pxd transport/*.pxd transport/*/*.pxd)
-C_SOURCES := $(wildcard transport/core/src/*.[ch] pycoll/_pmpi/src/*.[ch] pycoll/_util/*.h tests/transport/core/*.c tests/pycoll/_pmpi/*.c)
+C_SOURCES := $(wildcard transport/core/src/*.[ch] pycoll/_*/src/*.[ch] pycoll/_util/*.h tests/transport/core/*.c tests/pycoll/_pmpi/*.c)
 CORE := $(TYPED) $(wildcard $(TYPED:.pxd=.py) pycoll/_*/*.pyx pycoll/_*/*.pxi transport/*.pyx transport/*/*.pyx transport/*/*.pxi)
 CORE += $(filter-out tests/%,$(C_SOURCES))
 # Plugins that cannot share an environment with pytest-mpi each get a folder.

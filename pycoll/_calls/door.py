@@ -12,6 +12,7 @@ must agree on, in the front end's words.
 from __future__ import annotations
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -580,10 +581,23 @@ class Door:
         It does not raise the request's error.
         """
         engine, deadline = self._engine, system.now() + seconds
-        if not request.done:
+        if request.done:
+            return
+        if seconds == math.inf:
+            progress.attend([request.inner()], True, engine.is_wanted)
+        else:
             progress.attend(
                 [request.inner()], True, lambda: engine.is_wanted() or system.now() > deadline
             )
+
+    def whereabouts(self, request: Any) -> str:
+        """For a front end that gives up on it: the end of a sentence, and where the ranks are."""
+        said: list[str] = []
+        if not request.done:
+            self._engine.lend(
+                lambda engine: said.append(engine.faults.monitor.story(request.inner()))
+            )
+        return "".join(said)
 
     def when_done(self, request: Any, hook: Hook) -> None:
         """Have `hook(value, error)` called once: by the thread that finishes it, or at once.

@@ -5,12 +5,12 @@ Control messages have a lane of their own. None is sent while calls run smoothly
 
 from __future__ import annotations
 
-import pickle
 from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from pycoll._faults.calllog import Entry
 from pycoll.errors import CollectiveTimeoutError, DeadlockError, Error, MismatchError, PeerError
+from pycoll.transport import plain
 from pycoll.transport.channel import Mailbox
 
 if TYPE_CHECKING:
@@ -115,7 +115,7 @@ class Control:
     def tell(self, message_for: Callable[[int], ControlMessage], peers: Iterable[int]) -> None:
         for peer in peers:
             if not self.is_gone(peer):
-                self.mailbox.send(peer, pickle.dumps(message_for(peer)))
+                self.mailbox.send(peer, plain.dumps(message_for(peer)))
                 if self._link:
                     self._link.ring(peer)
 
@@ -124,7 +124,7 @@ class Control:
         if self._link:
             self._link.answer_doorbell()
         for peer, data in self.mailbox.poll(tries):
-            self._hear(peer, pickle.loads(data.data))
+            self._hear(peer, plain.loads(data.data))
         self._polling = False
 
     @property

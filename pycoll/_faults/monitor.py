@@ -147,8 +147,7 @@ class Monitor:
         """Warn of a long wait. Of the ranks that share it, the lowest speaks."""
         rank = self._view.rank
         if all(peer > rank for peer in self._others_wait(request)):
-            _, story = self._absentees(request)
-            warnings.warn_of_wait(rank, f"{where} {self._name(request)}{story}")
+            warnings.warn_of_wait(rank, f"{where} {self._name(request)}{self.story(request)}")
 
     # Calls that differ.
 
@@ -276,6 +275,9 @@ class Monitor:
 
     def _needs(self, request: Awaited) -> frozenset[int]:
         return frozenset(self._view.unheard() if request.number else request.awaited_peers())
+
+    def story(self, request: Awaited) -> str:
+        return self._absentees(request)[1]
 
     def _absentees(self, request: Awaited) -> tuple[list[int], str]:
         """The ranks that never arrived. Then the end of a sentence that says so, and their rows."""

@@ -29,6 +29,7 @@ class TimeLimit:
         self._seconds, self._rank = seconds, rank
         self._stack: str | None = None
         self._watchdog = threading.Timer(seconds + _STACK_SECONDS, self._print_stack)
+        self._watchdog.name = "pycoll time limit"  # by which it is known to end no deadlock
 
     def __enter__(self) -> Self:
         self._deadline = time.monotonic() + self._seconds

@@ -62,7 +62,8 @@ class Connection:
         return Mixed(tally, near, far, frozenset({rank, *self.neighbours})) if far else near
 
     def lost(self) -> Collection[int]:
-        return self.far.lost() if self.far else ()
+        lost = self.far.lost() if self.far else ()
+        return [rank for rank, address in enumerate(self.addresses) if address.rank in lost]
 
     def close(self) -> None:
         self.give_back()

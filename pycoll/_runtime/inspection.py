@@ -14,6 +14,7 @@ from pycoll._runtime.connection import Connection
 from pycoll._runtime.lanes import Lanes
 from pycoll._runtime.queue import Queue
 from pycoll._runtime.worker import Worker
+from pycoll._system import status
 from pycoll.transport.channel import Lane
 from pycoll.transport.core.executor import Executor
 
@@ -90,7 +91,15 @@ class Inspection:
     # For the report of a wait that has lasted.
 
     def is_in_use(self) -> bool:
-        """As against failed, closed, or kept for another communicator."""
+        """As against failed, closed, or kept for another communicator.
+
+        Reports name ranks as the process's first world does. So nor is one that has spawned ranks,
+        or in which torch numbers this process otherwise than MPI.
+        """
+        if self._connection.ranks.get(status.rank()) != self.rank:
+            return False
+        if len(self._connection.ranks) < self.size:
+            return False
         last = self.log.entry(self.log.count)
         is_closed = last is not None and last.traits & CLOSES and self._queue.first is None
         return bool(self.token) and not (is_closed or self.has_failed or self._worker.shut)
@@ -132,6 +141,6 @@ class Inspection:
         elif peers and not (call.is_receive() or is_timed):
             sends = [each for each in self._queue.others if not each.is_receive()]
             kind, number = "send", max(sum(each.awaited_peers() == peers for each in sends), 1)
-        if faults.is_concluding or (kind == "send" and len(peers) > 1):
+        if faults.is_concluding or not self.is_in_use() or (kind == "send" and len(peers) > 1):
             kind = "other"
         return self.operation(call.text(), kind, number, sorted(peers))

@@ -275,7 +275,7 @@ def await_any(
             if now > began + _LOOK_SECONDS:
                 look(held, calls, idle, False)
                 if now > began + waits.LASTING_SECONDS and not _any_done(calls):
-                    wait = wait or waits.Wait(_open, held, calls, until is not None)
+                    wait = wait or waits.Wait(_open, held, calls, until)
                     wait.watch(idle)
                 if _any_done(calls):
                     return
@@ -427,7 +427,7 @@ def serve(is_tick: bool) -> bool:
 
 def begin_wait() -> waits.Wait:
     """For the work that is open."""
-    return waits.Wait(_open, [], [], False)
+    return waits.Wait(_open, [], [], None)
 
 
 def only_link() -> Any:

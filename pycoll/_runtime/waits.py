@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 import json
+import os
 import threading
 import time
 import zlib
@@ -43,6 +44,15 @@ def outside(about: Callable[[], Operation]) -> Iterator[None]:
         _outside.pop(threading.get_ident(), None)
 
 
+def _forget_parents_waits() -> None:
+    global _lock
+    _lock = threading.RLock()
+    _waits.clear()
+
+
+os.register_at_fork(after_in_child=_forget_parents_waits)
+
+
 def has_others() -> bool:
     """Whether a thread other than this one is in a wait that has lasted."""
     return bool(_waits.keys() - {threading.get_ident()})
@@ -52,10 +62,11 @@ class Wait:
     """`workers` are all that are open, and its thread has entered the `held` ones."""
 
     def __init__(
-        self, workers: Collection[Worker], held: list[Worker], calls: list[Any], may_end: bool
+        self, workers: Collection[Worker], held: list[Worker], calls: list[Any], until: object
     ) -> None:
         self._workers, self._held, self._calls = workers, held, calls
-        self._may_end = may_end  # at a deadline of its own
+        # For a reason of its own. A thread that wants its turn counts as any other thread.
+        self._may_end = until not in (None, *(worker.is_wanted for worker in held))
         self._thread, self._serial, self._site = (
             threading.get_ident(),
             next(_serials),

@@ -15,9 +15,9 @@ from pycoll._session.config import (
     trace_path,
 )
 from pycoll._session.context import Context, can_share
-from pycoll._system import hardware, platform, quotas
+from pycoll._system import hardware, platform, quotas, stacks
 from pycoll._tuning.table import Table
-from pycoll._util.text import disagreement, name_ranks, who_said_what
+from pycoll._util.text import at_site, disagreement, name_ranks, who_said_what
 from pycoll._util.warnings import warn_once
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology
@@ -44,6 +44,7 @@ class _Facts(NamedTuple):
     token: int
     pid: int
     world_rank: int
+    site: str
 
 
 def connect(parent: Group, config: Config, log_nbytes: int) -> tuple[Context, Connection]:
@@ -63,6 +64,7 @@ def connect(parent: Group, config: Config, log_nbytes: int) -> tuple[Context, Co
             int.from_bytes(os.urandom(6)),
             os.getpid(),
             group.world_rank,
+            stacks.here(),
         )
         everyone: list[_Facts] = share(group, mine)
         _compare(everyone)
@@ -151,7 +153,7 @@ def _compare(everyone: list[_Facts]) -> None:
     names = [name for name in first if any(one.settings[name] != first[name] for one in everyone)]
     if names:
         said = {
-            rank: ", ".join(f"{name}={one.settings[name]}" for name in names)
+            rank: at_site(", ".join(f"{name}={one.settings[name]}" for name in names), one.site)
             for rank, one in enumerate(everyone)
         }
         raise MismatchError(disagreement("a communicator's settings", said))

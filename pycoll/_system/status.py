@@ -14,6 +14,7 @@ import mmap
 import os
 import struct
 import sys
+from collections.abc import Iterator
 from typing import NamedTuple
 
 from pycoll._system import stacks
@@ -111,8 +112,8 @@ def rank() -> int:
 
 
 def _disown() -> None:
-    global _memory
-    _memory = None
+    global _memory, _has_tried
+    _memory, _has_tried = None, False
 
 
 os.register_at_fork(after_in_child=_disown)
@@ -131,25 +132,19 @@ def write_waits(text: bytes, state: int) -> None:
 
 def read(pid: int) -> Status | None:
     """`None` if that is no rank, or none that this process may see."""
-    for is_cached in (True, False):
-        with suppress(OSError):
-            if not is_cached:
-                _paths[pid] = _find(pid)
-            if _is_status_file(path := _paths.get(pid, "")):
-                return _read(path, pid)
-    _paths.pop(pid, None)
+    with suppress(OSError):
+        for path in _candidates(pid):
+            with suppress(OSError):  # it has just been closed
+                if os.readlink(path) == f"/memfd:{_NAME} (deleted)" and (found := _read(path, pid)):
+                    _paths[pid] = path
+                    return found
     return None
 
 
-def _is_status_file(path: str) -> bool:
-    with suppress(OSError):
-        return os.readlink(path) == f"/memfd:{_NAME} (deleted)"
-    return False
-
-
-def _find(pid: int) -> str:
-    paths = (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd"))
-    return next(filter(_is_status_file, paths), "")
+def _candidates(pid: int) -> Iterator[str]:
+    if pid in _paths:
+        yield _paths.pop(pid)
+    yield from (f"/proc/{pid}/fd/{name}" for name in os.listdir(f"/proc/{pid}/fd"))
 
 
 def _read(path: str, pid: int) -> Status | None:

@@ -25,6 +25,10 @@ class CollectiveTimeoutError(errors.CollectiveTimeoutError, DistBackendError):
     pass
 
 
+class DeadlockError(errors.DeadlockError, CollectiveTimeoutError):
+    pass
+
+
 def for_torch(error: errors.Error) -> Exception:
     kind: Any = _KINDS.get(type(error))
     if kind is None:
@@ -40,6 +44,7 @@ _KINDS = {
     errors.Error: Error,
     errors.MismatchError: MismatchError,
     errors.PeerError: PeerError,
+    errors.DeadlockError: DeadlockError,
     errors.CollectiveTimeoutError: CollectiveTimeoutError,
 }
 

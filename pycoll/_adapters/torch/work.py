@@ -17,8 +17,9 @@ from torch.futures import Future
 from pycoll._adapters.torch import callbacks, compiling, errors
 from pycoll._adapters.torch.order import Order
 from pycoll._adapters.torch.profiling import Event
+from pycoll._system import stacks
 from pycoll._util.interrupts import is_interrupt, suppress
-from pycoll._util.text import disagreement
+from pycoll._util.text import at_site, disagreement
 from pycoll.errors import Error
 
 _TURN_SECONDS = 0.001
@@ -81,9 +82,10 @@ class Work(dist.Work):
             if not self.finish(seconds):
                 door = self._order.door
                 what = self.requests[-1].text() if self.requests else "a call"
+                where = door.whereabouts(self.requests[-1]) if self.requests else ""
                 raise errors.CollectiveTimeoutError(
                     f"rank {door.rank} waited out a timeout of {seconds:g} s for {what} on "
-                    f'communicator "{door.name}", which is still open',
+                    f'communicator "{door.name}", which is still open{where}',
                     [],
                 )
         if self.event is not None:
@@ -125,7 +127,9 @@ class Work(dist.Work):
             door, finished = self._order.door, threading.Event()
             door.hand_over(True)
             door.when_done(self.requests[-1], lambda value, error: finished.set())
-            finished.wait(min(deadline - time.monotonic(), threading.TIMEOUT_MAX))
+            # With no timeout, this thread is known to end no deadlock.
+            seconds = deadline - time.monotonic()
+            finished.wait(seconds if seconds < threading.TIMEOUT_MAX else None)
 
     def synchronize(self) -> None:
         self.wait()
@@ -226,7 +230,7 @@ class Receiving(Work):
             form = f"{str(tensor.dtype).removeprefix('torch.')}[{tensor.numel()}]"
             said = {
                 status.source: f"send({status.nbytes} bytes, tag={status.tag})",
-                door.rank: f"recv({form}): {misfit}",
+                door.rank: f"{at_site(f'recv({form})', stacks.here())}: {misfit}",
             }
             where = f'a message on communicator "{door.name}"'
             raise errors.MismatchError(disagreement(where, said)) from None

@@ -236,8 +236,9 @@ static bool act_on(const char *verdict) {
 static void hold_round(void) {
     static uint64_t judged, previous;
     int urgency = is_urgent(), answered = 0;
+    bool was_overdue = trouble.is_overdue;
     lowest_asker[urgency] = layer.rank;
-    if (urgency || (trouble.is_overdue && !has_warned)) ++*host_bell();
+    if (urgency || (was_overdue && !has_warned)) ++*host_bell();
     for (int rank = 0; rank < layer.size; rank++) {
         free(peers[rank].report);
         peers[rank].report = NULL;
@@ -249,6 +250,8 @@ static void hold_round(void) {
         nap(SHORT_TICK);
         look();
         if (!is_on || !(trouble.answers || is_urgent())) return;
+        if (is_urgent() > urgency || trouble.is_overdue > was_overdue)
+            return; /* to ring the bell */
         listen_to_peers();
         answered = 0;
         for (int rank = 0; rank < layer.size; rank++) answered += peers[rank].report != NULL;

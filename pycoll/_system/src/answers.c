@@ -56,6 +56,7 @@ static bool has_question(void) {
 /* A question is one byte. A zero asks this rank to leave MPI alone. */
 void answer_questions(void) {
     static char text[SAMPLE_NBYTES];
+    if (!stacks.polls_mpi) return;
     pthread_mutex_lock(&lock);
     while (stacks.polls_mpi && has_sent() && has_question()) {
         int asker,

@@ -215,7 +215,8 @@ static void *sample(void *unused) {
 
 static void leave_child_alone(void) {
     close(memory);
-    memory = -1, stacks.sample = stacks.waits = NULL;
+    memory = -1, stacks.sample = stacks.waits = NULL, stacks.polls_mpi = false, stacks.sampler = 0;
+    last_caller = NULL, profiles = 0;
 }
 
 /* With the GIL. It lasts as long as the process. */

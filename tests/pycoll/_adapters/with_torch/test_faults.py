@@ -55,6 +55,29 @@ def test_ranks_that_disagree_are_named(tmp_path, variables):
     all_succeed(3, tmp_path, body, **variables)
 
 
+@LAYOUTS
+def test_a_deadlock_and_a_late_rank_are_shown_by_their_lines(tmp_path, variables):
+    body = """
+    import time
+    from datetime import timedelta
+    def here():
+        return f"{os.path.basename(__file__)}:{sys._getframe(1).f_lineno}"
+    join()
+    x, (first, second) = torch.ones(4), [dist.new_group() for _ in range(2)]
+    with pytest.raises(pycoll.DeadlockError, match="0 -> 2 -> 0") as caught:
+        line = here(); dist.all_reduce(x, group=second if rank == 2 else first)
+    assert isinstance(caught.value, dist.DistBackendError) and str(caught.value).endswith(line)
+
+    line = here(); rank == 2 and time.sleep(4)
+    work = dist.all_reduce(x, async_op=True)
+    if rank < 2:  # which may end the wait, so it is no deadlock
+        with pytest.raises(pycoll.CollectiveTimeoutError, match=f"rank 2: +now at {line}"):
+            work.wait(timedelta(seconds=2))
+    work.wait()
+    """
+    all_succeed(3, tmp_path, body, **variables)
+
+
 def test_a_mismatch_in_which_all_only_sent_is_found_by_the_last_to_leave(tmp_path):
     body = """
     join()
