@@ -43,6 +43,14 @@ def test_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / target).exists()] == []
 
 
+@pytest.mark.parametrize("mistake", ["deadlock", "mismatch"])
+def test_the_messages_of_a_hang_are_real(tmp_path, mistake):
+    page = (ROOT / "docs/hangs.md").read_text()
+    (tmp_path / "solver.py").write_text(SNIPPET.search(page)[2])
+    shown = page.partition(f"solver.py {mistake}\n")[2].partition("```")[0]
+    assert shown and shown in launch(4, "solver.py", mistake, cwd=tmp_path).err
+
+
 def test_the_reference_is_that_of_the_docstrings():
     job = run([sys.executable, ROOT / "tools/reference.py"])
     assert job.out == (ROOT / "docs/reference.md").read_text(), job.err or "run `make reference`"

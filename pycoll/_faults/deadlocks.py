@@ -87,17 +87,17 @@ class _Judge(NamedTuple):
         return comm is not None and comm.entered < self.operation.number
 
     def absent(self) -> list[int]:
-        operation, members = self.operation, self.operation.members
+        operation = self.operation
         if needed := [peer for peer in operation.peers if self._is_absent(peer)]:
             return needed
         # It may wait for a rank that has come, or for room. That ends unless all stand still.
         if operation.kind != "meeting" and not (
             operation.kind == "collective"
-            and all(peer in self.stuck for peer in members)
+            and all(peer in self.stuck for peer in operation.members)
             and all(map(self._has_all_from, operation.peers))
         ):
             return []
-        return [peer for peer in members if self._is_absent(peer)]
+        return [peer for peer in operation.members if self._is_absent(peer)]
 
     def _is_leaving(self, peer: int) -> bool:
         comm = (self.states[peer].comms or {}).get(self.operation.comm)
@@ -162,7 +162,7 @@ def merged(places: Mapping[int, Place]) -> dict[int, Place]:
 
 def _in_common(texts: list[str]) -> str | None:
     """Of texts that differ in few words, as "recv(source=1/2/0, tag=4)"."""
-    words = [re.split(r"([(),= ]+)", text) for text in texts]
+    words = [re.findall(r'"[^"]*"|[^(),= ]+|.', text) for text in texts]
     if len(set(map(len, words))) > 1:
         return None
     return "".join(

@@ -116,6 +116,7 @@ class Summary:
         for (before, site), seconds in _largest(delays, 1):
             who = "The ranks fall" if late is None else "It falls"
             way = f"between the calls at {before} and {site}" if before else f"before {site}"
+            way = f"between one call at {site} and the next" if before == site else way
             if seconds > _NOTABLE * self.waiting:
                 said.append(f"{who} behind mostly {way}.")
         if late is not None and (excess := self._excess(late)):

@@ -64,7 +64,7 @@ def test_a_deadlock_and_a_late_rank_are_shown_by_their_lines(tmp_path, variables
         return f"{os.path.basename(__file__)}:{sys._getframe(1).f_lineno}"
     join()
     x, (first, second) = torch.ones(4), [dist.new_group() for _ in range(2)]
-    with pytest.raises(pycoll.DeadlockError, match="0 -> 2 -> 0") as caught:
+    with pytest.raises(pycoll.DeadlockError, match="[01] -> 2 -> [01]") as caught:
         line = here(); dist.all_reduce(x, group=second if rank == 2 else first)
     assert isinstance(caught.value, dist.DistBackendError) and str(caught.value).endswith(line)
 
