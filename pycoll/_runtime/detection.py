@@ -56,12 +56,15 @@ class Detection:
     def _rounds(self) -> Steps[None]:
         pause = _PAUSE_SECONDS
         while True:
-            found = yield from self._explore()
-            states = {rank: report.state for rank, report in found.items()}
-            stuck = deadlocks.find(states)
+            states, stuck = yield from self._explore()
             if self._is_to_raise(states, stuck) and (yield from self._confirm(states, stuck)):
+                # Ranks that blocked a moment later belong in the message too.
+                later, more = yield from self._explore()
+                if more > stuck and self._is_to_raise(later, more):
+                    if (yield from self._confirm(later, more)):
+                        states, stuck = later, more
                 self._conclude(_failure(self._own().rank, states, stuck))
-            yield from _pause(max(pause, _SECONDS_PER_REPORT * len(found)))
+            yield from _pause(max(pause, _SECONDS_PER_REPORT * len(states)))
             pause = min(1.5 * pause, _LONGEST_PAUSE_SECONDS)
 
     def _own(self) -> Report:
@@ -74,7 +77,8 @@ class Detection:
             return False
         return _timeout(states[rank], True) == min(_timeout(states[each]) for each in stuck)
 
-    def _explore(self) -> Steps[dict[int, Report]]:
+    def _explore(self) -> Steps[tuple[dict[int, State], set[int]]]:
+        """The states that it has read, and the ranks that are deadlocked by those."""
         own = self._own()
         found, tried = {own.rank: own}, {own.rank}
         wanted = list(_needed(own))
@@ -82,16 +86,15 @@ class Detection:
             tried.add(rank)
             for report in (yield from self._read([rank])).values():
                 found[rank], wanted = report, [*_needed(report), *wanted]
-        stuck = deadlocks.find({rank: report.state for rank, report in found.items()})
-        if own.rank not in stuck and (
+        if own.rank not in (verdict := _judge(found))[1] and (
             tried.issuperset(wanted) or min(map(_order, found.values())) < _order(own)
         ):
-            return found
+            return verdict
         news = dict(found)
         while ranks := _members(news.values()) - tried:
             tried |= ranks
             found |= (news := (yield from self._read(ranks)))
-        return found
+        return _judge(found)
 
     def _confirm(self, states: dict[int, State], stuck: set[int]) -> Steps[bool]:
         def is_unchanged(found: dict[int, Report], ranks: Collection[int]) -> bool:
@@ -142,6 +145,11 @@ class Detection:
             if rank in worker.connection.ranks and worker.inspection().is_in_use():
                 return worker, worker.connection.ranks[rank]
         return None, 0
+
+
+def _judge(found: dict[int, Report]) -> tuple[dict[int, State], set[int]]:
+    states = {rank: report.state for rank, report in found.items()}
+    return states, deadlocks.find(states)
 
 
 def _is_near(worker: Any, peer: int) -> bool:
