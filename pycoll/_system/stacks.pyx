@@ -27,7 +27,7 @@ cdef extern from "stacks.h" nogil:
 
     Stacks stacks
     bint add_prefix(const uint32_t *letters, int length, bint is_library)
-    const Site *current_site()
+    const Site *site_with_gil()
     const Site *newest_with_text()
     bint is_computing
     void start_sampler()
@@ -44,7 +44,7 @@ for prefix, is_library in prefixes().items():
 
 
 cdef int64_t *site() noexcept:
-    return <int64_t *>current_site()
+    return <int64_t *>site_with_gil()
 
 
 cdef void *shared() noexcept:
@@ -52,11 +52,11 @@ cdef void *shared() noexcept:
 
 
 def here():
-    return current_site().text.decode()
+    return site_with_gil().text.decode()
 
 
 def index_here():
-    return current_site().index
+    return site_with_gil().index
 
 
 def texts():

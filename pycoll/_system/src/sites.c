@@ -117,9 +117,7 @@ __attribute__((noinline)) static const Site *add_own_site(Frame *frame) {
     return add_site(&key, path);
 }
 
-const Site *current_site(void) {
-    PyThreadState *state = PyGILState_GetThisThreadState();
-    if (!state) return &NOWHERE;
+static inline const Site *site_of(PyThreadState *state) {
     uint64_t made = atomic_load_explicit(&calls_made, memory_order_relaxed);
     atomic_store_explicit(&calls_made, made + 1, memory_order_relaxed);
     for (Frame *frame = *innermost_of(state); frame; frame = frame->previous) {
@@ -133,3 +131,10 @@ const Site *current_site(void) {
     }
     return &NOWHERE;
 }
+
+const Site *current_site(void) {
+    PyThreadState *state = PyGILState_GetThisThreadState();
+    return state ? site_of(state) : &NOWHERE;
+}
+
+const Site *site_with_gil(void) { return site_of(PyThreadState_Get()); }

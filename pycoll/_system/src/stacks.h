@@ -49,6 +49,7 @@ bool is_library(const uint32_t *path, int length);
 Site *find_site(const Site *key);
 Site *add_site(const Site *key, const uint32_t *path);
 const Site *current_site(void);
+const Site *site_with_gil(void); /* the same, more quickly */
 const Site *newest_with_text(void);
 
 /* sampler.c */
