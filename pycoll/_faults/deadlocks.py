@@ -97,7 +97,12 @@ class _Judge(NamedTuple):
             and all(map(self._has_all_from, operation.peers))
         ):
             return []
-        return [peer for peer in operation.members if self._is_absent(peer)]
+        # One that is inside MPI may have come and gone, and this rank be waiting for a slow one.
+        known = (
+            p for p in operation.members if p in self.stuck and self.states[p].comms is not None
+        )
+        peers = known if operation.kind == "meeting" else operation.members
+        return [peer for peer in peers if self._is_absent(peer)]
 
     def _is_leaving(self, peer: int) -> bool:
         comm = (self.states[peer].comms or {}).get(self.operation.comm)

@@ -19,7 +19,7 @@ class Operation(NamedTuple):
     comm_name: str
     timeout: float
     number: int  # of the collective at the front; for a send, how many are open to its peer
-    peers: list[int]  # from which a collective still lacks messages, or one of which must act
+    peers: list[int]  # that a collective needs and has not seen come; or one of which must act
     runs: list[list[int]]  # its communicator's ranks, as `as_runs` gives them
     pids: list[list[int]]  # of the first few of those on this host: each rank and its process id
 

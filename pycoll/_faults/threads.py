@@ -15,7 +15,8 @@ from pycoll._util.interrupts import suppress
 
 # They run none of the program's code of their own accord.
 _OWN_THREADS = ("pycoll progress", "pycoll exit", "pycoll time limit", "pycoll-gloo")
-_TIME_LIMITS = ("pycoll.", "pytest_timeout")  # whose alarms only end a test that hangs
+# Their handlers only raise: at a test's time limit, or when a DataLoader's worker has died.
+_WATCHDOGS = ("pycoll.", "pytest_timeout", "torch.")
 _WAKING_SIGNALS = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD)
 _FUTEX, _PRIVATE = {"x86_64": "202", "aarch64": "98"}.get(platform.machine()), 128
 
@@ -23,6 +24,8 @@ _FUTEX, _PRIVATE = {"x86_64": "202", "aarch64": "98"}.get(platform.machine()), 1
 def may_end_waits(waiting: Collection[int]) -> bool:
     """`waiting` has the threads that are in those waits, as `threading` numbers them."""
     if signal.getitimer(signal.ITIMER_REAL)[0] and _is_handled(signal.SIGALRM):
+        return True
+    if _is_handled(signal.SIGCHLD) and _has_children():
         return True
     known = {thread.ident: thread for thread in threading.enumerate()}
     idle = {*waiting, *(ident for ident, each in known.items() if each.name in _OWN_THREADS)}
@@ -39,7 +42,9 @@ def may_end_waits(waiting: Collection[int]) -> bool:
         spared = {stacks.sampler(), *(known[ident].native_id for ident in idle & known.keys())}
         suspects = {*map(int, os.listdir("/proc/self/task"))}
         suspects -= spared
-    return not all(map(_is_parked, suspects))
+    # One may wake another between two looks, but must then go to sleep anew.
+    before = [*map(_sleeps_of, suspects)]
+    return not all(map(_is_parked, suspects)) or before != [*map(_sleeps_of, suspects)]
 
 
 def _files_of_locks() -> tuple[str, ...]:
@@ -49,9 +54,20 @@ def _files_of_locks() -> tuple[str, ...]:
 
 def _is_handled(number: int) -> bool:
     handler = signal.getsignal(number)
-    return callable(handler) and not str(getattr(handler, "__module__", "")).startswith(
-        _TIME_LIMITS
-    )
+    return callable(handler) and not str(getattr(handler, "__module__", "")).startswith(_WATCHDOGS)
+
+
+def _has_children() -> bool:
+    with suppress(ChildProcessError):
+        os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return True
+    return False
+
+
+def _sleeps_of(thread: int | None) -> list[bytes]:
+    with suppress(OSError), open(f"/proc/self/task/{thread}/status", "rb") as file:
+        return [line for line in file if line.startswith(b"voluntary_ctxt_switches")]
+    return []
 
 
 def _is_parked(thread: int | None) -> bool:

@@ -129,7 +129,10 @@ class Inspection:
         is_timed, first, peers = self._worker.is_timed(), self._queue.first, call.awaited_peers()
         kind, number = "other", 0
         if call.number and first is not None:
-            number, peers = first.number, self.unheard()
+            logs, number = faults.whereabouts.logs, first.number
+            peers = [
+                peer for peer in self.unheard() if peer not in logs or logs[peer].count < number
+            ]
             if first.traits() & NEEDS_EVERYONE:
                 kind = "meeting"
             else:

@@ -1,28 +1,34 @@
-"""The files whose frames are not the program's."""
+"""Whose a file of Python is. A call's source line is the innermost that is not a `LIBRARY`'s."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import os
-import threading
+import site
 from importlib.util import find_spec
+
+# The program's; any other installed package's; or pycoll's, mpi4py's, torch's or Python's.
+OWN, INSTALLED, LIBRARY = range(3)
+_MOST_SITES = 8
 
 
 @functools.cache
-def prefixes() -> dict[str, bool]:
-    """The first with which a path starts says whether that is a library's.
-
-    Those are pycoll, mpi4py and torch, and what Python puts between them and the program.
-    """
-    ours = os.path.dirname(os.path.dirname(__file__))
-    found = {os.path.join(ours, "bench", ""): False, os.path.join(ours, ""): True}
+def prefixes() -> dict[str, int]:
+    """The first with which a path starts says whose it is."""
+    ours, standard = os.path.dirname(os.path.dirname(__file__)), os.path.dirname(os.__file__)
+    folders = {os.path.join(ours, "bench"): OWN, ours: LIBRARY}
     for name in ("mpi4py", "torch"):
         with contextlib.suppress(ValueError):  # a stand-in, which has no spec
             if (spec := find_spec(name)) and spec.origin:
-                found[os.path.join(os.path.dirname(spec.origin), "")] = True
-    return found | {"<frozen ": True, contextlib.__file__: True, threading.__file__: True}
+                folders[os.path.dirname(spec.origin)] = LIBRARY
+    installed = [os.path.join(standard, "site-packages"), *site.getsitepackages()]
+    folders |= dict.fromkeys(installed[:_MOST_SITES], INSTALLED) | {standard: LIBRARY}
+    return {os.path.join(path, ""): owner for path, owner in folders.items()} | {
+        "<frozen ": LIBRARY
+    }
 
 
 def is_library(path: str) -> bool:
-    return next((verdict for start, verdict in prefixes().items() if path.startswith(start)), False)
+    owners = (owner for start, owner in prefixes().items() if path.startswith(start))
+    return next(owners, OWN) == LIBRARY

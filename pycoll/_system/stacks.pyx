@@ -26,7 +26,8 @@ cdef extern from "stacks.h" nogil:
         uintptr_t comm, byte, any_source, question_tag, answer_tag, source_at
 
     Stacks stacks
-    bint add_prefix(const uint32_t *letters, int length, bint is_library)
+    bint add_prefix(const uint32_t *letters, int length, int owner)
+    void watch_code()
     const Site *site_with_gil()
     const Site *newest_with_text()
     bint is_computing
@@ -37,9 +38,10 @@ cdef extern from "stacks.h" nogil:
 
 cdef Py_buffer status_file  # never given back, since the sampler outlives Python
 
-for prefix, is_library in prefixes().items():
+watch_code()
+for prefix, owner in prefixes().items():
     letters = prefix.encode("utf-32", "surrogatepass")[4:]  # past its byte order mark
-    if not add_prefix(<uint32_t *><char *>letters, len(prefix), is_library):
+    if not add_prefix(<uint32_t *><char *>letters, len(prefix), owner):
         raise MemoryError
 
 

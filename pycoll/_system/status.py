@@ -8,7 +8,6 @@ when what it says does. That is odd if the rank is stuck.
 
 from __future__ import annotations
 
-import itertools
 import json
 import mmap
 import os
@@ -18,6 +17,8 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from pycoll._system import stacks
+from pycoll._system.libraries import LIBRARY, OWN
+from pycoll._system.memfd import anonymous_file
 from pycoll._util.interrupts import suppress
 
 _NAME, _MAGIC = "pycoll-status", b"pycoll status 1"
@@ -25,7 +26,7 @@ _HEADER, _SECTION = struct.Struct("16s4q144s"), struct.Struct("3Q")
 _SAMPLE_AT, _WAITS_AT, _NBYTES = 192, 12288, 1 << 20
 WAITS_NBYTES = _NBYTES - _WAITS_AT - _SECTION.size  # at most
 _TRIES = 100
-_MOST_FRAMES, _LIBRARY_FRAMES = 8, 3  # that are shown: in all, and past the program's innermost
+_OWN_FRAMES, _INNER_FRAMES = 6, 2  # that are shown: of the program's, and past those
 
 _memory: mmap.mmap | None = None
 _has_tried, _rank = False, 0
@@ -35,7 +36,7 @@ _paths: dict[int, str] = {}
 class Frame(NamedTuple):
     site: str
     function: str
-    is_library: bool
+    owner: int  # as in `libraries`
 
 
 class Stack(NamedTuple):
@@ -44,7 +45,18 @@ class Stack(NamedTuple):
 
     @property
     def site(self) -> str:
-        return next((frame.site for frame in self.frames if not frame.is_library), "")
+        return next((frame.site for frame in self.frames if frame.owner != LIBRARY), "")
+
+    def lines(self) -> list[str]:
+        """The outermost of the program's own frames, the innermost few, and where they led."""
+        own = [at for at, frame in enumerate(self.frames) if frame.owner == OWN]
+        own = own or [at for at, frame in enumerate(self.frames) if frame.owner != LIBRARY]
+        kept = {*range(min(_INNER_FRAMES, own[0] if own else 0)), *own[:_OWN_FRAMES], *own[-1:]}
+        lines: list[str] = []
+        for at in sorted(kept, reverse=True):
+            lines += ["..."] * (bool(lines) and at + 1 not in kept)
+            lines.append(f"{self.frames[at].site} in {self.frames[at].function}")
+        return lines
 
 
 class Sample(NamedTuple):
@@ -60,13 +72,7 @@ class Sample(NamedTuple):
         """As in a traceback, from the program's outermost frame on."""
         lines: list[str] = []
         for index, stack in enumerate(self.stacks):
-            frames = list(itertools.dropwhile(lambda frame: frame.is_library, stack.frames[::-1]))
-            shown = [f"{frame.site} in {frame.function}" for frame in frames]
-            last = max((at for at, frame in enumerate(frames) if not frame.is_library), default=0)
-            if len(shown) > last + 1 + _LIBRARY_FRAMES:
-                shown[last + 1 : 1 - _LIBRARY_FRAMES] = ["..."]
-            if len(shown) > _MOST_FRAMES:
-                shown[1 : 2 - _MOST_FRAMES] = ["..."]
+            shown = stack.lines()
             lines += ["and in the thread that last made a call:"] * bool(index and lines) + shown
         return tuple(lines)
 
@@ -97,7 +103,7 @@ def begin(rank: int, size: int, job: int) -> None:
     global _memory, _has_tried, _rank
     if not _has_tried:
         _has_tried, _rank = True, rank
-        with suppress(OSError), open(os.memfd_create(_NAME), "r+b", buffering=0) as file:
+        with suppress(OSError), open(anonymous_file(_NAME), "r+b", buffering=0) as file:
             os.fchmod(file.fileno(), 0o600)
             file.truncate(_NBYTES)
             _memory = mmap.mmap(file.fileno(), _NBYTES)  # which keeps a descriptor

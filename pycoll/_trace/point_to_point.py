@@ -30,8 +30,8 @@ class Messages:
         """From `posted` to `begin`, the peer had not yet sent the message. `line` is any number."""
         self._transfers[rank].extend((peer, line, posted, begin, end))
 
-    def share_out(self) -> Iterator[tuple[int, int, float, float]]:
-        """Lines and peers, each with its time of waiting, and that in which bytes were moving."""
+    def share_out(self) -> Iterator[tuple[int, int, int, float, float]]:
+        """Each rank, line and peer, with the time spent waiting, and that spent moving bytes."""
         for rank, words in self._transfers.items():
             peers, lines, posted, begins, ends = np.array(words).reshape(-1, 5).T
             busy_from, busy_to = np.array(self._busy[rank]).reshape(-1, 2).T
@@ -41,7 +41,8 @@ class Messages:
             waiting = _shares(edges, free * (_depth(edges, begins, ends) == 0), posted, begins)
             keys, which = np.unique(np.stack([lines, peers]), axis=1, return_inverse=True)
             sums = (np.bincount(which.ravel(), seconds).tolist() for seconds in (waiting, moving))
-            yield from zip(*keys.astype(np.int64).tolist(), *sums, strict=True)
+            for line, peer, waited, moved in zip(*keys.astype(int).tolist(), *sums, strict=True):
+                yield rank, line, peer, waited, moved
 
 
 def _shares(edges: Times, seconds: Times, begins: Times, ends: Times) -> Times:

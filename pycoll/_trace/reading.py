@@ -139,17 +139,20 @@ class _Tally:
         if strangers := self._ranks.difference(summary.ranks):
             raise ValueError(f"it has events of rank {min(strangers)}, which it does not list")
         self._share_out()
-        for line, peer, waited, moved in self._messages.share_out():
-            self._charge(summary.messages, line, peer, waited, moved)
+        for rank, line, peer, waited, moved in self._messages.share_out():
+            self._charge(summary.messages, rank, line, peer, waited, moved)
         return summary
 
-    def _charge(self, kind: Share, line: int, late: int, waited: float, moved: float) -> None:
+    def _charge(
+        self, kind: Share, rank: int, line: int, late: int, waited: float, moved: float
+    ) -> None:
         by_line = self._summary.lines[self._lines[line]]
         for share in (kind, by_line):
             share.waiting += waited
             share.moving += moved
         by_line.caused[late] += waited
         self._summary.caused[late] += waited
+        self._summary.waited[rank] += waited
 
     def _share_out(self) -> None:
         summary, sites = self._summary, [line.site for line in self._lines] + [""]
@@ -169,12 +172,12 @@ class _Tally:
             kind.calls += 1
             for line in {key[2] for key, _, _ in spans}:
                 summary.lines[self._lines[line]].calls += 1
-            for (_, _, line, _), (begin, length), _ in spans:
+            for (_, _, line, rank), (begin, length), _ in spans:
                 # It waited for the last rank that entered before it could leave.
                 last = spans[bisect.bisect_right(entries, begin + length) - 1]
                 (_, _, late_line, late), (entered, _), previous = last
                 waited = (entered - begin) / 1e6
-                self._charge(kind, line, late, waited, length / 1e6 - waited)
+                self._charge(kind, rank, line, late, waited, length / 1e6 - waited)
                 summary.delays[late, sites[previous], sites[late_line]] += waited
 
 

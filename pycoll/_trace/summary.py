@@ -52,6 +52,7 @@ class Summary:
     messages: Share = field(default_factory=Share)  # point to point
     collectives: defaultdict[str, Share] = field(default_factory=lambda: defaultdict(Share))
     caused: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
+    waited: defaultdict[int, float] = field(default_factory=lambda: defaultdict(float))
     traffic: Counter[tuple[int, int]] = field(default_factory=Counter)
     lines: defaultdict[Line, Share] = field(default_factory=lambda: defaultdict(Share))
     # The waiting that each rank caused, by the sites of its collective before and of the late one.
@@ -87,21 +88,28 @@ class Summary:
     def _waiting_matters(self) -> bool:
         return self.waiting > 0.1 * (self.waiting + sum(share.moving for _, share in self.shares))
 
+    def _causes_most(self, rank: int) -> bool:
+        return self.caused[rank] / self.waiting >= max(0.5, 1.75 / len(self.ranks))
+
     @property
     def late_rank(self) -> int | None:
-        """It causes most of the waiting, and waiting matters."""
+        """It causes most of the waiting. Or it heads a chain: it causes some, and hardly waits."""
         if not self._waiting_matters:
             return None
+        mean = self.waiting / len(self.ranks)
+        heads = [r for r in self.ranks if self.waited[r] < _NOTABLE * mean < self.caused[r] / 5]
+        if len(heads) == 1 and len(self.ranks) > 2:
+            return heads[0]
         rank = max(self.caused, key=self.caused.__getitem__)
-        return (
-            rank if self.caused[rank] / self.waiting >= max(0.5, 1.75 / len(self.ranks)) else None
-        )
+        return rank if self._causes_most(rank) else None
 
     @property
     def verdict(self) -> str:
-        if (rank := self.late_rank) is not None:
+        if (rank := self.late_rank) is not None and self._causes_most(rank):
             share = self.caused[rank] / self.waiting
             return f"Rank {rank} is late: it causes {share:.0%} of the waiting."
+        if rank is not None:
+            return f"Rank {rank} is late: the others wait for it, some of them through each other."
         if self._waiting_matters:
             return "No one rank is late: the ranks take turns."
         return "No rank is late: little of the time in calls is spent waiting."
@@ -130,7 +138,7 @@ class Summary:
         for rank in self.ran.keys() - {late}:
             for site in excess.keys() & self.ran[rank].keys():
                 excess[site] -= self.ran[rank][site] / others
-        least = _NOTABLE * self.caused[late] / max(others, 1)
+        least = _NOTABLE * self.waiting / max(others, 1)
         return [
             (site, seconds) for site, seconds in _largest(excess, _MOST_LINES) if seconds > least
         ]

@@ -91,7 +91,8 @@ class RollCall:
         words = {"comm": self._comm.handle, "byte": MPI.BYTE.handle, "any_source": MPI.ANY_SOURCE}
         words |= {"question_tag": _QUESTION, "answer_tag": _ANSWER}
         (marked := MPI.Status()).source = 0x01010101
-        words["source_at"] = bytes(marked.tomemory()).index(b"\1" * 4)
+        fields = ctypes.string_at(MPI._addressof(marked), MPI._sizeof(marked))
+        words["source_at"] = fields.index(b"\1" * 4)
         with contextlib.suppress(AttributeError):  # this MPI has no profiling interface
             library = ctypes.CDLL(sys.modules["mpi4py.MPI"].__file__)
             for name in ("Iprobe", "Recv", "Isend", "Test"):
@@ -99,17 +100,19 @@ class RollCall:
             if platform.machine() in ("x86_64", "aarch64"):
                 stacks.start_answers({name: word % (1 << 64) for name, word in words.items()})
 
-    def ask(self, peers: Collection[int], question: bytes = b"\1") -> None:
+    def ask(self, peers: Collection[int]) -> None:
         """For their samples. Those of this host are read at once."""
         for peer in peers:
             self._samples.pop(peer, None)
             if peer in self._far:
-                self._sends.append(self._comm.Issend(question, peer, _QUESTION))
+                self._sends.append(self._comm.Issend(b"\1", peer, _QUESTION))
             elif peer in self.neighbours and (found := status.read(self.neighbours[peer])):
                 self._samples[peer] = found.sample
 
     def hush(self) -> None:
-        self.ask(self._far, b"\0")
+        self._sends += [
+            self._comm.Issend(b"\0", peer, _QUESTION) for peer in self.peers if self._far
+        ]
 
     def samples(self) -> dict[int, bytes]:
         state = MPI.Status()

@@ -8,12 +8,12 @@ same user can open it; and the size of /dev/shm does not matter.
 from __future__ import annotations
 
 import contextlib
-import ctypes
 import mmap
 import os
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
+from pycoll._system.memfd import anonymous_file
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.ndarrays import Bytes
 from pycoll.transport.core import link
@@ -22,7 +22,6 @@ T = TypeVar("T")
 Share = Callable[[Any], list[Any]]  # gives every rank's value to every rank
 
 PAGE = mmap.PAGESIZE
-_MFD_CLOEXEC = 1
 _TOKEN_NBYTES = 16
 
 
@@ -123,13 +122,7 @@ class Overflow:
 
 
 def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
-    # Not `os.memfd_create`, which a Python built for an old C library lacks, as conda-forge's do.
-    library = ctypes.CDLL(None, use_errno=True)
-    if not hasattr(library, "memfd_create"):
-        raise OSError("the C library has no memfd_create")
-    descriptor = library.memfd_create(b"pycoll", _MFD_CLOEXEC)
-    if descriptor < 0:
-        raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    descriptor = anonymous_file("pycoll")
     cleanup.callback(os.close, descriptor)
     os.fchmod(descriptor, 0o600)
     token = os.urandom(_TOKEN_NBYTES)

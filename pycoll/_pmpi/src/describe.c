@@ -114,8 +114,9 @@ static int64_t block_nbytes(Reader *reader, const char *roles, int peer, int ali
     reader->type = !reader->has_type || reader->type == (TypeCode)found ? (TypeCode)found : 0;
     reader->has_type = true;
     int64_t size = found >> SIZE_BITS, nbytes = (int64_t)((uint64_t)count * (uint64_t)size);
-    if (layer.times_packing && !(TypeCode)found && !reader->op->comm->is_hidden) {
-        const Comm *comm = reader->op->comm;
+    const Comm *comm = reader->op->comm;
+    bool is_alone = call->pattern >= BCAST && comm->members == 1;
+    if (layer.times_packing && !(TypeCode)found && !comm->is_hidden && !is_alone) {
         word errors =
             comm->is_window || comm->is_file || !comm->handle ? layer.abi.self : comm->handle;
         reader->op->packing += alike * (double)nbytes * packing_of(type, size, count, errors);

@@ -1,13 +1,12 @@
 /* How long MPI takes to pack a derived datatype. A virtual clock stands still within MPI's calls,
  * so this is measured beforehand, on scratch memory. */
 #define _GNU_SOURCE
-#include <limits.h>
 #include <sys/mman.h>
 
 #include "layer.h"
 
 /* A short sample would time the call, and not the packing. */
-enum { LEAST_EXTENT = 1 << 18, MOST_NBYTES = 1 << 22 };
+enum { LEAST_EXTENT = 1 << 18, MOST_NBYTES = 1 << 22, LONGEST = 1 << 25 };
 
 static double processor_seconds(void) {
     struct timespec time;
@@ -32,9 +31,13 @@ double measure_packing(word type, int64_t size, int64_t count, word comm) {
     int64_t unused = 0, extent = 0, first = 0, span = 0;
     MPI(Type_get_extent_x, type, AT(unused), AT(extent));
     MPI(Type_get_true_extent_x, type, AT(first), AT(span));
-    if ((span == size && extent == size) || !size || size > INT_MAX) return 0;
-    if (extent > 0 && count < LEAST_EXTENT / extent) count = LEAST_EXTENT / extent;
-    if (count > MOST_NBYTES / size) count = MOST_NBYTES / size;
+    if ((span == size && extent == size) || !size) return 0;
+    /* To spare memory, a longer one is taken to be as quick as a plain copy. */
+    if (size > LONGEST)
+        type = layer.abi.byte, count = LONGEST / 2, size = extent = span = 1, first = 0;
+    else if (count > MOST_NBYTES / size)
+        count = MOST_NBYTES / size;
+    if (extent >= size && count < LEAST_EXTENT / extent) count = LEAST_EXTENT / extent;
     if (!count || extent <= 0) count = 1;
     int64_t nbytes = count * size;
     size_t room = (size_t)(nbytes + span) + (size_t)(count - 1) * (size_t)extent;

@@ -76,17 +76,29 @@ static bool is_in_mpi(int id) {
     return found;
 }
 
-/* The one other thread that may act: 0 if there is none, and -1 if there are more. It looks twice,
- * since one thread may wake another between two looks. */
+static long sleeps_of(int id) {
+    char line[256];
+    long count = 0;
+    snprintf(line, sizeof line, "/proc/self/task/%d/status", id);
+    FILE *file = fopen(line, "re");
+    while (file && fgets(line, sizeof line, file))
+        sscanf(line, "voluntary_ctxt_switches: %ld", &count);
+    if (file) fclose(file);
+    return count;
+}
+
+/* The one other thread that may act: 0 if there is none, and -1 if there are more. One may wake
+ * another between two looks, but must then go to sleep anew. */
 static int find_actor(void) {
-    int actor = 0;
-    for (int look = 0; look < 2 && layer.thread_level >= THREAD_MULTIPLE; look++) {
-        int ids[MOST_THREADS], count = list_threads(ids);
-        if (count < 0) return -1;
-        for (int at = 0; at < count; at++)
-            if (!(is_among(ids[at], of_mpi, mpi_count) || is_in_mpi(ids[at]) || is_parked(ids[at])))
-                actor = !actor || actor == ids[at] ? ids[at] : -1;
-    }
+    if (layer.thread_level < THREAD_MULTIPLE) return 0;
+    int ids[MOST_THREADS], count = list_threads(ids), others = 0, actor = count < 0 ? -1 : 0;
+    long sleeps[MOST_THREADS];
+    for (int at = 0; at < count; at++)
+        if (!is_among(ids[at], of_mpi, mpi_count) && !is_in_mpi(ids[at])) ids[others++] = ids[at];
+    for (int at = 0; at < others; at++) sleeps[at] = sleeps_of(ids[at]);
+    for (int at = 0; at < others; at++) sleeps[at] = is_parked(ids[at]) ? sleeps[at] : -1;
+    for (int at = 0; at < others; at++)
+        if (sleeps[at] != sleeps_of(ids[at])) actor = actor ? -1 : ids[at];
     return actor;
 }
 

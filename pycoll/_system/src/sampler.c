@@ -102,13 +102,14 @@ static bool write_frame(Stack *stack, Frame *frame) {
     if (!copy(&code, code_of(frame), sizeof code) || Py_TYPE(&code) != &PyCode_Type) return false;
     int length = copy_string(letters, code.co_filename), first = length;
     if (length < 0) return false;
-    bool is_skipped = is_library(letters, length);
-    if (is_skipped && stack->used > sizeof stack->text / 2) return true;
+    Owner owner = owner_of(letters, length);
+    if (owner != OWN && stack->used > sizeof stack->text / 2) return true;
     while (first && letters[first - 1] != '/') first--;
     end = put_letters(stpcpy(end, stack->used ? ",[\"" : "[\""), letters + first, length - first);
     end += sprintf(end, ":%d\",\"", line_of(&code, offset_of(frame)));
     if ((length = copy_string(letters, code.co_name)) < 0) return false;
-    end = stpcpy(put_letters(end, letters, length), is_skipped ? "\",true]" : "\",false]");
+    end = put_letters(end, letters, length);
+    end += sprintf(end, "\",%d]", owner);
     if (stack->used + (size_t)(end - text) < sizeof stack->text)
         stack->used = (size_t)(stpcpy(stack->text + stack->used, text) - stack->text);
     return true;
@@ -121,20 +122,17 @@ static bool find_innermost(Frame **frame, const void *thread) {
 
 /* False if the thread has changed its frames so that they make no sense. */
 static bool read_stack(Stack *stack, const void *thread, uint64_t calls, int64_t now) {
-    static Frame frames[MOST_FRAMES];
-    Frame *next;
-    uint64_t digest = 1;
-    int count = 0;
-    if (!find_innermost(&next, thread)) return false;
-    for (; next && count < MOST_FRAMES; next = frames[count++].previous) {
-        if (!copy(&frames[count], next, sizeof(Frame))) return false;
-        digest = (digest ^ (uintptr_t)instruction_of(&frames[count])) * 0x9E3779B97F4A7C15u;
-    }
-    if (digest + calls == stack->digest) return true;
-    stack->digest = stack->used = 0, stack->text[0] = 0, stack->since = now;
-    for (int at = 0; at < count; at++)
-        if (code_of(&frames[at]) && !write_frame(stack, &frames[at])) return false;
-    stack->digest = digest + calls;
+    Frame frame;
+    stack->used = 0, stack->text[0] = 0;
+    if (!find_innermost(&frame.previous, thread)) return false;
+    for (int count = 0; frame.previous && count < MOST_FRAMES; count++)
+        if (!copy(&frame, frame.previous, sizeof frame) ||
+            (code_of(&frame) && !write_frame(stack, &frame)))
+            return false;
+    uint64_t digest = calls + 1;
+    for (const char *letter = stack->text; *letter; letter++)
+        digest = (digest ^ (uint8_t)*letter) * 0x9E3779B97F4A7C15u;
+    if (digest != stack->digest) stack->digest = digest, stack->since = now;
     return true;
 }
 
@@ -176,18 +174,10 @@ static Site *read_site(const void *thread) {
          count++) {
         if (!code_of(&frame)) continue;
         if (!copy(&code, code_of(&frame), sizeof code) || Py_TYPE(&code) != &PyCode_Type) break;
-        Site key = {.instruction = instruction_of(&frame), .filename = code.co_filename};
-        key.first_line = code.co_firstlineno;
-        Site *site = find_site(&key);
-        if (!site) {
-            /* It is kept, so it must not be a mixture of two frames. */
-            int offset = offset_of(&frame);
-            if (offset < 0 || offset >= _PyCode_NBYTES(&code)) break;
-            if (!(key.line = line_of(&code, offset))) break;
-            if ((key.length = copy_string(path, code.co_filename)) < 0) break;
-            site = add_site(&key, path);
-        }
-        if (!site->is_library) return site->first;
+        int length = copy_string(path, code.co_filename), offset = offset_of(&frame), line;
+        if (length >= 0 && owner_of(path, length) == LIBRARY) continue;
+        if (length < 0 || offset < 0 || offset >= _PyCode_NBYTES(&code)) break;
+        return (line = line_of(&code, offset)) ? site_at(path, length, line)->first : NULL;
     }
     return NULL;
 }

@@ -1,9 +1,12 @@
 /* The source line of a call: its thread's innermost frame that is no library's.
  *
- * Every call asks, so each instruction is looked up once and kept. A thread's own frames stand
- * still while it is here.
+ * Every call asks, so each instruction is looked up once, and kept until its code is freed. A
+ * thread's own frames stand still while it is here.
  */
 #include "frames.h"
+
+#include <pthread.h>
+#include <sched.h>
 
 #include "stacks.h"
 
@@ -13,32 +16,48 @@ Stacks stacks = {current_site};
 _Atomic uint64_t calls_made;
 void *_Atomic last_caller;
 
-static Site *_Atomic buckets[BUCKETS];
+/* One that is dropped is used again, and never freed: a reader may still be on its way through. */
+typedef struct Entry {
+    const char *_Atomic instruction;
+    const Site *site; /* NULL in a library */
+    struct Entry *_Atomic next;
+} Entry;
+
+static Entry *_Atomic entries[BUCKETS];
+static Entry *spare_entries;
+static Site *sites[BUCKETS];
 static Site *_Atomic with_text; /* one for each text, the newest first */
 static Site NOWHERE;
+static atomic_flag is_locked; /* for whatever changes those */
+
+static void lock(void) {
+    while (atomic_flag_test_and_set(&is_locked)) sched_yield();
+}
+
+static void unlock(void) { atomic_flag_clear(&is_locked); }
 
 /* As `libraries.py` has them. */
 static struct Prefix {
     uint32_t *letters;
     int length;
-    bool is_library;
+    Owner owner;
 } prefixes[MOST_PREFIXES];
 static int prefix_count;
 
-bool add_prefix(const uint32_t *letters, int length, bool is_library) {
+bool add_prefix(const uint32_t *letters, int length, Owner owner) {
     size_t nbytes = sizeof *letters * (size_t)length;
     void *copy = prefix_count < MOST_PREFIXES ? malloc(nbytes) : NULL;
     if (!copy) return false;
-    prefixes[prefix_count++] = (struct Prefix){memcpy(copy, letters, nbytes), length, is_library};
+    prefixes[prefix_count++] = (struct Prefix){memcpy(copy, letters, nbytes), length, owner};
     return true;
 }
 
-bool is_library(const uint32_t *path, int length) {
+Owner owner_of(const uint32_t *path, int length) {
     for (const struct Prefix *each = prefixes; each < prefixes + prefix_count; each++)
         if (each->length <= length &&
             !memcmp(each->letters, path, sizeof *path * (size_t)each->length))
-            return each->is_library;
-    return false;
+            return each->owner;
+    return OWN;
 }
 
 static int put_utf8(char *text, uint32_t letter) {
@@ -65,67 +84,93 @@ static void write_text(Site *site) {
 }
 
 static void number_text(Site *site) {
-    Site *newest = with_text;
-    do {
-        for (Site *other = newest; other; other = other->next_with_text)
-            if (!strcmp(other->text, site->text)) {
-                site->index = other->index, site->first = other;
-                return;
-            }
-        site->index = newest ? newest->index + 1 : 1, site->next_with_text = newest,
-        site->first = site;
-    } while (!atomic_compare_exchange_weak(&with_text, &newest, site));
+    for (site->first = with_text; site->first; site->first = site->first->next_with_text)
+        if (!strcmp(site->first->text, site->text)) {
+            site->index = site->first->index;
+            return;
+        }
+    site->first = site, site->next_with_text = with_text;
+    site->index = with_text ? with_text->index + 1 : 1;
+    with_text = site;
 }
 
 const Site *newest_with_text(void) { return with_text; }
 
-static inline Site *_Atomic *bucket_of(const void *instruction) {
-    return &buckets[(uintptr_t)instruction / 2 % BUCKETS];
+Site *site_at(const uint32_t *path, int length, int line) {
+    size_t nbytes = sizeof *path * (size_t)length;
+    Site **bucket = &sites[(unsigned)(line + 61 * length) % BUCKETS], *site;
+    lock();
+    for (site = *bucket; site; site = site->next)
+        if (site->line == line && site->length == length && !memcmp(site->path, path, nbytes))
+            break;
+    if (!site && (site = calloc(1, sizeof(Site) + nbytes))) {
+        site->path = memcpy(site + 1, path, nbytes), site->length = length, site->line = line;
+        write_text(site), number_text(site);
+        site->next = *bucket, *bucket = site;
+    }
+    unlock();
+    return site ? site : &NOWHERE;
 }
 
-/* No reference is held, so other code may have come to lie where an instruction was. */
-static inline Site *find(const void *instruction, const void *filename, int first_line) {
-    Site *site = atomic_load_explicit(bucket_of(instruction), memory_order_acquire);
-    while (site && !(site->instruction == instruction && site->filename == filename &&
-                     site->first_line == first_line))
-        site = site->next;
-    return site;
+static inline Entry *_Atomic *bucket_of(const char *instruction) {
+    return &entries[(uintptr_t)instruction / 2 % BUCKETS];
 }
 
-Site *find_site(const Site *key) { return find(key->instruction, key->filename, key->first_line); }
-
-/* The `key` also has its line, and the length of its `path`. */
-Site *add_site(const Site *key, const uint32_t *path) {
-    size_t nbytes = sizeof *path * (size_t)key->length;
-    Site *site = malloc(sizeof(Site) + nbytes), *_Atomic *bucket = bucket_of(key->instruction);
-    if (!site) return &NOWHERE;
-    memcpy(site, key, sizeof(Site));
-    site->path = memcpy(site + 1, path, nbytes);
-    if (!(site->is_library = is_library(path, site->length))) write_text(site), number_text(site);
-    site->next = *bucket;
-    while (!atomic_compare_exchange_weak(bucket, &site->next, site));
-    return site;
-}
-
-__attribute__((noinline)) static const Site *add_own_site(Frame *frame) {
+__attribute__((noinline)) static const Site *look_up(Frame *frame) {
     PyCodeObject *code = code_of(frame);
     uint32_t path[MOST_LETTERS];
-    Site key = {.instruction = instruction_of(frame), .filename = code->co_filename};
-    key.first_line = code->co_firstlineno, key.line = PyCode_Addr2Line(code, offset_of(frame));
-    key.length = (int)Py_MIN(PyUnicode_GET_LENGTH(code->co_filename), MOST_LETTERS);
-    for (int at = 0; at < key.length; at++) path[at] = PyUnicode_READ_CHAR(code->co_filename, at);
-    return add_site(&key, path);
+    int length = (int)Py_MIN(PyUnicode_GET_LENGTH(code->co_filename), MOST_LETTERS);
+    for (int at = 0; at < length; at++) path[at] = PyUnicode_READ_CHAR(code->co_filename, at);
+    const Site *site = NULL;
+    if (owner_of(path, length) != LIBRARY)
+        site = site_at(path, length, PyCode_Addr2Line(code, offset_of(frame)));
+    lock();
+    Entry *entry = spare_entries ? spare_entries : calloc(1, sizeof(Entry));
+    if (entry) {
+        Entry *_Atomic *bucket = bucket_of(instruction_of(frame));
+        spare_entries = entry->next;
+        entry->site = site, entry->instruction = instruction_of(frame), entry->next = *bucket;
+        *bucket = entry;
+    }
+    unlock();
+    return site;
+}
+
+static destructor free_code;
+
+/* Other code may come to lie where this was. A frame that has not begun is one before its start. */
+static void forget_code(PyObject *object) {
+    const char *first = (const char *)_PyCode_CODE((PyCodeObject *)object) - 2;
+    Py_ssize_t units = Py_SIZE(object) + 1;
+    lock();
+    for (Py_ssize_t at = 0; at < units && at < BUCKETS; at++)
+        for (Entry *_Atomic *link = bucket_of(first + 2 * at), *entry; (entry = *link);) {
+            if (entry->instruction < first || entry->instruction >= first + 2 * units) {
+                link = &entry->next;
+                continue;
+            }
+            *link = entry->next;
+            entry->instruction = NULL, entry->next = spare_entries, spare_entries = entry;
+        }
+    unlock();
+    free_code(object);
+}
+
+/* Python 3.11 has no watchers of code, and a weak reference could be made only with the GIL. */
+void watch_code(void) {
+    free_code = PyCode_Type.tp_dealloc, PyCode_Type.tp_dealloc = forget_code;
+    pthread_atfork(lock, unlock, unlock);
 }
 
 static inline const Site *site_of(PyThreadState *state) {
     uint64_t made = atomic_load_explicit(&calls_made, memory_order_relaxed);
     atomic_store_explicit(&calls_made, made + 1, memory_order_relaxed);
     for (Frame *frame = *innermost_of(state); frame; frame = frame->previous) {
-        const PyCodeObject *code = code_of(frame);
-        if (!code) continue;
-        const Site *site = find(instruction_of(frame), code->co_filename, code->co_firstlineno);
-        if (!site) site = add_own_site(frame);
-        if (site->is_library) continue;
+        if (!code_of(frame)) continue;
+        const Entry *entry = *bucket_of(instruction_of(frame));
+        while (entry && entry->instruction != instruction_of(frame)) entry = entry->next;
+        const Site *site = entry ? entry->site : look_up(frame);
+        if (!site) continue;
         atomic_store_explicit(&last_caller, state, memory_order_relaxed);
         return site;
     }

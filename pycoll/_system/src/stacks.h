@@ -10,13 +10,14 @@
 
 enum { SITE_NBYTES = 56, MOST_LETTERS = 1024, SAMPLE_NBYTES = 8000 };
 
-/* One instruction of the program's. Its first eight words go into call logs. */
+/* Whose a file is, as `libraries.py` says. */
+typedef enum { OWN, INSTALLED, LIBRARY } Owner;
+
+/* One line of the program's. Its first eight words go into call logs. It is never freed. */
 typedef struct Site {
     int64_t index;          /* of its text, from 1. 0 is for a thread that runs no such code */
     char text[SITE_NBYTES]; /* "solver.py:41" */
-    const void *instruction, *filename;
-    int first_line, line, length;
-    bool is_library;
+    int line, length;
     uint32_t *path;
     struct Site *first;      /* with its text */
     _Atomic uint64_t ran_ns; /* of that one: for how long the program has been seen there */
@@ -44,10 +45,10 @@ extern Stacks stacks;
 /* sites.c */
 extern _Atomic uint64_t calls_made;
 extern void *_Atomic last_caller; /* its thread state */
-bool add_prefix(const uint32_t *letters, int length, bool is_library);
-bool is_library(const uint32_t *path, int length);
-Site *find_site(const Site *key);
-Site *add_site(const Site *key, const uint32_t *path);
+bool add_prefix(const uint32_t *letters, int length, Owner owner);
+Owner owner_of(const uint32_t *path, int length);
+void watch_code(void); /* once, with the GIL */
+Site *site_at(const uint32_t *path, int length, int line);
 const Site *current_site(void);
 const Site *site_with_gil(void); /* the same, more quickly */
 const Site *newest_with_text(void);

@@ -7,7 +7,9 @@ A comment that ends a line names it for the tests.
 
 import ctypes
 import json
+import queue
 import signal
+import subprocess
 import sys
 import threading
 import time
@@ -150,6 +152,34 @@ def ended_by_a_thread(comm):
 
 def ended_by_an_alarm(comm):
     _ended_by(comm, lambda action: (signal.signal(signal.SIGALRM, action), signal.alarm(3)))
+
+
+def ended_by_a_child(comm):
+    def start(action):
+        signal.signal(
+            signal.SIGCHLD, lambda *_: (signal.signal(signal.SIGCHLD, signal.SIG_DFL), action())
+        )
+        children.append(subprocess.Popen(["sleep", "2.5"]))
+
+    children = []
+    _ended_by(comm, start)
+    [child.wait() for child in children]
+
+
+def ended_by_threads_that_take_turns(comm):
+    def relay(index, action):
+        while (item := queues[index].get()) and time.monotonic() < until:
+            queues[(index + 1) % len(queues)].put(item)
+        queues[(index + 1) % len(queues)].put(None)
+        item and action()
+
+    def start(action):
+        for index in range(len(queues)):
+            threading.Thread(target=relay, args=(index, action)).start()
+        queues[0].put(1)
+
+    queues, until = [queue.Queue() for _ in range(8)], time.monotonic() + 4
+    _ended_by(comm, start)
 
 
 def ended_by_a_timeout(comm):

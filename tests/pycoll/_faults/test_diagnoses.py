@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from pycoll._system import stacks
 from tests import rig
 from tests.support import launch, run, script
 
@@ -142,9 +143,7 @@ def test_the_end_of_a_guard_can_be_part_of_a_cycle(raised):
     assert any("the end of a guard" in row for row in found), found
 
 
-@pytest.mark.parametrize(
-    "name", ["slow_chain", "ended_by_a_thread", "ended_by_an_alarm", "ended_by_a_timeout"]
-)
+@pytest.mark.parametrize("name", ["slow_chain", *(n for n in NAMES if n.startswith("ended_by"))])
 def test_a_wait_that_can_end_is_no_deadlock(raised, name):
     assert raised[name] == [None] * 3
 
@@ -187,3 +186,34 @@ def test_a_long_wait_warns_with_the_stack_and_disturbs_nothing(tmp_path):
     assert job.status == 0 and "ranks 1-2 never arrived" in lines[0], job.err
     assert lines[3] == "stack of ranks 1-2 (most recent call last):" and len(lines) == 12
     assert lines[-1] == "  läte.py:12 in nested" and lines[5] == "  ..."
+
+
+def test_a_stack_keeps_the_programs_frames_among_a_librarys(tmp_path):
+    text = """
+        import asyncio
+        comm = pycoll.Communicator(timeout=1)
+        def fetch():
+            asyncio.run(asyncio.sleep(3))
+        fetch() if comm.rank else comm.barrier()
+    """
+    said = launch(2, script(tmp_path, text)).err
+    assert "rank 1: now at job.py:10" in said
+    assert re.search(
+        r"job.py:11 in <module>\n  job.py:10 in fetch\n  ...\n.*\n  selectors.py", said
+    )
+
+
+def test_code_that_lies_where_other_code_was_has_its_own_lines():
+    for line in range(1, 300):
+        code = compile("\n" * (line - 1) + "found = stacks.here()", f"cell{line % 7}.py", "exec")
+        exec(code, variables := {"stacks": stacks})
+        assert variables["found"] == f"cell{line % 7}.py:{line}"
+        del code
+
+
+@pytest.mark.parametrize("layout", ["a:2,b:1"])
+def test_ranks_that_save_in_one_long_call_outlive_a_failure(hosts, layout, tmp_path):
+    """Their samplers poll MPI, and must not pass for ranks that wait in it."""
+    text = "assert pycoll.world().rank\ntime.sleep(12)\nsay('saved')"
+    job = run(hosts.command(layout, [sys.executable, script(tmp_path, text)]))
+    assert (job.status, job.out) == (1, "saved\n" * 2), job.err

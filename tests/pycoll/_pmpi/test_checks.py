@@ -171,16 +171,21 @@ def test_a_timeout_covers_every_call_and_shows_who_is_away(request, tmp_path, la
     )
 
 
-def test_a_rank_in_mpi_may_have_done_its_part_of_a_call_of_pycolls(tmp_path):
-    text = """
-        comm = pycoll.world()
-        rank == 2 and time.sleep(6)
-        request = comm.ibarrier()
-        rank == 1 and world.Recv(x, 0)
-        request.wait()
-        rank == 0 and world.Send(x, 1)
+@pytest.mark.parametrize("way", ["shm", "mpi"], ids="over_{}".format)
+def test_a_rank_in_mpi_may_have_done_its_part_of_a_call_of_pycolls(tmp_path, way):
+    """In each third of the ranks, one is slow, and the last goes on to wait in MPI."""
+    text = f"""
+        everyone = pycoll.Communicator(transport={way!r})
+        case, plain = rank // 3, world.Split(rank // 3)
+        comm = everyone.split(case)
+        comm.rank == (case == 2) and time.sleep(6)
+        request = [comm.ibarrier, comm.barrier, lambda: comm.gather(x)][case]()
+        comm.rank == 2 and plain.Recv(x, 0)
+        case or request.wait()
+        comm.rank == 0 and plain.Send(x, 2)
+        plain.Barrier()
     """
-    assert pycoll("run", "-n", 3, "--check", program(tmp_path, text)).err == ""
+    assert pycoll("run", "-n", 9, "--check", program(tmp_path, text)).err == ""
 
 
 def test_a_deadlock_of_pycolls_own_calls_is_left_to_raise(tmp_path):

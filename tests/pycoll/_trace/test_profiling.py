@@ -224,6 +224,18 @@ def test_the_report_names_source_lines(tmp_path, late):
     assert html.count("&lt;i&gt;[b].py:15") == 2 and "<i>" not in html
 
 
+def test_the_head_of_a_chain_is_the_late_rank(tmp_path):
+    text = """
+        comm = pycoll.world()
+        for _ in range(10):
+            comm.recv(comm.rank + 1) if comm.rank < 3 else time.sleep(0.05)
+            comm.rank and comm.send(1, comm.rank - 1)
+    """
+    assert launch(4, script(tmp_path, text), PYCOLL_TRACE=str(tmp_path / "t.json")).status == 0
+    found = reading.load(tmp_path / "t.json")
+    assert found.verdict.startswith("Rank 3 is late") and "job.py:9 (by" in found.explanation[-1]
+
+
 @pytest.mark.parametrize("ending", ["1 / 0", "os.kill(os.getpid(), 9)"])
 def test_a_job_that_fails_leaves_its_trace(tmp_path, ending):
     path = tmp_path / "run.json"
