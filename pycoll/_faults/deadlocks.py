@@ -97,12 +97,22 @@ class _Judge(NamedTuple):
             and all(map(self._has_all_from, operation.peers))
         ):
             return []
-        # One that is inside MPI may have come and gone, and this rank be waiting for a slow one.
-        known = (
-            p for p in operation.members if p in self.stuck and self.states[p].comms is not None
+        absent = [peer for peer in operation.members if self._is_absent(peer)]
+        if operation.kind != "meeting":
+            return absent
+        return [
+            peer for peer in absent if self.states[peer].comms is not None or self._is_missed(peer)
+        ]
+
+    def _is_missed(self, peer: int) -> bool:
+        """By any rank of this collective. One that is inside MPI may also have come and gone."""
+        call = self.operation.comm, self.operation.number
+        return any(
+            other.is_collective and (other.comm, other.number) == call and peer in other.peers
+            for rank in self.stuck
+            for wait in self.states[rank].waits
+            for other in wait.operations
         )
-        peers = known if operation.kind == "meeting" else operation.members
-        return [peer for peer in peers if self._is_absent(peer)]
 
     def _is_leaving(self, peer: int) -> bool:
         comm = (self.states[peer].comms or {}).get(self.operation.comm)
