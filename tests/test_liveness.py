@@ -15,3 +15,12 @@ def test_drawn_programs_end_with_the_right_data(way, ranks):
     job = launch(ranks, *words, limit=150, cwd=ROOT, **WAYS[way])
     assert job.status == 0, job.err
     assert (job.out, job.err) == (f"{count} programs ended on {ranks} ranks\n", "")
+
+
+@pytest.mark.parametrize("seed", range(2, 11))
+def test_with_one_call_removed_they_are_diagnosed_or_end(seed):
+    """An alarm ends one that hangs. Some calls are not missed, and some make a later check fail."""
+    words = "-m", "pycoll", "run", "--check", "-m", "tests.liveness", seed, "--remove"
+    job = launch(2 + seed % 2, *words, cwd=ROOT, **list(WAYS.values())[seed % 3])
+    said = ("programs ended", "deadlock: each rank", f"seed {seed} failed", "MismatchError")
+    assert any(words in job.out + job.err for words in said), job.out + job.err

@@ -8,13 +8,16 @@ import signal
 import sys
 import sysconfig
 import threading
+import traceback
 from collections.abc import Collection
+from types import FrameType
 
 from pycoll._system import stacks
 from pycoll._util.interrupts import suppress
 
 # They run none of the program's code of their own accord.
 _OWN_THREADS = ("pycoll progress", "pycoll exit", "pycoll time limit", "pycoll-gloo")
+_IDLE_MODULES = ("tqdm._monitor", "pytest_rerunfailures")  # nor do the threads that these start
 # Their handlers only raise: at a test's time limit, or when a DataLoader's worker has died.
 _WATCHDOGS = ("pycoll.", "pytest_timeout", "torch.")
 _WAKING_SIGNALS = (signal.SIGALRM, signal.SIGUSR1, signal.SIGUSR2, signal.SIGCHLD)
@@ -29,7 +32,11 @@ def may_end_waits(waiting: Collection[int]) -> bool:
         return True
     known = {thread.ident: thread for thread in threading.enumerate()}
     idle = {*waiting, *(ident for ident, each in known.items() if each.name in _OWN_THREADS)}
-    files = {ident: frame.f_code.co_filename for ident, frame in sys._current_frames().items()}
+    files = {
+        ident: frame.f_code.co_filename
+        for ident, frame in sys._current_frames().items()
+        if ident in idle or _started_by(frame) not in _IDLE_MODULES
+    }
     if not (others := files.keys() - idle):
         return False
     if others - known.keys():
@@ -45,6 +52,12 @@ def may_end_waits(waiting: Collection[int]) -> bool:
     # One may wake another between two looks, but must then go to sleep anew.
     before = [*map(_sleeps_of, suspects)]
     return not all(map(_is_parked, suspects)) or before != [*map(_sleeps_of, suspects)]
+
+
+def _started_by(innermost: FrameType) -> object:
+    """The module of its thread's outermost function."""
+    modules = [frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(innermost)]
+    return next((module for module in reversed(modules) if module != "threading"), None)
 
 
 def _files_of_locks() -> tuple[str, ...]:

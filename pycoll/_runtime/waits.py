@@ -9,14 +9,13 @@ import os
 import threading
 import time
 import zlib
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from functools import partial
 from typing import Any
 
 from pycoll._faults import reports, threads
 from pycoll._faults.control import Failure
 from pycoll._faults.reports import Operation, Report, State
-from pycoll._faults.view import Awaited
 from pycoll._runtime.detection import Detection
 from pycoll._runtime.worker import Worker
 from pycoll._system import stacks, status
@@ -67,11 +66,8 @@ class Wait:
         self._workers, self._held, self._calls = workers, held, calls
         # For a reason of its own. A thread that wants its turn counts as any other thread.
         self._may_end = until not in (None, *(worker.is_wanted for worker in held))
-        self._thread, self._serial, self._site = (
-            threading.get_ident(),
-            next(_serials),
-            stacks.here(),
-        )
+        self._thread, self._serial = threading.get_ident(), next(_serials)
+        self._site = stacks.here()
         self._outer = _waits.get(self._thread)  # a signal's handler may wait within a wait
         self._began_at, self._checked_at = time.monotonic() - LASTING_SECONDS, 0.0
         self._is_still, self._idle_thread, self._listened, self._watched_at = False, 0, 0, 0.0
@@ -155,15 +151,16 @@ def _fail(deadlock: Failure, is_held: bool, worker: Worker) -> None:
 
 
 def _operations(calls: list[Any]) -> list[Operation]:
-    """Those that differ only in their tags are alike."""
-    open_calls: Iterable[Awaited] = (call for call in calls if not call.done)
-    found: dict[object, Operation] = {}
-    for call in open_calls:
-        operation = call.worker.describe(call)  # type: ignore[attr-defined]
-        found.setdefault((operation.comm, operation.kind, *operation.peers), operation)
-        if len(found) > _MOST_OPERATIONS:
-            return [operation._replace(kind="other")]
-    return list(found.values())
+    """One for each communicator's collectives, and for messages that differ only in their tags."""
+    unlike = {
+        (call.worker, call.is_receive(), *(call.awaited_peers() or [call])): call
+        for call in reversed(calls)
+        if not (call.done or call.number)
+    }
+    collectives = {call.worker: call for call in reversed(calls) if call.number and not call.done}
+    chosen = [*collectives.values(), *reversed(unlike.values())]
+    found: list[Operation] = [call.worker.describe(call) for call in chosen[:_MOST_OPERATIONS]]
+    return [found[0]._replace(kind="other")] if len(chosen) > len(found) else found
 
 
 def _publish(workers: Collection[Worker]) -> Report | None:

@@ -108,7 +108,7 @@ static bool write_frame(Stack *stack, Frame *frame) {
     end = put_letters(stpcpy(end, stack->used ? ",[\"" : "[\""), letters + first, length - first);
     end += sprintf(end, ":%d\",\"", line_of(&code, offset_of(frame)));
     if ((length = copy_string(letters, code.co_name)) < 0) return false;
-    end = put_letters(end, letters, length);
+    end = put_letters(end, letters, Py_MIN(length, NAME_LETTERS));
     end += sprintf(end, "\",%d]", owner);
     if (stack->used + (size_t)(end - text) < sizeof stack->text)
         stack->used = (size_t)(stpcpy(stack->text + stack->used, text) - stack->text);

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import pycoll
 from pycoll._system import stacks
 from tests import rig
 from tests.support import launch, run, script
@@ -217,3 +218,10 @@ def test_ranks_that_save_in_one_long_call_outlive_a_failure(hosts, layout, tmp_p
     text = "assert pycoll.world().rank\ntime.sleep(12)\nsay('saved')"
     job = run(hosts.command(layout, [sys.executable, script(tmp_path, text)]))
     assert (job.status, job.out) == (1, "saved\n" * 2), job.err
+
+
+@pytest.mark.ranks(2)
+def test_a_deadlock_in_a_test_on_ranks_raises_and_a_guard_recovers(comm):
+    with pytest.raises(pycoll.DeadlockError, match=r"at test_diagnoses\.py:"), comm.guard():
+        comm.recv(1 - comm.rank)
+    assert comm.allreduce(comm.rank + 1) == 3
