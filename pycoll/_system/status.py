@@ -21,7 +21,7 @@ from pycoll._system.libraries import LIBRARY, OWN
 from pycoll._system.memfd import anonymous_file
 from pycoll._util.interrupts import suppress
 
-_NAME, _MAGIC = "pycoll-status", b"pycoll status 1"
+_NAME, _MAGIC = "status-of-pycoll", b"pycoll status 1"
 _HEADER, _SECTION = struct.Struct("16s4q144s"), struct.Struct("3Q")
 _SAMPLE_AT, _WAITS_AT, _NBYTES = 192, 12288, 1 << 20
 WAITS_NBYTES = _NBYTES - _WAITS_AT - _SECTION.size  # at most
