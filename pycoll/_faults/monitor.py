@@ -38,12 +38,13 @@ class Monitor:
         self._few: set[int] | None = None  # the peers that matter most to this wait
         self._roll = itertools.cycle(sorted(self._pids, key=self._distance))
         self._inquiry_ends: float | None = None
+        self._positions: dict[int, str] | None = None  # of the ranks that were silent in it
         self.refusable: set[int] = set()  # the open calls that this rank would confirm a refusal of
         self.confirmed = 0  # the last call whose refusal it confirmed
         self.waited = 0.0  # seconds since the watched request last moved
 
     def reset(self) -> None:
-        self._wait = self._inquiry_ends = None
+        self._wait = self._inquiry_ends = self._positions = None
         self.refusable.clear()
 
     def suspect(self, said: dict[int, str] | None = None) -> None:
@@ -80,8 +81,11 @@ class Monitor:
         )
         if reported and (not settled or _read_alike(said)):
             return reported
-        if settled or time.monotonic() > self._inquiry_ends:
+        if settled or self._positions is not None:
             return self._mismatch(number, said)
+        if time.monotonic() > self._inquiry_ends:
+            self._positions = self._where.positions([p for p in control.peers if p not in said])
+            return self.verdict()  # more may have been heard meanwhile
         return None
 
     def watch(self, request: Awaited, moves: int, awaited: bool) -> Failure | None:
@@ -212,6 +216,9 @@ class Monitor:
     def _mismatch(self, number: int, said: dict[int, Entry]) -> Failure:
         where = name_call(number, self._view.name)
         everyone = dict.fromkeys(range(self._view.size), "not heard from")
+        everyone |= {
+            rank: f"not heard from; {text}" for rank, text in (self._positions or {}).items()
+        }
         everyone |= {rank: str(entry) for rank, entry in said.items()}
         for rank, entry in said.items():
             if entry.is_absence:

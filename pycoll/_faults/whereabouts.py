@@ -139,6 +139,12 @@ class Whereabouts:
 
     # Wording.
 
+    def positions(self, ranks: Collection[int]) -> dict[int, str]:
+        """Of those of the ranks whose samples can be had."""
+        found = self.gather(ranks, 0.0, lambda: self._control.failures) if ranks else {}
+        said = {peer: _outside(status.parse_sample(s)) for peer, (s, _) in found.items() if s}
+        return {peer: text for peer, text in said.items() if text}
+
     def of_wait(
         self, request: Awaited, waiting: Iterable[int], late: dict[int, Sections | None]
     ) -> str:

@@ -36,7 +36,7 @@ def mismatch(comm):
 def mismatch_with_a_busy_root(comm):
     if is_last:
         comm.bcast(x, rank)  # busy root
-        time.sleep(1.5)
+        time.sleep(1.5)  # busy
         comm.barrier()
     else:
         comm.bcast(None, size - 1 if rank else 1)  # other root

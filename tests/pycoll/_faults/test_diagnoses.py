@@ -61,7 +61,11 @@ def test_a_rank_that_has_gone_on_is_shown_at_the_call_that_differed(raised):
     for error in raised["mismatch_with_a_busy_root"]:
         found = rows(error, "MismatchError")
         assert f"rank 0: bcast(root=1) at {AT['other root']}" in found
-        assert f"rank 2: bcast(root=2) at {AT['busy root']}" in found
+        # From another host, its call is known only if its message shows the mismatch.
+        assert found[-1] in (
+            f"rank 2: bcast(root=2) at {AT['busy root']}",
+            f"rank 2: not heard from; now at {AT['busy']}",
+        )
 
 
 def test_a_peers_error_gives_its_line_and_the_waiting_ranks(raised):
