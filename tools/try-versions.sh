@@ -44,7 +44,8 @@ floors)
     python_floor=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
     # mpi4py 4.0 has no wheels, so take conda-forge's build of that series.
     create "python=$python_floor" "$(sed -n 's/^mpi4py==/mpi4py=/p' floors.txt)" mpich
-    install $(grep -v ^mpi4py floors.txt) build wheel hypothesis
+    # The oldest torch is in constraints.txt, and so is tried by `make test`.
+    install $(grep -vE '^(mpi4py|torch)=' floors.txt) build wheel hypothesis
     build new &
     build old --no-isolation
     wait $!

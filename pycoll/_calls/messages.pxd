@@ -104,5 +104,6 @@ cdef Call probe(Engine engine, source, tag, bint blocking)
 
 cdef class Delivery(Call):
     cdef Engine engine
+    cdef double deadline
 
     cpdef bint advance(self) except -1

@@ -439,12 +439,16 @@ def probe(engine: Engine, source: Any, tag: Any, blocking: bool) -> Call:
 class Delivery(Call):
     """It ends once nothing that this rank has sent needs its process any more."""
 
-    def __init__(self, engine: Engine) -> None:
+    def __init__(self, engine: Engine, deadline: float) -> None:
         Call.__init__(self)
-        self.engine, self.polls = engine, True
+        self.engine, self.deadline, self.polls = engine, deadline, True
 
     def advance(self) -> bool:
         self.engine.lanes.fetch_messages()  # or two ranks that leave would wait for each other
+        if system.now() > self.deadline:
+            for call in self.engine.queue.others:
+                if isinstance(call, Send):
+                    return True
         return self.engine.lanes.are_idle()
 
     def urge(self) -> None:

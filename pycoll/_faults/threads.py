@@ -13,6 +13,7 @@ from collections.abc import Collection
 from types import FrameType
 
 from pycoll._system import stacks
+from pycoll._util import pending
 from pycoll._util.interrupts import suppress
 
 # They run none of the program's code of their own accord.
@@ -28,7 +29,7 @@ def may_end_waits(waiting: Collection[int]) -> bool:
     """`waiting` has the threads that are in those waits, as `threading` numbers them."""
     if signal.getitimer(signal.ITIMER_REAL)[0] and _is_handled(signal.SIGALRM):
         return True
-    if _is_handled(signal.SIGCHLD) and _has_children():
+    if pending.callbacks or (_is_handled(signal.SIGCHLD) and _has_children()):
         return True
     known = {thread.ident: thread for thread in threading.enumerate()}
     idle = {*waiting, *(ident for ident, each in known.items() if each.name in _OWN_THREADS)}

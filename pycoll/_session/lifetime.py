@@ -175,7 +175,8 @@ def close_alone(
     engine.recall()
     if (unfinished := engine.queue.first) is not None:
         engine.abandon(Error(f"it closed the communicator during {unfinished.text()}"))
-    _deliver(engine)
+    has_failed = error is not None or sys.exception() is not None
+    _deliver(engine, deadline if has_failed else math.inf)
     engine.retire(CLOSED)
     engine.log.append(calllog.sign("close"), None, 0)  # for a peer that goes on to another call
     engine.faults.tell("left")
@@ -192,14 +193,19 @@ def _has_finished(engine: Engine) -> bool:
     return engine.has_failed or engine.queue.first is None
 
 
-def _deliver(engine: Engine) -> None:
-    """As a call, which a receiver's death or the timeout ends."""
+def _deliver(engine: Engine, deadline: float) -> None:
+    """As a call, which a receiver's death or the timeout ends.
+
+    Sends that have not returned are given up at the deadline.
+    """
     try:
         if not (engine.has_failed or engine.lanes.are_idle()):
-            engine.call(Delivery(engine))
+            engine.call(Delivery(engine, deadline))
     except Error:
         engine.faults.cause_reported = False
     engine.recall()
+    if not (engine.has_failed or engine.lanes.are_idle()):
+        engine.drop_calls(Error(f'communicator "{engine.name}" was closed during a call'))
 
 
 def _finish_closing() -> None:

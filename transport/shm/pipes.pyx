@@ -26,6 +26,7 @@ from collections import deque
 
 from pycoll.transport.channel import COPIED_NBYTES, MESSAGES
 from pycoll.transport.core.link import discard
+from pycoll.errors import PeerError
 from pycoll.transport.shm import segment
 from pycoll.transport.shm.sizes import OVERFLOW_NBYTES, OVERFLOW_WINDOW_NBYTES
 
@@ -371,7 +372,11 @@ cdef class PipeLane(Lane):
         before = None if file is None else file.window
         if kind == OVERFLOW:
             ticket = pc_body(record, record.nbytes)[:record.nbytes]
-            file = segment.Overflow(OVERFLOW_WINDOW_NBYTES, OVERFLOW_NBYTES, ticket)
+            try:
+                file = segment.Overflow(OVERFLOW_WINDOW_NBYTES, OVERFLOW_NBYTES, ticket)
+            except (FileNotFoundError, ProcessLookupError):
+                text = f"rank {pair.peer} died before its last messages were read"
+                raise PeerError(text, pair.peer) from None
         elif kind == NEXT_WINDOW:
             file.move_on()
         self.release(pair, record)

@@ -22,6 +22,7 @@ _NOT_FORWARDED = (
     "source_rank",
     "_source_rank",
     "synchronize",
+    "get_future",
 )
 _KINDS = dist.ProcessGroup.BackendType
 _open: set[Backend] = set()  # torch's wrapper for debugging holds only the C++ half of one
@@ -71,5 +72,6 @@ def _forwarding(name: str) -> Callable[[dist.Work], Any]:
 
 # The dispatcher wraps each `Work` in one that passes on only some calls: in torch 2.14, `wait` and
 # `get_future`. So a loop of `is_completed` would never end, and a failed call would report success.
+# Its future is a new Python object too, whose callbacks would not keep their order.
 for _name in _NOT_FORWARDED:
     setattr(dist.Work, _name, _forwarding(_name))

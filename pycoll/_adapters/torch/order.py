@@ -7,18 +7,22 @@ where it was attached, and those that the program makes meanwhile wait in line b
 from __future__ import annotations
 
 import functools
+import itertools
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
+from concurrent.futures import Future
 from typing import Any
 
 import torch
 
 from pycoll._adapters.torch.errors import Error
 from pycoll._calls.door import Door
+from pycoll._util import pending
 
 _LOOK_SECONDS = 0.1
+plain_then = torch._C.Future.then
 
 
 class _Place:
@@ -26,6 +30,15 @@ class _Place:
 
     def __init__(self, start: Callable[[], None] | None = None) -> None:
         self.start = start
+
+
+class _Callback(_Place):
+    """It runs once: when torch calls it, or sooner, if a later one would else wait for ever."""
+
+    def __init__(self, future: Any, callback: Callable[..., Any]) -> None:
+        super().__init__()
+        self.future, self.callback, self.lock = future, callback, threading.Lock()
+        self.outcome: Future[Any] = Future()
 
 
 class _Running(threading.local):
@@ -49,12 +62,33 @@ class Order:
         Another group's callback has no place here, and two such could wait for each other.
         """
         if (own := self._own_place()) is not None:
+            self._run_those_before(own)
             self.await_callbacks(lambda: self.line[0] is own)
         with self._changed:
             if is_early := bool(self.line) and not _running.places:
                 self.line.append(_Place(start))
         if not is_early:
             start()
+
+    def _run_those_before(self, own: _Place) -> None:
+        """torch runs a future's grandchildren before its later children, on the same thread."""
+        for place in itertools.takewhile(lambda place: place is not own, self.line.copy()):
+            future = place.future if isinstance(place, _Callback) else None
+            if isinstance(place, _Callback) and future is not None and future.done():
+                self._run(place, future, ())
+
+    def _run(self, place: _Callback, done: Any, outer: tuple[_Place, ...]) -> None:
+        if not place.lock.acquire(blocking=False):
+            return
+        before = _running.places
+        try:
+            _running.places = (*outer, place)
+            place.outcome.set_result(place.callback(done))
+        except BaseException as error:
+            place.outcome.set_exception(error)
+        finally:
+            _running.places = before
+            self._leave(place)
 
     def is_in_callback(self) -> bool:
         return self._own_place() is not None
@@ -82,16 +116,12 @@ class Order:
     def attach(self, method: Callable[..., Any], future: Any, callback: Callable[..., Any]) -> Any:
         if future.done() and self.is_in_callback():  # it runs at once, as part of that
             return method(future, callback)
-        place = _Place()
+        place = _Callback(future, callback)
 
         def run(done: Any) -> Any:
-            outer = _running.places
-            try:
-                _running.places = (*outer, place)
-                return callback(done)
-            finally:
-                _running.places = outer
-                self._leave(place)
+            self._run(place, done, _running.places)
+            place.future = None
+            return place.outcome.result()
 
         with self._changed:
             self.line.append(place)
@@ -118,7 +148,7 @@ def _in_order(method: Callable[..., Any]) -> Callable[..., Any]:
     def attach(future: Any, callback: Callable[..., Any]) -> Any:
         order = _orders.get(future)
         if order is None:
-            return method(future, callback)
+            return method(future, pending.noted(callback))
         child = order.attach(method, future, callback)
         return child if child is None else order.follow(child)
 

@@ -15,7 +15,7 @@ from torch._C._distributed_c10d import OpType
 from torch.futures import Future
 
 from pycoll._adapters.torch import callbacks, compiling, errors
-from pycoll._adapters.torch.order import Order
+from pycoll._adapters.torch.order import Order, plain_then
 from pycoll._adapters.torch.profiling import Event
 from pycoll._system import stacks
 from pycoll._util.interrupts import is_interrupt, suppress
@@ -36,6 +36,8 @@ _inquiry = _Inquiry()
 
 def behind(wrapper: dist.Work) -> Work | None:
     """The work that one of the dispatcher's stands for. Only `get_future` reaches that."""
+    if _inquiry.answers is not None:  # this is that very question
+        return None
     if type(wrapper) is not dist.Work or wrapper._get_op_type() != int(OpType.UNKNOWN):
         return None
     answers = _inquiry.answers = []
@@ -177,7 +179,7 @@ class Work(dist.Work):
                 self._try_without_thread()
             # `set_exception` only tells Python's callers. A callback that raises tells C++'s too.
             ended: Future[None] = Future()
-            self._future = ended.then(lambda _: self._outcome())
+            self._future = plain_then(ended, lambda _: self._outcome())
             if self._is_done():
                 self._conclude(ended)
             else:

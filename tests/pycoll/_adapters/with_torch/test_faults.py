@@ -145,6 +145,66 @@ def test_callbacks_may_make_calls_on_each_others_groups_and_at_exit(tmp_path):
     assert (job.out.count("2.0"), job.err) == (4, "")
 
 
+def test_callbacks_keep_their_order_when_a_rank_is_late(tmp_path):
+    body = """
+    join(10)
+    def start():
+        time.sleep(0.5 * rank)
+        return dist.all_reduce(torch.ones(1), async_op=True).get_future()
+    a, b, c = (torch.full((1,), value) for value in (1.0, 100.0, 10_000.0))
+    first = start().then(lambda _: dist.all_reduce(a))
+    dist.all_reduce(b)
+    first.wait()
+    assert (a.item(), b.item()) == (2, 200)
+
+    root = start()  # torch runs the third of these before the second
+    child = root.then(lambda _: 1)
+    second = root.then(lambda _: dist.all_reduce(b) or "second")
+    child.then(lambda _: dist.all_reduce(c)).wait()
+    assert (second.wait(), b.item(), c.item()) == ("second", 400, 20_000)
+    """
+    all_succeed(2, tmp_path, body)
+
+
+def test_a_callback_of_gloos_may_end_a_wait(tmp_path):
+    body = """
+    join()
+    gloo, x = dist.new_group(backend="gloo"), torch.ones(1)
+    rank == 2 and time.sleep(3)
+    future = dist.barrier(gloo, async_op=True).get_future()
+    if rank == 1:
+        future.then(lambda _: dist.send(x, 0))
+    rank < 2 and dist.recv(x.clone(), 1 - rank)
+    rank == 0 and dist.send(x, 1)
+    future.wait()
+    """
+    all_succeed(3, tmp_path, body)
+
+
+def test_a_sender_that_fails_neither_waits_for_ever_nor_goes_unnamed(tmp_path):
+    body = """
+    join(1000)
+    other, path = dist.new_group(), __file__ + ".gone"
+    if rank == 0:
+        try:
+            work = dist.isend(torch.ones(4 << 20), 1, other)
+            raise KeyError
+        except KeyError:
+            dist.destroy_process_group(other)
+        for _ in range(2000):
+            dist.send(torch.ones(256), 1)
+        open(path, "w").close()
+        os._exit(0)
+    while not os.path.exists(path):
+        time.sleep(0.1)
+    time.sleep(1)
+    with pytest.raises(pycoll.PeerError, match="rank 0 died"):
+        for _ in range(2001):
+            dist.recv(torch.ones(256), 0)
+    """
+    all_succeed(2, tmp_path, body)
+
+
 def test_what_cannot_be_moved_is_refused(tmp_path):
     body = """
     join()
