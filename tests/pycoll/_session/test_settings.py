@@ -67,7 +67,8 @@ def test_bad_settings_are_named(keywords, complaint):
 def test_ranks_compare_their_settings():
     odd = MPI.COMM_WORLD.rank == 2
     with pytest.raises(
-        pycoll.MismatchError, match=r"ranks 0-1: +ordered=False\n +rank 2: +ordered=True"
+        pycoll.MismatchError,
+        match=r"ranks 0-1: +ordered=False at test_settings.py:\d+\n +rank 2: +ordered=True",
     ):
         pycoll.Communicator(ordered=odd)
     with pytest.raises(pycoll.ConfigError, match="rank 2: transport: unknown value 'x'"):
@@ -78,5 +79,5 @@ def test_ranks_compare_their_settings():
 def test_a_whole_job_trace_needs_every_rank(monkeypatch, tmp_path):
     if MPI.COMM_WORLD.rank == 2:
         monkeypatch.setenv("PYCOLL_TRACE", str(tmp_path / "run.json"))
-    with pytest.raises(pycoll.MismatchError, match=r"0-1: +trace=off\n +rank 2: +trace=on"):
+    with pytest.raises(pycoll.MismatchError, match=r"0-1: +trace=off at .*\n +rank 2: +trace=on"):
         pycoll.Communicator()
