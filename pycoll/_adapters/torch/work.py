@@ -32,18 +32,17 @@ class _Inquiry(threading.local):
 
 
 _inquiry = _Inquiry()
+_get_future = dist.Work.get_future  # before `backend.py` replaces it
 
 
 def behind(wrapper: dist.Work) -> Work | None:
     """The work that one of the dispatcher's stands for. Only `get_future` reaches that."""
-    if _inquiry.answers is not None:  # this is that very question
-        return None
     if type(wrapper) is not dist.Work or wrapper._get_op_type() != int(OpType.UNKNOWN):
         return None
     answers = _inquiry.answers = []
     try:
         with suppress(RuntimeError):  # another back end's, which has no future
-            wrapper.get_future()
+            _get_future(wrapper)
     finally:
         _inquiry.answers = None
     return answers[0] if answers else None

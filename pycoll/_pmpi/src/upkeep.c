@@ -7,8 +7,11 @@
 
 static bool has_raised_level;
 
+int Py_IsInitialized(void);
+
+/* Python can end without pycoll's last handler, if the job is being aborted just then. */
 static void tell(Event event, int value) {
-    if (layer.has_interpreter) layer.tell(event, value);
+    if (layer.has_interpreter && Py_IsInitialized()) layer.tell(event, value);
 }
 
 /* MPI_Finalize deletes COMM_SELF's attributes before anything else, and the first one last. */

@@ -156,7 +156,13 @@ def test_a_timeout_covers_every_call_and_shows_who_is_away(request, tmp_path, la
     text = (
         "import ctypes\ndef load(): ctypes.PyDLL(None).sleep(80)\nworld.recv() if rank else load()"
     )
-    words = ["run", "--accelerate", "--timeout", 1, program(tmp_path, text)]
+    words = [
+        "run",
+        "--check" if "b" in layout else "--accelerate",
+        "--timeout",
+        1,
+        program(tmp_path, text),
+    ]
     if "b" in layout:
         command = request.getfixturevalue("hosts").command(
             layout, [sys.executable, "-m", "pycoll", *words]
