@@ -6,6 +6,7 @@ both ways. Where there is also a .pyx file, that takes the place of the Python o
 
 import copy
 import os
+import re
 import sys
 from pathlib import Path
 
@@ -19,6 +20,7 @@ from setuptools.errors import BaseError, CCompilerError
 C = Path("transport/core/src")
 OWN_SOURCES = {"layer": Path("pycoll/_pmpi/src"), "stacks": Path("pycoll/_system/src")}
 C_SOURCES = {
+    "accumulator": ["accumulator.c"],
     "executor": ["executor.c", "program.c", "sweep.c", "convert.c", "link.c", "typemap.c"],
     "typemaps": ["typemap.c", "sweep.c"],
     "link": ["link.c"],
@@ -38,6 +40,7 @@ FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "
 # These come last, so that a build that is only for tests can ask for a quicker -O.
 LAST_FLAGS = os.environ.get("PYCOLL_CFLAGS", "").split()
 WORKERS = min(os.cpu_count() or 1, 8)
+CIMPORT = re.compile(r"^from (\S+) cimport (\([^)]*\)|.*)", re.MULTILINE)
 GENERATED = Path(f"build/cython-{Cython.__version__}")
 
 
@@ -81,12 +84,24 @@ def extension(path):
     )
 
 
-def types_have_changed():
+def declarations(path, found):
+    """Add the .pxd files that a source reads, directly or not."""
+    if path.exists() and path not in found:
+        found.add(path)
+        declarations(path.with_suffix(".pxd"), found)
+        for package, names in CIMPORT.findall(path.read_text()):
+            base = Path(*package.split("."))
+            for module in (base, *(base / name for name in re.findall(r"\w+", names))):
+                declarations(module.with_suffix(".pxd"), found)
+    return found
+
+
+def remove_if_stale(path):
     """Cython misses `from package cimport module`, and a stale module has the wrong layouts."""
-    typed = [path for folder in ("pycoll", "transport") for path in Path(folder).rglob("*.pxd")]
-    newest = max(path.stat().st_mtime for path in typed)
-    made = [GENERATED / path.with_suffix(".c") for path in sources()]
-    return any(path.exists() and path.stat().st_mtime < newest for path in made)
+    made = GENERATED / path.with_suffix(".c")
+    newest = max(each.stat().st_mtime for each in declarations(path, set()))
+    if made.exists() and made.stat().st_mtime < newest:
+        made.unlink()
 
 
 class AllOrNothing(build_ext):
@@ -122,10 +137,11 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         if not Path("pycoll/transport").exists():  # Cython needs it, and an sdist holds no links
             Path("pycoll/transport").symlink_to("../transport")
+        for source in sources():
+            remove_if_stale(source)
         modules = cythonize(
             [extension(path) for path in sources()],
             build_dir=str(GENERATED),
-            force=types_have_changed(),
             compiler_directives=DIRECTIVES,
             nthreads=WORKERS,
         )

@@ -46,6 +46,13 @@ class Algorithm:
         self.write(schedule)
         return Plan(schedule.steps, self.blocks(hosts))
 
+    def plan_among(self, members: list[int], rank: int, hosts: Hosts, root: int) -> Plan:
+        """For some of the ranks, each taken to have a host of its own."""
+        blocks = self.blocks(Hosts(tuple(range(len(members)))))
+        schedule = Schedule(rank, hosts, root, blocks)
+        self.write(schedule.group(members, schedule.input, schedule.output, members.index(root)))
+        return Plan(schedule.steps, blocks)
+
     def order_on(self, hosts: Hosts) -> Order:
         return Order.ANY if self.by_host and not hosts.consecutive else self.order
 

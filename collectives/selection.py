@@ -55,6 +55,13 @@ class Topology:
         return self.modelled or self.domains or self.hosts
 
     @cached_property
+    def places(self) -> tuple[int, ...]:
+        """For each rank, the lowest that is on its host both in fact and by an injected timing."""
+        pairs = zip(self.hosts.of, (self.modelled or self.hosts).of, strict=True)
+        lowest: dict[tuple[int, int], int] = {}
+        return tuple([lowest.setdefault(pair, rank) for rank, pair in enumerate(pairs)])
+
+    @cached_property
     def one_memory(self) -> bool:
         return self.shared and len(self.hosts.members) == 1
 

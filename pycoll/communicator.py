@@ -136,6 +136,13 @@ class Communicator(Methods):
             session = splitting.split(self._session, color, key)
         return Methods.__new__(Communicator)._attach(session) if session else None
 
+    def split_by_host(self) -> Communicator:
+        """A communicator of this host's ranks, in their present order."""
+        with own_work():
+            session = splitting.split(self._session, self._door.host, 0)
+        assert session is not None
+        return Methods.__new__(Communicator)._attach(session)
+
     def dup(self) -> Communicator:
         """The same ranks and settings, with an order of calls of its own."""
         with own_work():

@@ -83,6 +83,13 @@ class Window:
         """dst <- op(dst, remote)."""
         self._access(peer, self._check("read_reduce", dst, at, op))
 
+    def fetch_add(self, peer: int, value: ArrayLike, at: int = 0) -> Any:
+        """remote <- remote + value, atomically. Returns what was there, in the shape of `value`."""
+        access = self._check("fetch_add", value, at, "sum")
+        self._access(peer, access)
+        assert access.before is not None
+        return access.before.reshape(access.local.shape)[()]
+
     @contextlib.contextmanager
     def batch(self, peer: int) -> Iterator[Batch]:
         """Several accesses to `peer`, all complete when the block ends."""

@@ -8,7 +8,9 @@ sums of fractions in ordered mode, so equal digests mean equal rounding too.
 
 import functools
 import hashlib
+import math
 import sys
+import warnings
 
 import numpy as np
 
@@ -24,7 +26,7 @@ NAMED |= {"any": np.logical_or, "all": np.logical_and}
 FOLDS = ["reduce", "allreduce", "scan", "exscan", "reduce_scatter"]
 # The kinds of collective, as methods of `Drawing`, each as often as it should be drawn.
 I_FORMS = ["spread", "gather", "alltoall"] * 2 + ["fold"] * 8
-COLLECTIVES = [*I_FORMS, "scalars", "derived", "objects", "halo"]
+COLLECTIVES = [*I_FORMS, "scalars", "derived", "objects", "halo", "patterns"]
 
 
 def last_nonzero(left, right):
@@ -248,6 +250,20 @@ class Drawing:
         extremes, ranks = getattr(self.comm, "arg" + name)(x)
         self.check(extremes, getattr(stack, name)(0))
         self.check(ranks, getattr(stack, "arg" + name)(0))
+
+    def patterns(self):
+        comm, rank, root = self.comm, self.rank, self.pick(range(self.size))
+        xs = [self.array(self.shape(), self.pick(NUMBERS + OTHERS)) for _ in range(self.size)]
+        sends = self.rng.random((self.size, self.size)) < 0.4
+        x, self.text = laid_out(xs[rank], self.pick_own(LAYOUTS)), "exchange, share or sum"
+        found = comm.exchange(dict.fromkeys(np.flatnonzero(sends[rank]), x))
+        self.check(list(found), np.flatnonzero(sends[:, rank]).tolist())
+        for source, part in found.items():
+            self.check(part, xs[source])
+        with warnings.catch_warnings(action="ignore"):  # of a copy for each rank
+            self.check(comm.share(x, root), xs[root])
+        parts = [self.data.normal(size=self.pick([0, 5, 3000])) * 9.0**r for r in range(self.size)]
+        self.check(comm.sum(parts[rank]), np.float64(math.fsum(np.concatenate(parts))))
 
     def objects(self):
         comm, rank, root = self.comm, self.rank, self.pick(range(self.size))

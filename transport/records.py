@@ -14,7 +14,7 @@ from pycoll._util import ndarrays as nd
 # the index of the call's name.
 KINDS = (
     *("read", "write", "read_reduce", "write_reduce", "batch", "post", "wait"),
-    *("call", "injected", "computing"),
+    *("call", "injected", "computing", "fetch_add"),
 )
 ONE_SIDED = -1  # as a record's call: a window's access. Point to point has `of_tag`
 _LARGEST_TAG = 1 << 62

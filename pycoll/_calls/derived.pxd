@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport collective, reductions, scalars
+from pycoll._calls cimport collective, pickles, reductions, scalars
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.reductions cimport Fold
 from pycoll._calls cimport arguments
@@ -44,3 +44,16 @@ cdef object _sum_dtype(dtype)
 
 @cython.locals(call=Cumsum)
 cdef Call cumsum(Engine engine, x, axis)
+
+
+cdef class ExactSum(Collective):
+    cdef object partial
+    cdef int64_t nbytes
+    cdef Collective inner_call
+
+    cdef int bind(self, Engine engine, x) except -1
+    cpdef bint advance(self) except -1
+
+
+@cython.locals(call=ExactSum)
+cdef Call exact_sum(Engine engine, x)

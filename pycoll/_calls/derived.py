@@ -1,4 +1,4 @@
-"""argmin, argmax and cumsum of arrays: a few reductions under one name."""
+"""argmin, argmax and cumsum of arrays, and the exact sum: a few reductions under one name."""
 
 from __future__ import annotations
 
@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arguments, collective, reductions, scalars
+from pycoll._calls import arguments, collective, pickles, reductions, scalars, sums
 from pycoll._calls.collective import Collective
 from pycoll._calls.reductions import Fold
+from pycoll._faults.control import DisagreementError
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._util import dtypes, system
@@ -19,7 +20,7 @@ from pycoll.transport import buffers, typemaps
 from pycoll.transport.core.reducer import QUIET
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
-_NOBODY = 255
+_NOBODY, _ALL_AXES = 255, (1 << 64) - 1
 _equal, _not_equal, _add = np.equal, np.not_equal, np.add
 _sum_dtypes: dict[object, DType] = {}
 
@@ -143,10 +144,10 @@ class Cumsum(Collective):
             return False
         if self.output is None:  # the op is not called for empty operands
             self.accumulate(None, None)
-        sums, run = self.output, QUIET.copy().run
+        rows, run = self.output, QUIET.copy().run
         if self.engine.rank and not self.is_serial:
-            run(_add, sums, self.carries.value, out=sums)
-        self.value = sums if arguments.has_dtype(sums, self.dtype) else run(sums.astype, self.dtype)
+            run(_add, rows, self.carries.value, out=rows)
+        self.value = rows if arguments.has_dtype(rows, self.dtype) else run(rows.astype, self.dtype)
         self.carries.release()
         return True
 
@@ -167,5 +168,46 @@ def cumsum(engine: Engine, x: Any, axis: Any) -> Call:
         array, axis = array.reshape(-1), axis or 0
     call = system.new(Cumsum)
     call.bind(engine, array, arguments.axis_of(array, axis, "axis"))
+    collective.heed_labels(call, x, 0)
+    return call
+
+
+class ExactSum(Collective):
+    """An allreduce of the ranks' partial sums. Those that fit no record are gathered after it."""
+
+    def bind(self, engine: Engine, x: Any) -> None:
+        self.open(engine, engine.router.along_axis("sum", _WORD, 0, None), None)
+        self.omitted = _ALL_AXES
+        self.partial, self.nbytes = sums.partial_of(x)
+        record = sums.record_of(self.partial)
+        self.inner_call: Collective = reductions.fold_array(
+            engine, "allreduce", record, "sum", 0, None, None
+        )
+
+    def advance(self) -> bool:
+        if self.phase == collective.START:
+            if not self.inner_call.advance():
+                return False
+            total = sums.total_in(self.inner_call.value)
+            if total is not None:
+                self.value = total.rounded()
+                return True
+            self.inner_call = pickles.gather(self.engine, "allgather_object", self.partial, 0)
+            self.phase = collective.DATA
+        if not self.inner_call.advance():
+            return False
+        typed = sums.dtypes_of(self.inner_call.value)
+        if len(set(typed.values())) > 1:
+            raise DisagreementError({rank: f"sum({dtype})" for rank, dtype in typed.items()})
+        self.value = sums.total_of(self.inner_call.value).rounded()
+        return True
+
+    def own_nbytes(self) -> int:
+        return self.nbytes
+
+
+def exact_sum(engine: Engine, x: Any) -> Call:
+    call = system.new(ExactSum)
+    call.bind(engine, x)
     collective.heed_labels(call, x, 0)
     return call

@@ -2,8 +2,8 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._calls cimport (
-    arguments, collective, consensus, derived, forms, ghosts, halos, inline, messages, pickles,
-    ragged, reductions, rooted, scalars,
+    arguments, collective, consensus, derived, exchanges, forms, ghosts, halos, inline, messages,
+    pickles, ragged, reductions, rooted, scalars,
 )
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.ghosts cimport Forest, Side
@@ -41,6 +41,7 @@ cdef class Door:
     cpdef object reduce_scatter(self, x, op, counts, out, bint blocking)
     cdef object cumsum(self, x, axis)
     cdef object arg_extreme(self, str name, x)
+    cdef object exact_sum(self, x)
     cpdef object barrier(self, bint blocking)
     cdef object bcast(self, x, root, out, bint blocking)
     cdef object scatter(self, x, root, counts, axis, out, bint blocking)
@@ -52,6 +53,7 @@ cdef class Door:
     cdef object _gather_scalar(self, str name, x, int root, axis, out, bint counted, bint blocking)
     cdef object alltoall(self, x, counts, axis, join, out, bint counted, bint blocking)
     cdef object halo(self, u, dims, width, periodic, bint blocking)
+    cdef dict exchange(self, str name, parts)
     cdef object forward(self, Forest forest, owned, out, bint blocking)
     cdef object reverse(self, Forest forest, values, into, op, bint blocking)
     cpdef object bcast_buffer(self, Buffer data, int root, form, bint blocking)
@@ -78,7 +80,7 @@ cdef class Door:
     cdef list alltoall_pickles(self, list parts)
     cpdef object send(self, x, dest, tag, bint blocking)
     cdef object _send(self, x, int peer, int64_t tag, bint blocking)
-    cdef int send_object(self, value, dest, tag) except -1
+    cdef object send_object(self, value, dest, tag, bint blocking)
     cpdef object receive(self, source, tag, out, bint with_status, bint blocking)
     @cython.locals(call=SendReceive)
     cdef object send_receive(self, x, dest, source, send_tag, receive_tag, out)

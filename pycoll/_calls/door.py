@@ -11,9 +11,10 @@ must agree on, in the front end's words.
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -23,6 +24,7 @@ from pycoll._calls import (
     collective,
     consensus,
     derived,
+    exchanges,
     forms,
     ghosts,
     halos,
@@ -33,6 +35,7 @@ from pycoll._calls import (
     reductions,
     rooted,
     scalars,
+    tables,
 )
 from pycoll._calls.ghosts import Forest, Side
 from pycoll._calls.pickles import Sent
@@ -44,6 +47,7 @@ from pycoll._runtime import header, matcher, progress
 from pycoll._runtime import worker as workers
 from pycoll._runtime.call import Call, Hook
 from pycoll._runtime.engine import Engine
+from pycoll._runtime.observer import Observer
 from pycoll._runtime.worker import CLOSED
 from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
@@ -165,6 +169,15 @@ class Door:
             raise
         return engine.call(call)
 
+    def exact_sum(self, x: Any) -> Any:
+        engine = self._open()
+        try:
+            call = derived.exact_sum(engine, x)
+        except BaseException as error:
+            engine.refuse("sum", error)
+            raise
+        return engine.call(call)
+
     # Moves of arrays.
 
     def barrier(self, blocking: bool) -> Any:
@@ -256,6 +269,33 @@ class Door:
             engine.refuse("halo", error)
             raise
         return engine.make(call, blocking)
+
+    def exchange(self, name: str, parts: Any) -> dict[int, Any]:
+        """exchange or exchange_object."""
+        engine = self._open()
+        try:
+            call = exchanges.prepare(engine, name, parts)
+        except BaseException as error:
+            engine.refuse(name, error)
+            raise
+        if engine.observer is None:
+            return exchanges.run(engine, call)
+        with _as_one_call(engine):
+            return exchanges.run(engine, call)
+
+    def share_table(self, x: Any, root: Any) -> Array:
+        engine = self._open()
+        try:
+            rank = arguments.rank_in(self.size, root, "root")
+            array = arguments.as_array(x, "x") if rank == self.rank else None
+        except BaseException as error:
+            engine.refuse("share", error)
+            raise
+        with _as_one_call(engine):
+            return tables.share(engine, functools.partial(self._tell_of_table, rank), array, rank)
+
+    def _tell_of_table(self, root: int, value: Any) -> Any:
+        return self._make(pickles.gather(self._engine, "share", value, 0), f"root={root}", True)
 
     # Ghost plans.
 
@@ -492,9 +532,9 @@ class Door:
             return engine.make(None, blocking)
         return engine.make(messages.send(engine, x, peer, tag, blocking, blocking), blocking)
 
-    def send_object(self, value: Any, dest: Any, tag: Any) -> None:
+    def send_object(self, value: Any, dest: Any, tag: Any, blocking: bool) -> Any:
         engine = self._open()
-        engine.call(messages.send_object(engine, value, dest, tag))
+        return engine.make(messages.send_object(engine, value, dest, tag, blocking), blocking)
 
     def receive(self, source: Any, tag: Any, out: Any, with_status: bool, blocking: bool) -> Any:
         engine = self._open()
@@ -627,6 +667,11 @@ class Door:
         return self._engine.log.last()
 
     @property
+    def host(self) -> int:
+        """A number that the ranks of this host have, and no others. A timing may divide a host."""
+        return self._engine.topology.places[self.rank]
+
+    @property
     def timeout(self) -> float:
         return self._engine.timeout
 
@@ -655,6 +700,17 @@ class Door:
     def has_shared_memory(self) -> bool:
         """If so, every rank has the compiled core."""
         return bool(self._engine.topology.shared)
+
+
+@contextlib.contextmanager
+def _as_one_call(engine: Engine) -> Iterator[None]:
+    """For statistics."""
+    observer = engine.observer or Observer()
+    observer.open_calls()
+    try:
+        yield
+    finally:
+        observer.close_calls()
 
 
 def _bytes_of(given: Any) -> Any:

@@ -36,7 +36,7 @@ cdef class Send(Call):
     cdef int carry_pickle(self, Pickled given) except -1
     cpdef bint advance(self) except -1
     @cython.locals(stamp=double)
-    cdef int _start(self) except -1
+    cdef int start(self) except -1
     cdef int _write_header(self, Header written) except -1
     cdef int release(self) except -1
 
@@ -60,7 +60,7 @@ cdef class Receive(Listening):
     cdef int bind(self, Engine engine, source, tag, out, bint with_status) except -1
     cdef int accept(self, Frame frame, Header known) except -1
     cpdef bint advance(self) except -1
-    cdef int _start(self) except -1
+    cdef int start(self) except -1
     cdef bint is_unmatched(self) noexcept
     @cython.locals(part=Pickled)
     cdef object _place(self, Frame frame, Header known)
@@ -87,8 +87,8 @@ cdef class Probe(Listening):
 @cython.locals(call=Send)
 cdef Send send(Engine engine, x, int peer, int64_t tag, bint blocked, bint attended)
 
-@cython.locals(call=Send)
-cdef Call send_object(Engine engine, value, dest, tag)
+@cython.locals(call=Send, part=Pickled)
+cdef Call send_object(Engine engine, value, dest, tag, bint blocking)
 
 @cython.locals(call=Receive)
 cdef Receive receive(Engine engine, source, tag, out, bint with_status, bint blocking)

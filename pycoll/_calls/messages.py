@@ -100,7 +100,7 @@ class Send(Call):
         if self.dest == _NOBODY:
             return True
         if not self.started:
-            self._start()
+            self.start()
         if self.transfer is not None and not self.transfer.test():
             return False
         if self.engine.observer is not None:
@@ -115,7 +115,7 @@ class Send(Call):
         if self.started and not self.blocked:
             self.engine.lanes.matcher().urge(self.dest)
 
-    def _start(self) -> None:
+    def start(self) -> None:
         observer, messages, stamp = self.engine.observer, self.engine.lanes.matcher(), 0.0
         self.started = True
         self._write_header(messages.header)
@@ -165,10 +165,14 @@ def send(engine: Engine, x: Any, peer: int, tag: int, blocked: bool, attended: b
     return call
 
 
-def send_object(engine: Engine, value: Any, dest: Any, tag: Any) -> Call:
+def send_object(engine: Engine, value: Any, dest: Any, tag: Any, blocking: bool) -> Call:
+    """A request holds a copy, since programs expect an object to be pickled once and for all."""
     call = system.new(Send)
-    call.bind(engine, peer_of(engine, dest, "dest"), tag_of(tag), True, True)
-    call.carry_pickle(pickled.dump(value, MOST_BUFFERS))
+    call.bind(engine, peer_of(engine, dest, "dest"), tag_of(tag), blocking, blocking)
+    part = pickled.dump(value, MOST_BUFFERS)
+    if part.table is not None and not blocking:
+        part.buffers = [data.copy() for data in part.buffers]
+    call.carry_pickle(part)
     return call
 
 
@@ -264,7 +268,7 @@ class Receive(Listening):
             self.value = (self.out, self.status_now()) if self.with_status else self.out
             return True
         if not self.started:
-            self._start()
+            self.start()
         if not self.matched or (self.transfer is not None and not self.transfer.test()):
             return False
         if self.lent:
@@ -277,11 +281,12 @@ class Receive(Listening):
         self.value = (result, self.status_now()) if self.with_status else result
         return True
 
-    def _start(self) -> None:
+    def start(self) -> None:
         engine = self.engine
         self.started = True
         if engine.observer is not None:
-            self.posted_at = engine.observer.start_receive(self)
+            now = engine.observer.start_receive(self)
+            self.posted_at = self.posted_at or now
         engine.lanes.matcher().post(self, engine.spins() if self.patient else 0)
 
     def is_unmatched(self) -> bool:
@@ -366,7 +371,7 @@ class SendReceive(Receive):
             self.sending = None
         if not (self.started or self.source == _NOBODY):
             self.patient = self.sending is None
-            self._start()
+            self.start()
         return self.sending is None and Receive.advance(self)
 
     def text(self) -> str:

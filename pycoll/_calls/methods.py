@@ -3,7 +3,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from numpy.typing import ArrayLike
@@ -148,6 +148,14 @@ class Methods:
         """Where this rank's `n` items start among all ranks' items, and how many there are."""
         return self._door.offset(n)
 
+    def sum(self, x: ArrayLike) -> Any:
+        """The sum of all elements on all ranks, exact and rounded once.
+
+        So it does not depend on how they are dealt out. For float64 it is that of `math.fsum`.
+        Other floats and complex numbers keep their dtype, and integers give a Python `int`.
+        """
+        return self._door.exact_sum(x)
+
     def cumsum(self, x: ArrayLike, axis: int | None = 0) -> Any:
         """This rank's part of `np.cumsum` of the concatenation of every rank's `x`."""
         return self._door.cumsum(x, axis)
@@ -185,6 +193,25 @@ class Methods:
         their i-forms, for any dtype and any shape of row.
         """
         return GhostPlan(self._door, self._door.plan_ghosts(n, indices))
+
+    def exchange(self, parts: Mapping[Any, ArrayLike]) -> dict[int, Any]:
+        """Send `{dest: x, ...}`, and get `{source: x, ...}` in rank order.
+
+        A rank need not know who sends to it. Each part keeps its own dtype and shape.
+        """
+        return self._door.exchange("exchange", parts)
+
+    def exchange_object(self, parts: Mapping[Any, Any]) -> dict[int, Any]:
+        """An `exchange` of any objects that can be pickled."""
+        return self._door.exchange("exchange_object", parts)
+
+    def share(self, x: ArrayLike | None, root: int = 0) -> Any:
+        """A read-only copy of the root's `x`, stored once on each host.
+
+        It is freed with its last view on that host. If it does not fit, every rank gets a
+        `MemoryError`.
+        """
+        return self._door.share_table(x, root)
 
     def bcast_object(self, obj: Any = None, root: int = 0) -> Any:
         """A copy of the root's object."""
@@ -366,11 +393,23 @@ class Methods:
 
     def send_object(self, obj: Any, dest: int, tag: int = 0) -> None:
         """Send any object that can be pickled."""
-        self._door.send_object(obj, dest, tag)
+        self._door.send_object(obj, dest, tag, _WAITS)
 
-    def recv_object(self, source: int | None = None, tag: int | None = None) -> Any:
-        """The next object that matches, where `None` matches any."""
-        return self._door.receive(source, tag, None, False, _WAITS)
+    def isend_object(self, obj: Any, dest: int, tag: int = 0) -> Request[None]:
+        """Start a `send_object`. It takes a copy, so `obj` may be changed at once."""
+        return self._door.send_object(obj, dest, tag, _STARTS)
+
+    def recv_object(
+        self, source: int | None = None, tag: int | None = None, *, return_status: bool = False
+    ) -> Any:
+        """The next object that matches, where `None` matches any; or `(object, status)`."""
+        return self._door.receive(source, tag, None, return_status, _WAITS)
+
+    def irecv_object(
+        self, source: int | None = None, tag: int | None = None, *, return_status: bool = False
+    ) -> Request[Any]:
+        """Start a `recv_object`, for an object of any size. Once done, it has a `status`."""
+        return self._door.receive(source, tag, None, return_status, _STARTS)
 
     def probe(self, source: int | None = None, tag: int | None = None) -> Status:
         """Wait for a message that matches, and leave it to be received."""

@@ -47,6 +47,7 @@ NAMES = (
     *("reduce_object", "allreduce_object", "scan_object", "exscan_object"),
     *("end of split", "end of dup", "ghosts", "forward", "reverse"),
     *("neighbor_allgather", "neighbor_alltoall", "create", "fence", "file_change", "file_transfer"),
+    *("exchange", "exchange_object", "share", "sum"),
 )
 _guards = 0
 

@@ -40,7 +40,7 @@ class Ending:
         self.overhead = overhead  # which the rank pays once it has waited
         self.actions = actions  # for the journal
         self.free_at: list[float] | None = None  # the rank's links, after a collective
-        self.earlier: Ending | None = None  # that of a sendrecv's send
+        self.earlier: Ending | None = None  # that of another part of the same call
 
 
 class Timed(Began):
@@ -373,7 +373,10 @@ class Pacer(Profiler):
         self._note_transfer(mark, "read", peer, tag, nbytes)
 
     def include(self, call: Call, part: Call) -> None:
-        _timed(call).ending = _timed(part).ending
+        mark, ending = _timed(call), _timed(part).ending
+        if ending is not None:
+            ending.overhead += 0.0 if mark.ending is None else mark.ending.overhead
+            ending.earlier, mark.ending = mark.ending, ending
 
     def _note_transfer(self, mark: Timed, kind: str, peer: int, tag: int, nbytes: int) -> None:
         if mark.began_ns and mark.ending is not None:
@@ -417,15 +420,18 @@ class Pacer(Profiler):
         clock = self._direct
         clock.time = self.timeline.time
         if self._takes_turns and clock.queues_for((peer,), nbytes):
-            try:
-                while not self._has_turn(clock, self.timeline.time):
-                    yield None
-            finally:
-                if self._board is not None:
-                    self._board.withdraw(clock)
+            yield from self.await_turn()
         stamp = clock.send(peer, nbytes, "access")
         self.timed_rank.skip(clock.time, math.inf)
         return self.arrival(peer, nbytes, stamp, 0.0)
+
+    def await_turn(self) -> Work[None]:
+        if self._board is not None:
+            try:
+                while not self._has_turn(self._direct, self.timeline.time):
+                    yield None
+            finally:
+                self._board.withdraw(self._direct)
 
     def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
         cost = self.model.cost(nbytes, peer in self._direct.near)

@@ -12,10 +12,12 @@ from pathlib import Path
 
 from pycoll._rehearsal.clock import Message
 from pycoll._rehearsal.simulated import journal, simgrid, virtual
+from pycoll._runtime.planner import RECORD_NBYTES
 from pycoll._system.hardware import Caches
 from pycoll._util.text import unknown
 from pycoll._util.warnings import warn_once
-from pycoll.collectives.registry import COLLECTIVES, PER_RANK, ROOTED
+from pycoll.collectives import exchange
+from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, PER_RANK, ROOTED
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Case, Topology, choose, size_class
 from pycoll.errors import ConfigError
@@ -25,6 +27,8 @@ from pycoll.transport.tiling import part_lengths
 
 __all__ = ["Simulation", "simulate"]
 
+SIMULATED = (*COLLECTIVES, "exchange")
+_SPARSE = "sparse"  # an exchange's one algorithm
 MAX_RANKS = 1 << 17
 MAX_TRANSFERS = 10_000_000
 _BLOCKS_PER_TRANSFER = 16  # listing this many scattered blocks costs as much as one transfer
@@ -51,19 +55,47 @@ def simulate(
     timing: Timing | str | os.PathLike[str],
     algorithm: str | None = None,
     root: int = 0,
+    neighbours: int = 2,
 ) -> Simulation:
     """Run the collective's real schedule against the timing model, in virtual time.
 
     `nbytes` is one rank's array, or its part where there is a part for each rank. With no
     `algorithm`, it is the one that a communicator with this timing would choose.
+    In an "exchange", each rank sends `nbytes` to its nearest `neighbours` on a ring.
     Raises `ConfigError` past 131,072 ranks or about ten million transfers.
     """
     timing = as_timing(timing)
-    rehearsal = Rehearsal(collective, ranks, nbytes, timing, algorithm, root)
+    rehearsal = rehearsal_of(collective, ranks, nbytes, timing, algorithm, root, neighbours)
     rehearsal.require_within(MAX_TRANSFERS)
     if remarks := timing._model.remarks:
         warn_once("; ".join(remarks))
     return rehearsal.run()
+
+
+def rehearsal_of(
+    collective: str,
+    ranks: int,
+    nbytes: int,
+    timing: Timing,
+    algorithm: str | None,
+    root: int,
+    neighbours: int,
+) -> Rehearsal:
+    if collective not in SIMULATED:
+        raise ConfigError(unknown("collective", collective, SIMULATED))
+    if collective != "exchange":
+        return Rehearsal(collective, ranks, nbytes, timing, algorithm, root)
+    if algorithm not in (None, _SPARSE):
+        raise ConfigError(unknown("exchange algorithm", algorithm, [_SPARSE]))
+    return ExchangeRehearsal(ranks, nbytes, timing, neighbours)
+
+
+def algorithms_of(collective: str, timing: Timing) -> list[str]:
+    """Those that are worth comparing on its hosts."""
+    if collective == "exchange":
+        return [_SPARSE]
+    shares_hosts = (timing._model.ranks_per_host or 1) > 1
+    return [name for name, one in ALGORITHMS[collective].items() if shares_hosts or not one.by_host]
 
 
 def require_few(ranks: int) -> None:
@@ -112,7 +144,7 @@ class Rehearsal:
         )
         forced = {collective: algorithm} if algorithm else {}
         self.choice = choose(case_of(collective, ranks, nbytes), topology, forced)
-        self._hosts = topology.hosts
+        self.algorithm, self._hosts = self.choice.algorithm.name, topology.hosts
         self._tiling = self.choice.tiling(topology, 1)
         blocks = self.choice.algorithm.blocks(topology.hosts)
         self._lengths = part_lengths(message_nbytes(collective, ranks, nbytes), blocks)
@@ -136,9 +168,8 @@ class Rehearsal:
 
     def exceeds(self, transfers: int) -> bool:
         """One plan of many ranks may take seconds to write, so fewer ranks are tried first."""
-        name = self.choice.algorithm.name
         fewer = (
-            Rehearsal(self._collective, 1 << power, 0, self._timing, name)
+            Rehearsal(self._collective, 1 << power, 0, self._timing, self.algorithm)
             for power in range(9, self._ranks.bit_length() - 1)
         )
         return any(each.cost() > transfers for each in fewer) or self.cost() > transfers
@@ -146,7 +177,7 @@ class Rehearsal:
     def require_within(self, transfers: int) -> None:
         if self.exceeds(transfers):
             raise ConfigError(
-                f"{self._collective} by {self.choice.algorithm.name} on {self._ranks:,} ranks "
+                f"{self._collective} by {self.algorithm} on {self._ranks:,} ranks "
                 f"takes more than the limit of {transfers:,} transfers to simulate; "
                 "use fewer ranks or bytes, or give `pycoll simulate` a larger --budget"
             )
@@ -157,9 +188,8 @@ class Rehearsal:
 
     def run(self) -> Simulation:
         outcome = virtual.run(self._hosts.of, self._messages(), self._model)
-        name = self.choice.algorithm.name
         return Simulation(
-            max(outcome.seconds), name, outcome.transfers, outcome.nbytes, outcome.seconds
+            max(outcome.seconds), self.algorithm, outcome.transfers, outcome.nbytes, outcome.seconds
         )
 
     def export(self, folder: Path) -> list[str]:
@@ -170,3 +200,55 @@ class Rehearsal:
             return itertools.chain(*journal.of_schedule(list(messages_of(rank)), ranks, None))
 
         return simgrid.export(folder, self._model, self._hosts.of, actions_of)
+
+
+class ExchangeRehearsal(Rehearsal):
+    """Each rank sends to its nearest on a ring. Among few ranks it is built on an allgather."""
+
+    def __init__(self, ranks: int, nbytes: int, timing: Timing, neighbours: int) -> None:
+        nbytes, neighbours = operator.index(nbytes), operator.index(neighbours)
+        if min(nbytes, neighbours) < 0:
+            raise ConfigError(f"cannot simulate {nbytes} bytes to each of {neighbours} neighbours")
+        super().__init__("allgather", ranks, RECORD_NBYTES, timing, None)
+        self._collective, self._nbytes, self.algorithm = "exchange", nbytes, _SPARSE
+        count = min(neighbours, self._ranks - 1)
+        self._distances = [(-1) ** index * (index // 2 + 1) for index in range(count)]
+
+    def cost(self) -> int:
+        return self._ranks * (len(self._distances) + 2 * self._ranks.bit_length())
+
+    def exceeds(self, transfers: int) -> bool:
+        return self.cost() > transfers
+
+    def _notices(self) -> Callable[[int], Iterator[Message]]:
+        """On a ring, every rank passes on as many as rank 0 does."""
+        size, first, lengths = self._ranks, 8 * exchange.ROUND_WORDS, []
+        for distance, _, _ in exchange.rounds(0, size):
+            nbytes = 8 + 8 * sum(exchange.hops(0, d, size, distance) for d in self._distances)
+            lengths.append([first] if nbytes <= first else [first, nbytes - first])
+
+        def of_rank(rank: int) -> Iterator[Message]:
+            for (_, ahead, behind), each in zip(exchange.rounds(rank, size), lengths, strict=True):
+                for nbytes in each:
+                    yield from ((True, ahead, nbytes), (False, behind, nbytes))
+
+        return of_rank
+
+    def _messages(self) -> Callable[[int], Iterator[Message]]:
+        size, nbytes = self._ranks, self._nbytes
+        notices = super()._messages() if size <= exchange.FEW_RANKS else self._notices()
+        go_ahead = nbytes <= exchange.AHEAD_NBYTES
+
+        def of_rank(rank: int) -> Iterator[Message]:
+            sends = [(True, (rank + distance) % size, nbytes) for distance in self._distances]
+            sources = {(rank - distance) % size for distance in self._distances}
+            yield from sends if go_ahead else ()
+            for writes, peer, length in notices(rank):
+                if go_ahead and not writes and peer in sources:  # a link keeps them in order
+                    sources.remove(peer)
+                    yield False, peer, nbytes
+                yield writes, peer, length
+            yield from () if go_ahead else sends
+            yield from ((False, source, nbytes) for source in sorted(sources))
+
+        return of_rank

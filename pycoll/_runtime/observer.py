@@ -58,6 +58,12 @@ class Observer:
     def leave(self) -> None:
         """It goes on. This may come twice, or without `enter`."""
 
+    def open_calls(self) -> None:
+        """The calls until `close_calls` are one call of the program's, named as the last."""
+
+    def close_calls(self) -> None:
+        pass
+
     def begin(self, call: Call) -> None:
         pass
 
@@ -130,6 +136,10 @@ class Observer:
         """A message that needs no receive. Returns when it lands, on the stamps' clock."""
         yield from ()
         return 0.0
+
+    def await_turn(self) -> Work[None]:
+        """For an access whose result depends on order: no rank can make an earlier one any more."""
+        yield from ()
 
     def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
         """A post, or the answer to an access."""

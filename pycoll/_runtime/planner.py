@@ -37,9 +37,10 @@ _LEAST_FAR_PIECE_NBYTES = 64 << 10
 _MOVES_OBJECTS = {
     **{f"{name}_object": name for name in ("bcast", "scatter", "gather", "allgather", "alltoall")},
     **dict.fromkeys(("allreduce_object", "scan_object", "exscan_object"), "allgather"),
-    **dict.fromkeys(("window", "trace", "end of guard", "ghosts"), "allgather"),
+    **dict.fromkeys(("window", "trace", "end of guard", "ghosts", "share"), "allgather"),
     **dict.fromkeys(("reduce_object", "end of trace"), "gather"),
 }
+_HIDE_SCALARS = ("offset", "split", "dup", "exchange", "exchange_object")
 
 
 @functools.lru_cache(maxsize=256)
@@ -120,17 +121,15 @@ class Planner:
         if name in REDUCTIONS:
             assert dtype is not None and operation is not None
             return self._reduction(name, dtype, operation, root, details, detail)
+        if name == "sum":
+            return Route(sign(name))
         if name in ("argmin", "argmax", "cumsum"):
             details = _details(axis=detail or None)
             return Route(sign(name, _text_of(dtype), details, name == "cumsum"))
         return self._ragged(name, collective, dtype, operation, root, details, detail)
 
     def _scalars(self, name: str, operation: Operation | None, root: int, details: str) -> Route:
-        details = (
-            ""
-            if name in ("offset", "split", "dup")
-            else ", ".join(filter(None, ("scalar", details)))
-        )
+        details = "" if name in _HIDE_SCALARS else ", ".join(filter(None, ("scalar", details)))
         nbytes = RECORD_NBYTES * self._topology.size
         header = self._move("allgather", 0, "scalars", size_class(nbytes))
         return Route(
@@ -282,6 +281,14 @@ class Planner:
         details = ", ".join(filter(None, (_details(op=operation and operation.name), peers.name)))
         signature = sign(name, _text_of(dtype), details, ragged=True)
         return Route(signature, program, operation=operation, reducer=reducer)
+
+    def among_hosts(self, leaders: list[int], root: int, nbytes: int) -> Program:
+        """A bcast among one rank of each host."""
+        topology, apart = self._topology, Hosts(tuple(range(len(leaders))))
+        network = Topology(apart, False, topology.caches, injected_link=topology.injected_link)
+        choice = choose(Case("bcast", size_class(nbytes)), network, {})
+        plan = choice.algorithm.plan_among(leaders, self._rank, topology.layout, root)
+        return Program(plan, choice.tiling(network, 1), None, by_lanes=topology.shared)
 
     def choice(self, case: Case, content: Content = "arrays") -> Choice:
         forced = self._settings.algorithms if content == "arrays" else {}

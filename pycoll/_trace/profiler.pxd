@@ -22,6 +22,7 @@ cdef class Profiler(Observer):
     cdef int note(self, kind, int peer, int64_t nbytes, int64_t begin_ns, int64_t end_ns, int64_t call, int64_t site) except -1
     cdef int note_call(self, Call call, int64_t begin_ns, int64_t end_ns) except -1
     cdef int _note_start(self, Call call) except -1
+    cdef int _note_end(self, Call call, kind, int peer, int64_t tag, int64_t nbytes) except -1
     cdef int enter(self) except -1
     cdef int leave(self) except -1
     cdef int begin(self, Call call) except -1

@@ -120,6 +120,14 @@ class Profiler(Observer):
             self._is_metered = False
             meter.leave()
 
+    def open_calls(self) -> None:
+        if meter is not None:
+            meter.enter()
+
+    def close_calls(self) -> None:
+        if meter is not None:
+            meter.leave()
+
     def begin(self, call: Call) -> None:
         if meter is not None and self.sees_all:
             meter.note(call, True)
@@ -140,32 +148,19 @@ class Profiler(Observer):
         return 0.0
 
     def end_send(self, call: Call, peer: int, tag: int, nbytes: int, receipt: float) -> None:
-        if isinstance(call.mark, Began):
-            self.note(
-                "write",
-                peer,
-                nbytes,
-                call.mark.began_ns,
-                system.now_ns(),
-                of_tag(tag),
-                call.mark.site,
-            )
+        self._note_end(call, "write", peer, tag, nbytes)
 
     def start_receive(self, call: Call) -> float:
         self._note_start(call)
         return 0.0
 
     def end_receive(self, call: Call, peer: int, tag: int, nbytes: int, arrival: float) -> None:
+        self._note_end(call, "read", peer, tag, nbytes)
+
+    def _note_end(self, call: Call, kind: str, peer: int, tag: int, nbytes: int) -> None:
         if isinstance(call.mark, Began):
-            self.note(
-                "read",
-                peer,
-                nbytes,
-                call.mark.began_ns,
-                system.now_ns(),
-                of_tag(tag),
-                call.mark.site,
-            )
+            began_ns, site = call.mark.began_ns, call.mark.site
+            self.note(kind, peer, nbytes, began_ns, system.now_ns(), of_tag(tag), site)
 
     def _note_start(self, call: Call) -> None:
         if self._executor.log is not None:
@@ -206,7 +201,7 @@ class Profiler(Observer):
         if offsets:
             ends = [(self._engine.rank, offsets[0]), (peer, offsets[1])]
         src, dst = reversed(ends) if kind.startswith("read") else ends
-        folds = reduction if kind.endswith("reduce") else None
+        folds = reduction if kind.endswith(("reduce", "add")) else None
         return Task(
             *(kind, peer, nbytes, begin_ns / 1e9, end_ns / 1e9, src, dst, "shm" if near else "mpi"),
             op=folds.operation.name if folds else None,

@@ -116,7 +116,7 @@ class _Tally:
                 (on, _count(details["call"], "a call"), self._line(name, details), rank)
             )
             self._times.extend((begin, length))
-        elif (writes := name.startswith("write")) or (
+        elif (writes := name.startswith(("write", "fetch_add"))) or (
             name.startswith("read") and details.get("one_sided")
         ):
             peer, nbytes = _count(details["peer"], "a peer"), _count(details["nbytes"], "an nbytes")

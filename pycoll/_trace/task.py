@@ -13,7 +13,7 @@ __all__ = ["Task"]
 class Task:
     """One transfer or wait of this rank, as `comm.on_task` reports it.
 
-    kind: "read", "write", "read_reduce", "write_reduce", "batch", "post" or "wait".
+    kind: "read", "write", "read_reduce", "write_reduce", "fetch_add", "batch", "post" or "wait".
     nbytes: for a batch, the sum of its `entries`.
     begin, end: seconds, on the clock of `comm.wtime`.
     src, dst: a rank and a byte offset. For a read, `src` is the peer's.

@@ -151,14 +151,18 @@ cdef class _Mapping:
             munmap(self.start, self.nbytes)
 
 
-def map_file(int descriptor, int64_t start, size_t nbytes):
+def map_file(int descriptor, int64_t start, size_t nbytes, bint is_writable=True):
     """Python's own `mmap` would keep a descriptor open for each mapping."""
     cdef _Mapping mapping = _Mapping()
-    mapping.start = mmap(NULL, nbytes, PROT_READ | PROT_WRITE, MAP_SHARED, descriptor, start)
+    cdef int access = PROT_READ | (PROT_WRITE if is_writable else 0)
+    mapping.start = mmap(NULL, nbytes, access, MAP_SHARED, descriptor, start)
     if mapping.start == MAP_FAILED:
         PyErr_SetFromErrno(OSError)
     mapping.nbytes = nbytes
-    return nd.view(<char *>mapping.start, nbytes, mapping)
+    memory = nd.view(<char *>mapping.start, nbytes, mapping)
+    if not is_writable:
+        memory.flags.writeable = False
+    return memory
 
 
 def populate(memory):

@@ -21,29 +21,39 @@ class Access(NamedTuple):
     local: Array  # the source of a write, or the destination of a read
     at: int
     reducer: Reducer | None
+    before: Array | None = None  # a vector, for what a fetch_add finds
 
     @property
     def reads(self) -> bool:
         return self.kind.startswith("read")
 
+    @property
+    def result(self) -> Array | None:
+        """Where the remote values go, if they are wanted."""
+        return self.local if self.reads else self.before
+
 
 def carry_out(exposure: Exposure, peer: int, accesses: list[Access], batched: bool) -> Work[None]:
+    if accesses[0].before is not None:
+        yield from exposure.await_turn()
     if peer in exposure.parts:
         for access in accesses:
             yield from _directly(exposure, peer, access)
     else:
         yield from _by_instructions(exposure, peer, accesses, batched)
-    read = [access.local.nbytes for access in accesses if access.reads]
-    written = sum(access.local.nbytes for access in accesses) - sum(read)
+    read = [access.local.nbytes for access in accesses if access.result is not None]
+    written = sum(access.local.nbytes for access in accesses if not access.reads)
     yield from exposure.charge(peer, written, sum(read) if read or batched else None)
 
 
 def _receive(access: Access, values: Array, start: int = 0) -> None:
     """Put the remote values of a read in place, from element `start` on."""
-    local = access.local
-    flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
-    span = slice(start, start + len(values))
-    flat[span] = access.reducer.combine(flat[span], values) if access.reducer else values
+    local, span = access.local, slice(start, start + len(values))
+    if access.before is not None:
+        access.before[span] = values
+    else:
+        flat = local.reshape(-1) if local.flags.c_contiguous else local.flat
+        flat[span] = access.reducer.combine(flat[span], values) if access.reducer else values
 
 
 def _directly(exposure: Exposure, peer: int, access: Access) -> Work[None]:
@@ -53,7 +63,8 @@ def _directly(exposure: Exposure, peer: int, access: Access) -> Work[None]:
     elif access.reducer is None:
         remote.reshape(access.local.shape)[...] = access.local
     else:
-        while not exposure.fold_into(peer, remote, plain(access.local).reshape(-1), access.reducer):
+        values = plain(access.local).reshape(-1)
+        while not exposure.fold_into(peer, remote, values, access.reducer, access.before):
             yield None
 
 
@@ -78,7 +89,7 @@ def _by_instructions(
         nbytes = 0
 
     for access in accesses:
-        kind, local, at, reducer = access
+        kind, local, at, reducer, _ = access
         if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
             yield from send(wants_answer=False)  # this write sends what an earlier read brings
         whole = reducer is not None and not reducer.reduction.operation.elementwise
@@ -86,8 +97,9 @@ def _by_instructions(
         flat = None if access.reads else plain(local).reshape(-1)
         for start in range(0, local.size, stride):
             length = min(stride, local.size - start)
-            if flat is None:
+            if access.result is not None:
                 readers.append((len(instructions), access, start))
+            if flat is None:
                 instructions.append(Instruction("read", at + start, length))
             else:
                 data = flat[start : start + length].tobytes()

@@ -20,6 +20,8 @@ from pycoll._util.ndarrays import Array
 from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.signals import Work
 
+_FOLDS = ("read_reduce", "write_reduce", "fetch_add")
+
 
 def expose(engine: Engine, share: Callable[[Any], list[Any]], n: Any, dtype: Any) -> Exposure:
     length, kind = agree_on_shape(engine, n, dtype)
@@ -34,7 +36,7 @@ def expose(engine: Engine, share: Callable[[Any], list[Any]], n: Any, dtype: Any
 def check(part: Array, kind: str, local: Any, at: Any, op: Any) -> Access:
     """`part` is this rank's part of the window."""
     dtype, length, at = part.dtype, len(part), integer(at, "at")
-    name = "dst" if kind.startswith("read") else "src"
+    name = "dst" if kind.startswith("read") else "value" if kind == "fetch_add" else "src"
     array = target_of(local, name) if name == "dst" else as_array(local, name)
     if array is None:
         raise TypeError("dst must be an array to write into, not None")
@@ -48,7 +50,9 @@ def check(part: Array, kind: str, local: Any, at: Any, op: Any) -> Access:
         raise TypeError(f"{name} has dtype {array.dtype}, but the window has dtype {dtype}")
     if not 0 <= at <= length - array.size:
         raise ValueError(f"{array.size} elements at {at} are out of range: the window has {length}")
-    return Access(kind, array, at, _reducer(kind, op, dtype) if kind.endswith("reduce") else None)
+    reducer = _reducer(kind, op, dtype) if kind in _FOLDS else None
+    before = np.empty(array.size, dtype) if kind == "fetch_add" else None
+    return Access(kind, array, at, reducer, before)
 
 
 def _reducer(kind: str, op: Any, dtype: ops.DType) -> Reducer:
@@ -65,7 +69,7 @@ def _reducer(kind: str, op: Any, dtype: ops.DType) -> Reducer:
 
 def _require_bare(kind: str, name: str, found: labels.Labels) -> None:
     """A window's values have no unit or labels. Only a plain write may drop those of its source."""
-    if (found and kind.endswith("reduce")) or (kind == "read" and "unit" in found):
+    if (found and kind in _FOLDS) or (kind == "read" and "unit" in found):
         raise ValueError(
             f"{name} of {kind} has {labels.text_of(found)}, but a window holds bare values; pass a "
             "plain array, in the unit and order that all ranks use"
@@ -117,7 +121,7 @@ def access(
     _run(engine, f"{kind}(peer={peer})", [peer], carry_out(exposure, peer, accesses, batched))
     if engine.observer is not None:
         times, parts = (began, _now_ns(engine)), []
-        for each, local, at, reducer in accesses:
+        for each, local, at, reducer, _ in accesses:
             offsets = (_offset_in(part, local), at * part.itemsize)
             reduction = None if reducer is None else reducer.reduction
             parts.append(Operation(each, peer, local.nbytes, *times, offsets, reduction))

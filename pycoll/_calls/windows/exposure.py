@@ -11,14 +11,13 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from pycoll import ops
+from pycoll._calls import memory
 from pycoll._calls.arguments import integer, native
 from pycoll._calls.windows.server import Instruction, Server
 from pycoll._faults.calllog import sign
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
-from pycoll._system import quotas
 from pycoll._util.ndarrays import Array
-from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll.ops import DType
 from pycoll.transport import channel
@@ -35,7 +34,6 @@ POST_INDICES = 16
 # that rank's posts and, for injected timing, when the latest few of each arrive.
 _STAMPS = 7
 _LOCK, _POSTS_AT, _POST_WORDS = 0, 16, (1 + _STAMPS) * POST_INDICES
-_CHECKED_FROM_NBYTES = 1 << 20  # asking how much memory there is takes as long as the rest
 _STAMP = struct.Struct("d")
 
 
@@ -62,31 +60,6 @@ def agree_on_shape(engine: Engine, n: Any, dtype: Any) -> tuple[int, DType]:
     return length, kind
 
 
-def _shortage(engine: Engine, nbytes: int) -> str | None:
-    """Shared pages are not refused when memory runs out: the kernel kills some process instead."""
-    if nbytes < _CHECKED_FROM_NBYTES:
-        return None
-    hosts = engine.topology.hosts
-    ranks, free = len(hosts.members[hosts.of[engine.rank]]), quotas.available_memory()
-    if ranks * nbytes <= free:
-        return None
-    return (
-        f"a window of {nbytes:,} bytes for each of {ranks} ranks does not fit the {free:,} bytes "
-        f"of memory that are available on the host of rank {engine.rank}"
-    )
-
-
-def _private_part(share: Callable[[Any], list[Any]], length: int, dtype: DType) -> Array:
-    try:
-        part = np.zeros(length, dtype)
-    except MemoryError:
-        part = None
-    lacking = [rank for rank, lacks in enumerate(share(part is None)) if lacks]
-    if lacking or part is None:
-        raise MemoryError(f"{name_ranks(lacking)} cannot allocate a window of {dtype}[{length}]")
-    return part
-
-
 class Exposure:
     def __init__(
         self, engine: Engine, share: Callable[[Any], list[Any]], length: int, kind: DType
@@ -96,11 +69,9 @@ class Exposure:
         if not isinstance(server := engine.lanes.server, Server):
             server = engine.lanes.server = Server(engine.lanes.get(channel.WINDOWS), self._clock)
         self.server: Server = server
-        mine = (
-            set(server.on_restart),
-            set(server.orphans),
-            _shortage(engine, length * kind.itemsize),
-        )
+        hosts, nbytes = engine.topology.hosts, length * kind.itemsize
+        lack = memory.shortage(engine, "a window", nbytes, hosts.of.count(hosts.of[engine.rank]))
+        mine = set(server.on_restart), set(server.orphans), lack
         numbers, orphans, shortages = zip(*share(mine), strict=True)
         freed = set.intersection(*orphans)
         for number in freed:
@@ -114,7 +85,7 @@ class Exposure:
         if engine.topology.shared:
             self._map(share, length, kind)
         if not self.parts:
-            self.parts[engine.rank] = _private_part(share, length, kind)
+            self.parts[engine.rank] = memory.allocate(share, "a window", (length,), kind)
         self.array = self.parts[engine.rank]
         self._places = {rank: place for place, rank in enumerate(self._words)}
         self._posted: Counter[tuple[int, int]] = Counter()  # to neighbours, by peer and index
@@ -135,7 +106,7 @@ class Exposure:
             length * dtype.itemsize,
         )
         try:
-            memory, starts = open_segment(
+            segment, starts = open_segment(
                 share, engine.rank, members, [head + nbytes] * len(members)
             )
         except SegmentError as error:
@@ -143,10 +114,10 @@ class Exposure:
                 warn_once(f"a window is served by messages, because {error}")
             return
         for rank, start in starts.items():
-            self._words[rank] = memory[start : start + head].view(np.uint64)
-            self.parts[rank] = memory[start + head : start + head + nbytes].view(dtype)
+            self._words[rank] = segment[start : start + head].view(np.uint64)
+            self.parts[rank] = segment[start + head : start + head + nbytes].view(dtype)
         if self.number < link.WINDOWS:
-            engine.link.set_window(self.number, memory)
+            engine.link.set_window(self.number, segment)
 
     def _update_engine(self) -> None:
         self._engine.recall()
@@ -182,12 +153,16 @@ class Exposure:
         if self.number in self.server.orphans:
             self._release()
 
-    def fold_into(self, peer: int, remote: Array, values: Array, reducer: Reducer) -> bool:
+    def fold_into(
+        self, peer: int, remote: Array, values: Array, reducer: Reducer, before: Array | None
+    ) -> bool:
         """False if another rank is folding into that peer's part just now."""
         words = self._words.get(peer)
         if words is not None and link.exchange(words, _LOCK, 1):
             return False
         try:
+            if before is not None:
+                before[:] = remote
             reducer.combine(remote, values, into=remote)
         finally:
             if words is not None:
@@ -210,7 +185,10 @@ class Exposure:
         reducer = Reducer(
             ops.bind(ops.resolve(instruction.op), target.dtype, 2), instruction.op, None
         )
-        return b"" if self.fold_into(self._engine.rank, target, values, reducer) else None
+        before = np.empty_like(target) if instruction.kind == "fetch_add" else None
+        if not self.fold_into(self._engine.rank, target, values, reducer, before):
+            return None
+        return b"" if before is None else before.tobytes()
 
     # Notifies.
 
@@ -252,6 +230,10 @@ class Exposure:
                 at = self._counter(peer, index) + (1 + slot) * POST_INDICES
                 stamp = float(self._words[engine.rank].view(np.float64)[at])
             self._clock.take_in(peer, 0, stamp, is_answer=False)
+
+    def await_turn(self) -> Work[None]:
+        if self._clock is not None:
+            yield from self._clock.await_turn()
 
     def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
         """Injected time for one message to the peer, and for its answer if there is one."""

@@ -10,9 +10,15 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pycoll._cli import console
-from pycoll._rehearsal.simulation import MAX_TRANSFERS, Rehearsal, require_few
+from pycoll._rehearsal.simulation import (
+    MAX_TRANSFERS,
+    SIMULATED,
+    Rehearsal,
+    algorithms_of,
+    rehearsal_of,
+    require_few,
+)
 from pycoll._util.text import format_nbytes, format_seconds
-from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES
 from pycoll.errors import ConfigError
 from pycoll.timing.timing import Timing, as_timing
 
@@ -25,36 +31,36 @@ def _simulate(options: argparse.Namespace) -> int:
             f"give --timing: a config string, a file, or one of {', '.join(Timing.presets())}"
         )
     timing, collective = as_timing(options.timing), options.collective
+
+    def rehearse(ranks: int, nbytes: int, algorithm: str | None) -> Rehearsal:
+        root, neighbours = options.root, options.neighbours
+        return rehearsal_of(collective, ranks, nbytes, timing, algorithm, root, neighbours)
+
     cases = list(itertools.product(options.ranks, options.bytes))
     if options.plot:
         console.require_plottable(options.plot)
     require_few(max(options.ranks))
     limit = max(options.budget, MAX_TRANSFERS)
     for case in cases if options.algorithm or options.simgrid else ():
-        Rehearsal(collective, *case, timing, options.algorithm, options.root).require_within(limit)
+        rehearse(*case, options.algorithm).require_within(limit)
     if timing._model.caveat:
         print(f"Note: {timing._model.caveat}.")
     if options.simgrid:
         if len(cases) > 1:
             raise ConfigError("--simgrid takes one number of ranks and one size")
-        rehearsal = Rehearsal(collective, *cases[0], timing, options.algorithm, options.root)
+        rehearsal = rehearse(*cases[0], options.algorithm)
         command = rehearsal.export(options.simgrid)
         print(f"Replay it with: cd {shlex.quote(str(options.simgrid))} && {shlex.join(command)}\n")
 
     per_host = timing._model.ranks_per_host or 1
-    known = [
-        name for name, one in ALGORITHMS[collective].items() if per_host > 1 or not one.by_host
-    ]
-    names = [options.algorithm] if options.algorithm else known
+    names = [options.algorithm] if options.algorithm else algorithms_of(collective, timing)
     times: Times = {}
     rows, skipped = [], []
     for ranks, nbytes in cases:
-        chosen = Rehearsal(
-            collective, ranks, nbytes, timing, None, options.root
-        ).choice.algorithm.name
+        chosen = rehearse(ranks, nbytes, None).algorithm
         row = times[ranks, nbytes] = {}
         for name in names:
-            rehearsal = Rehearsal(collective, ranks, nbytes, timing, name, options.root)
+            rehearsal = rehearse(ranks, nbytes, name)
             if options.algorithm or not rehearsal.exceeds(options.budget):
                 row[name] = rehearsal.run().seconds
             else:
@@ -99,7 +105,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     example = "Example: pycoll simulate scan -n 16,64 --bytes 8,1M --timing ethernet-1g"
     parser = argparse.ArgumentParser(prog, description=__doc__, epilog=example, allow_abbrev=False)
     add = parser.add_argument
-    add("collective", choices=COLLECTIVES)
+    add("collective", choices=SIMULATED)
     add(
         "-n",
         dest="ranks",
@@ -115,6 +121,7 @@ def main(argv: Sequence[str], prog: str) -> int:
     )
     add("--algorithm", help=f"only this one, up to {MAX_TRANSFERS:,} transfers or the budget")
     add("--root", type=int, default=0)
+    add("--neighbours", type=int, default=2, help="that each rank of an exchange sends to")
     add(
         "--budget",
         type=console.positive,

@@ -141,3 +141,24 @@ def test_broadcasts_that_repeat_a_length_mix_with_all_others(comm):
         value = {"same": step / 7, "longer": "x" * step, "array": np.full(5000, step)}[kind]
         found = comm.bcast_object({"value": value} if comm.rank == root else None, root)
         np.testing.assert_equal(found, {"value": value})
+
+
+@pytest.mark.ranks(1, 3)
+@pytest.mark.parametrize("n", [3, 50_000, 1_500_000])
+def test_an_object_may_be_changed_once_isend_object_has_returned(anyway, n):
+    comm = anyway()
+    after, before = (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size
+    early = comm.irecv_object(tag=2)
+    given = {"a": np.full(n, comm.rank), "b": [bytes(n), np.arange(n)]}
+    sends = [comm.isend_object(given, after, tag) for tag in (1, 2, 3)]
+    given["a"][:] = -1
+    given["b"].clear()
+    comm.barrier()
+    first, status = comm.recv_object(before, 1, return_status=True)
+    third, last = comm.irecv_object(return_status=True).wait()
+    for found in (first, early.wait(), third):
+        assert np.array_equal(found["a"], np.full(n, before)) and found["a"].flags.writeable
+        assert found["b"][0] == bytes(n) and np.array_equal(found["b"][1], np.arange(n))
+    assert status[:2] == (before, 1) and status.nbytes > 17 * n
+    assert (early.status[:2], last[:2]) == ((before, 2), (before, 3))
+    assert pycoll.waitall(sends) == [None] * 3

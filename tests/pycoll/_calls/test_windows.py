@@ -147,3 +147,47 @@ def test_collectives_on_window_arrays(make, collective):
                 found = found if found is None else found.copy()
                 win.array[:] = -1  # no peer may still be reading
                 same(found, oracle(collective, xs, comm.rank))
+
+
+@pytest.mark.ranks(1, 3, 7)
+def test_fetch_add_hands_out_each_number_once(anyway):
+    comm = anyway()
+    with comm.window(3, np.int64) as win:
+        taken = []
+        for _ in range(150):
+            taken.append(win.fetch_add(comm.size - 1, 1, at=1))
+            win.write_reduce(comm.size - 1, [0, 0, 1])
+        assert type(taken[0]) is np.int64 and taken == sorted(taken)
+        same(np.sort(comm.allgather(taken)), np.arange(150 * comm.size))
+        comm.barrier()
+        same(win.fetch_add(comm.size - 1, [0, 0, 0]), [0, 150 * comm.size, 150 * comm.size])
+
+
+@pytest.mark.ranks(3)
+@pytest.mark.parametrize("n", [3, 400_000])
+def test_fetch_add_of_an_array_keeps_its_shape(anyway, n):
+    comm, tasks = anyway(), []
+    after, before = (comm.rank + 1) % 3, (comm.rank - 1) % 3
+    with comm.window(2 * n + 1) as win:
+        win.array[1:] = values(comm.rank, 2 * n)
+        comm.barrier()
+        remove = comm.on_task(tasks.append)
+        same(win.fetch_add(after, values(comm.rank, (n, 2)).T, 1), values(after, (2, n)))
+        remove()
+        comm.barrier()
+        same(win.array[1:], values(comm.rank, 2 * n) + values(before, (n, 2)).T.reshape(-1))
+        with pytest.raises(TypeError, match="value has dtype float32"):
+            win.fetch_add(0, np.float32(1))
+        with pytest.raises(ValueError, match="out of range"):
+            win.fetch_add(0, 1, at=2 * n + 1)
+    assert [(task.kind, task.op, task.nbytes) for task in tasks] == [("fetch_add", "sum", 16 * n)]
+
+
+@pytest.mark.ranks(3)
+def test_fetch_add_follows_the_virtual_clock(make):
+    comm = make(timing="latency:1ms clock:virtual cpu-factor:0")
+    with comm.window(1, int) as win:
+        comm._engine.observer.timeline.reach(100 - comm.rank)
+        time.sleep(0.1 * comm.rank)
+        assert win.fetch_add(0, 1) == 2 - comm.rank
+        assert comm.wtime() == pytest.approx(100 - comm.rank + 2e-3 * (comm.rank > 0))
