@@ -99,6 +99,10 @@ open-work: $(VENV)/.built
 check-cost: $(VENV)/.built
 	$(RUN) tools/check_cost.py
 
+.PHONY: patterns
+patterns: $(VENV)/.built $(MPIS:%=with-%)
+	$(RUN) -m tools.patterns
+
 .PHONY: overlap
 overlap: $(VENV)/.built
 	timeout 600 "$(BIN)/pycoll" run -n 2 tools/overlap.py $(ARGS)

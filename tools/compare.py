@@ -46,6 +46,7 @@ LAYOUTS = {"layouts": (2, 8), "layouts2": (2,), "layouts8": (8,)}
 PRINTED = {
     "applications": "applications",
     "torch": "compare-gloo",
+    "patterns": "patterns",
     "thread": "overlap",
     "scale": "scale",
     "communicators": "communicators",

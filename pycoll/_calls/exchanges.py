@@ -70,7 +70,7 @@ class Parts(Call):
 
     def expect(self, source: int) -> None:
         receive = system.new(Receive)
-        receive.engine, receive.is_blocking = self.engine, True
+        receive.engine, receive.is_blocking, receive.with_status = self.engine, True, False
         receive.want(source, self.tag)
         receive.posted_at = -1.0  # for injected timing: a part does not wait for its receive
         self.receives.append(receive)

@@ -100,7 +100,7 @@ def _runs(array: Array, dtype: DType) -> Iterable[Array]:
     walk: Any = np.nditer(
         array,
         ["external_loop", "buffered", "zerosize_ok"],
-        [["readonly", "aligned"]],
+        ["readonly", "aligned"],
         [dtype],
         buffersize=_BUFFERED_RUN,
     )

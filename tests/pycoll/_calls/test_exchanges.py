@@ -132,7 +132,7 @@ def test_a_rank_that_does_something_else_is_named_and_no_part_lingers(anyway, wa
 def test_a_timeout_names_the_late_rank(make, way):
     comm = make(timeout=0.5)
     if comm.rank < 2:
-        with pytest.raises(pycoll.CollectiveTimeoutError, match="exchange.*rank 2 never arrived"):
+        with pytest.raises(pycoll.CollectiveTimeoutError, match=r"exchange.*rank 2 never arrived"):
             comm.exchange({0: 1})
     MPI.COMM_WORLD.Barrier()
     with contextlib.suppress(pycoll.Error):

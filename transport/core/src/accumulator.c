@@ -148,21 +148,28 @@ SPECIALISED void add_to_bins(int64_t *digits, const double *values, size_t count
 
 typedef struct {
     int64_t digits[PC_DIGITS];
-    bool has_counters;
+    bool may_use_bins, has_counters;
     uint64_t counters[2 * EXPONENTS];
 } accumulator;
 
-/* False if the block is left to be added one by one. Bins never meet a subnormal number, since some
- * libraries have the processor flush those to zero. */
-SPECIALISED bool add_block(accumulator *total, const double *values, size_t count, exponents found) {
+/* False if the block is left to be added one by one. */
+SPECIALISED bool add_block(accumulator *total, const double *values, size_t count,
+                           exponents found) {
     if (found.least > found.greatest) return true; /* all are zero */
     if (found.greatest == NOT_FINITE) return false;
     int first = found.greatest + 2, bins = (first - found.least - 1) / FRACTION_BITS + 2;
-    if (first >= NOT_FINITE - 1 || first <= bins * FRACTION_BITS) bins = 0;
+    if (first <= (bins - 1) * FRACTION_BITS) first = (bins - 1) * FRACTION_BITS + 1; /* subnormal */
+    if (first >= NOT_FINITE - 1 || !total->may_use_bins) bins = 0;
     switch (bins) {
-    case 2: add_to_bins(total->digits, values, count, first, 2); return true;
-    case 3: add_to_bins(total->digits, values, count, first, 3); return true;
-    case 4: add_to_bins(total->digits, values, count, first, 4); return true;
+    case 2:
+        add_to_bins(total->digits, values, count, first, 2);
+        return true;
+    case 3:
+        add_to_bins(total->digits, values, count, first, 3);
+        return true;
+    case 4:
+        add_to_bins(total->digits, values, count, first, 4);
+        return true;
     }
     if (count < BLOCK && !total->has_counters) return false; /* clearing them would not pay */
     if (!total->has_counters) memset(total->counters, 0, sizeof total->counters);
@@ -171,8 +178,8 @@ SPECIALISED bool add_block(accumulator *total, const double *values, size_t coun
     return true;
 }
 
-#define ADD_BLOCK(target, level, nbytes, prefix)                                                        \
-    EXPONENTS_IN(target, exponents_##level, nbytes, prefix)                                              \
+#define ADD_BLOCK(target, level, nbytes, prefix)                                                   \
+    EXPONENTS_IN(target, exponents_##level, nbytes, prefix)                                        \
     target static bool add_block_##level(accumulator *total, const double *values, size_t count) { \
         return add_block(total, values, count, exponents_##level(values, count));                  \
     }
@@ -180,18 +187,21 @@ ADD_BLOCK(, baseline, 16, _mm)
 ADD_BLOCK(AVX2, avx2, 32, _mm256)
 ADD_BLOCK(AVX512, avx512, 64, _mm512)
 
-static bool rounds_to_nearest(void) {
-    volatile double one = 1, little = 0x1p-60;
-    return FLT_EVAL_METHOD == 0 && one + little == one && one - little == one;
+/* A library may have changed the rounding, or have the processor flush subnormal numbers to zero.
+ */
+static bool is_ieee_default(void) {
+    volatile double one = 1, little = 0x1p-60, least = 0x1p-1074;
+    return FLT_EVAL_METHOD == 0 && one + little == one && one - little == one && least + least > 0;
 }
 
-int pc_sum_exactly(const double *values, size_t count, unsigned char sum[4 * PC_DIGITS], int level) {
+int pc_sum_exactly(const double *values, size_t count, unsigned char sum[4 * PC_DIGITS],
+                   int level) {
     static bool (*const by_level[PC_LEVELS])(accumulator *, const double *, size_t) = {
         add_block_baseline, add_block_avx2, add_block_avx512};
     accumulator total;
     int64_t *digits = memset(total.digits, 0, sizeof total.digits);
-    total.has_counters = false;
-    size_t in_runs = rounds_to_nearest() ? count / RUN * RUN : 0;
+    total.may_use_bins = is_ieee_default(), total.has_counters = false;
+    size_t in_runs = count / RUN * RUN;
     int others = add_each(digits, values + in_runs, count - in_runs);
     for (size_t at = 0; at < in_runs; at += BLOCK) {
         size_t length = in_runs - at < BLOCK ? in_runs - at : BLOCK;
