@@ -32,7 +32,7 @@ from pycoll.transport.mpi.library import MPI
 
 _ROUND_SECONDS = 0.02
 _SCALAR_REDUCTIONS = tuple(name for name in REDUCTIONS if name != "reduce_scatter")
-_SHARED_FLAGS = ("everyday", "layouts", "transport", "streamed", "rounds", "seconds", "json")
+_SHARED_FLAGS = (*everyday.SUITES, "transport", "streamed", "rounds", "seconds", "json")
 _EXTRAS = {
     "ordered": "with ordered=True",
     "fresh": "without out=",
@@ -214,17 +214,19 @@ def _run_grid(options: argparse.Namespace, is_default: bool) -> int:
 
 def _run(parser: argparse.ArgumentParser, options: argparse.Namespace) -> int:
     given = [flag for flag, value in vars(options).items() if value != parser.get_default(flag)]
-    suite = "--everyday" if options.everyday else "--layouts" if options.layouts else None
-    if options.everyday and options.layouts:
-        raise ConfigError("--layouts does not go with --everyday")
+    suite, *others = everyday.suites_of(options) or [""]
+    if others:
+        raise ConfigError(f"{others[0]} does not go with {suite}")
     for flag in given:
         if flag not in _SHARED_FLAGS and bool(suite) != (flag in everyday.FLAGS):
-            rule = f"does not go with {suite}" if suite else "needs --everyday or --layouts"
+            rule = (
+                f"does not go with {suite}" if suite else "needs --everyday, --layouts or --moves"
+            )
             raise ConfigError(f"--{flag} {rule}")
     console.on_rank_zero(lambda: _check_files(options))
     if options.seconds is None:
         options.seconds = everyday.ROUND_SECONDS if suite else _ROUND_SECONDS
-    if options.layouts:
+    if options.layouts or options.moves:
         return layouts.run(options)
     if options.everyday:
         return everyday.run(options)

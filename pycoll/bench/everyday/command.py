@@ -15,6 +15,7 @@ from pycoll.bench.everyday.results import Results, Row
 from pycoll.errors import ConfigError
 from pycoll.transport.mpi.library import MPI
 
+SUITES = ("everyday", "layouts", "moves")
 FLAGS = ("adapter", "cells", "seed", "draws", "list")
 ROUND_SECONDS = 0.01
 _DRAWS = 100
@@ -39,13 +40,19 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--everyday", action="store_true", help="time the calls that programs make, not the grid")
     layouts = "or transposes, views, derived datatypes, objects that hold arrays, and ghost plans"
     add("--layouts", action="store_true", help=layouts)
+    add("--moves", action="store_true", help="or long messages, all-to-alls, allgathers and bcasts")
     add("--adapter", action="store_true", help="only mpi4py's calls, through pycoll.accelerate")
     cells = "only those with one of these in their name, such as native,random or iallreduce"
     add("-k", "--cells", type=console.listing(str), metavar="WORDS", help=cells)
     add("--seed", type=_whole, default=0, help="of the random spellings (default: 0)")
-    draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS}, or fewer with --layouts)"
+    draws = f"how many, of pycoll's and of mpi4py's (default: {_DRAWS} with --everyday)"
     add("--draws", type=_whole, metavar="N", help=draws)
     add("--list", action="store_true", help="show the cells' names, and time nothing")
+
+
+def suites_of(options: argparse.Namespace) -> list[str]:
+    """The flags that ask for something other than the grid."""
+    return [f"--{suite}" for suite in SUITES if getattr(options, suite)]
 
 
 def sample(comm: pycoll.Communicator, rounds: int) -> list[Row]:
@@ -76,7 +83,7 @@ def race_all(
     world = MPI.COMM_WORLD
     transport, *others = options.transport or [None]
     if others:
-        flag = "--layouts" if options.layouts else "--everyday"
+        flag, *_ = suites_of(options)
         raise ConfigError(f"{flag} takes one transport, not {','.join(options.transport)}")
     if options.list:
         if world.rank == 0:

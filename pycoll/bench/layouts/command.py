@@ -1,4 +1,4 @@
-"""What `--layouts` does: it checks each cell, and times it one call at a time."""
+"""What `--layouts` and `--moves` do: they check each cell, and time it one call at a time."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from pycoll.bench.everyday import display
 from pycoll.bench.everyday.cell import same
 from pycoll.bench.everyday.results import OURS, Row, row_of
 from pycoll.bench.everyday.runner import picked
-from pycoll.bench.layouts import arrays, cases, objects
+from pycoll.bench.layouts import arrays, cases, moves, objects
 from pycoll.bench.layouts.cell import Case, Cell, Scope
 from pycoll.bench.measure import Contender, race
 from pycoll.transport.mpi.library import MPI
@@ -46,15 +46,18 @@ def _measure(case: Case, native: Any, accelerated: Any, options: argparse.Namesp
 
 def run(options: argparse.Namespace) -> int:
     world, draws = MPI.COMM_WORLD, DRAWS if options.draws is None else options.draws
-    every = list(cases.listed(world.size))
-    for number in range(1, draws + 1):
-        every += cases.drawn(options.seed, number, world.size)
+    if options.moves:
+        every, titles, subject = list(moves.cases(options.seed, draws)), moves.TITLES, "long arrays"
+    else:
+        every, titles, subject = list(cases.listed(world.size)), cases.TITLES, "data in any layout"
+        for number in range(1, draws + 1):
+            every += cases.drawn(options.seed, number, world.size)
     every = [case for case in every if case.table in _ADAPTED or not options.adapter]
     chosen = picked({f"{case.table}: {case.name}": case for case in every}, options.cells)
     results = everyday.race_all(options, chosen, _measure)
     if results is None:
         return 0
-    display.show_heading(results, "data in any layout")
-    for table, title in cases.TITLES.items():
+    display.show_heading(results, subject)
+    for table, title in titles.items():
         display.print_table(title, [row for row in results.rows if row.table == table], [])
     return everyday.conclude(results, options)

@@ -59,6 +59,8 @@ def test_draws_reach_every_call_that_communicates():
     public = {name for name in dir(pycoll.Communicator) if not name.startswith("_")}
     others = {"rank", "size", "mpi", "split", "dup", "close", "guard", "wtime", "iprobe"}
     others |= {"window", "on_task", "trace", "ghosts"}  # --layouts times the last
+    others |= {"exchange", "exchange_object", "share", "sum"}  # `make patterns` times these
+    others |= {"split_by_host", "isend_object", "irecv_object"}  # other spellings of drawn calls
     assert public - set(re.findall(r"comm\.(\w+)", statements)) <= others
 
 
