@@ -17,14 +17,19 @@ class Neighbours(NamedTuple):
     sources: tuple[int, ...]
     most_dests: int  # of any rank, since all must cut their blocks into like slices
     name: str = ""  # what the ranks must agree on
+    is_multicast: bool = False  # all destinations get block 0
 
 
-def exchange(s: Schedule, dests: tuple[int, ...], sources: tuple[int, ...]) -> None:
-    for block, peer in enumerate(dests):
+def exchange(s: Schedule, neighbours: Neighbours) -> None:
+    dests, sources = neighbours.dests, neighbours.sources
+    if neighbours.is_multicast:
+        s.write([peer for peer in dests if peer != s.rank], s.input[0])
+    for block, peer in enumerate(() if neighbours.is_multicast else dests):
         if peer != s.rank:
             s.write(peer, s.input[block])
     if s.rank in dests:
-        s.copy(s.input[dests.index(s.rank)], into=s.output[sources.index(s.rank)])
+        own = 0 if neighbours.is_multicast else dests.index(s.rank)
+        s.copy(s.input[own], into=s.output[sources.index(s.rank)])
     for block, peer in enumerate(sources):
         if peer != s.rank:
             s.read(peer, into=s.output[block])
@@ -33,5 +38,5 @@ def exchange(s: Schedule, dests: tuple[int, ...], sources: tuple[int, ...]) -> N
 def plan(rank: int, hosts: Hosts, neighbours: Neighbours) -> Plan:
     blocks = max(len(neighbours.dests), len(neighbours.sources), 1)
     schedule = Schedule(rank, hosts, 0, blocks)
-    exchange(schedule, neighbours.dests, neighbours.sources)
+    exchange(schedule, neighbours)
     return Plan(schedule.steps, blocks)

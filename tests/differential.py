@@ -10,7 +10,6 @@ import functools
 import hashlib
 import math
 import sys
-import warnings
 
 import numpy as np
 
@@ -260,8 +259,7 @@ class Drawing:
         self.check(list(found), np.flatnonzero(sends[:, rank]).tolist())
         for source, part in found.items():
             self.check(part, xs[source])
-        with warnings.catch_warnings(action="ignore"):  # of a copy for each rank
-            self.check(comm.share(x, root), xs[root])
+        self.check(comm.share(x, root), xs[root])
         parts = [self.data.normal(size=self.pick([0, 5, 3000])) * 9.0**r for r in range(self.size)]
         self.check(comm.sum(parts[rank]), np.float64(math.fsum(np.concatenate(parts))))
 

@@ -10,6 +10,7 @@ cdef list _slabs, _cuts
 
 
 cdef class Buffer:
+    cdef object packed(self)
     cdef object view(self)
     cdef object read(self)
     cdef list lengths(self)

@@ -23,6 +23,11 @@ class Buffer:
         """All its bytes where they lie, as `Memory`; `None` if they must be copied."""
         return None
 
+    def packed(self) -> Array | None:
+        """A packed array of any dtype that has just its bytes, if they are one run."""
+        view = self.view()
+        return view if nd.is_array(view) else None
+
     def read(self) -> Any:
         """All its bytes, as `Memory`: where they lie, or a copy."""
         raise NotImplementedError

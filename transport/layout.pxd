@@ -13,6 +13,7 @@ cdef class Layout:
     cdef int64_t _capacity, _rows, _row, _wholes
 
     cdef int open(self, int64_t blocks) except -1
+    cdef int copy(self, Layout other) except -1
     cpdef int whole(self, int64_t blocks, int64_t rows, int64_t row) except -1
     cpdef int scattered(self, int64_t blocks, int64_t rows, int64_t row) except -1
     cpdef int gathered(self, int64_t blocks, int64_t rows, int64_t row) except -1

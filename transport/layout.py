@@ -25,6 +25,15 @@ class Layout:
             self.offsets = nd.words(self._tables, 3 * blocks)
         self.blocks, self._rows = blocks, -1
 
+    def copy(self, other: Layout) -> None:
+        """Become like that."""
+        self.open(other.blocks)
+        for index in range(3 * other.blocks):
+            self.lengths[index] = other.lengths[index]
+        for index in range(2 * other.blocks):
+            self.offsets[index] = other.offsets[index]
+        self.longest, self.output_length = other.longest, other.output_length
+
     # Blocks that share `rows` rows of `row` elements as `numpy.array_split` does. Input and output
     # hold all of them, but the output of a scattered layout and the input of a gathered one hold
     # just this rank's.

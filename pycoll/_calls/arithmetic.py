@@ -71,11 +71,12 @@ def fold_typed(route: Route, op: Any, initial: Any, values: list[Any]) -> Any:
     """Fold values that promote to the route's dtype."""
     reducer = router.reducer_for(route, op, ()) if route.own else route.reducer
     if not values and initial is None:
-        if reducer.identity is None:
-            return None
-        return arguments.to_accumulator(reducer.identity, reducer, "identity").astype(
-            reducer.output
-        )[()]
+        if route.identity is not None or reducer.identity is None:
+            return route.identity
+        identity = arguments.to_accumulator(reducer.identity, reducer, "identity")
+        value = identity.astype(reducer.output)[()]
+        route.identity = None if route.own else value
+        return value
     operands = (
         [] if initial is None else [arguments.to_accumulator(initial, reducer, "initial")[()]]
     )

@@ -47,7 +47,7 @@ cdef class Door:
     cdef object scatter(self, x, root, counts, axis, out, bint blocking)
     cdef object _from_root(self, str name, x, root, counts, axis, out, bint blocking)
     cdef Call _build_from_root(self, str name, x, root, counts, axis, out, Buffer sink)
-    @cython.locals(call=object)
+    @cython.locals(call=object, rank=int64_t)
     cdef object gather(self, str name, x, root, axis, out, bint counted, bint blocking)
     @cython.locals(receives=bint)
     cdef object _gather_scalar(self, str name, x, int root, axis, out, bint counted, bint blocking)
@@ -93,6 +93,9 @@ cdef class Door:
     cdef int end_turn(self) except -1
 
 
+cdef object _packed_if_short(x)
+@cython.locals(buffer=Buffer)
+cdef object _packed(given)
 @cython.locals(buffer=Buffer)
 cdef object _bytes_of(given)
 cdef bint is_short(value) except -1

@@ -11,10 +11,9 @@ must agree on, in the front end's words.
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -142,7 +141,11 @@ class Door:
         return engine.make(call, blocking)
 
     def reduce_scatter(self, x: Any, op: Any, counts: Any, out: Any, blocking: bool) -> Any:
-        engine = self._open()
+        engine, x = self._open(), _packed_if_short(x)
+        if nd.is_array(x):
+            result = inline.repeat_cut(engine, "reduce_scatter", op, 0, x, counts, out, blocking)
+            if result is not inline.MISSED:
+                return result
         try:
             call = reductions.reduce_scatter(engine, x, op, counts, out)
         except BaseException as error:
@@ -198,10 +201,10 @@ class Door:
         self, name: str, x: Any, root: Any, counts: Any, axis: Any, out: Any, blocking: bool
     ) -> Any:
         engine, rank = self._open(), system.whole_number(root)
-        if 0 <= rank < self.size and system.whole_number(axis) == 0 and counts is None:
+        if 0 <= rank < self.size and system.whole_number(axis) == 0:
             if rank != self.rank or x is not None:
                 source = x if rank == self.rank else None
-                result = inline.repeat(engine, name, None, rank, source, out, blocking)
+                result = inline.repeat_cut(engine, name, None, rank, source, counts, out, blocking)
                 if result is not inline.MISSED:
                     return result
         return engine.make(self._build_from_root(name, x, root, counts, axis, out, None), blocking)
@@ -219,7 +222,11 @@ class Door:
         self, name: str, x: Any, root: Any, axis: Any, out: Any, counted: bool, blocking: bool
     ) -> Any:
         """gather or allgather."""
-        engine = self._open()
+        engine, rank, x = self._open(), system.whole_number(root), _packed_if_short(x)
+        if nd.is_array(x) and 0 <= rank < self.size and system.whole_number(axis) == 0:
+            result = inline.repeat_ragged(engine, name, rank, x, None, out, counted, blocking)
+            if result is not inline.MISSED:
+                return result
         try:
             rank = arguments.rank_in(self.size, root, "root")
             if arguments.is_number(x) or type(x) is str:  # as a scalar, a str has any length
@@ -254,6 +261,13 @@ class Door:
         self, x: Any, counts: Any, axis: Any, join: Any, out: Any, counted: bool, blocking: bool
     ) -> Any:
         engine = self._open()
+        if system.whole_number(axis) == 0 and join is None:
+            if nd.is_array(x := _packed_if_short(x)):
+                result = inline.repeat_ragged(
+                    engine, "alltoall", 0, x, counts, out, counted, blocking
+                )
+                if result is not inline.MISSED:
+                    return result
         try:
             call = ragged.alltoall(engine, x, counts, axis, join, out, counted)
         except BaseException as error:
@@ -263,6 +277,9 @@ class Door:
 
     def halo(self, u: Any, dims: Any, width: Any, periodic: Any, blocking: bool) -> Any:
         engine = self._open()
+        result = inline.repeat_halo(engine, u, dims, width, periodic, blocking)
+        if result is not inline.MISSED:
+            return result
         try:
             call = halos.halo(engine, u, dims, width, periodic)
         except BaseException as error:
@@ -280,8 +297,7 @@ class Door:
             raise
         if engine.observer is None:
             return exchanges.run(engine, call)
-        with _as_one_call(engine):
-            return exchanges.run(engine, call)
+        return _as_one_call(engine, exchanges.run, call)
 
     def share_table(self, x: Any, root: Any) -> Array:
         engine = self._open()
@@ -291,8 +307,8 @@ class Door:
         except BaseException as error:
             engine.refuse("share", error)
             raise
-        with _as_one_call(engine):
-            return tables.share(engine, functools.partial(self._tell_of_table, rank), array, rank)
+        tell = functools.partial(self._tell_of_table, rank)
+        return _as_one_call(engine, tables.share, tell, array, rank)
 
     def _tell_of_table(self, root: int, value: Any) -> Any:
         return self._make(pickles.gather(self._engine, "share", value, 0), f"root={root}", True)
@@ -379,8 +395,8 @@ class Door:
         blocking: bool,
     ) -> Any:
         engine = self._open()
-        if form is None and lengths is None and blocking and not typemaps.is_mapped(out):
-            result = inline.repeat(engine, name, None, root, source, out, True)
+        if form is None and blocking and not typemaps.is_mapped(out):
+            result = inline.repeat_cut(engine, name, None, root, source, lengths, out, True)
             if result is not inline.MISSED:
                 if sink is not None and result is not out:
                     sink.write(result, [nd.nbytes(result)])
@@ -398,11 +414,25 @@ class Door:
         blocking: bool,
     ) -> Any:
         """gather or allgather. `sent` may be memory, such as this rank's own block of `into`."""
-        engine, source = self._open(), _bytes_of(sent)
-        return self._make(ragged.gather_bytes(engine, name, source, root, into), form, blocking)
+        engine = self._open()
+        if form is None and blocking:
+            if (
+                inline.repeat_bytes(engine, name, root, _packed(sent), None, into)
+                is not inline.MISSED
+            ):
+                return None
+        call = ragged.gather_bytes(engine, name, _bytes_of(sent), root, into)
+        return self._make(call, form, blocking)
 
     def alltoall_buffer(self, sent: Buffer, into: Buffer, form: str | None, blocking: bool) -> Any:
-        call = ragged.alltoall_bytes(self._open(), "alltoall", sent.read(), sent.lengths(), into)
+        engine = self._open()
+        if form is None and blocking:
+            if (
+                inline.repeat_bytes(engine, "alltoall", 0, sent.packed(), sent, into)
+                is not inline.MISSED
+            ):
+                return None
+        call = ragged.alltoall_bytes(engine, "alltoall", sent.read(), sent.lengths(), into)
         return self._make(call, form, blocking)
 
     def _make(self, call: Call, form: str | None, blocking: bool) -> Any:
@@ -444,7 +474,13 @@ class Door:
         return self._object_from_root("bcast_object", sent, root)
 
     def scatter_object(self, values: Any, root: Any) -> Any:
-        return self._object_from_root("scatter_object", pickles.to_send(values, self.size), root)
+        engine, rank = self._open(), system.whole_number(root)
+        sent = pickles.to_send(values, self.size)
+        if 0 <= rank < self.size:
+            found = pickles.repeat_scatter(engine, "scatter_object", sent, rank, pickles.OBJECT)
+            if found is not inline.MISSED:
+                return found
+        return self._object_from_root("scatter_object", sent, root)
 
     def _object_from_root(self, name: str, sent: Sent, root: Any) -> Any:
         engine = self._open()
@@ -459,11 +495,12 @@ class Door:
         """To the root for gather_object and its kin, and otherwise to all."""
         engine = self._open()
         try:
-            call = pickles.gather(engine, name, value, arguments.rank_in(self.size, root, "root"))
+            rank = arguments.rank_in(self.size, root, "root")
+            route, part = engine.router.untyped(name, rank), pickled.dump(value, pickled.ALL)
         except BaseException as error:
             engine.refuse(name, error)
             raise
-        return engine.call(call)
+        return pickles.run_gather(engine, route, rank, part, pickles.OBJECTS)
 
     def alltoall_objects(self, values: Any) -> Any:
         engine = self._open()
@@ -471,21 +508,26 @@ class Door:
             if values is None:
                 raise TypeError("objects must be a sequence with one for each rank, not None")
             sent = pickles.to_send(values, self.size)
-            call = pickles.alltoall(engine, "alltoall_object", sent, pickles.OBJECTS)
+            data = sent.read()
         except BaseException as error:
             engine.refuse("alltoall_object", error)
             raise
-        return engine.call(call)
+        return pickles.run_alltoall(engine, "alltoall_object", sent, data, pickles.OBJECTS)
 
     def fold_objects(self, name: str, value: Any, op: Any, root: Any) -> Any:
         engine = self._open()
         try:
             rank = arguments.rank_in(self.size, root, "root")
-            call = consensus.settled(pickles.fold(engine, name, value, op, rank))
+            route = engine.router.reduction(name, None, op, rank)
+            part, ending = pickled.dump(value, pickled.ALL), pickles.folding(route, op)
         except BaseException as error:
             engine.refuse(name, error)
             raise
-        return engine.call(call)
+        if route.own or route.may_diverge:
+            return engine.call(
+                consensus.settled(pickles.gather_by(engine, route, rank, part, ending))
+            )
+        return pickles.run_gather(engine, route, rank, part, ending)
 
     def fold_objects_by(
         self, conclude: Callable[[list[Any]], Any], value: Any, form: str, blocking: bool
@@ -507,17 +549,21 @@ class Door:
 
     def scatter_pickles(self, parts: list[Pickled] | None, root: int) -> Pickled:
         engine, sent = self._open(), pickles.already_pickled(parts, self.size)
-        call = pickles.from_root(engine, "scatter", sent, root, sent, pickles.PICKLES)
-        return engine.call(call)[0]
+        found = pickles.repeat_scatter(engine, "scatter", sent, root, pickles.PICKLES)
+        if found is inline.MISSED:
+            found = engine.call(
+                pickles.from_root(engine, "scatter", sent, root, sent, pickles.PICKLES)
+            )
+        return found[0]
 
     def gather_pickles(self, name: str, part: Pickled, root: int) -> list[Pickled] | None:
         engine = self._open()
         route = engine.router.along_axis(name, _BYTE, root, 0)
-        return engine.call(pickles.gather_by(engine, route, root, part, pickles.PICKLES))
+        return pickles.run_gather(engine, route, root, part, pickles.PICKLES)
 
     def alltoall_pickles(self, parts: list[Pickled]) -> list[Pickled]:
         engine, sent = self._open(), pickles.already_pickled(parts, self.size)
-        return engine.call(pickles.alltoall(engine, "alltoall", sent, pickles.PICKLES))
+        return pickles.run_alltoall(engine, "alltoall", sent, sent.read(), pickles.PICKLES)
 
     # Point to point. These take no number.
 
@@ -702,15 +748,29 @@ class Door:
         return bool(self._engine.topology.shared)
 
 
-@contextlib.contextmanager
-def _as_one_call(engine: Engine) -> Iterator[None]:
-    """For statistics."""
-    observer = engine.observer or Observer()
+def _as_one_call(engine: Engine, make: Callable[..., Any], *given: Any) -> Any:
+    """For statistics. A result that is an array counts as its bytes."""
+    observer, result = engine.observer or Observer(), None
     observer.open_calls()
     try:
-        yield
+        result = make(engine, *given)
     finally:
-        observer.close_calls()
+        observer.close_calls(nd.nbytes(result) if nd.is_array(result) else 0)
+    return result
+
+
+def _packed_if_short(x: Any) -> Any:
+    """A short view is copied anyway, and the copy can run inline."""
+    if nd.is_array(x) and not nd.is_packed(x) and nd.code_of(nd.dtype(x)) >= 0:
+        return arguments.operand(x)
+    return x
+
+
+def _packed(given: Any) -> Any:
+    if not isinstance(given, Buffer):
+        return given
+    buffer = given
+    return buffer.packed()
 
 
 def _bytes_of(given: Any) -> Any:

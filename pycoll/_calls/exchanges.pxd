@@ -68,6 +68,6 @@ cdef class Notices(Collective):
 cdef Parts prepare(Engine engine, str name, given)
 cdef dict _pickles_of(objects)
 @cython.locals(notices=Notices)
-cdef dict run(Engine engine, Parts parts)
+cpdef dict run(Engine engine, Parts parts)
 @cython.locals(one=int64_t, bits=int64_t, dest=int, everyone=list)
 cdef int _expect_by_bits(Engine engine, Parts parts) except -1

@@ -231,8 +231,8 @@ def prepare(engine: Engine, name: str, given: Any) -> Parts:
     """It checks every part, and sends none."""
     if type(given) is not dict and not isinstance(given, Mapping):
         raise TypeError(
-            f"{name} takes a dict of parts by their destinations, which may be empty, not "
-            f"{'None' if given is None else f'a {type(given).__name__}'}"
+            f"{name} takes a dict of parts by their destinations, which may be empty; "
+            f"this is of type {type(given).__name__}"
         )
     call, are_ints = system.new(Parts), True
     call.bind(engine, name)

@@ -10,6 +10,8 @@ decided here: whatever differs from last time is worked out by the call itself.
 
 from cpython.list cimport PyList_GET_ITEM, PyList_GET_SIZE
 from cpython.object cimport PyObject
+from cpython.sequence cimport PySequence_Fast_GET_ITEM, PySequence_Fast_GET_SIZE
+from libc.string cimport memcmp, memcpy
 
 from pycoll._faults cimport calllog
 from pycoll._runtime cimport engine as engines
@@ -21,12 +23,13 @@ from pycoll._runtime.scratch cimport Scratch
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport buffers, typemaps
+from pycoll.transport.core.executor cimport Executor
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
 from pycoll.transport.typemaps cimport Mapped
 
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
-MISSED = object()
+MISSED, BYTES = object(), object()
 
 cdef enum:
     SLOTS = 64
@@ -50,6 +53,20 @@ cdef class Bound:
             self.names = names + (self.names or [])
         return 0
 
+    cdef int keep_header(self, Engine engine, Route route, int stride, int sent_words) except -1:
+        cdef Scratch scratch = engine.scratch
+        cdef int peer
+        if self.records is None:
+            self.records, self.rows = nd.zero_words(6 * engine.size), nd.zero_words(engine.size)
+        self.route, self.sent_words, self.received_words = route, sent_words, stride * engine.size
+        self.layout.copy(scratch.layout)
+        cdef int64_t *received = nd.words(self.records, sent_words)
+        memcpy(nd.address(self.records), nd.address(scratch.sent), 8 * sent_words)
+        memcpy(received, nd.address(scratch.received), 8 * self.received_words)
+        for peer in range(engine.size):
+            nd.words(self.rows, 0)[peer] = received[peer * stride]
+        return 0
+
 
 cdef class Resumed(Call):
     """A bound plan that has to wait."""
@@ -64,20 +81,34 @@ cdef class Resumed(Call):
 cdef inline Py_ssize_t slot_of(name, op, int root, source) noexcept:
     if source is None:
         return system.hash_ids(name, op, None, None, root) % SLOTS
+    if op is BYTES:
+        return system.hash_ids(name, op, None, None, root + nd.nbytes(source)) % SLOTS
     return system.hash_ids(name, op, <object>nd.nd_dtype(source), None, root + nd.size(source)) % SLOTS
 
 
 cdef Bound remember(
     Engine engine, name, op, int root, Route route, Program program, source, int ndim
 ):
-    return bind(engine.bound, engine, name, op, root, route, program, source, ndim, 0)
+    return bind(engine.bound, engine, name, op, root, route.signature, program, source, ndim, 0)
+
+
+cdef Bound remember_ragged(Engine engine, Signature signature, op, int root, Program program, source):
+    if not engine.one_memory:
+        return None
+    cdef int ndim = nd.ndim(source)
+    return bind(engine.bound, engine, signature.name, op, root, signature, program, source, ndim, 1)
+
+
+cdef Bound remember_halo(Engine engine, Signature signature, u, uint64_t omitted):
+    return bind(engine.bound, engine, "halo", None, 0, signature, None, u, nd.ndim(u), omitted)
 
 
 cdef Bound remember_rows(
     list slots, Engine engine, name, op, Route route, array, source, output
 ):
     cdef Program program = route.program_at(0)
-    cdef Bound bound = bind(slots, engine, name, op, 0, route, program, array, nd.ndim(array), 1)
+    cdef int ndim = nd.ndim(array)
+    cdef Bound bound = bind(slots, engine, name, op, 0, route.signature, program, array, ndim, 1)
     if bound is not None:
         bound.source_map = (<Mapped>source).typemap if typemaps.is_mapped(source) else None
         bound.output_map = (<Mapped>output).typemap if typemaps.is_mapped(output) else None
@@ -86,19 +117,22 @@ cdef Bound remember_rows(
 
 
 cdef Bound bind(
-    list slots, Engine engine, name, op, int root, Route route, Program program, source, int ndim,
-    int omitted,
+    list slots, Engine engine, name, op, int root, Signature signature, Program program, source,
+    int ndim, uint64_t omitted,
 ):
     if engine.busy and engine.thread != system.thread():  # this call is about to be refused
         return None
-    if not (engine.allows_inline and program.is_self_contained and ndim <= MAX_NDIM):
+    if not (engine.allows_inline and ndim <= MAX_NDIM):
+        return None
+    if not (program is None or program.is_self_contained):
         return None
     if not slots:
         slots += [None] * SLOTS
     cdef Bound bound = slots[slot_of(name, op, root, source)]
     if bound is None or bound.lent:  # a call may still be running on its layout
         bound = slots[slot_of(name, op, root, source)] = Bound.__new__(Bound)
-    bound.name, bound.op, bound.root, bound.route, bound.program = name, op, root, route, program
+    bound.name, bound.op, bound.root, bound.program = name, op, root, program
+    bound.signature, bound.counts, bound.next, bound.route = signature, None, None, None
     bound.reads, bound.receives, bound.in_place, bound.headers_seen = source is not None, 0, 0, -1
     bound.source_dtype = bound.output_dtype = bound.names = None
     bound.takes_placeholder = False
@@ -106,8 +140,8 @@ cdef Bound bind(
         bound.source_dtype = nd.dtype(source)
         bound.names = dtypes.names_in(bound.source_dtype)
         take_form(&bound.source, bound.source_dtype, nd.ndim(source), nd.dims(source))
-    signed = source if route.signature.has_shape else None
-    calllog.describe(route.signature, signed, omitted, nd.words(bound.entry, 0))
+    signed = source if signature.has_shape else None
+    calllog.describe(signature, signed, omitted, nd.words(bound.entry, 0))
     return bound
 
 
@@ -165,15 +199,17 @@ cdef object exchange(Engine engine, Route route, x, bint blocking):
     cdef int64_t *received = nd.words(scratch.received, 0)
     cdef bint done
     sent[0] = header.store_scalar(x, sent, 1)
+    if sent[0] < 0:
+        return MISSED
     engine.executor.signature = engine.log.append(route.signature, None, 0)
     engine.executor.patient, engine.queue.begun = blocking and not engine.queue.others, True
     if engine.one_memory:
         done = engine.executor.attempt(route.header, scratch.records, scratch.sent, scratch.received)
     else:
         done = attempt_any(engine, route.header, scratch.records, scratch.sent, scratch.received, 0)
-    if not done or sent[0] < 0:
+    if not done:
         return MISSED
-    for peer in range(engine.size):
+    for peer in range(route.heard):
         if received[3 * peer] != sent[0]:
             return MISSED
     engine.queue.begun = False
@@ -209,41 +245,73 @@ cdef inline bint fits(Bound bound, x, out) noexcept:
     )
 
 
+cdef bint are_as(given, known) except -1:
+    """Whether some integers are those of a list. It takes only the usual spellings."""
+    if given is None or known is None:
+        return given is known
+    cdef Py_ssize_t index, count = PyList_GET_SIZE(known)
+    if nd.is_array(given):
+        return nd.ndim(given) == 1 and nd.kind_of(nd.dtype(given)) == b"i" and given.tolist() == known
+    if not (type(given) is list or type(given) is tuple) or PySequence_Fast_GET_SIZE(given) != count:
+        return False
+    for index in range(count):
+        item, expected = <object>PySequence_Fast_GET_ITEM(given, index), (<list>known)[index]
+        if item is not expected and not (type(item) is int and item == expected):
+            return False
+    return True
+
+
+# A pointer, since counting references would take as long as all the rest.
+cdef inline PyObject *find(list slots, name, op, int root, x) noexcept:
+    if not PyList_GET_SIZE(slots):
+        return NULL
+    cdef PyObject *found = PyList_GET_ITEM(slots, slot_of(name, op, root, x))
+    if <object>found is None or (<Bound>found).name is not name or (<Bound>found).op is not op:
+        return NULL
+    return found if (<Bound>found).root == root else NULL
+
+
+cdef inline bint may_run(Engine engine, Bound bound, bint blocking) except -1:
+    if not blocking and engine.background == workers.AT_ONCE:
+        if max(bound.source.nbytes, bound.output.nbytes) >= DEFER_FROM_NBYTES:
+            return False
+    return (bound.names is None or dtypes.are_unchanged(bound.names)) and clear(engine)
+
+
+cdef inline object new_output(Bound bound):
+    return nd.empty(nd.unshared(bound.output_dtype), bound.output.ndim, bound.output.dims)
+
+
 cdef object repeat(Engine engine, name, op, int root, x, out, bint blocking):
-    return repeat_from(engine.bound, engine, name, op, root, x, out, blocking)
+    return repeat_from(engine.bound, engine, name, op, root, x, None, out, blocking)
+
+
+cdef object repeat_cut(Engine engine, name, op, int root, x, counts, out, bint blocking):
+    return repeat_from(engine.bound, engine, name, op, root, x, counts, out, blocking)
 
 
 cdef object repeat_rows(list slots, Engine engine, name, op, x, out, bint blocking):
-    return MISSED if x is None else repeat_from(slots, engine, name, op, 0, x, out, blocking)
+    return MISSED if x is None else repeat_from(slots, engine, name, op, 0, x, None, out, blocking)
 
 
 cdef inline object repeat_from(
-    list slots, Engine engine, name, op, int root, x, out, bint blocking
+    list slots, Engine engine, name, op, int root, x, counts, out, bint blocking
 ):
-    if not PyList_GET_SIZE(slots) or not (x is None or nd.is_array(x)):
+    cdef PyObject *found = find(slots, name, op, root, x) if x is None or nd.is_array(x) else NULL
+    if not found or not fits(<Bound>found, x, out):
         return MISSED
-    # A pointer, since counting references would take as long as all the rest.
-    cdef PyObject *found = PyList_GET_ITEM(slots, slot_of(name, op, root, x))
-    if <object>found is None or (<Bound>found).name is not name or (<Bound>found).op is not op:
-        return MISSED
-    if (<Bound>found).root != root or not fits(<Bound>found, x, out):
+    if not ((<Bound>found).counts is None and counts is None or are_as(counts, (<Bound>found).counts)):
         return MISSED
     if 0 <= (<Bound>found).headers_seen != engine.scratch.headers_seen:
         return MISSED
-    if not blocking and engine.background == workers.AT_ONCE:
-        if max((<Bound>found).source.nbytes, (<Bound>found).output.nbytes) >= DEFER_FROM_NBYTES:
-            return MISSED
-    if (<Bound>found).names is not None and not dtypes.are_unchanged((<Bound>found).names):
-        return MISSED
-    if not clear(engine):
+    if not may_run(engine, <Bound>found, blocking):
         return MISSED
     if not (<Bound>found).receives:
         return replay(engine, <Bound>found, x, None, blocking)
     if out is not None:
         return replay(engine, <Bound>found, x, out, blocking)
     cdef Bound bound = <Bound>found
-    result = nd.empty(nd.unshared(bound.output_dtype), bound.output.ndim, bound.output.dims)
-    return replay(engine, bound, x, result, blocking)
+    return replay(engine, bound, x, new_output(bound), blocking)
 
 
 cdef inline bint is_repeat(Engine engine, int sender) except -1:
@@ -256,9 +324,14 @@ cdef object under(TypeMap typemap, array):
     return array if typemap is None else buffers.within(array, 0, typemap)
 
 
+cdef inline int64_t take_number(Engine engine, Bound bound, bint blocking) noexcept:
+    engine.executor.signature = engine.log.commit(bound.signature, nd.words(bound.entry, 0))
+    engine.executor.patient = blocking and not engine.queue.others
+    return engine.executor.signature
+
+
 cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
-    cdef int64_t signature = engine.log.commit(bound.route.signature, nd.words(bound.entry, 0))
-    engine.executor.signature, engine.executor.patient = signature, blocking and not engine.queue.others
+    cdef int64_t signature = take_number(engine, bound, blocking)
     if bound.headers_seen >= 0:
         if x is None and not is_repeat(engine, bound.program.sources[0]):
             engine.queue.begun = True
@@ -278,8 +351,150 @@ cdef inline object replay(Engine engine, Bound bound, x, output, bint blocking):
     return output if blocking else engine.make(output, False)
 
 
-cdef object resume(Engine engine, Bound bound, x, output, bint blocking):
+cdef object resume(Engine engine, Bound bound, x, value, bint blocking):
     cdef Resumed call = Resumed.__new__(Resumed)
-    call.engine, call.layout, call.signature = engine, bound.layout, bound.route.signature
-    call.signed, call.value, engine.queue.begun = x, output, True
+    call.engine, call.layout, call.signature = engine, bound.layout, bound.signature
+    call.signed, call.value, engine.queue.begun = x, value, True
     return engine.make(call, blocking)
+
+
+cdef object leave_off(Engine engine, Bound bound, int progress):
+    """The call has its number, and its own object goes on with the plan that is running."""
+    engine.scratch.bound, engine.scratch.progress, engine.queue.begun = bound, progress, True
+    return MISSED
+
+
+# Gathers and alltoalls. The lengths still travel, and must come as they did before.
+
+
+cdef object copy_of(words):
+    copy = nd.zero_words(nd.size(words))
+    nd.put_bytes(copy, 0, words)
+    return copy
+
+
+cdef object repeat_ragged(Engine engine, name, int root, x, counts, out, bint counted, bint blocking):
+    cdef PyObject *found = find(engine.bound, name, None, root, x)
+    if not (found and fits(<Bound>found, x, out) and are_as(counts, (<Bound>found).counts)):
+        return MISSED
+    cdef Bound bound = <Bound>found
+    if not may_run(engine, bound, blocking):
+        return MISSED
+    value = output = new_output(bound) if out is None and bound.receives else out
+    if counted:
+        value = (output, copy_of(bound.rows) if bound.receives else None)
+    return replay_ragged(engine, bound, x, output, value, blocking)
+
+
+cdef object repeat_bytes(Engine engine, name, int root, x, Buffer sent, Buffer into):
+    cdef Bound bound = find_bytes(engine, name, root, x)
+    if bound is None or bound.receives != (into is not None):
+        return MISSED
+    cdef int peer
+    cdef int64_t *rows = nd.words(bound.rows, 0)
+    for peer in range(engine.size if sent is not None else 0):
+        if sent.length_of(peer) != nd.words(bound.records, 0)[3 * peer]:
+            return MISSED
+    for peer in range(engine.size if into is not None else 0):
+        if into.length_of(peer) != rows[peer]:
+            return MISSED
+    output = None if into is None else into.packed()
+    if into is not None:
+        if output is None or not nd.is_writable(output) or nd.nbytes(output) != bound.output.nbytes:
+            return MISSED
+        if nd.overlap(x, output) and (sent is not None or nd.address(x) != nd.address(output) + bound.own_at):
+            return MISSED
+    return replay_ragged(engine, bound, x, output, output, True) if clear(engine) else MISSED
+
+
+cdef object repeat_pickles(Engine engine, Route route, x, list lengths):
+    cdef Bound bound = find_bytes(engine, route.signature.name, route.root, x)
+    if bound is None or bound.route is not route or not (are_as(lengths, bound.counts) and clear(engine)):
+        return MISSED
+    output = new_output(bound) if bound.receives else None
+    value = (output, bound.rows.tolist() if bound.receives else None)
+    return replay_ragged(engine, bound, x, output, value, True)
+
+
+cdef inline Bound find_bytes(Engine engine, name, int root, x):
+    cdef PyObject *found = find(engine.bound, name, BYTES, root, x) if nd.is_array(x) else NULL
+    if found and nd.is_packed(x) and nd.nbytes(x) == (<Bound>found).source.nbytes:
+        return <Bound>found
+    return None
+
+
+cdef object replay_ragged(Engine engine, Bound bound, x, output, value, bint blocking):
+    cdef Executor executor = engine.executor
+    cdef Program lengths = bound.route.header
+    cdef int64_t *expected = nd.words(bound.records, bound.sent_words)
+    cdef int done = 0, ahead = 0
+    cdef bint is_as_before
+    sent, received = engine.scratch.sent, engine.scratch.received
+    memcpy(nd.address(sent), nd.address(bound.records), 8 * bound.sent_words)
+    if not bound.receives:  # it may hear none
+        memcpy(nd.address(received), expected, 8 * bound.received_words)
+    cdef Layout blocks = engine.scratch.header_layout
+    if bound.sent_words < bound.received_words:
+        blocks.gathered(engine.size, engine.size, 8 * bound.sent_words)
+    else:
+        blocks.whole(engine.size, engine.size, 8 * bound.sent_words // engine.size)
+    take_number(engine, bound, blocking)
+    engine.busy = True  # a long plan lets go of the GIL
+    if bound.route.sends_ahead:
+        done = executor.attempt_ahead(lengths, blocks, sent)
+        if done == lengths.opening_writes:
+            ahead = executor.attempt_ahead(bound.program, bound.layout, x)
+    is_as_before = executor.attempt_rest(lengths, blocks, sent, received, done)
+    if not is_as_before or memcmp(nd.address(received), expected, 8 * bound.received_words):
+        engine.busy = False
+        return leave_off(engine, bound, ahead)
+    bound.lent = not executor.attempt_rest(bound.program, bound.layout, x, output, ahead)
+    engine.busy = False
+    if bound.lent:
+        return resume(engine, bound, x, value, blocking)
+    return value if blocking else engine.make(value, False)
+
+
+# Halos. Each axis has a bound plan, and all but the first hang on the one before.
+
+
+cdef inline bint is_same(given, known) except -1:
+    """Of a halo's argument. Only values that cannot change are kept."""
+    return given is known or (type(given) is type(known) and type(known) is tuple and are_same(given, known))
+
+
+cdef bint are_same(tuple given, tuple known) except -1:
+    if len(given) != len(known):
+        return False
+    for index in range(len(known)):
+        if given[index] is not known[index]:
+            return False
+    return True
+
+
+cdef object repeat_halo(Engine engine, u, dims, width, periodic, bint blocking):
+    cdef PyObject *found = find(engine.bound, "halo", None, 0, u) if nd.is_array(u) else NULL
+    if not (found and fits(<Bound>found, u, None) and nd.is_writable(u)):
+        return MISSED
+    cdef Bound first = <Bound>found, bound = first.next
+    cdef tuple known = first.counts
+    if not (is_same(dims, known[0]) and is_same(width, known[1]) and is_same(periodic, known[2])):
+        return MISSED
+    if not may_run(engine, first, blocking):
+        return MISSED
+    cdef int64_t digest = take_number(engine, first, blocking)
+    cdef bint done
+    while bound is not None:
+        engine.executor.signature = calllog.mix(digest, bound.face)
+        if bound.is_mapped or not engine.one_memory:
+            source = buffers.within(u, bound.own_at, bound.source_map) if bound.is_mapped else u
+            result = under(bound.output_map, u)
+            done = attempt_any(engine, bound.program, bound.layout, source, result, 0)
+        else:
+            engine.busy = True
+            done = engine.executor.attempt(bound.program, bound.layout, u, u)
+            engine.busy = False
+        if not done:
+            return leave_off(engine, bound, bound.axis)
+        bound = bound.next
+    return u if blocking else engine.make(u, False)

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport collective, ragged, rooted
+from pycoll._calls cimport collective, inline, ragged, rooted
 from pycoll._calls.collective cimport Collective
 from pycoll._calls.rooted cimport FromRoot
 from pycoll._runtime cimport router
@@ -102,6 +102,11 @@ cdef Collective gather_by(Engine engine, Route route, int root, Pickled part, Re
 cpdef Collective gather(Engine engine, str name, value, int root)
 cdef Collective gather_pickle(Engine engine, str name, Pickled part, int root)
 cdef Collective gather_for(Engine engine, conclude, value)
-cdef Collective alltoall(Engine engine, str name, Sent sent, Result ending)
 @cython.locals(ending=Folded)
-cdef Collective fold(Engine engine, str name, value, op, int root)
+cdef Result folding(Route route, op)
+@cython.locals(pattern=int)
+cdef object run_gather(Engine engine, Route route, int root, Pickled part, Result ending)
+cdef object run_alltoall(Engine engine, str name, Sent sent, data, Result ending)
+cdef object repeat_scatter(Engine engine, str name, Sent sent, int root, Result ending)
+@cython.locals(call=OnObjects)
+cdef object _conclude(Engine engine, Route route, int pattern, int root, list sent, list received, Result ending)

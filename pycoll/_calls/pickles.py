@@ -7,7 +7,7 @@ from collections.abc import Callable, Collection
 from typing import Any
 
 from pycoll import ops
-from pycoll._calls import collective, ragged, rooted
+from pycoll._calls import collective, inline, ragged, rooted
 from pycoll._calls.collective import Collective
 from pycoll._runtime import router
 from pycoll._runtime.call import LateError
@@ -180,10 +180,11 @@ class OnObjects(Collective):
 
     def advance(self) -> bool:
         if self.phase == collective.START:
-            if not self.first.advance():
-                return False
-            found = self.first.value
-            self.received = [pickled.parse(found)] if nd.is_array(found) else found
+            if self.first is not None:  # or else the inline case has moved them
+                if not self.first.advance():
+                    return False
+                found = self.first.value
+                self.received = [pickled.parse(found)] if nd.is_array(found) else found
             self.phase = collective.DATA if self._start_buffers() else collective.HEADER
         if self.phase == collective.DATA and not self.engine.executor.run():
             return False
@@ -237,15 +238,17 @@ class OnObjects(Collective):
         return program
 
     def awaited_peers(self) -> Collection[int]:
-        return self.first.awaited_peers() if self.phase == collective.START else ()
+        is_first = self.phase == collective.START and self.first is not None
+        return self.first.awaited_peers() if is_first else ()
 
     def own_nbytes(self) -> int:
-        return self.first.own_nbytes() + self.buffer_nbytes
+        return self.buffer_nbytes + (0 if self.first is None else self.first.own_nbytes())
 
     def release(self) -> None:
         Collective.release(self)
-        self.first.release()
-        self.first.value = self.sent = self.received = self.ending = None
+        if self.first is not None:
+            self.first.release()
+        self.first = self.sent = self.received = self.ending = None
 
 
 def _has_buffers(parts: Any) -> bool:
@@ -307,16 +310,58 @@ def gather_for(engine: Engine, conclude: Callable[[list[Any]], Any], value: Any)
     return gather_by(engine, route, 0, pickled.dump(value, pickled.ALL), Concluded(conclude))
 
 
-def alltoall(engine: Engine, name: str, sent: Sent, ending: Result) -> Collective:
-    data = sent.read()
-    first = ragged.alltoall_bytes(engine, name, data, sent.lengths(), _RECEIVED)
-    return _around(first, _ALLTOALL, 0, sent.parts, ending)
-
-
-def fold(engine: Engine, name: str, value: Any, op: Any, root: int) -> Collective:
+def folding(route: Route, op: Any) -> Result:
     """A rank gets every object that its result needs."""
-    route, ending = engine.router.reduction(name, None, op, root), system.new(Folded)
+    ending, function = system.new(Folded), route.function
     ending.count, ending.is_mean = route.folded, route.is_mean
-    function = route.function
     ending.function = router.function_of(op) if route.own else _ON_OBJECTS.get(function, function)
-    return gather_by(engine, route, root, pickled.dump(value, pickled.ALL), ending)
+    return ending
+
+
+# These make a blocking call, inline if they can, and give its result.
+
+
+def run_gather(engine: Engine, route: Route, root: int, part: Pickled, ending: Result) -> Any:
+    data = nd.from_bytes(part.with_table())
+    found = inline.repeat_pickles(engine, route, data, None)
+    if found is inline.MISSED:
+        return engine.call(gather_by(engine, route, root, part, ending))
+    received = None if found[0] is None else _RECEIVED.write(found[0], found[1])
+    pattern = _GATHER if route.is_rooted else _ALLGATHER
+    return _conclude(engine, route, pattern, root, [part], received, ending)
+
+
+def run_alltoall(engine: Engine, name: str, sent: Sent, data: Array, ending: Result) -> Any:
+    """`data` has been read from `sent`."""
+    route = ragged.route_of_bytes(engine, name)
+    found = inline.repeat_pickles(engine, route, data, sent.lengths())
+    if found is inline.MISSED:
+        first = ragged.alltoall_bytes(engine, name, data, sent.lengths(), _RECEIVED)
+        return engine.call(_around(first, _ALLTOALL, 0, sent.parts, ending))
+    received = _RECEIVED.write(found[0], found[1])
+    return _conclude(engine, route, _ALLTOALL, 0, sent.parts, received, ending)
+
+
+def repeat_scatter(engine: Engine, name: str, sent: Sent, root: int, ending: Result) -> Any:
+    """This one only tries."""
+    data = sent.read_ahead() if root == engine.rank else None
+    if root == engine.rank and data is None:
+        return inline.MISSED
+    found = inline.repeat_cut(engine, name, None, root, data, sent.lengths(), None, True)
+    if found is inline.MISSED:
+        return found
+    route, parts = engine.router.untyped(name, root), None if data is None else sent.parts
+    return _conclude(engine, route, _SCATTER, root, parts, [pickled.parse(found)], ending)
+
+
+def _conclude(
+    engine: Engine, route: Route, pattern: int, root: int, sent: Any, received: Any, ending: Result
+) -> Any:
+    """The pickles have moved inline. Any buffers follow under the same number."""
+    if not (_has_buffers(sent) or _has_buffers(received)):
+        return None if received is None else ending.of(received)
+    engine.queue.begun, call = True, system.new(OnObjects)
+    call.open(engine, route, None)
+    call.pattern, call.root, call.ending = pattern, root, ending
+    call.sent, call.received = sent, received
+    return engine.call(call)

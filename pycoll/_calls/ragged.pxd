@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport collective, forms
+from pycoll._calls cimport collective, forms, inline
 from pycoll._calls.collective cimport Collective
 from pycoll._calls cimport arguments
 from pycoll._runtime cimport router
@@ -9,7 +9,7 @@ from pycoll._runtime.engine cimport Engine
 from pycoll._runtime.call cimport Call
 from pycoll._runtime.router cimport Route
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
+from pycoll._util cimport dtypes, system
 from pycoll.transport cimport buffers, layout, typemaps
 from pycoll.transport.buffers cimport Buffer
 from pycoll.transport.core.executor cimport Program
@@ -22,9 +22,9 @@ cdef int64_t _MAPPED
 cdef class Ragged(Collective):
     cdef int axis
     cdef int ndim, stride, ahead
-    cdef bint counted, receives, is_staged
+    cdef bint counted, receives, is_staged, is_bytes
     cdef object shaped, joined, dtype
-    cdef list widths
+    cdef list widths, counts
 
     cdef int bind(self, Engine engine, Route route, source, int axis, out, bint counted) except -1
     cdef int announce(self) except -1
@@ -34,6 +34,9 @@ cdef class Ragged(Collective):
     @cython.locals(program=Program)
     cdef bint _run_phases(self) except -1
     cdef int _send_lengths(self) except -1
+    cdef void _remember(self, Program program) except *
+    cdef bint is_usual(self) except -1
+    cdef int words_sent(self) except -1
     cdef int64_t rows_from(self, int peer) noexcept
     cdef int64_t itemsize_from(self, int peer, int64_t usual) noexcept
     cdef void place(self) except *
@@ -55,12 +58,13 @@ cdef class Gather(Ragged):
     cdef int lay_out_own(self) except -1
     cdef int64_t lay_out(self) except -1
     cdef bint works_in_place(self, view, int64_t own_at) except -1
+    cdef bint is_usual(self) except -1
+    cdef int words_sent(self) except -1
     cdef int _reconcile(self) except -1
 
 
 cdef class Exchange(Ragged):
     cdef int cut_axis
-    cdef list counts
     cdef int64_t row
 
     cdef int cut(self, int axis, list counts) except -1
@@ -73,7 +77,8 @@ cdef class Exchange(Ragged):
     cdef int lay_out_own(self) except -1
     @cython.locals(nbytes=int64_t, longest=int64_t)
     cdef int64_t lay_out(self) except -1
-    @cython.locals(itemsize=int64_t)
+    cdef bint is_usual(self) except -1
+    cdef int words_sent(self) except -1
     cdef int _take_widths(self) except -1
     cdef int _require_same_cut(self) except -1
 
@@ -89,3 +94,4 @@ cdef Collective gather_bytes(Engine engine, str name, source, int root, Buffer s
 cdef Collective gather_into(Engine engine, Route route, source, Buffer sink)
 @cython.locals(call=Exchange)
 cdef Collective alltoall_bytes(Engine engine, str name, source, list lengths, Buffer sink)
+cdef Route route_of_bytes(Engine engine, str name)

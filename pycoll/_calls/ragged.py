@@ -7,17 +7,18 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arguments, collective, forms
+from pycoll._calls import arguments, collective, forms, inline
 from pycoll._calls.collective import Collective
 from pycoll._faults.control import DisagreementError
 from pycoll._runtime.call import Call
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
+from pycoll._util import dtypes, system
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.ndarrays import Array, DType
 from pycoll.transport import buffers, layout, typemaps
 from pycoll.transport.buffers import Buffer
+from pycoll.transport.core.executor import Program
 
 _BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 # In an alltoall's third word: a flag for mapped memory, and the bit where an itemsize begins.
@@ -31,7 +32,8 @@ class Ragged(Collective):
         super().__init__()
         self.shaped: Any = None  # the input as an array, for its dtype and shape
         self.joined: Any = None  # the result
-        self.is_staged = False
+        self.is_staged = self.is_bytes = False
+        self.counts: list[int] | None = None  # of an alltoall
         self.widths: list[DType] | None = None  # each rank's dtype, if strings differ in width
 
     def bind(
@@ -43,6 +45,8 @@ class Ragged(Collective):
         self.omitted <<= axis
         # `ahead` counts the steps of the data's plan that ran before the lengths had come.
         self.axis, self.counted, self.receives, self.stride, self.ahead = axis, counted, True, 1, 0
+        if engine.queue.begun:  # by the inline case, whose lengths are on their way
+            self.phase, self.ahead = collective.HEADER, engine.scratch.progress
 
     def announce(self) -> None:
         """Write this rank's lengths, and lay out their exchange."""
@@ -78,6 +82,7 @@ class Ragged(Collective):
             nbytes = self.lay_out()
             program = self.route.program(0 if self.ahead else nbytes)
             program = program.staged() if self.is_staged else program
+            self._remember(program)
             executor.start(program, engine.scratch.layout, self.source, self.output, self.ahead)
             self.phase = collective.DATA
         if not executor.run():
@@ -110,6 +115,37 @@ class Ragged(Collective):
                 engine.scratch.received,
                 done,
             )
+
+    def _remember(self, program: Program) -> None:
+        engine, route, source, joined = self.engine, self.route, self.source, self.joined
+        if self.axis or self.like is not None or self.widths is not None or not self.is_usual():
+            return
+        if not (nd.is_array(source) and nd.is_packed(source)) or typemaps.is_mapped(joined):
+            return
+        if self.signature is None or not (
+            self.signature is route.signature or self.signature is route.loose
+        ):
+            return
+        if self.receives and not (
+            nd.is_packed(joined) and dtypes.are_same(nd.dtype(joined), self.dtype)
+        ):
+            return
+        op = inline.BYTES if self.is_bytes else None
+        bound = inline.remember_ragged(engine, self.signature, op, route.root, program, source)
+        if bound is not None:
+            bound.keep_header(engine, route, self.stride, self.words_sent())
+            bound.counts, bound.own_at = self.counts, 0
+            for peer in range(engine.rank):
+                bound.own_at += self.rows_from(peer)
+            if self.receives:
+                bound.gives(nd.dtype(joined), nd.ndim(joined), nd.dims(joined), True)
+
+    def is_usual(self) -> bool:
+        """Whether its lengths and layouts hold for any packed arrays of the same forms."""
+        raise NotImplementedError
+
+    def words_sent(self) -> int:
+        raise NotImplementedError
 
     def rows_from(self, peer: int) -> int:
         return nd.words(self.engine.scratch.received, 0)[peer * self.stride]
@@ -242,6 +278,12 @@ class Gather(Ragged):
             self.place()
         return engine.scratch.layout.output_length
 
+    def is_usual(self) -> bool:
+        return self.named_axis is None and (self.stride == 1 or forms.are_alike(self.engine))
+
+    def words_sent(self) -> int:
+        return self.stride
+
     def works_in_place(self, view: Any, own_at: int) -> bool:
         if not (nd.is_array(view) and nd.is_array(self.source)):
             return False
@@ -290,7 +332,7 @@ def gather_into(engine: Engine, route: Route, source: Any, sink: Buffer | None) 
     """A rank with no `sink` gets nothing."""
     call = system.new(Gather)
     call.bind(engine, route, source, 0, None, False)
-    call.sink, call.receives = sink, sink is not None
+    call.sink, call.receives, call.is_bytes = sink, sink is not None, True
     call.view = None if sink is None else sink.view()
     return call
 
@@ -311,6 +353,12 @@ class Exchange(Ragged):
             return True
         is_packed = nd.is_array(self.source) and nd.is_packed(self.source)
         return not (is_packed and (self.target is None or nd.is_packed(self.target)))
+
+    def is_usual(self) -> bool:
+        return not self._is_mapped()
+
+    def words_sent(self) -> int:
+        return 3 * self.engine.size
 
     def rows_for(self, peer: int) -> int:
         if self.counts is not None:
@@ -367,12 +415,9 @@ class Exchange(Ragged):
         return longest * engine.size
 
     def _take_widths(self) -> None:
-        """Move them out of the records."""
         received, itemsizes = nd.words(self.engine.scratch.received, 0), []
         for peer in range(self.engine.size):
-            itemsize = received[3 * peer + 2] >> _WIDTH_AT
-            received[3 * peer + 2] -= itemsize << _WIDTH_AT
-            itemsizes.append(itemsize)
+            itemsizes.append(received[3 * peer + 2] >> _WIDTH_AT)
         if len(set(itemsizes)) > 1:
             kind = self.dtype.kind
             self.widths = [np.dtype((kind, n // 4 if kind == "U" else n)) for n in itemsizes]
@@ -410,12 +455,17 @@ def alltoall(
     return call
 
 
+def route_of_bytes(engine: Engine, name: str) -> Route:
+    """For alltoall or alltoall_object."""
+    dtype, axis = (_BYTE, 0) if name == "alltoall" else (None, None)
+    return engine.router.along_axis(name, dtype, 0, axis)
+
+
 def alltoall_bytes(
     engine: Engine, name: str, source: Any, lengths: list[int] | None, sink: Buffer
 ) -> Collective:
     call = system.new(Exchange)
-    dtype, axis = (_BYTE, 0) if name == "alltoall" else (None, None)
-    call.bind(engine, engine.router.along_axis(name, dtype, 0, axis), source, 0, None, False)
+    call.bind(engine, route_of_bytes(engine, name), source, 0, None, False)
     call.cut(0, lengths)
-    call.sink, call.view = sink, sink.view()
+    call.sink, call.view, call.is_bytes = sink, sink.view(), True
     return call

@@ -13,6 +13,7 @@ from pycoll._util cimport system
 from pycoll.transport cimport layout
 from pycoll.transport.core.executor cimport Program
 from pycoll.transport.core.reducer cimport Reducer
+from pycoll.transport.layout cimport Layout
 
 
 cdef class Fold(Collective):
@@ -21,7 +22,7 @@ cdef class Fold(Collective):
     cdef object initial
 
     cdef int bind(self, Engine engine, Route route, op, x, source, out) except -1
-    cdef int lay_out(self) except -1
+    cdef int lay_out(self, Layout blocks) except -1
     @cython.locals(program=Program)
     cpdef bint advance(self) except -1
     cdef int release(self) except -1
@@ -35,7 +36,7 @@ cdef class FoldAndScatter(Fold):
     cdef int cut(self, list counts) except -1
     cdef bint is_elementwise(self) noexcept
     cdef int64_t rows_of(self, int rank) except -1
-    cdef int lay_out(self) except -1
+    cdef int lay_out(self, Layout blocks) except -1
     cdef object deliver(self, output)
 
 

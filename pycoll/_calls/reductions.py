@@ -19,6 +19,7 @@ from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import layout
 from pycoll.transport.core.executor import Program
 from pycoll.transport.core.reducer import Reducer
+from pycoll.transport.layout import Layout
 
 
 class Fold(Collective):
@@ -44,13 +45,13 @@ class Fold(Collective):
             if route.has_identity and route.signature.name == "exscan":
                 _broadcast(reducer.identity, route, reducer.shape or (), "identity")
 
-    def lay_out(self) -> None:
-        self.engine.scratch.layout.whole(self.program.blocks, nd.size(self.source), 1)
+    def lay_out(self, blocks: Layout) -> None:
+        blocks.whole(self.program.blocks, nd.size(self.source), 1)
 
     def advance(self) -> bool:
         executor = self.engine.executor
         if self.phase == collective.START:
-            self.lay_out()
+            self.lay_out(self.engine.scratch.layout)
             executor.start(self.program, self.engine.scratch.layout, self.source, self.output, 0)
             if self.reducer is not None:
                 executor.use(self.reducer)
@@ -112,7 +113,7 @@ def fold(engine: Engine, name: str, x: Array, labelled: Any, op: Any, root: int,
     source, ndim, dtype = call.source, nd.ndim(call.source), call.route.reducer.output
     bound = inline.remember(engine, name, op, root, call.route, call.program, source, ndim)
     if bound is not None:
-        bound.layout.whole(call.program.blocks, nd.size(source), 1)
+        call.lay_out(bound.layout)
         bound.in_place = arguments.has_dtype(source, dtype)
         bound.takes_placeholder = name == "reduce" and engine.rank != root
         dtype = nd.dtype(source) if bound.in_place else dtype
@@ -224,10 +225,10 @@ class FoldAndScatter(Fold):
             return self.counts[rank]
         return layout.part_length(nd.dims(self.source)[0], self.engine.size, rank)
 
-    def lay_out(self) -> None:
-        blocks, row = self.engine.scratch.layout, arguments.row_length(self.source, 0)
+    def lay_out(self, blocks: Layout) -> None:
+        row = arguments.row_length(self.source, 0)
         if not self.is_elementwise():
-            Fold.lay_out(self)
+            Fold.lay_out(self, blocks)
         elif self.counts is None:
             blocks.scattered(self.engine.size, nd.dims(self.source)[0], row)
         else:
@@ -256,4 +257,12 @@ def reduce_scatter(engine: Engine, x: Any, op: Any, counts: Any, out: Any) -> Ca
     call.bind(engine, route, op, array, source, out)
     call.cut(listed)
     collective.heed_labels(call, x, 1)
+    if call.signature is route.signature and call.is_elementwise():
+        ndim, dtype = nd.ndim(source), route.reducer.output
+        bound = inline.remember(engine, "reduce_scatter", op, 0, route, call.program, source, ndim)
+        if bound is not None:
+            call.lay_out(bound.layout)
+            dtype = nd.dtype(source) if arguments.has_dtype(source, dtype) else dtype
+            bound.gives(dtype, ndim, nd.dims(call.part), True)
+            bound.counts = listed
     return call

@@ -56,7 +56,6 @@ cdef class FromRoot(Collective):
     cdef int release(self) except -1
 
 
-cdef bint _are_same(first, second) except -1
 cdef int64_t _rows_for(Header known, int size, int peer) except -1
 
 @cython.locals(call=FromRoot)

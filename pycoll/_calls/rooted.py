@@ -25,7 +25,6 @@ from pycoll._util import dtypes, labels, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.interrupts import is_interrupt
 from pycoll._util.labels import Labels
-from pycoll._util.ndarrays import DType
 from pycoll._util.text import at_site, who_said_what
 from pycoll.errors import PeerError
 from pycoll.transport import buffers, layout, typemaps
@@ -270,7 +269,7 @@ class FromRoot(Collective):
         else:
             self.output = arguments.place(target, dtype, known.ndim, dims, source)
         if is_repeat:
-            if self.output is not target or _are_same(nd.dtype(target), dtype):
+            if self.output is not target or dtypes.are_same(nd.dtype(target), dtype):
                 self.remember(program, row)  # whose results take the output's dtype
             engine.executor.signature ^= inline.REPEAT
         is_in_place = source is None and self.source is not None and self.output is target
@@ -299,12 +298,12 @@ class FromRoot(Collective):
 
     def remember(self, program: Program, row: int) -> None:
         engine, known, output = self.engine, self.header, self.output
-        if self.like is not None or known.axis or self.counts is not None or self.labels:
+        if self.like is not None or known.axis or self.labels:
             return
         if known.is_mapped or self.view is not None:
             return
         name, ndim = self.route.signature.name, known.ndim
-        if self.signature is not self.route.signature or name == "scatter_object":
+        if self.signature is not self.route.signature:
             return  # the door tries no such call inline
         bound = inline.remember(
             engine, name, None, self.root, self.route, program, self.source, ndim
@@ -312,7 +311,7 @@ class FromRoot(Collective):
         if bound is not None:
             self._lay_out(bound.layout, program, row)
             bound.gives(nd.dtype(output), ndim, nd.dims(output), True)
-            bound.in_place = not self.cuts
+            bound.in_place, bound.counts = not self.cuts, self.counts
             bound.headers_seen = engine.scratch.headers_seen
 
     def _require_agreement(self) -> None:
@@ -351,10 +350,6 @@ class FromRoot(Collective):
     def release(self) -> None:
         Collective.release(self)
         self.given = self.described = self.held = None
-
-
-def _are_same(first: DType, second: DType) -> bool:
-    return first is second or dtypes.key_of(first) == dtypes.key_of(second)
 
 
 def _rows_for(known: Header, size: int, peer: int) -> int:

@@ -1,7 +1,7 @@
 cimport cython
 from libc.stdint cimport int64_t
 
-from pycoll._calls cimport arithmetic, collective, pickles
+from pycoll._calls cimport arithmetic, collective
 from pycoll._calls.collective cimport Collective
 from pycoll._calls cimport arguments, inline
 from pycoll._runtime cimport header, router
@@ -12,25 +12,27 @@ from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport pickled
 from pycoll._util cimport system
 from pycoll.transport.core cimport executor
+from pycoll.transport.core.executor cimport Program
 
 cdef int64_t _PICKLED, _WITH_INITIAL
-cdef object _WORD
+cdef object _BYTE, _WORD, _new_tuple
 
 
 cdef class Scalars(Collective):
-    cdef object initial
-    cdef Collective pickled
-    cdef list values
+    cdef object initial, pickle
+    cdef list values, lengths, senders
     cdef bint alike
 
     cdef int bind(self, Engine engine, Route route, x, out) except -1
     cdef object conclude(self, list values)
     cpdef bint advance(self) except -1
-    cdef int _start_exchange(self, value, int64_t mark) except -1
-    @cython.locals(fit=bint)
+    cdef int _send_record(self) except -1
+    cdef int _start_records(self) except -1
     cdef int _read_records(self) except -1
-    cdef int _read_initial(self) except -1
-    cdef int _start_pickles(self) except -1
+    @cython.locals(program=Program)
+    cdef void _start_pickles(self) except *
+    @cython.locals(start=int64_t, nbytes=int64_t)
+    cdef int _read_pickles(self, list senders) except -1
     cdef object common_dtype(self)
 
 
@@ -60,7 +62,8 @@ cdef class ArgExtreme(Scalars):
 @cython.locals(call=Scalars)
 cdef Call share(Engine engine, Route route, value)
 cdef object stack(Engine engine)
-cdef bint _are_alike(Engine engine) noexcept
+cdef bint _are_alike(Engine engine, int count) noexcept
+@cython.locals(first=int64_t, is_there=bint)
 cdef list load(Engine engine, int count)
 cdef object fold_alike(Engine engine, Route route, Route typed, op, x)
 

@@ -1,7 +1,7 @@
 """Collectives on scalars.
 
-Every rank gets every value, and does what one process would do. That is how `0` on one rank meets
-`2.5` on another, and how integers never overflow.
+A rank gets all the values that its result needs, and does what one process would do. That is how
+`0` on one rank meets `2.5` on another, and how integers never overflow.
 """
 
 from __future__ import annotations
@@ -10,31 +10,35 @@ from typing import Any
 
 import numpy as np
 
-from pycoll._calls import arguments, arithmetic, collective, pickles
+from pycoll._calls import arguments, arithmetic, collective
 from pycoll._calls.collective import Collective
 from pycoll._faults.control import DisagreementError
-from pycoll._runtime import header
+from pycoll._runtime import header, router
 from pycoll._runtime.call import Call, LateError
 from pycoll._runtime.engine import Engine
 from pycoll._runtime.router import Route
 from pycoll._util import casts, system
 from pycoll._util import ndarrays as nd
 from pycoll._util.ndarrays import DType
+from pycoll.collectives.neighbours import Neighbours
 from pycoll.transport import pickled
 from pycoll.transport.core import executor
 
 # A rank's record is a code, and two words of value. Rank 0's `initial` goes in a further one.
-_PICKLED = -1  # as a code: the values follow in a second exchange
+_PICKLED = -1  # as a code: a pickle of the value and of `initial` follows, of the length given
 _WITH_INITIAL = 1 << 16
-_WORD = np.dtype(np.int64)
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
+_new_tuple = tuple.__new__
 
 
 class Scalars(Collective):
     def __init__(self) -> None:
         super().__init__()
         self.initial: Any = None
-        self.alike = False  # every rank's value came in its record, and all have one type
-        self.pickled: Collective | None = None
+        self.alike = False  # every value came in its record, and all have one type
+        self.pickle: Any = None  # this rank's, if its value fits no record
+        self.lengths: Any = None  # of the pickles
+        self.senders: list[int] | None = None  # of the pickles that are on their way
 
     def bind(self, engine: Engine, route: Route, x: Any, out: Any) -> None:
         """If the inline case has begun the exchange, it goes on from there."""
@@ -48,63 +52,96 @@ class Scalars(Collective):
         return np.asarray(self.source).nbytes if arguments.is_number(self.source) else 0
 
     def advance(self) -> bool:
+        executor = self.engine.executor
         if self.phase == collective.START:
-            self._start_exchange(self.source, 0 if self.initial is None else _WITH_INITIAL)
+            self._send_record()
             self.phase = collective.HEADER
         if self.phase == collective.HEADER:
-            if not self.engine.executor.run():
+            if not executor.run():
                 return False
             self._read_records()
         if self.phase == collective.MORE_HEADER:
-            if not self.engine.executor.run():
+            if not executor.run():
                 return False
-            self._read_initial()
-        if self.pickled is not None:
-            if not self.pickled.advance():
+            received = nd.words(self.engine.scratch.received, 0)
+            self.initial = header.load_scalar(received[0], received, 1)
+            self._start_pickles()
+        if self.senders is not None:
+            if not executor.run():
                 return False
-            self.values = [value for value, _ in self.pickled.value]
-            self.initial = self.pickled.value[0][1]
+            self._read_pickles(self.senders)
         self.value = self.conclude(self.values)
         return True
 
-    def _start_exchange(self, value: Any, mark: int) -> None:
-        engine = self.engine
-        sent = nd.words(engine.scratch.sent, 0)
-        code = header.store_scalar(value, sent, 1)
-        sent[0] = _PICKLED if code < 0 else code | mark
-        engine.executor.start(
-            self.route.header,
-            engine.scratch.records,
-            engine.scratch.sent,
-            engine.scratch.received,
-            0,
+    def _send_record(self) -> None:
+        sent = nd.words(self.engine.scratch.sent, 0)
+        code = header.store_scalar(self.source, sent, 1)
+        if code < 0 or not (self.initial is None or header.fits_record(self.initial)):
+            self.pickle = nd.from_bytes(pickled.dump((self.source, self.initial), 0).data)
+            sent[0], sent[1] = _PICKLED, nd.nbytes(self.pickle)
+        else:
+            sent[0] = code if self.initial is None else code | _WITH_INITIAL
+        self._start_records()
+
+    def _start_records(self) -> None:
+        scratch = self.engine.scratch
+        self.engine.executor.start(
+            self.route.header, scratch.records, scratch.sent, scratch.received, 0
         )
 
     def _read_records(self) -> None:
-        received, fit = nd.words(self.engine.scratch.received, 0), True
-        for peer in range(self.engine.size):
-            fit &= received[3 * peer] != _PICKLED
-        self.phase = collective.DATA
-        if not fit:
-            self._start_pickles()
-        elif received[0] & _WITH_INITIAL:
-            self.values = load(self.engine, self.engine.size)
-            self._start_exchange(0 if self.initial is None else self.initial, 0)
+        engine, heard = self.engine, self.route.heard
+        received = nd.words(engine.scratch.received, 0)
+        self.values, self.lengths = load(engine, heard), None
+        for peer in range(heard):
+            if received[3 * peer] == _PICKLED:
+                self.lengths = self.lengths or [0] * heard
+                self.lengths[peer] = received[3 * peer + 1]
+        if heard and received[0] != _PICKLED and received[0] & _WITH_INITIAL:
+            sent = nd.words(engine.scratch.sent, 0)
+            sent[0] = header.store_scalar(0 if self.initial is None else self.initial, sent, 1)
+            self._start_records()
             self.phase = collective.MORE_HEADER
         else:
-            self.values, self.alike = load(self.engine, self.engine.size), _are_alike(self.engine)
-
-    def _read_initial(self) -> None:
-        received = nd.words(self.engine.scratch.received, 0)
-        self.phase = collective.DATA
-        if received[0] == _PICKLED:
+            self.alike = heard > 0 and self.lengths is None and _are_alike(engine, heard)
             self._start_pickles()
-        else:
-            self.initial = header.load_scalar(received[0], received, 1)
 
     def _start_pickles(self) -> None:
-        data = pickled.dump((self.source, self.initial), 0)
-        self.pickled = pickles.gather_pickle(self.engine, "allgather_object", data, 0)
+        """Each goes straight to the ranks that got its record."""
+        self.phase = collective.DATA
+        if self.pickle is None and self.lengths is None:
+            return
+        engine, listeners, senders, lengths = self.engine, self.route.listeners, [], []
+        for peer in range(self.route.heard):
+            if listeners is None or (self.lengths is not None and self.lengths[peer]):
+                senders.append(peer)
+                lengths.append(self.lengths[peer])
+        blocks, self.senders, self.lengths = engine.scratch.layout, senders, lengths
+        self.output = nd.vector(_BYTE, sum(lengths))
+        if listeners is None:
+            program = self.route.program(nd.nbytes(self.output))
+            blocks.open(engine.size)
+            for peer in range(engine.size):
+                blocks.lengths[peer] = lengths[peer]
+            blocks.end_gathered()
+        else:
+            dests = () if self.pickle is None else listeners
+            peers = _new_tuple(Neighbours, (dests, tuple(senders), engine.size, "", True))
+            program = engine.router.among_neighbours("gather", None, router.NO_OP, peers).program(0)
+            blocks.among(program.blocks, [nd.nbytes(self.pickle)], lengths, 1)
+        engine.executor.start(program, blocks, self.pickle, self.output, 0)
+
+    def _read_pickles(self, senders: list[int]) -> None:
+        start = 0
+        for index in range(len(senders)):
+            peer, nbytes = senders[index], self.lengths[index]
+            if nbytes:
+                try:
+                    value, initial = pickled.of(nd.span(self.output, start, nbytes), None).load()
+                except Exception as error:  # such as a class that this rank cannot import
+                    raise LateError(error) from None
+                self.values[peer], start = value, start + nbytes
+                self.initial = self.initial if peer else initial
 
     def common_dtype(self) -> DType | None:
         """What the values promote to, or `None` if all are Python's numbers."""
@@ -138,20 +175,24 @@ def stack(engine: Engine) -> Any:
     return header.stack_scalars(nd.words(engine.scratch.received, 0), engine.size)
 
 
-def _are_alike(engine: Engine) -> bool:
+def _are_alike(engine: Engine, count: int) -> bool:
     received = nd.words(engine.scratch.received, 0)
-    for peer in range(1, engine.size):  # noqa: SIM110 (a generator would cost more than the call)
+    for peer in range(1, count):  # noqa: SIM110 (a generator would cost more than the call)
         if received[3 * peer] != received[0]:
             return False
     return True
 
 
 def load(engine: Engine, count: int) -> list[Any]:
-    received = nd.words(engine.scratch.received, 0)
-    return [
-        header.load_scalar(received[3 * peer] & ~_WITH_INITIAL, received, 3 * peer + 1)
-        for peer in range(count)
-    ]
+    """The values in the records, and `None` for any that is pickled."""
+    received, values = nd.words(engine.scratch.received, 0), []
+    for peer in range(count):
+        code, first = received[3 * peer], 3 * peer + 1
+        is_there = code != _PICKLED
+        values.append(
+            header.load_scalar(code & ~_WITH_INITIAL, received, first) if is_there else None
+        )
+    return values
 
 
 def fold_alike(engine: Engine, route: Route, typed: Route | None, op: Any, x: Any) -> Any:
@@ -171,9 +212,11 @@ class FoldScalars(Scalars):
         self.op, self.typed, self.root = op, typed, root
 
     def conclude(self, values: list[Any]) -> Any:
+        if self.route.folded < 0:
+            return None
         dtype = self.common_dtype()
         try:
-            result = None if self.route.folded < 0 else self._fold(values, dtype)
+            result = self._fold(values, dtype)
         except Exception as error:  # all data has moved, so the communicator is none the worse
             raise LateError(error) from None
         return arguments.deliver_scalar(result, self.target, self.out)
@@ -219,12 +262,9 @@ class GatherScalars(Scalars):
         self.receives, self.counted = receives, counted
 
     def conclude(self, values: list[Any]) -> Any:
-        stacked = self._stack(
-            values, self.common_dtype()
-        )  # on every rank, so that all refuse alike
         if not self.receives:
             return (None, None) if self.counted else None
-        delivered = self.deliver(stacked)
+        delivered = self.deliver(self._stack(values, self.common_dtype()))
         if not self.counted:
             return delivered
         counts = nd.vector(_WORD, len(values))

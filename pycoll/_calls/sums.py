@@ -16,7 +16,7 @@ from pycoll._util.ndarrays import Array, DType
 from pycoll.transport.core import accumulator
 from pycoll.transport.core.reducer import QUIET
 
-_DOUBLE, _COMPLEX = np.dtype(float), np.dtype(complex)
+_DOUBLE = np.dtype(float)
 _UNIT = floats.format_of(_DOUBLE).unit
 _RUN, _BUFFERED_RUN = 1 << 22, 1 << 15  # elements that are summed at a time
 
@@ -24,7 +24,8 @@ _RUN, _BUFFERED_RUN = 1 << 22, 1 << 15  # elements that are summed at a time
 _OTHERS, _IMAGINARY_AT = 7, 3
 _INTS, _FLOATS, _COMPLEXES = 1 << 6, 1 << 7, 1 << 8
 _UNFIT, _FLAGS = 1 << 9, 10  # the sum is in no record
-_LISTED = {np.dtype(code): _INTS for code in "?qQ"} | {_DOUBLE: _FLOATS, _COMPLEX: _COMPLEXES}
+_NUMBERS: dict[type, int] = {bool: _INTS, int: _INTS, float: _FLOATS, complex: _COMPLEXES}
+_LISTS, _MOST_DEPTH = (list, tuple, range), 64
 
 # A record is one long integer, so the ranks' fields add up side by side. Lowest come counters: the
 # ranks that have a dtype, the sum of its codes and that of their squares, and one for each flag.
@@ -46,6 +47,9 @@ class Partial(NamedTuple):
 
     def rounded(self) -> Any:
         """Python's numbers take the others' dtype where it is of their kind, as in NumPy."""
+        return floats.by_ieee_defaults(self._rounded)
+
+    def _rounded(self) -> Any:
         real, imag, unit, flags, given = self
         if given is None or given.kind in "biu":
             if not flags & (_FLOATS | _COMPLEXES) and (given is not None or flags & _INTS):
@@ -68,15 +72,38 @@ class Partial(NamedTuple):
 
 def partial_of(x: Any) -> tuple[Partial, int]:
     """And the bytes of `x`."""
-    if isinstance(x, int):  # of any length
-        return Partial(x << -_UNIT, 0, _UNIT, _INTS, None), 8
-    array = arguments.as_array(x, "x")
-    dtype: DType | None = arguments.native(array.dtype)
-    real, imag, unit, flags = QUIET.copy().run(_add_up, array, dtype)
-    is_python = isinstance(x, (list, tuple, range, float, complex)) and not hasattr(x, "dtype")
-    if is_python and dtype in _LISTED:
-        flags, dtype = flags | (_LISTED[dtype] if array.size else 0), None
-    return Partial(real, imag, unit, flags, dtype), array.nbytes
+    return floats.by_ieee_defaults(_partial_of, x)
+
+
+def _partial_of(x: Any) -> tuple[Partial, int]:
+    numbers: dict[type, list[Any]] = {}
+    if type(x) is np.ndarray or not _sort([x], numbers, _MOST_DEPTH):
+        array = arguments.as_array(x, "x")
+        dtype = arguments.native(array.dtype)
+        real, imag, unit, flags = QUIET.copy().run(_add_up, array, dtype)
+        return Partial(real, imag, unit, flags, dtype), array.nbytes
+    real = imag = flags = 0
+    for kind, values in numbers.items():
+        if kind in (float, complex):
+            more, more_imag, _, others = _add_up(np.array(values, kind), np.dtype(kind))
+        else:  # of any length
+            more, more_imag, others = sum(values) << -_UNIT, 0, 0
+        real, imag, flags = real + more, imag + more_imag, flags | others | _NUMBERS[kind]
+    return Partial(real, imag, _UNIT, flags, None), 8 * sum(map(len, numbers.values()))
+
+
+def _sort(items: Any, numbers: dict[type, list[Any]], depth: int) -> bool:
+    """Python's own numbers, by type, out of nested lists. False if there is anything else."""
+    kinds = set(map(type, items))
+    for kind in kinds:
+        some = items if len(kinds) == 1 else [item for item in items if type(item) is kind]
+        if kind in _NUMBERS:
+            numbers.setdefault(kind, []).extend(some)
+        elif not (
+            depth and kind in _LISTS and all(_sort(each, numbers, depth - 1) for each in some)
+        ):
+            return False
+    return True
 
 
 def _add_up(array: Array, dtype: DType) -> tuple[int, int, int, int]:

@@ -6,7 +6,9 @@ every rank is a leader.
 
 from __future__ import annotations
 
+import contextlib
 import math
+import os
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
@@ -16,7 +18,9 @@ from pycoll._calls.memory import Tell
 from pycoll._faults.calllog import sign
 from pycoll._runtime.call import Scripted
 from pycoll._runtime.engine import Engine
-from pycoll._util.ndarrays import Array, DType
+from pycoll._util.interrupts import is_interrupt
+from pycoll._util.ndarrays import Array
+from pycoll._util.text import name_ranks
 from pycoll._util.warnings import warn_once
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.layout import Layout
@@ -26,7 +30,7 @@ if TYPE_CHECKING or COMPILED:
     from pycoll.transport.core import link
     from pycoll.transport.shm import segment
 
-# All ranks meet after so many, or those that are no leaders would see nothing move, and time out.
+# All ranks meet after each round, or most would see nothing move for long, and time out.
 _ROUND_NBYTES = 64 << 20
 
 
@@ -36,19 +40,16 @@ class _Storage(NamedTuple):
     readable: Array
     writable: Array | None  # for a leader
     leaders: list[int]
+    descriptor: int | None = None  # for a leader, of the file whose pages it has yet to take
 
 
 def share(engine: Engine, tell: Tell, array: Array | None, root: int) -> Array:
     """`array` is the root's."""
-    form = tell(None if array is None else (array.shape, array.dtype))[root]
-    shape: tuple[int, ...] = form[0]
-    dtype: DType = form[1]
-    nbytes = math.prod(shape) * dtype.itemsize
     try:
-        storage = _storage(engine, tell, nbytes, root)
-        if array is not None:
-            np.ndarray(shape, dtype, storage.writable)[...] = array
-        _spread(engine, tell, storage, root)
+        shape, dtype = tell(None if array is None else (array.shape, array.dtype))[root]
+        with contextlib.ExitStack() as files:
+            storage = _storage(engine, tell, math.prod(shape) * dtype.itemsize, root, files)
+            _fill(engine, tell, storage, array, dtype.itemsize, root)
     except BaseException as error:
         if not isinstance(error, MemoryError):  # which all ranks raise together
             engine.fail_if_cut_short(error)
@@ -56,12 +57,14 @@ def share(engine: Engine, tell: Tell, array: Array | None, root: int) -> Array:
     return np.ndarray(shape, dtype, storage.readable)
 
 
-def _storage(engine: Engine, tell: Tell, nbytes: int, root: int) -> _Storage:
+def _storage(
+    engine: Engine, tell: Tell, nbytes: int, root: int, files: contextlib.ExitStack
+) -> _Storage:
     hosts, obstacle = engine.topology.hosts, "its communicator has no shared memory"
     if nbytes and engine.topology.shared:
         _require_room(engine, tell, nbytes, 1)
         try:
-            return _shared_storage(engine, tell, nbytes, root)
+            return _shared_storage(engine, tell, nbytes, root, files)
         except segment.SegmentError as error:
             obstacle = str(error)
     _require_room(engine, tell, nbytes, hosts.of.count(hosts.of[engine.rank]))
@@ -77,32 +80,57 @@ def _require_room(engine: Engine, tell: Tell, nbytes: int, copies: int) -> None:
             raise MemoryError(shortage)
 
 
-def _shared_storage(engine: Engine, tell: Tell, nbytes: int, root: int) -> _Storage:
+def _shared_storage(
+    engine: Engine, tell: Tell, nbytes: int, root: int, files: contextlib.ExitStack
+) -> _Storage:
     """Where a timing divides a host, its leaders all store the same bytes in the one place."""
     places, rank = engine.topology.places, engine.rank
     leaders = sorted(set(places) - {places[root]} | {root})
     maker = min({rank, *engine.connection.neighbours}.intersection(leaders))
 
     def attach(descriptor: int) -> _Storage:
-        readable, writable = link.map_file(descriptor, segment.PAGE, nbytes, False), None
-        if rank in leaders:
-            writable = link.map_file(descriptor, segment.PAGE, nbytes)
-            segment.reserve(descriptor, segment.PAGE, writable)
-        return _Storage(readable, writable, leaders)
+        readable = link.map_file(descriptor, segment.PAGE, nbytes, False)
+        if rank not in leaders:
+            return _Storage(readable, None, leaders)
+        os.posix_fallocate(descriptor, segment.PAGE + nbytes - 1, 1)  # which can only grow the file
+        files.callback(os.close, kept := os.dup(descriptor))
+        return _Storage(readable, link.map_file(kept, segment.PAGE, nbytes), leaders, kept)
 
     return segment.open_file(tell, rank, maker, attach)
 
 
-def _spread(engine: Engine, tell: Tell, storage: _Storage, root: int) -> None:
+def _fill(
+    engine: Engine, tell: Tell, storage: _Storage, array: Array | None, itemsize: int, root: int
+) -> None:
     """Once this returns, all leaders have stored the table."""
-    nbytes = len(storage.readable) if len(storage.leaders) > 1 else 0
-    for start in range(0, nbytes, _ROUND_NBYTES):
-        if start:
-            tell(None)
-        part = None if storage.writable is None else storage.writable[start:][:_ROUND_NBYTES]
-        script = _bcast(engine, part, storage.leaders, root)
-        engine.call(Scripted(sign("share", None, f"root={root}"), script))
-    tell(None)
+    nbytes, is_spread = len(storage.readable), len(storage.leaders) > 1
+    step = max(_ROUND_NBYTES // max(itemsize, 1), 1) * max(itemsize, 1)
+    for start in range(0, nbytes, step):
+        part = None if storage.writable is None else storage.writable[start : start + step]
+        has_room = _reserve(storage, start, step)
+        if has_room and array is not None and part is not None:
+            flat = array.reshape(-1) if array.flags.c_contiguous else array.flat
+            part.view(array.dtype)[:] = flat[start // itemsize : (start + step) // itemsize]
+        if lacking := [rank for rank, has in enumerate(tell(has_room)) if not has]:
+            raise MemoryError(f"{name_ranks(lacking)} cannot store a table of {nbytes:,} bytes")
+        if is_spread:
+            script = _bcast(engine, part, storage.leaders, root)
+            engine.call(Scripted(sign("share", None, f"root={root}"), script))
+    if is_spread:
+        tell(None)
+
+
+def _reserve(storage: _Storage, start: int, nbytes: int) -> bool:
+    if storage.descriptor is not None and storage.writable is not None:
+        first = start - start % segment.PAGE
+        try:
+            pages = storage.writable[first : start + nbytes]
+            segment.reserve(storage.descriptor, segment.PAGE + first, pages)
+        except OSError as error:
+            if is_interrupt(error):
+                raise
+            return False
+    return True
 
 
 def _bcast(engine: Engine, part: Array | None, leaders: list[int], root: int) -> Work[None]:

@@ -21,6 +21,9 @@ class Silence:
     def note(self, call: Call, blocking: bool) -> None:
         pass
 
+    def note_nbytes(self, nbytes: int) -> None:
+        pass
+
 
 _silence = Silence()
 

@@ -125,7 +125,10 @@ class Statistics(Silence):
         thread, signature = self._thread, call.signature
         name = call.text().partition("(")[0] if signature is None else signature.name
         thread.name = name if blocking else f"i{name}"
-        thread.nbytes = max(thread.nbytes, call.own_nbytes())
+        self.note_nbytes(call.own_nbytes())
+
+    def note_nbytes(self, nbytes: int) -> None:
+        self._thread.nbytes = max(self._thread.nbytes, nbytes)
 
     # The report.
 

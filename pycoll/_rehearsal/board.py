@@ -103,8 +103,13 @@ class Board:
             return 0.0 if moved else _SLEEP_SECONDS
         return self._nap if self._quiet > _QUIET_PASSES else 0.0
 
-    def has_turn(self, asker: object, moment: float, has_requests: bool) -> bool:
-        """Ask until this holds, or `withdraw`. Open requests of this rank may be earlier too."""
+    def has_turn(
+        self, asker: object, moment: float, has_requests: bool, at_once: bool = False
+    ) -> bool:
+        """Ask until this holds, or `withdraw`. Open requests of this rank may be earlier too.
+
+        at_once: what the others do counts as soon as they start it, and not when it could arrive.
+        """
         words = self._words
         if self._asking.get(asker) != moment:
             self._asking[asker] = moment
@@ -116,7 +121,7 @@ class Board:
             words[self._mine + _IDLE_AT] != epoch or words[self._mine + _ASK] < moment
         ):
             return False
-        if (earlier := self._first_before(moment, epoch)) is not None:
+        if (earlier := self._first_before(moment, epoch, at_once)) is not None:
             if epoch == self._epoch and time.monotonic() > self._changed_at + self._patience:
                 self._excuse(earlier, epoch)
             return False
@@ -125,14 +130,14 @@ class Board:
         self.withdraw(asker)
         return True
 
-    def _first_before(self, moment: float, epoch: float) -> int | None:
+    def _first_before(self, moment: float, epoch: float, at_once: bool) -> int | None:
         words, now = self._words, time.monotonic()
         for rank, reach in enumerate(self._reach):
             at = rank * _WORDS
             bound = words[at + _ASK]
             if not self._is_idle(rank, epoch, now):
                 bound = min(bound, words[at + _FLOOR])
-            is_earlier = (bound + reach, rank) < (moment, self._rank)
+            is_earlier = (bound if at_once else bound + reach, rank) < (moment, self._rank)
             if is_earlier and rank != self._rank and self._excused[rank] != words[at + _COUNT]:
                 return rank
         return None

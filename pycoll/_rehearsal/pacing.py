@@ -327,6 +327,7 @@ class Pacer(Profiler):
 
     def start_send(self, call: Call, peer: int, tag: int, nbytes: int, blocking: bool) -> float:
         call.mark = mark = Timed(self.now_ns() if self.is_recording() else 0)
+        mark.site = stacks.index_here() if mark.began_ns else 0
         clock, timeline, actions = self._direct, self.timeline, None
         if self._lag:
             timeline.compute(self._lag)
@@ -420,18 +421,26 @@ class Pacer(Profiler):
         clock = self._direct
         clock.time = self.timeline.time
         if self._takes_turns and clock.queues_for((peer,), nbytes):
-            yield from self.await_turn()
+            yield from self._wait_to_access(False)
         stamp = clock.send(peer, nbytes, "access")
         self.timed_rank.skip(clock.time, math.inf)
         return self.arrival(peer, nbytes, stamp, 0.0)
 
-    def await_turn(self) -> Work[None]:
-        if self._board is not None:
+    def await_turn(self, peer: int) -> Work[None]:
+        if self._board is not None and peer == self._engine.rank:  # or a spin would stop the clock
+            self.timed_rank.skip(self.timeline.time + self.timed_rank.poll_seconds("test"), 0.0)
+        yield from self._wait_to_access(True)
+
+    def _wait_to_access(self, at_once: bool) -> Work[None]:
+        board, timeline = self._board, self.timeline
+        if board is not None:
             try:
-                while not self._has_turn(self._direct, self.timeline.time):
+                while not board.has_turn(
+                    self._direct, timeline.time, timeline.has_requests(), at_once
+                ):
                     yield None
             finally:
-                self._board.withdraw(self._direct)
+                board.withdraw(self._direct)
 
     def take_in(self, peer: int, nbytes: int, arrival: float, is_answer: bool) -> None:
         cost = self.model.cost(nbytes, peer in self._direct.near)

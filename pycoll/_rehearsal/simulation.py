@@ -87,7 +87,7 @@ def rehearsal_of(
         return Rehearsal(collective, ranks, nbytes, timing, algorithm, root)
     if algorithm not in (None, _SPARSE):
         raise ConfigError(unknown("exchange algorithm", algorithm, [_SPARSE]))
-    return ExchangeRehearsal(ranks, nbytes, timing, neighbours)
+    return ExchangeRehearsal(ranks, nbytes, timing, root, neighbours)
 
 
 def algorithms_of(collective: str, timing: Timing) -> list[str]:
@@ -205,11 +205,11 @@ class Rehearsal:
 class ExchangeRehearsal(Rehearsal):
     """Each rank sends to its nearest on a ring. Among few ranks it is built on an allgather."""
 
-    def __init__(self, ranks: int, nbytes: int, timing: Timing, neighbours: int) -> None:
+    def __init__(self, ranks: int, nbytes: int, timing: Timing, root: int, neighbours: int) -> None:
         nbytes, neighbours = operator.index(nbytes), operator.index(neighbours)
         if min(nbytes, neighbours) < 0:
             raise ConfigError(f"cannot simulate {nbytes} bytes to each of {neighbours} neighbours")
-        super().__init__("allgather", ranks, RECORD_NBYTES, timing, None)
+        super().__init__("allgather", ranks, RECORD_NBYTES, timing, None, root)
         self._collective, self._nbytes, self.algorithm = "exchange", nbytes, _SPARSE
         count = min(neighbours, self._ranks - 1)
         self._distances = [(-1) ** index * (index // 2 + 1) for index in range(count)]

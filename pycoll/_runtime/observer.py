@@ -61,8 +61,8 @@ class Observer:
     def open_calls(self) -> None:
         """The calls until `close_calls` are one call of the program's, named as the last."""
 
-    def close_calls(self) -> None:
-        pass
+    def close_calls(self, nbytes: int) -> None:
+        """It has moved at least so many bytes."""
 
     def begin(self, call: Call) -> None:
         pass
@@ -137,7 +137,7 @@ class Observer:
         yield from ()
         return 0.0
 
-    def await_turn(self) -> Work[None]:
+    def await_turn(self, peer: int) -> Work[None]:
         """For an access whose result depends on order: no rank can make an earlier one any more."""
         yield from ()
 

@@ -14,11 +14,11 @@ from pycoll._faults.calllog import loosened, sign
 from pycoll._runtime.router import Route
 from pycoll._runtime.settings import Settings
 from pycoll._util.own_work import own_work
-from pycoll.collectives import halo, neighbours
+from pycoll.collectives import halo, neighbours, prefixes
 from pycoll.collectives.neighbours import Neighbours
 from pycoll.collectives.registry import REDUCTIONS, Algorithm, Order
 from pycoll.collectives.schedule import Hosts
-from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class
+from pycoll.collectives.selection import Case, Choice, Topology, Tuned, choose, size_class, tile
 from pycoll.ops import DType, Operation, Reduction
 from pycoll.transport.core.executor import Program
 from pycoll.transport.core.reducer import Reducer
@@ -130,14 +130,28 @@ class Planner:
 
     def _scalars(self, name: str, operation: Operation | None, root: int, details: str) -> Route:
         details = "" if name in _HIDE_SCALARS else ", ".join(filter(None, ("scalar", details)))
-        nbytes = RECORD_NBYTES * self._topology.size
-        header = self._move("allgather", 0, "scalars", size_class(nbytes))
-        return Route(
+        rank, size = self._rank, self._topology.size
+        case = Case("allgather", size_class(RECORD_NBYTES * size))
+        listeners: tuple[int, ...] | None = None
+        if name == "gather" or (operation and name == "reduce"):
+            header, heard = self._move("gather", root, "scalars", 0), size * (rank == root)
+            listeners = (root,)
+        elif operation and name in ("scan", "exscan"):
+            is_flat = self.choice(case, "scalars").algorithm.name == "flat"
+            choice = tile(prefixes.FLAT if is_flat else prefixes.DOUBLING, case, self._topology, "")
+            header, heard = self.follow(choice, case, 0, None), rank + 1
+            listeners = tuple(range(rank, size))
+        else:
+            header, heard = self._move("allgather", 0, "scalars", case.size_class), size
+        route = Route(
             sign(name, None, details),
+            functools.partial(self._move, "allgather", 0, "scalars"),
             header=header,
             operation=operation,
             folded=self._folded(name, root),
         )
+        route.heard, route.listeners = heard, listeners
+        return route
 
     def _folded(self, name: str, root: int) -> int:
         rank, size = self._rank, self._topology.size
@@ -191,7 +205,7 @@ class Planner:
             operation=operation,
             folded=self._folded(name, root),
         )
-        route.dtype_word, route.is_rooted = word, collective == "gather"
+        route.dtype_word, route.is_rooted, route.root = word, collective == "gather", root
         if word and collective != "alltoall":
             route.loose = loosened(signature, sign(name, "any", details))
         return route

@@ -23,7 +23,8 @@ cdef class Route:
     cdef readonly object operation, function
     cdef readonly Reducer reducer
     cdef public bint may_diverge, is_rooted
-    cdef public object closing_bcast
+    cdef public int root, heard
+    cdef public object closing_bcast, listeners, identity
     cdef object _make_program
     cdef list _programs
 

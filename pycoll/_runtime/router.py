@@ -57,6 +57,12 @@ class Route:
         # Every rank gets the one result, but their ops may differ, so all must take rank 0's.
         self.may_diverge = False
         self.is_rooted = False  # of a gather of any kind: only the root gets the parts
+        self.root = 0  # of that
+        # For scalars: how many ranks' come to this one, from rank 0 on; and unless all ranks get
+        # this one's, those that do.
+        self.heard = 0
+        self.listeners: tuple[int, ...] | None = None
+        self.identity: Any = None  # as a scalar, once that has been worked out
         self.closing_bcast: Any = None  # the program for that, by size class, where one is needed
         self._make_program: Any = make_program
         self._programs: list[Any] = [None] * 65

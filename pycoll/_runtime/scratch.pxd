@@ -8,6 +8,7 @@ from pycoll.transport.layout cimport Layout
 @cython.final
 cdef class Scratch:
     cdef Layout layout, header_layout, records
-    cdef object sent, received, dims
+    cdef object sent, received, dims, bound
+    cdef int progress
     cdef list headers
     cdef int64_t headers_seen

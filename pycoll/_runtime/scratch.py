@@ -19,6 +19,9 @@ class Scratch:
         self.dims = nd.zero_words(64)  # NumPy's most dimensions
         self.headers: list[Header | None] = [None] * (size + 1)  # each root's last, and a spare
         self.headers_seen = 0  # grows whenever one of those changes
+        # Where the inline case has left off: a count of steps or of axes, and the plan in use.
+        self.progress = 0
+        self.bound: object = None
 
     def forget_headers(self) -> None:
         self.headers = [None] * len(self.headers)

@@ -39,6 +39,9 @@ class Meter(Protocol):
     def note(self, call: Call, blocking: bool) -> None:
         """As the call begins, and again as it returns."""
 
+    def note_nbytes(self, nbytes: int) -> None:
+        """The current call has moved at least so many."""
+
 
 meter: Meter | None = None
 
@@ -124,8 +127,9 @@ class Profiler(Observer):
         if meter is not None:
             meter.enter()
 
-    def close_calls(self) -> None:
+    def close_calls(self, nbytes: int) -> None:
         if meter is not None:
+            meter.note_nbytes(nbytes)
             meter.leave()
 
     def begin(self, call: Call) -> None:

@@ -8,3 +8,4 @@ cpdef object key_of(dtype)
 cdef list names_in(dtype)
 @cython.locals(index=Py_ssize_t)
 cdef bint are_unchanged(list names) except -1
+cdef bint are_same(first, second) except -1

@@ -61,3 +61,7 @@ def are_unchanged(names: list[Any]) -> bool:
         if names[index].names is not names[index + 1]:
             return False
     return True
+
+
+def are_same(first: DType, second: DType) -> bool:
+    return first is second or bool(key_of(first) == key_of(second))

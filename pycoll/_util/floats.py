@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import ctypes
 import functools
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -12,6 +14,23 @@ from pycoll._util.ndarrays import Array, DType
 
 HAS_NAN, HAS_INFINITY, HAS_MINUS_INFINITY = 1, 2, 4  # as in the core's accumulator.h
 _PIECE_BITS = 26  # so that a float64 holds the sum of 2**27 pieces
+_LEAST, _LITTLE = 5e-324, 2.0**-60
+_FENV_NBYTES, _FE_DFL_ENV = 64, ctypes.c_void_p(-1)  # as in Linux's C libraries
+
+T = TypeVar("T")
+
+
+def by_ieee_defaults(function: Callable[..., T], *given: Any) -> T:
+    """A library may have changed the rounding, or have subnormal numbers flushed to zero."""
+    if _LEAST + _LEAST > 0 and 1 + _LITTLE == 1 - _LITTLE:
+        return function(*given)
+    library, saved = ctypes.CDLL(None), ctypes.create_string_buffer(_FENV_NBYTES)
+    library.fegetenv(saved)
+    try:
+        library.fesetenv(_FE_DFL_ENV)
+        return function(*given)
+    finally:
+        library.fesetenv(saved)
 
 
 class Format(NamedTuple):

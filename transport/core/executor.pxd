@@ -29,6 +29,8 @@ cdef class Executor(BaseExecutor):
     cdef int use(self, Reducer reducer) except -1
     cpdef bint run(self) except -1
     cdef bint attempt(self, Program program, Layout layout, source, result) noexcept
+    cdef int attempt_ahead(self, Program program, Layout layout, source) noexcept
+    cdef bint attempt_rest(self, Program program, Layout layout, source, result, int step) noexcept
     cdef pc_status _run(self) except PC_RAISED
     cdef int run_until(self, int end) except -1
     cdef int64_t peek(self, int peer) except -2

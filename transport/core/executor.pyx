@@ -66,6 +66,16 @@ cdef inline void load(Executor executor, Program program, Layout layout) noexcep
     e.blocks = pc_blocks(layout.lengths, layout.offsets, layout.longest, layout.output_length)
 
 
+cdef inline void load_packed(
+    Executor executor, Program program, Layout layout, source, result
+) noexcept:
+    cdef pc_executor *e = &executor.c
+    load(executor, program, layout)
+    e.buffers[PC_INPUT], e.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
+    e.maps[PC_INPUT] = e.maps[PC_OUTPUT] = NULL
+    e.timed = e.observed = False
+
+
 cdef inline void point(pc_executor *e, int buffer, memory) noexcept:
     if typemaps.is_mapped(memory):
         e.buffers[buffer], e.maps[buffer] = <char *>(<Mapped>memory).origin, &(<Mapped>memory).typemap.c
@@ -146,13 +156,24 @@ cdef class Executor(BaseExecutor):
 
         It leaves any trouble for `run` to find.
         """
-        load(self, program, layout)
-        self.c.buffers[PC_INPUT], self.c.buffers[PC_OUTPUT] = nd.address(source), nd.address(result)
-        self.c.maps[PC_INPUT] = self.c.maps[PC_OUTPUT] = NULL
-        self.c.timed = self.c.observed = False
+        load_packed(self, program, layout, source, result)
         if layout.longest * program.blocks <= KEEP_GIL_LENGTH:
             return pc_attempt(&self.c, KEEP_GIL_NS if self.patient else 0)
         pc_start(&self.c, 0)
+        return self._run() == PC_DONE
+
+    cdef int attempt_ahead(self, Program program, Layout layout, source) noexcept:
+        """Likewise, `start` and `run_until` the end of its opening writes."""
+        load_packed(self, program, layout, source, None)
+        pc_start(&self.c, 0)
+        return self.run_until(program.opening_writes)
+
+    cdef bint attempt_rest(self, Program program, Layout layout, source, result, int step) noexcept:
+        """Likewise, from that step on."""
+        if not step:
+            return self.attempt(program, layout, source, result)
+        load_packed(self, program, layout, source, result)
+        pc_start(&self.c, step)
         return self._run() == PC_DONE
 
     cpdef bint run(self) except -1:

@@ -2,12 +2,15 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
+from pycoll._util cimport system
 from pycoll.transport cimport typemaps
 from pycoll.transport.typemaps cimport TypeMap
 
 cdef object _Datatype, _Op
 cdef dict _known, _by_code
-cdef list _by_number
+cdef list _by_number, _constants
+cdef set _CONSTANTS
+cdef int64_t _SLOTS
 
 
 @cython.final
@@ -17,7 +20,8 @@ cdef class Folding:
 
 @cython.final
 cdef class Kind:
-    cdef object datatype
+    cdef object datatype, constant, last_op
+    cdef Folding last_folding
     cdef int64_t size, extent, offset
     cdef TypeMap typemap
     cdef bint dense, is_committed

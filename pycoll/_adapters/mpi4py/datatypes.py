@@ -12,6 +12,7 @@ from mpi4py import MPI
 
 from pycoll._adapters.mpi4py import decoding
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import DType
 from pycoll._util.own_work import own_work
 from pycoll.ops import MEANINGS
@@ -45,6 +46,10 @@ _lock = threading.Lock()
 _known: dict[int, Kind] = {}  # by handle
 _by_code: dict[str, Kind] = {}
 _by_number: list[Any] = [None] * 32  # by NumPy's type number
+# The handles of these never change, so they are known by their addresses, which is quicker.
+_CONSTANTS = {id(each) for each in vars(MPI).values() if isinstance(each, (_Datatype, _Op))}
+_SLOTS = 64
+_constants: list[Any] = [None] * _SLOTS
 
 
 class Folding:
@@ -71,9 +76,18 @@ class Kind:
         self.last_blocks: list[Any] = [None, None]  # that began with it, to send and to receive
         self.foldings: dict[int, Folding] = {}  # by the op's handle
         self.fields: list[tuple[int, int]] = []  # of a pair with padding: starts and lengths
+        self.constant: Any = None  # the object of mpi4py's module, if it has one
+        self.last_op: Any = None
+        self.last_folding: Folding | None = None
 
     def folding(self, op: Any) -> Folding | None:
-        return self.foldings.get(op.handle) if type(op) is _Op else None
+        if op is not self.last_op or op is None:
+            if type(op) is not _Op:
+                return None
+            if id(op) not in _CONSTANTS:
+                return self.foldings.get(op.handle)
+            self.last_op, self.last_folding = op, self.foldings.get(op.handle)
+        return self.last_folding
 
 
 def _foldings(datatype: Any) -> dict[int, Folding]:
@@ -100,10 +114,18 @@ def is_datatype(value: object) -> bool:
 
 def kind_of(datatype: Any) -> Kind:
     """Of a datatype or a type code."""
+    slot = system.hash_ids(datatype, None, None, None, 0) % _SLOTS
+    kind = _constants[slot]
+    if kind is not None and kind.constant is datatype:
+        return kind
     if type(datatype) is not _Datatype and not isinstance(datatype, _Datatype):
         return of_code(datatype)
-    kind = _known.get(datatype.handle)
-    return _new_kind(datatype) if kind is None else kind
+    kind = _known.get(datatype.handle) or _new_kind(datatype)
+    if kind.constant is None and id(datatype) in _CONSTANTS:
+        kind.constant = datatype
+    if kind.constant is datatype:
+        _constants[slot] = kind
+    return kind
 
 
 def _new_kind(datatype: Any) -> Kind:

@@ -50,9 +50,10 @@ def _gather(
     receives = state.rank == root or name == "allgather"
     received = specs.to_receive(recvbuf, state.size, is_vector) if receives else None
     if received is not None and specs.is_in_place(sendbuf):
-        source, received.has_own_block = received.read_block(state.rank), True
+        source: Any = received.read_block(state.rank)
+        received.has_own_block = True
     else:
-        source = specs.to_send(sendbuf).read()
+        source = specs.to_send(sendbuf)
     if not state.takes():
         return False
     state.door.gather_buffer(name, source, received, root, None, True)

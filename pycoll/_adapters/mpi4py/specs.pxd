@@ -40,6 +40,7 @@ cdef class Message(Buffer):
     cdef int unpack_by_mpi(self, int block, int64_t count, data) except -1
     cdef object _items(self, Kind kind, int64_t offset, int64_t count)
     cdef object _block(self, int block)
+    cdef object packed(self)
     cdef bint is_apart(self, view, source) except -1
     cdef list lengths(self)
     cdef list all_lengths(self)
@@ -90,6 +91,7 @@ cdef Message typed(spec, int blocks, bint writable)
 cdef str _code_of(view)
 cdef bint _is_integer(value) except -1
 cdef list integers(values, int length)
+cdef bint _are_ints(values) except -1
 cpdef bint is_in_place(spec) except -1
 @cython.locals(message=Message)
 cdef Message _read(spec, int blocks, bint writable, bint is_vector)

@@ -239,6 +239,13 @@ class Message(Buffer):
             items.append(typemaps.strided(self.count_of(block), kind.extent, kind.typemap))
         return buffers.within(self.memory, 0, typemaps.listed(offsets, items))
 
+    def packed(self) -> Array | None:
+        if not (self.joined and self.reachable and self.kind.dense):
+            return None
+        if self.total * self.kind.size == nd.nbytes(self.memory):
+            return self.memory
+        return self.view()
+
     def is_apart(self, view: Memory, source: Memory) -> bool:
         """Bounds alone cannot tell, where a program sends and receives parts of one array."""
         if self.has_own_block or not typemaps.may_overlap(view, source):
@@ -450,11 +457,20 @@ def integers(values: Any, length: int) -> list[int]:
         raise ValueError(f"expecting {length} items, got {len(values)}")
     if nd.is_array(values):
         values = values.tolist()
+    if (type(values) is list or type(values) is tuple) and _are_ints(values):
+        return list(values)
     listed = []
     for position in range(length):
         value = values[position]
         listed.append(value if type(value) is int else _index(value))
     return listed
+
+
+def _are_ints(values: Any) -> bool:
+    for value in values:  # noqa: SIM110 (a generator would cost more than the call)
+        if type(value) is not int:
+            return False
+    return True
 
 
 def is_in_place(spec: Any) -> bool:

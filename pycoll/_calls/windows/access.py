@@ -35,7 +35,7 @@ class Access(NamedTuple):
 
 def carry_out(exposure: Exposure, peer: int, accesses: list[Access], batched: bool) -> Work[None]:
     if accesses[0].before is not None:
-        yield from exposure.await_turn()
+        yield from exposure.await_turn(peer)
     if peer in exposure.parts:
         for access in accesses:
             yield from _directly(exposure, peer, access)
@@ -93,6 +93,7 @@ def _by_instructions(
         if not access.reads and any(np.may_share_memory(local, r.local) for _, r, _ in readers):
             yield from send(wants_answer=False)  # this write sends what an earlier read brings
         whole = reducer is not None and not reducer.reduction.operation.elementwise
+        whole |= access.before is not None  # so that it is atomic
         stride = max(local.size if whole else _MESSAGE_NBYTES // dtype.itemsize, 1)
         flat = None if access.reads else plain(local).reshape(-1)
         for start in range(0, local.size, stride):

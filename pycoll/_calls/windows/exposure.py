@@ -231,9 +231,9 @@ class Exposure:
                 stamp = float(self._words[engine.rank].view(np.float64)[at])
             self._clock.take_in(peer, 0, stamp, is_answer=False)
 
-    def await_turn(self) -> Work[None]:
+    def await_turn(self, peer: int) -> Work[None]:
         if self._clock is not None:
-            yield from self._clock.await_turn()
+            yield from self._clock.await_turn(peer)
 
     def charge(self, peer: int, sent_nbytes: int, answer_nbytes: int | None) -> Work[None]:
         """Injected time for one message to the peer, and for its answer if there is one."""

@@ -82,8 +82,8 @@ def test_bad_parts_are_refused_before_any_is_sent(fast):
             return 0
 
     for method, parts, error, text in [
-        (fast.exchange, [np.ones(1)], TypeError, "takes a dict.*not a list"),
-        (fast.exchange, None, TypeError, "may be empty, not None"),
+        (fast.exchange, [np.ones(1)], TypeError, "takes a dict.*of type list"),
+        (fast.exchange, None, TypeError, "may be empty"),
         (fast.exchange, {0: np.ones(1), 2: np.ones(1)}, ValueError, "dest 2 is out of range"),
         (fast.exchange, {0: np.ones(1), "1": 1}, TypeError, "dest must be an integer"),
         (fast.exchange, {0: np.ones(1), 1: {}}, TypeError, "Python objects"),

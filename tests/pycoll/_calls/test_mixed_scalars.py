@@ -9,6 +9,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
+import pycoll
 from tests.support import same
 
 pytestmark = pytest.mark.filterwarnings("ignore:overflow encountered")
@@ -129,22 +130,27 @@ def test_a_gather_widens_or_refuses(fast):
             fast.igather(values[fast.rank], 1).wait(),
             np.array(values, dtype) if fast.rank else None,
         )
-    for call in (fast.allgather, fast.gather):
-        with pytest.raises(TypeError, match="9007199254740993 would be changed"):
-            call([2**53 + 1, 0.5][fast.rank])
+    refused(fast, [2**53 + 1, 0.5], "9007199254740993 would be changed")
+
+
+def refused(comm, values, text):
+    """By each rank that gets them."""
+    with pytest.raises(TypeError, match=text):
+        comm.allgather(values[comm.rank])
+    if comm.rank:
+        assert comm.gather(values[comm.rank]) is None
+    else:
+        with pytest.raises(TypeError, match=text):
+            comm.gather(values[comm.rank])
 
 
 @pytest.mark.ranks(2)
 def test_a_gather_makes_no_time_or_text_of_a_number(fast):
-    for call in (fast.allgather, fast.gather):
-        for number in (3, 0, True):
-            with pytest.raises(TypeError, match="would be changed to fit timedelta64"):
-                call([np.timedelta64(5, "s"), number][fast.rank])
-        for other in ("a", np.bytes_(b"a"), np.datetime64("2020"), np.timedelta64(5, "s")):
-            with pytest.raises(TypeError, match=r"no one dtype holds: .* on rank 0, 0.5 on rank 1"):
-                call([other, 0.5][fast.rank])
-        with pytest.raises(TypeError, match="no one dtype holds"):
-            call(["a", 3][fast.rank])
+    for number in (3, 0, True):
+        refused(fast, [np.timedelta64(5, "s"), number], "would be changed to fit timedelta64")
+    for other in ("a", np.bytes_(b"a"), np.datetime64("2020"), np.timedelta64(5, "s")):
+        refused(fast, [other, 0.5], r"no one dtype holds: .* on rank 0, 0.5 on rank 1")
+    refused(fast, ["a", 3], "no one dtype holds")
     assert fast.allreduce(1) == 2
 
 
@@ -165,3 +171,33 @@ def test_an_out_holds_a_number_or_refuses_it(fast):
             with pytest.raises(ValueError, match="out"):
                 call(value, out=np.zeros((), dtype))
     assert fast.bcast(0.1 + fast.rank, out=np.zeros((), "f4")) == np.float32(0.1)
+
+
+@pytest.mark.ranks(2, 5)
+@pytest.mark.parametrize("unit", [1, 10**30, np.float32(1)], ids=repr)
+def test_a_rank_waits_only_for_the_values_that_it_needs(anyway, unit):
+    """The last rank comes only once the others have finished."""
+    comm, turns = anyway(), pycoll.Communicator(timeout=60)
+    last, own = comm.size - 1, (comm.rank + 1) * unit
+    total = sum(range(1, comm.rank + 2)) * unit
+    with turns:
+        if comm.rank == last:
+            turns.barrier()
+        assert comm.scan(own) == total and comm.exscan(own, initial=unit) == total - own + unit
+        assert comm.reduce(own, root=last) == (total if comm.rank == last else None)
+        gathered = comm.igather(np.str_(comm.rank), last).wait()
+        assert gathered.tolist() == list("01234"[: last + 1]) if comm.rank == last else not gathered
+        if comm.rank != last:
+            turns.barrier()
+
+
+@pytest.mark.ranks(3, 6)
+def test_some_values_fit_no_record(anyway):
+    comm, rng = anyway(), np.random.default_rng(0)
+    for _ in range(20):
+        xs = [3 ** int(n) for n in rng.choice([2, 70, 30_000], comm.size)]
+        initial, root = 7 ** int(rng.choice([1, 60])), int(rng.integers(comm.size))
+        x = xs[comm.rank]
+        assert comm.scan(x) == sum(xs[: comm.rank + 1]) and comm.allreduce(x) == sum(xs)
+        assert comm.exscan(x, initial=initial) == initial + sum(xs[: comm.rank])
+        assert comm.reduce(x, root=root) == (sum(xs) if comm.rank == root else None)

@@ -93,6 +93,21 @@ def test_the_compiled_accumulator_is_exact_in_any_rounding_mode(mode):
     assert found == expected
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="the environment's layout is x86's")
+def test_subnormal_numbers_count_even_if_the_processor_flushes_them(fast):
+    inputs = [np.full(5000, 1e-40, "f"), np.array([3e-308, -2.9e-308]), [TINIEST] * 3]
+    expected, library = [fast.sum(x).hex() for x in map(np.asarray, inputs[1:])], ctypes.CDLL(None)
+    narrow, saved = fast.sum(inputs[0]), (ctypes.c_uint32 * 8)()
+    library.fegetenv(saved)
+    library.fesetenv((ctypes.c_uint32 * 8)(*saved[:7], saved[7] | 0x8040))
+    try:
+        found, still_flushes = [fast.sum(x) for x in inputs], inputs[2][0] * 2 == 0
+    finally:
+        library.fesetenv(saved)
+    assert still_flushes and found[0] == narrow > 0 and [x.hex() for x in found[1:]] == expected
+
+
 @pytest.mark.ranks(1, 2, 3, 4, 5, 6, 7)
 def test_any_split_gives_the_bits_of_fsum(fast):
     rng = np.random.default_rng(fast.size)
@@ -181,6 +196,8 @@ MIXES = [
     ([[], np.zeros((0, 3), int), []], 0),
     ([10**400, -(10**400), range(4)], 6),
     ([10**400, 0.5, 1], math.inf),
+    ([[2**63, 1], [[10**30], [-1]], 0], 10**30 + 2**63),
+    ([[2**53 + 1, 0.5], [], -(2**53)], 1.5),
     ([np.float32(1), 2j, 3], np.complex64(4 + 2j)),
     ([1j, 0.5, 1], 1.5 + 1j),
     ([np.longdouble(1), 0.5, 2], np.longdouble(3.5)),

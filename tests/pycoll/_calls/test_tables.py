@@ -12,8 +12,6 @@ from pycoll._system import quotas
 from tests.pycoll._rehearsal.test_virtual_clock import HOSTS, VIRTUAL, timed
 from tests.support import DENY, LAYOUTS, NO_SINGLE_COPY, laid_out, launch, same, script, values
 
-pytestmark = pytest.mark.filterwarnings("ignore:.*its own copy")
-
 
 def mapping_of(array):
     """Its permissions and its file's inode."""
@@ -116,3 +114,32 @@ def test_a_table_crosses_the_modelled_link_once(make, transport):
     seconds = timed(comm, lambda: found.append(comm.share(x, 3)))
     same(found[0], x)
     assert seconds == pytest.approx(2, rel=0.01) if transport == "shm" else seconds > 2
+
+
+@pytest.mark.ranks(3)
+def test_a_host_that_runs_out_midway_is_named_everywhere(make, monkeypatch):
+    def reserve(descriptor, start, memory):
+        if start > 1 << 20:
+            raise OSError("no space")
+
+    comm = make(transport="shm")
+    monkeypatch.setattr(tables, "_ROUND_NBYTES", 1 << 20)
+    monkeypatch.setattr(tables.segment, "reserve", reserve)
+    with pytest.raises(MemoryError, match="rank 1 cannot store a table"):
+        comm.share(np.ones(1 << 19), 1)
+    same(comm.share([1, 2]), [1, 2])
+
+
+@pytest.mark.ranks(2)
+def test_an_interrupt_between_its_rounds_fails_the_communicator(make, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    comm = make()
+    if comm.rank:
+        monkeypatch.setattr(tables.math, "prod", interrupt)
+    with pytest.raises((KeyboardInterrupt, pycoll.PeerError)):
+        comm.share(np.ones(3))
+    monkeypatch.undo()
+    with pytest.raises(pycoll.Error, match="KeyboardInterrupt"):
+        comm.share(np.ones(3))

@@ -190,4 +190,24 @@ def test_fetch_add_follows_the_virtual_clock(make):
         comm._engine.observer.timeline.reach(100 - comm.rank)
         time.sleep(0.1 * comm.rank)
         assert win.fetch_add(0, 1) == 2 - comm.rank
-        assert comm.wtime() == pytest.approx(100 - comm.rank + 2e-3 * (comm.rank > 0))
+        assert comm.wtime() == pytest.approx(100 - comm.rank + 2e-3 * (comm.rank > 0), abs=1e-4)
+
+
+@pytest.mark.ranks(4)
+def test_ties_on_the_virtual_clock_go_by_rank_and_a_spin_takes_time(make):
+    comm = make(timing="latency:100us clock:virtual cpu-factor:0", transport="shm")
+    with comm.window(1, int) as win:
+        comm._engine.observer.timeline.reach(100)
+        time.sleep(0.05 * (4 - comm.rank))
+        if comm.rank:
+            assert [win.fetch_add(0, 1) for _ in range(3)] == [comm.rank - 1 + n for n in (0, 3, 6)]
+        while not comm.rank and win.fetch_add(0, 0) < 9:
+            pass
+
+
+@pytest.mark.ranks(3)
+def test_a_long_fetch_add_is_atomic(anyway):
+    comm = anyway()
+    with comm.window(1_200_000) as win:
+        for _ in range(3):
+            assert not np.ptp(win.fetch_add(0, np.ones(1_200_000)))

@@ -10,7 +10,7 @@ import pytest
 
 import pycoll
 from pycoll.collectives.registry import COLLECTIVES, REDUCTIONS
-from tests.support import call, everyone, oracle, same, values
+from tests.support import call, everyone, halo_case, oracle, same, values
 
 RAGGED = ("gather", "allgather", "alltoall")
 
@@ -51,6 +51,57 @@ def test_one_rank_may_change_its_length_after_many_even_calls(shm, collective):
             xs = everyone(shm, 4 * shm.size, seed=step)
             xs[step % shm.size] = values(99, length)
             same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+
+
+@pytest.mark.ranks(1, 2, 3, 5)
+def test_repeated_calls_follow_their_counts(shm):
+    """One list is changed in place. Now and then only one rank's counts change."""
+    rng, size, counts = np.random.default_rng(3), shm.size, [0] * shm.size
+    table = rng.multinomial(12, [1 / size] * size, size)
+    for step in range(120):
+        if step % 4 == 0:
+            table[rng.integers(size)] = rng.multinomial(12, [1 / size] * size)
+        xs, spell = everyone(shm, 12, seed=step), [list, tuple, np.array][step // 2 % 3]
+        x, cut = xs[shm.rank], [np.split(xs[r], np.cumsum(table[r])[:-1]) for r in range(size)]
+        counts[:] = table[shm.rank].tolist()
+        found, lengths = shm.alltoall(
+            x, counts=counts if step % 8 else spell(counts), return_counts=True
+        )
+        same(found, np.concatenate([parts[shm.rank] for parts in cut]))
+        same(lengths, table[:, shm.rank])
+        lengths[:] = -1
+        counts[:] = table[0].tolist()
+        same(shm.scatter(x, counts=spell(counts)), cut[0][shm.rank])
+        total = np.split(sum(xs), np.cumsum(counts)[:-1])[shm.rank]
+        same(shm.reduce_scatter(x, counts=counts, out=np.empty_like(total)), total)
+
+
+@pytest.mark.ranks(2, 3)
+def test_repeated_objects_of_one_length_may_differ_in_op_and_in_buffers(shm):
+    ranks = range(shm.size)
+    for step in range(24):
+        assert (
+            shm.allreduce_object(shm.rank + 1, ["sum", "max"][step // 3 % 2])
+            == ([sum(ranks) + shm.size, shm.size][step // 3 % 2])
+        )
+        xs = everyone(shm, 5000, seed=step)  # they travel beside pickles that are all alike
+        same(np.array(shm.allgather_object(xs[shm.rank])), xs)
+        same(shm.scatter_object(xs), xs[shm.rank])
+        same(np.array(shm.alltoall_object([xs[shm.rank] + r for r in ranks])), np.add(xs, shm.rank))
+        found = shm.gather_object(xs[shm.rank], 1)
+        same(found and np.array(found), xs if shm.rank == 1 else None)
+
+
+@pytest.mark.ranks(1, 2, 4)
+def test_repeated_halos_follow_their_arguments(shm):
+    """Now and then a rank is late, so that the others wait in some axis."""
+    rng, dims = np.random.default_rng(4), (min(shm.size, 2), max(shm.size // 2, 1))
+    for step in range(16):
+        widths, periodic = tuple(rng.integers(1, 3, 2).tolist()), (bool(step & 1), bool(step & 2))
+        before, after = halo_case(rng, shm.rank, dims, widths, periodic)
+        for repeat in range(4):
+            time.sleep(0.002 * (repeat == 2 and shm.rank == step % shm.size))
+            same(shm.halo(before + repeat, dims, width=widths, periodic=periodic), after + repeat)
 
 
 @pytest.mark.ranks(2, 3)

@@ -3,6 +3,7 @@
 
 #include <limits.h>
 #include <linux/futex.h>
+#include <sched.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/syscall.h>
@@ -202,8 +203,21 @@ void pc_let_a_stream_get_ahead(pc_link *link) {
     pace->taken = link->taken;
 }
 
+/* Each yield lets the others that share this core have a turn, and most waits end within a few. */
+static bool take_turns(const pc_link *link) {
+    enum { TURNS_NS = 100000 };
+    for (int64_t end = 0;;) {
+        sched_yield();
+        if (arrived(link)) return true;
+        int64_t now = pc_now_ns();
+        if (!end) end = now + TURNS_NS;
+        if (now >= end) return false;
+    }
+}
+
 bool pc_spin(pc_link *link, int64_t spin_ns) {
-    if (!link->awaited || !spin_ns || link->crowded) return false;
+    if (!link->awaited || !spin_ns) return false;
+    if (link->crowded) return take_turns(link);
     pc_let_a_stream_get_ahead(link);
     if (spin(link)) return true; /* most waits end before the clock is worth reading */
     for (int64_t end = pc_now_ns() + spin_ns; pc_now_ns() < end;)
