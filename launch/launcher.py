@@ -6,6 +6,7 @@ import contextlib
 import functools
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -15,7 +16,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from pycoll._system import procfs
+from pycoll._system import platform, procfs
 from pycoll.errors import Error
 from pycoll.launch import placement, srun
 from pycoll.transport.mpi.library import HOW_TO_GET_MPI
@@ -31,6 +32,29 @@ maps = open("/proc/self/maps").read().split() if os.path.exists("/proc/self/maps
 paths = [word for word in maps if os.path.basename(word).startswith(("libmpi.", "libmpich."))]
 print(json.dumps([MPI.Get_library_version(), paths[0] if paths else None]))
 """
+
+# What launchers tell their ranks, as against the settings that users give them.
+_OF_A_RANK = re.compile(
+    r"PMI_|PMIX_(?!MCA_|.*PREFIX)|MPI_LOCAL|MV2_COMM_WORLD_|HYDI_|HYDRA_BSTRAP_|PRTE_LAUNCHED"
+    r"|OMPI_(COMM_|WORLD_|UNIVERSE_|APP_|NUM_APP_|FIRST_|FILE_LOCATION|ARGV|COMMAND)"
+    r"|OMPI_MCA_(ess|num_procs|initial_wdir|orte_(\w+_uri|launch|ess_|app_num|\w*session_dir))"
+    r"|I_MPI_(INFO_|HYDRA_UUID|PIN_INFO|PIN_MAPPING)|TORCHELASTIC_|_PYCOLL_RANK"
+)
+
+
+def outside_any_job(environment: Mapping[str, str]) -> dict[str, str]:
+    """Without what would make a new job's ranks take themselves for those of another."""
+    others = {name for names in platform.OTHER_LAUNCHERS for name in names}
+    return {
+        name: value
+        for name, value in environment.items()
+        if not (_OF_A_RANK.match(name) or name in others)
+    }
+
+
+def forwarded(environment: Mapping[str, str]) -> list[str]:
+    """The variables that ranks need on any host."""
+    return [name for name in environment if name.startswith(("PYCOLL_", "_PYCOLL_", "PYTHON"))]
 
 
 def python(*arguments: str) -> list[str]:

@@ -2,37 +2,25 @@
 
 from __future__ import annotations
 
-import contextlib
 import json
 import os
-import subprocess
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import pytest
 
-from pycoll._pytest import markers, measuring, rank_start
+import pycoll
+from pycoll._pytest import markers, measuring, output, rank_start
 from pycoll.launch import launcher
+from pycoll.launch.job import Job
 
-LOG, DESCRIPTION = "launcher.log", "job.json"
-
-
-@contextlib.contextmanager
-def socket_in(folder: Path) -> Iterator[str]:
-    """The address where the ranks find their session. It may have only about 100 characters."""
-    descriptor = os.open(folder, os.O_RDONLY | os.O_DIRECTORY)
-    try:
-        short = f"/proc/self/fd/{descriptor}"
-        yield os.path.join(short if os.path.isdir(short) else folder, "socket")
-    finally:
-        os.close(descriptor)
+DESCRIPTION = "job.json"
 
 
-def start(
-    config: pytest.Config, size: int, items: Sequence[pytest.Item], folder: Path
-) -> subprocess.Popen[bytes]:
-    starter, variables = launcher.find(), measuring.variables()
+def start(config: pytest.Config, size: int, items: Sequence[pytest.Item], folder: Path) -> Job:
+    """Raises `pycoll.Error` if the ranks do not come up."""
+    variables = measuring.variables()
     job = {
         "files": list(dict.fromkeys(str(item.path) for item in items)),
         "timed": any(map(markers.is_timed, items)),
@@ -43,16 +31,16 @@ def start(
     (folder / DESCRIPTION).write_text(json.dumps(job))
     python = launcher.python("-u", *(f"-W{option}" for option in sys.warnoptions))
     script = [rank_start.__file__, str(folder / DESCRIPTION)]
-    with open(folder / LOG, "wb") as log:
-        return subprocess.Popen(
-            starter.command(size, [*python, *script, *_arguments(config, folder)]),
-            env=starter.environment(size, variables | {markers.WORKER_VARIABLE: str(folder)}),
+    try:
+        return Job(
+            size,
+            [*python, *script, *_arguments(config, folder)],
+            variables=variables | {markers.WORKER_VARIABLE: str(folder)},
             cwd=config.invocation_params.dir,
-            stdin=subprocess.DEVNULL,
-            stdout=log,
-            stderr=log,
-            start_new_session=True,
+            noise=output.NOISE,
         )
+    except pycoll.Error as error:
+        raise pycoll.Error("\n".join([str(error), *output.reports(folder)]).strip()) from None
 
 
 def _logs_beyond_reports(config: pytest.Config) -> bool:

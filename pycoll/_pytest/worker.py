@@ -2,17 +2,14 @@
 
 from __future__ import annotations
 
-import faulthandler
 import io
 import json
 import logging.handlers
 import os
-import signal
+import socket
 import sys
 import threading
 import warnings
-from multiprocessing.connection import Client, Connection
-from multiprocessing.reduction import recv_handle
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +35,7 @@ from pycoll._pytest.protocol import (
 from pycoll._pytest.rank import Rank
 from pycoll._pytest.torch_groups import LOOPBACK, Meeting
 from pycoll._pytest.world import World
+from pycoll.launch.member import Member
 
 # Reports, their files and when to stop are the controlling session's business.
 _NOT_OURS = {
@@ -62,12 +60,12 @@ def _can_wait(message: Message) -> bool:
 class Worker:
     """Made before any conftest is loaded, since one may print, or keep `MPI.COMM_WORLD`."""
 
-    _link: Connection[Any, Any]
     _rank: Rank
 
     def __init__(self, config: pytest.Config, folder: str) -> None:
         self._config, self._folder = config, Path(folder)
-        self._stacks = output.redirect(self._folder, MPI.COMM_WORLD.rank)
+        self._member = Member(MPI.COMM_WORLD.rank)
+        self._link = self._member.link
         self._job = json.loads((self._folder / job.DESCRIPTION).read_text())
         self._world = World(MPI.COMM_WORLD, self._job["timed"])
         MPI.COMM_WORLD = self._world.comm  # type: ignore[misc]
@@ -108,8 +106,7 @@ class Worker:
 
     @pytest.hookimpl(tryfirst=True)
     def pytest_runtestloop(self, session: pytest.Session) -> bool:
-        faulthandler.enable(self._stacks)
-        faulthandler.register(signal.SIGUSR2, self._stacks)
+        self._member.dump_stacks()
         self._rank = Rank(session)
         catalog = self._config.stash[catalog_key]
         for item in catalog.items():
@@ -117,20 +114,17 @@ class Worker:
                 catalog.fingerprint(item)  # before a test can change its parameters
         if self._job["timed"]:
             pycoll.world()  # it lasts, so it must not be made under one test's timing
-        with job.socket_in(self._folder) as address:
-            self._link = Client(address)
-        with self._link:
-            self._link.send((self._world.plain.rank, os.getpid(), self._early_warnings))
-            logs = logging.handlers.QueueHandler(self)  # type: ignore[arg-type]
-            if self._job["logged"]:
-                logging.getLogger().addHandler(logs)
-            order = None
-            while not isinstance(order, Leave):
-                self._obey(session, order := self._link.recv())
-                if self._measuring and not isinstance(order, Settle):
-                    self._measuring.save()
-                self._tell(Done())
-            logging.getLogger().removeHandler(logs)
+        self._link.send(self._early_warnings)
+        logs = logging.handlers.QueueHandler(self)  # type: ignore[arg-type]
+        if self._job["logged"]:
+            logging.getLogger().addHandler(logs)
+        order = None
+        while not isinstance(order, Leave):
+            self._obey(session, order := self._link.receive())
+            if self._measuring and not isinstance(order, Settle):
+                self._measuring.save()
+            self._tell(Done())
+        logging.getLogger().removeHandler(logs)
         return True
 
     def _tell(self, message: Message) -> None:
@@ -212,9 +206,9 @@ class Worker:
 
     def _ask_for_terminal(self) -> bool:
         self._tell(WantsPrompt())
-        if not self._link.recv():
+        if not self._link.receive():
             return False
-        reading, writing = recv_handle(self._link), recv_handle(self._link)
+        reading, writing = socket.recv_fds(self._link.socket, 1, 2)[1]
         if self._terminal:  # it may hold lines that were typed ahead
             os.close(reading)
             os.close(writing)

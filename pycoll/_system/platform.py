@@ -17,7 +17,7 @@ _LOCAL_SIZE_VARIABLES = ("OMPI_COMM_WORLD_LOCAL_SIZE", "MPI_LOCALNRANKS")
 _LAUNCH_VARIABLES = (*_RANK_VARIABLES, *_SIZE_VARIABLES, "PMIX_NAMESPACE")
 _STEP_VARIABLES = ("SLURM_STEP_ID", "SLURM_PROCID")
 # Launchers that need not introduce their processes to MPI: the variables for a size and a rank.
-_OTHER_LAUNCHERS = (
+OTHER_LAUNCHERS = (
     ("WORLD_SIZE", "RANK"),  # torchrun, and what follows it: DeepSpeed, Accelerate, Kubeflow
     ("WORLD_SIZE", "LOCAL_RANK"),  # Lightning
     ("HOROVOD_SIZE", "HOROVOD_RANK"),
@@ -103,7 +103,7 @@ def launcher_pid() -> int:
 
 def other_launcher() -> tuple[str, int] | None:
     """What says that this is one of several processes, apart from MPI's launchers, and how many."""
-    for size_variable, rank_variable in _OTHER_LAUNCHERS:
+    for size_variable, rank_variable in OTHER_LAUNCHERS:
         size = _from_launcher((size_variable,)) or 1
         if size > 1 and rank_variable in os.environ:
             is_torchrun = size_variable == "WORLD_SIZE" and "TORCHELASTIC_RUN_ID" in os.environ

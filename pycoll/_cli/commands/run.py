@@ -58,9 +58,8 @@ def _become_launcher(
     """Signals and the exit status are then the launcher's."""
     starter = launcher.find()
     environment = starter.environment(options.ranks, variables, crowding=not options.hosts)
-    forward = [name for name in environment if name.startswith(("PYCOLL_", "PYTHON"))]
     words = rank_main.command(program, watch)
-    command = starter.command(options.ranks, words, options.hosts, forward)
+    command = starter.command(options.ranks, words, options.hosts, launcher.forwarded(environment))
     sys.stdout.flush()
     os.execve(command[0], command, environment)
 
