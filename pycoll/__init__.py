@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from pycoll._trace.task import Task
     from pycoll.communicator import Communicator, world
     from pycoll.handles import Request, Status
+    from pycoll.launch.pool import Pool
     from pycoll.ops import Op
     from pycoll.timing import Timing
     from pycoll.window import Batch, Window
@@ -42,6 +43,7 @@ __all__ = [
     "MismatchError",
     "Op",
     "PeerError",
+    "Pool",
     "Request",
     "Simulation",
     "Status",
@@ -71,6 +73,7 @@ def _end_with_the_job() -> None:
 _MODULES = {
     "_adapters": ("accelerate",),
     "communicator": ("Communicator", "world"),
+    "launch.pool": ("Pool",),
     "ops": ("Op",),
     "_trace.task": ("Task",),
     "_rehearsal.simulation": ("Simulation", "simulate"),
