@@ -99,6 +99,10 @@ open-work: $(VENV)/.built
 check-cost: $(VENV)/.built
 	$(RUN) tools/check_cost.py
 
+.PHONY: pool-cost
+pool-cost: $(VENV)/.built
+	timeout 600 $(RUN) tools/pool_cost.py
+
 .PHONY: overlap
 overlap: $(VENV)/.built
 	timeout 600 "$(BIN)/pycoll" run -n 2 tools/overlap.py $(ARGS)
@@ -138,7 +142,7 @@ $(VENV)/.built: $(VENV)/.made pyproject.toml setup.py $(CORE)
 	touch $@
 
 $(VENV)/.testing: $(VENV)/.made
-	$(PIP) pytest pytest-mpi hypothesis matplotlib
+	$(PIP) pytest pytest-mpi hypothesis matplotlib nbclient ipykernel
 	$(PIP) astropy pint unyt pandas xarray
 	$(PIP) pytest-cov pytest-randomly pytest-rerunfailures pytest-timeout pytest-xdist
 	$(PEER)/mpi-pytest mpi-pytest

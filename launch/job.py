@@ -248,6 +248,8 @@ class Job:
                 self._supervisor.wait(_FLUSH_SECONDS)
 
     def close(self) -> None:
+        if self._supervisor:
+            self._supervisor.terminate()  # first, since a second Ctrl-C may cut this short
         registered: Any = (self._selector.get_map() or {}).values()
         links = (each.socket for each in self.links.values())
         for connection in {*(key.fileobj for key in registered), *links}:

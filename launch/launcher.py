@@ -191,11 +191,24 @@ def descendants(pid: int) -> list[int]:
     return found[1:]
 
 
+def unlink_segments(pid: int) -> None:
+    """MPICH 5 leaves its shared memory in /dev/shm unless it is finalized.
+
+    The name is not needed once all of the host's ranks have started MPI.
+    """
+    with contextlib.suppress(OSError):
+        maps = Path(f"/proc/{pid}/maps").read_bytes()
+        for path in re.findall(rb" (/dev/shm/mpich_shm_\w+)$", maps, re.MULTILINE):
+            os.unlink(path)
+
+
 def stop(job: subprocess.Popen[bytes] | subprocess.Popen[str]) -> None:
     """End a launched job, frozen ranks included. Launchers put ranks in groups of their own."""
     if job.poll() is not None:
         return
     processes = descendants(job.pid)
+    for pid in processes:
+        unlink_segments(pid)
     job.terminate()
     deadline = time.monotonic() + 1.5
     while job.poll() is None and time.monotonic() < deadline:

@@ -7,9 +7,13 @@ import os
 import signal
 import subprocess
 import sys
+from typing import TYPE_CHECKING
 
-from pycoll.launch import forwarder, rendezvous
+from pycoll.launch import forwarder, launcher, rendezvous
 from pycoll.launch.link import Link
+
+if TYPE_CHECKING:
+    from mpi4py import MPI
 
 DUMP_SIGNAL = signal.SIGUSR2
 
@@ -17,8 +21,11 @@ DUMP_SIGNAL = signal.SIGUSR2
 class Member:
     """Once it is made, this process's output goes to the caller, and it ends if the caller does."""
 
-    def __init__(self, rank: int) -> None:
-        messages, output = rendezvous.connect(2 * rank, 2 * rank + 1)
+    def __init__(self, world: MPI.Intracomm) -> None:
+        """Collective."""
+        world.Barrier()
+        launcher.unlink_segments(os.getpid())
+        messages, output = rendezvous.connect(2 * world.rank, 2 * world.rank + 1)
         self.link = Link(messages)
         os.register_at_fork(after_in_child=messages.close)  # or a crash would go unnoticed
         reading, writing = zip(*(os.pipe() for _ in forwarder.STREAMS), strict=True)

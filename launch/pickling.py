@@ -100,7 +100,7 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
     def reducer_override(self, value: Any) -> Any:
         kind = type(value)
-        if kind is np.ndarray and not value.dtype.hasobject and value.nbytes:
+        if kind is np.ndarray and not value.dtype.hasobject and value.itemsize:
             return _reduce_array(value)
         if kind is CodeType:  # cloudpickle would drop the name of its file
             return marshal.loads, (marshal.dumps(self._with_source(value)),)

@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any, Concatenate, ParamSpec, Self, TypeVar
 
 from pycoll._runtime.settings import Settings
@@ -21,6 +21,7 @@ from pycoll._util.text import name_ranks, unknown
 from pycoll._util.warnings import warn
 from pycoll.errors import ConfigError, Error, PeerError
 from pycoll.launch import entry, launcher, orders, pickling
+from pycoll.launch.echo import Echo
 from pycoll.launch.job import POLL_SECONDS, Job
 
 if TYPE_CHECKING:
@@ -144,13 +145,14 @@ class _Ranks:
         program = launcher.python(*options, entry.__file__, "pycoll.launch.pool_rank")
         self._job = Job(size, program, hosts=hosts, noise=[os.path.dirname(__file__)])
         self._pid, self._has_communicator, self._is_busy = os.getpid(), False, False
-        self._unfinished_lines: dict[tuple[str, int], str] = {}
+        self._echo = Echo()
         self.leave = weakref.finalize(pool, self._leave)
         self._show_launcher_output()
 
     def are_alive(self) -> bool:
         if self.leave.alive:
-            self._job.receive(0)
+            with self._talking():
+                self._job.receive(0)
             if self._job.ended:
                 warn(f"the pool starts fresh ranks, since between runs {self._crash()}")
                 self.discard()
@@ -164,18 +166,24 @@ class _Ranks:
     def ask(self, order: orders.Open | orders.Run) -> list[Any]:
         """Each rank's result, still pickled."""
         failures: dict[int, orders.Failed] = {}
-        try:
-            self._is_busy = True
+        with self._talking():
             self._job.send(range(self._job.size), order)
             answers = self._collect(failures)
-            self._is_busy = False
-        except BaseException:
-            self.discard()
-            raise
         self._has_communicator = all(done.has_communicator for done in answers.values())
         if failures:
             raise _error_of(failures)
         return [answers[rank].result for rank in sorted(answers)]
+
+    @contextlib.contextmanager
+    def _talking(self) -> Iterator[None]:
+        """After any exception, Ctrl-C included, a message may be half sent or half read."""
+        try:
+            self._is_busy = True
+            yield
+            self._is_busy = False
+        except BaseException:
+            self.discard()
+            raise
 
     def _collect(self, failures: dict[int, orders.Failed]) -> dict[int, orders.Done]:
         job, answers = self._job, dict[int, orders.Done]()
@@ -194,26 +202,26 @@ class _Ranks:
                     busy.remove(rank)
             if job.ended:
                 raise self._crash(failures)
-            self._show(job.printed(), whole_lines=True)
+            self._echo.show(job.printed(), is_last=False)
             if busy and waited > _KILL_SECONDS:
                 raise self._given_up(busy, failures)
             if waited > _INTERRUPT_SECONDS and not has_interrupted:
                 has_interrupted = True
                 job.signal(busy - failures.keys(), signal.SIGINT)
         job.flush()
-        self._show(job.printed())
+        self._echo.show(job.printed())
         return answers
 
     def _crash(self, failures: dict[int, orders.Failed] | None = None) -> PeerError:
         rank, text = self._job.crash()
-        self._show(self._job.printed())
+        self._echo.show(self._job.printed())
         if failures and not all(failure.is_secondhand for failure in failures.values()):
             text += f"\n\nBefore that, {_error_of(failures)}"
         return PeerError(text, rank)
 
     def _given_up(self, busy: set[int], failures: dict[int, orders.Failed]) -> PeerError:
         stacks = self._job.stacks(busy - failures.keys() or busy)
-        self._show(self._job.printed())
+        self._echo.show(self._job.printed())
         return _error_of(
             failures,
             f"{name_ranks(stacks)} did not stop within {_KILL_SECONDS} s, "
@@ -221,21 +229,9 @@ class _Ranks:
             *(f"rank {rank}: {text}" for rank, text in stacks.items()),
         )
 
-    def _show(self, printed: dict[tuple[str, int], str], whole_lines: bool = False) -> None:
-        """A line is held back while it grows, so that those of different ranks do not mix."""
-        held, self._unfinished_lines = self._unfinished_lines, {}
-        for key in held | printed:
-            text = held.get(key, "") + printed.get(key, "")
-            if whole_lines:
-                cut = max(text.rfind("\n"), text.rfind("\r")) + 1
-                text, self._unfinished_lines[key] = text[:cut], text[cut:]
-            if text and (stream := getattr(sys, key[0])) is not None:
-                stream.write(text)
-                stream.flush()
-
     def _show_launcher_output(self) -> None:
         if text := self._job.launcher_output():
-            self._show({("stderr", 0): f"{text}\n"})
+            self._echo.show({("stderr", 0): f"{text}\n"})
 
     def kill(self) -> None:
         self._job.kill()
@@ -243,6 +239,7 @@ class _Ranks:
     def discard(self) -> None:
         self.leave.detach()
         self._job.close()
+        self._echo.show(self._job.printed())
 
     def _leave(self) -> None:
         if os.getpid() != self._pid:
@@ -253,7 +250,7 @@ class _Ranks:
         try:
             self._job.send(range(self._job.size), orders.Leave())
             self._job.wait(_LEAVE_SECONDS)
-            self._show(self._job.printed())
+            self._echo.show(self._job.printed())
             self._show_launcher_output()
         finally:
             self._job.close()

@@ -30,7 +30,7 @@ class Stopped(BaseException):
 class _Rank:
     def __init__(self) -> None:
         process.start()
-        member = Member(MPI.COMM_WORLD.rank)
+        member = Member(MPI.COMM_WORLD)
         member.dump_stacks()
         self._link, self._pid = member.link, os.getpid()
         self._comm: communicator.Communicator | None = None
@@ -146,5 +146,6 @@ def main() -> None:
     pickling.find_modules_as_sender()
     try:
         _Rank().serve()
-    except EOFError:  # the caller has gone
+    except BaseException:  # to end as usual is to wait for the peers, and they wait for orders
+        traceback.print_exc()
         os._exit(1)

@@ -64,7 +64,7 @@ class Worker:
 
     def __init__(self, config: pytest.Config, folder: str) -> None:
         self._config, self._folder = config, Path(folder)
-        self._member = Member(MPI.COMM_WORLD.rank)
+        self._member = Member(MPI.COMM_WORLD)
         self._link = self._member.link
         self._job = json.loads((self._folder / job.DESCRIPTION).read_text())
         self._world = World(MPI.COMM_WORLD, self._job["timed"])
