@@ -1,1 +1,1 @@
-"""Starting ranks: the launcher, their placement and what each runs. Private to pycoll."""
+"""Starting ranks: the launcher, their placement, what each runs, and pools. Private to pycoll."""

@@ -20,6 +20,7 @@ from pycoll.launch import entry, launcher, link, rendezvous
 from pycoll.launch.forwarder import FLUSH, FRAME, STREAMS
 from pycoll.launch.link import Link
 from pycoll.launch.member import DUMP_SIGNAL
+from pycoll.launch.placement import is_local
 
 POLL_SECONDS = 0.1
 _START_SECONDS, _FLUSH_SECONDS, _STACK_SECONDS = 180, 10, 2
@@ -58,7 +59,7 @@ class Job:
         self._supervisor: subprocess.Popen[bytes] | None = None
         try:
             deadline = time.monotonic() + _START_SECONDS
-            with contextlib.closing(rendezvous.Listener(2 * size, bool(hosts))) as listener:
+            with contextlib.closing(rendezvous.Listener(2 * size, not is_local(hosts))) as listener:
                 self._launch(program, {**(variables or {}), **listener.variables()}, hosts, cwd)
                 self._accept(listener, deadline)
             while len(self.greetings) < size:
@@ -77,10 +78,12 @@ class Job:
         hosts: str | None,
         cwd: os.PathLike[str] | None,
     ) -> None:
-        starter = launcher.find()
-        environment = starter.environment(self.size, variables | entry.variables(), not hosts)
-        environment = launcher.outside_any_job(environment)
-        command = starter.command(self.size, program, hosts, launcher.forwarded(environment))
+        starter, variables = launcher.find(), variables | entry.variables()
+        environment = launcher.outside_any_job(starter.environment(self.size, variables, not hosts))
+        if is_local(hosts):  # Open MPI would probe for fabrics, which can take a second
+            environment.setdefault("OMPI_MCA_btl", "^ofi,openib,uct,usnic")
+        forward = [*launcher.forwarded(environment), *variables]
+        command = starter.command(self.size, program, hosts, forward)
         self._supervisor = subprocess.Popen(
             launcher.python(entry.__file__, "pycoll.launch.supervisor", str(os.getpid()), *command),
             env=environment,

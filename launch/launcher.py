@@ -54,7 +54,7 @@ def outside_any_job(environment: Mapping[str, str]) -> dict[str, str]:
 
 def forwarded(environment: Mapping[str, str]) -> list[str]:
     """The variables that ranks need on any host."""
-    return [name for name in environment if name.startswith(("PYCOLL_", "_PYCOLL_", "PYTHON"))]
+    return [name for name in environment if name.startswith(("PYCOLL_", "PYTHON"))]
 
 
 def python(*arguments: str) -> list[str]:

@@ -14,6 +14,15 @@ from pycoll.errors import ConfigError
 from pycoll.launch import hostfile
 
 _OPEN_MPI_MAPPING = ("PRTE_MCA_rmaps_default_mapping_policy", "OMPI_MCA_rmaps_base_mapping_policy")
+# By these a launcher finds hosts that it was not given: a batch system's, or a default file's.
+_OTHER_HOSTS = re.compile(
+    r"SLURM_JOB_?ID|(PBS|COBALT)_NODEFILE|LSB_(MCPU_)?HOSTS|\w+_HOST_?FILE", re.IGNORECASE
+)
+
+
+def is_local(hosts: str | None) -> bool:
+    """Whether all ranks will be on this host."""
+    return not hosts and not any(map(_OTHER_HOSTS.fullmatch, os.environ))
 
 
 def for_open_mpi(hosts: str, ranks: int) -> list[str]:

@@ -41,7 +41,8 @@ class Pool:
     They start at once, and last until `close`, the end of a `with` block, or this process's end.
 
     size: the number of ranks.
-    hosts: where they run, as "a:2,b:2" or the path of a host file. The default is this host.
+    hosts: where they run, as "a:2,b:2" or the path of a host file. The default is the
+        launcher's: this host, or a batch job's hosts.
     settings: the keywords of `Communicator`, such as `timeout` and `timing`.
     """
 

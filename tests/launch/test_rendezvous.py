@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 import pycoll
-from pycoll.launch import link, rendezvous
+from pycoll.launch import link, placement, rendezvous
 
 pytestmark = pytest.mark.timeout(60)
 
@@ -51,6 +51,17 @@ def test_only_the_key_admits_and_a_silent_stranger_holds_nobody_up(listener, way
         assert attempt(listener, key, addresses[way]) == ([7], None)
 
 
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root can be another user")
+def test_another_user_of_this_host_is_refused_even_with_the_key(listener):
+    os.seteuid(65534)  # the listener was root's when it began to listen
+    try:
+        key, addresses = details_of(listener)
+        accepted, error = attempt(listener, key, addresses["unix"])
+    finally:
+        os.seteuid(0)
+    assert not accepted and "cannot reach its caller" in str(error)
+
+
 def test_a_proof_that_is_passed_on_from_another_address_is_refused(listener):
     key, addresses = details_of(listener)
 
@@ -65,6 +76,14 @@ def test_a_proof_that_is_passed_on_from_another_address_is_refused(listener):
         accepted, error = attempt(listener, key, server.getsockname())
         between.result()
     assert not accepted and isinstance(error, pycoll.Error) and "something else" in str(error)
+
+
+@pytest.mark.parametrize("name", ["SLURM_JOB_ID", "PE_HOSTFILE", "PRTE_MCA_prte_default_hostfile"])
+def test_a_launcher_may_know_of_other_hosts(monkeypatch, name):
+    monkeypatch.setattr(os, "environ", {"PYTEST_CURRENT_TEST": ""})
+    assert placement.is_local(None) and not placement.is_local("a:2")
+    os.environ[name] = "1"
+    assert not placement.is_local(None)
 
 
 def test_a_job_on_one_host_opens_no_port():
