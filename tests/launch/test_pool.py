@@ -19,8 +19,7 @@ import numpy as np
 import pytest
 
 import pycoll
-from pycoll.launch import echo, launcher
-from pycoll.launch import pool as pools
+from pycoll.launch import echo, launcher, pool_job
 from tests.support import laid_out, same, values
 
 pytestmark = pytest.mark.timeout(120)
@@ -227,7 +226,7 @@ def test_a_function_may_close_its_communicator(lasting):
 
 
 def test_ranks_that_miss_a_failure_are_interrupted(lasting, monkeypatch):
-    monkeypatch.setattr(pools, "_INTERRUPT_SECONDS", 0.1)
+    monkeypatch.setattr(pool_job, "_INTERRUPT_SECONDS", 0.1)
     error = failure(lasting, lambda comm: time.sleep(600 / abs(comm.rank - 1)))
     assert error.rank == 1 and isinstance(error.__cause__, ZeroDivisionError)
 
@@ -333,7 +332,7 @@ def test_ranks_that_wait_in_mpi_for_a_failed_one_are_replaced(pool, monkeypatch)
         comm.mpi.allreduce(1 / comm.rank)
 
     before = pids_of(pool)
-    monkeypatch.setattr(pools, "_KILL_SECONDS", 0.3)
+    monkeypatch.setattr(pool_job, "_KILL_SECONDS", 0.3)
     error = failure(pool, wait_in_mpi)
     assert error.rank == 0 and "ranks 1-2 did not stop" in str(error)
     assert "in wait_in_mpi" in str(error).partition("rank 2:")[2] and are_gone(before)
@@ -350,7 +349,7 @@ def test_settings_reach_a_second_pool_which_outlives_its_thread(pool, monkeypatc
     with other:
         before = pids_of(other)
         assert not set(before) & set(pids_of(pool)) and max(other.run(latency)) >= 0.02
-        monkeypatch.setattr(pools, "_INTERRUPT_SECONDS", 0.1)
+        monkeypatch.setattr(pool_job, "_INTERRUPT_SECONDS", 0.1)
         error = failure(other, lambda comm: time.sleep(600 * comm.rank) or comm.barrier())
         assert "rank 1 never arrived" in str(error) and error.__cause__.missing == [1]
         assert pids_of(other) == before
@@ -358,6 +357,11 @@ def test_settings_reach_a_second_pool_which_outlives_its_thread(pool, monkeypatc
     with pytest.raises(pycoll.Error, match="pool is closed"):
         other.run(print)
     assert are_gone(before)
+
+
+def test_a_function_that_finalizes_mpi_costs_only_its_ranks(pool):
+    before = pool.run(lambda comm: sys.modules["mpi4py.MPI"].Finalize() or os.getpid())
+    assert not set(before) & set(pids_of(pool))
 
 
 def test_closing_ends_another_threads_run(tmp_path):
