@@ -5,8 +5,10 @@ from __future__ import annotations
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING
 
-from pycoll.timing.timing import Timing
+if TYPE_CHECKING:
+    from pycoll.timing.timing import Timing
 
 
 @dataclass(frozen=True)

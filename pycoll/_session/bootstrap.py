@@ -7,7 +7,6 @@ import os
 from collections import Counter
 from typing import TYPE_CHECKING, NamedTuple
 
-from pycoll._rehearsal import timed_rank
 from pycoll._runtime.connection import Connection, Member
 from pycoll._runtime.settings import Settings
 from pycoll._session.config import (
@@ -22,10 +21,11 @@ from pycoll._util.warnings import warn_once
 from pycoll.collectives.schedule import Hosts
 from pycoll.collectives.selection import Topology
 from pycoll.errors import ConfigError, MismatchError
-from pycoll.timing.model import Model
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Group, share
 
+if TYPE_CHECKING:
+    from pycoll.timing.model import Model
 if TYPE_CHECKING or COMPILED:
     from pycoll.transport.shm.arena import can_read_each_other, open_arena
     from pycoll.transport.shm.segment import SegmentError
@@ -89,6 +89,8 @@ def connect(parent: Group, config: Config, log_nbytes: int) -> tuple[Context, Co
 def _start_timing(
     group: Group, context: Context, model: Model, topology: Topology, everyone: list[_Facts]
 ) -> None:
+    from pycoll._rehearsal import timed_rank
+
     own = any(one.own_timing for one in everyone)
     _check_timing(model, group, group.size if own else group.world_size)
     if not model.is_virtual:

@@ -15,7 +15,6 @@ from pycoll._util.text import truth_of, unknown
 from pycoll._util.warnings import warn
 from pycoll.collectives.registry import REDUCTIONS, Order, find
 from pycoll.errors import ConfigError
-from pycoll.timing.timing import as_timing
 
 
 def read_settings(keywords: Mapping[str, Any]) -> Settings:
@@ -142,6 +141,12 @@ def parse_algorithms(value: Any) -> dict[str, str]:
     return dict(sorted(chosen.items()))
 
 
+def _timing(value: Any) -> Any:
+    from pycoll.timing.timing import as_timing  # a fifth of the start, if it were always imported
+
+    return as_timing(value)
+
+
 def _path(value: Any) -> str:
     if not isinstance(value, str | os.PathLike):
         raise ConfigError(f"{value!r} is not a path")
@@ -155,7 +160,7 @@ _PARSERS: dict[str, Callable[[Any], Any]] = {
     "ordered": parse_truth,
     "check": _one_of("fast", "strict"),
     "timeout": parse_timeout,
-    "timing": as_timing,
+    "timing": _timing,
     "tuning": _path,
     "wait": _one_of("sleep", "poll"),
     "progress": _one_of("auto", "calls", "thread"),

@@ -12,7 +12,6 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING, Any, NamedTuple
 
-from pycoll._rehearsal.timed_rank import TimedRank
 from pycoll._runtime.connection import Connection, Member
 from pycoll._runtime.planner import Planner
 from pycoll._runtime.router import Router
@@ -29,6 +28,8 @@ from pycoll.errors import ConfigError
 from pycoll.transport.core.executor import COMPILED
 from pycoll.transport.group import Address, Group
 
+if TYPE_CHECKING:
+    from pycoll._rehearsal.timed_rank import TimedRank
 if TYPE_CHECKING or COMPILED:
     from pycoll.transport.core.link import Link
     from pycoll.transport.shm.arena import Arena

@@ -12,7 +12,6 @@ from typing import Any
 from pycoll._calls.collective import meeting
 from pycoll._calls.door import Door
 from pycoll._faults import calllog
-from pycoll._rehearsal.pacing import Pacer
 from pycoll._runtime import progress
 from pycoll._runtime.call import Call, Scripted
 from pycoll._runtime.connection import Connection, Member
@@ -135,6 +134,8 @@ class Session:
         placement = context.placement(connection.group.rank, connection.members)
         engine = Engine(connection, name, placement.router)
         if context.timed_rank is not None:
+            from pycoll._rehearsal.pacing import Pacer
+
             engine.observe(Pacer(engine, context.timed_rank, context.clock_offset))
         elif profiler.meter is not None and profiler.meter.counts:
             engine.observe(profiler.Profiler(engine))
