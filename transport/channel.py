@@ -171,6 +171,10 @@ class Lane:
         """Whether no payload is on its way."""
         raise NotImplementedError
 
+    def holds_sent(self) -> bool:
+        """Whether a send that has returned may still need this process."""
+        return not self.is_idle()
+
     def has_work(self) -> bool:
         """Whether a peer may be waiting for `advance`. It is cheap if none is."""
         return False
@@ -231,6 +235,9 @@ class Mixed(Lane):
 
     def is_idle(self) -> bool:
         return self._near.is_idle() and self._far.is_idle()
+
+    def holds_sent(self) -> bool:
+        return self._near.holds_sent() or self._far.holds_sent()
 
     def has_work(self) -> bool:
         return self._near.has_work() or self._far.has_work()

@@ -20,7 +20,7 @@ from pycoll._util.labels import Labels
 from pycoll._util.ndarrays import Array
 from pycoll.handles import Status
 from pycoll.transport import buffers, pickled, typemaps
-from pycoll.transport.channel import Frame, Transfer
+from pycoll.transport.channel import MESSAGES, Frame, Transfer
 from pycoll.transport.pickled import Pickled
 from pycoll.transport.signals import UnreadablePeerError
 
@@ -448,7 +448,7 @@ class Delivery(Call):
         if system.now() > self.deadline:
             for call in self.engine.queue.others:
                 if isinstance(call, Send):
-                    return True
+                    return not self.engine.lanes.get(MESSAGES).holds_sent()
         return self.engine.lanes.are_idle()
 
     def urge(self) -> None:

@@ -130,9 +130,12 @@ cdef class Pair:
     cdef bint overflow_is_empty(self) noexcept:
         return 0 < pc_taken_from(&self.outgoing) == self.outgoing.at
 
+    cdef bint overflow_is_unmapped(self) noexcept:
+        return self.overflow_out is not None and not pc_taken_from(&self.outgoing)
+
     cdef bint expects_answers(self) except -1:
-        if self.overflow_out is not None and not pc_taken_from(&self.outgoing):
-            return True  # it has yet to be mapped
+        if self.overflow_is_unmapped():
+            return True
         return self.filling is not None or len(self.offers) or len(self.streams)
 
 
@@ -578,6 +581,14 @@ cdef class PipeLane(Lane):
     cpdef bint is_idle(self) except -1:
         self.advance()
         return not self.busy
+
+    def holds_sent(self):
+        cdef Pair pair
+        self.advance()
+        for pair in self.busy:
+            if pair.overflow_is_unmapped() or any([item.test() for item in pair.offers.values()]):
+                return True
+        return False
 
     cdef bint has_work(self) except -1:
         cdef Pair pair

@@ -131,8 +131,8 @@ def _create(cleanup: contextlib.ExitStack) -> tuple[str, bytes]:
 
 
 def _open(path: str, token: bytes, cleanup: contextlib.ExitStack) -> int:
-    # In another process-id namespace the path may name a stranger's file.
-    foreign = OSError("its peer's process id means another process here")
+    # The path names a stranger's file in another process-id namespace, or once its maker has gone.
+    foreign = ProcessLookupError("its peer's process id means another process here")
     if not os.readlink(path).startswith("/memfd:pycoll"):
         raise foreign
     descriptor = os.open(path, os.O_RDWR)
