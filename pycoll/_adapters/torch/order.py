@@ -7,22 +7,22 @@ where it was attached, and those that the program makes meanwhile wait in line b
 from __future__ import annotations
 
 import functools
-import itertools
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable
-from concurrent.futures import Future
 from typing import Any
 
 import torch
+from torch.futures import Future
 
+from pycoll._adapters.torch import callbacks
 from pycoll._adapters.torch.errors import Error
 from pycoll._calls.door import Door
 from pycoll._util import pending
 
 _LOOK_SECONDS = 0.1
-plain_then = torch._C.Future.then
+plain_then, _plain_when_done = torch._C.Future.then, torch._C.Future.add_done_callback
 
 
 class _Place:
@@ -33,12 +33,22 @@ class _Place:
 
 
 class _Callback(_Place):
-    """It runs once: when torch calls it, or sooner, if a later one would else wait for ever."""
+    """It hangs on a `trigger` of its own, so that it can be run before torch gets to it."""
 
-    def __init__(self, future: Any, callback: Callable[..., Any]) -> None:
+    def __init__(self, future: Any) -> None:
         super().__init__()
-        self.future, self.callback, self.lock = future, callback, threading.Lock()
-        self.outcome: Future[Any] = Future()
+        self.trigger: Future[None] = Future()
+        self.ended = threading.Event()
+        self._future, self._claim = future, threading.Lock()
+
+    def run(self, done: object) -> None:
+        if self._claim.acquire(blocking=False):
+            self.trigger.set_result(None)
+        self.ended.wait()
+
+    def run_aside_if_due(self) -> None:
+        if self._future.done() and self._claim.acquire(blocking=False):
+            callbacks.start(lambda: self.trigger.set_result(None))
 
 
 class _Running(threading.local):
@@ -62,7 +72,6 @@ class Order:
         Another group's callback has no place here, and two such could wait for each other.
         """
         if (own := self._own_place()) is not None:
-            self._run_those_before(own)
             self.await_callbacks(lambda: self.line[0] is own)
         with self._changed:
             if is_early := bool(self.line) and not _running.places:
@@ -70,37 +79,27 @@ class Order:
         if not is_early:
             start()
 
-    def _run_those_before(self, own: _Place) -> None:
-        """torch runs a future's grandchildren before its later children, on the same thread."""
-        for place in itertools.takewhile(lambda place: place is not own, self.line.copy()):
-            future = place.future if isinstance(place, _Callback) else None
-            if isinstance(place, _Callback) and future is not None and future.done():
-                self._run(place, future, ())
-
-    def _run(self, place: _Callback, done: Any, outer: tuple[_Place, ...]) -> None:
-        if not place.lock.acquire(blocking=False):
-            return
-        before = _running.places
-        try:
-            _running.places = (*outer, place)
-            place.outcome.set_result(place.callback(done))
-        except BaseException as error:
-            place.outcome.set_exception(error)
-        finally:
-            _running.places = before
-            self._leave(place)
-
     def is_in_callback(self) -> bool:
         return self._own_place() is not None
 
     def _own_place(self) -> _Place | None:
-        return next((place for place in _running.places if place in self.line.copy()), None)
+        line = self.line.copy()
+        return next((place for place in reversed(_running.places) if place in line), None)
 
     def await_callbacks(self, are_far_enough: Callable[[], bool]) -> None:
         """Time with a call open does not count: that has its own timeout."""
+
+        def look() -> bool:
+            if are_far_enough():
+                return True
+            # torch may mean to run it on this very thread, as it runs callbacks depth first.
+            if self.line and isinstance(first := self.line[0], _Callback):
+                first.run_aside_if_due()
+            return False
+
         waited = 0.0
         with self._changed:
-            while not self._changed.wait_for(are_far_enough, _LOOK_SECONDS):
+            while not self._changed.wait_for(look, _LOOK_SECONDS):
                 waited = 0.0 if self.door.has_open_collective else waited + _LOOK_SECONDS
                 if waited > self.door.timeout:
                     raise Error(
@@ -114,18 +113,24 @@ class Order:
         return future
 
     def attach(self, method: Callable[..., Any], future: Any, callback: Callable[..., Any]) -> Any:
-        if future.done() and self.is_in_callback():  # it runs at once, as part of that
-            return method(future, callback)
-        place = _Callback(future, callback)
+        """One that another callback attaches comes before the rest of that, as if run at once."""
+        place, own = _Callback(future), self._own_place()
 
-        def run(done: Any) -> Any:
-            self._run(place, done, _running.places)
-            place.future = None
-            return place.outcome.result()
+        def run(trigger: object) -> Any:
+            outer = _running.places
+            try:
+                _running.places = (*outer, place)
+                return callback(future)
+            finally:
+                _running.places = outer
+                place.ended.set()
+                self._leave(place)
 
+        child = method(place.trigger, run)
         with self._changed:
-            self.line.append(place)
-        return method(future, run)
+            self.line.insert(len(self.line) if own is None else self.line.index(own), place)
+        _plain_when_done(future, place.run)
+        return child
 
     def _leave(self, place: _Place) -> None:
         """A call keeps its place until it has started, so that no later one overtakes it."""
