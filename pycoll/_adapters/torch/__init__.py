@@ -10,6 +10,7 @@ import os
 from collections.abc import Callable
 from typing import Any
 
+from pycoll._adapters.torch import missing_mpi
 from pycoll.errors import ConfigError, Error
 
 NAME, GLOO = "pycoll", "gloo"
@@ -21,6 +22,7 @@ on_import: Callable[[], None] | None = None  # for the pytest plugin
 def register() -> None:
     import torch.distributed as dist
 
+    missing_mpi.report_as_import_error()
     if on_import is not None:
         on_import()
     if not dist.is_available() or hasattr(dist.Backend, NAME.upper()):
