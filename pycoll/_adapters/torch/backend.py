@@ -33,8 +33,13 @@ class Backend(Methods, c10d.Backend):
         c10d.Backend.__init__(self, options.group_rank, options.group_size)
         Methods.__init__(self, name, options)
         _open.add(self)
-        if name == GLOO and options.process_group.name() == "custom":
+        group = options.process_group  # a split has none, and gets a split of its parent's Gloo
+        if name == GLOO and group is not None and group.name() == "custom":
             _add_gloo(options, self._session.engine.connection.token)
+
+    def split(self, store: dist.Store, ranks: list[int], options: Any) -> c10d.Backend:
+        child = self._child(store, ranks, options.group_name, options._timeout)
+        return c10d.Backend(-1, len(ranks)) if child is None else child
 
     def shutdown(self) -> None:
         Methods.shutdown(self)
@@ -75,3 +80,16 @@ def _forwarding(name: str) -> Callable[[dist.Work], Any]:
 # Its future is a new Python object too, whose callbacks would not keep their order.
 for _name in _NOT_FORWARDED:
     setattr(dist.Work, _name, _forwarding(_name))
+
+
+def _none_for_outsiders(usual: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(usual)
+    def split_group(self: dist.ProcessGroup, ranks: list[int], *others: Any, **named: Any) -> Any:
+        group = usual(self, ranks, *others, **named)
+        return group if self.rank() in ranks else None
+
+    return split_group
+
+
+# torch 2.14 crashes if `split` returns None, so a rank that is left out gets a bare back end.
+dist.ProcessGroup.split_group = _none_for_outsiders(dist.ProcessGroup.split_group)

@@ -5,6 +5,7 @@ They serve both of torch's ways to add a back end: `backend.py` and `process_gro
 
 from __future__ import annotations
 
+import functools
 import math
 import sys
 from collections.abc import Callable, Sequence
@@ -66,9 +67,20 @@ def _flat(lists: Sequence[Tensors]) -> list[Tensor]:
     return [tensor for tensors in lists for tensor in tensors]
 
 
+def _parts_by_rank(size: int, outputs: Tensors) -> list[list[Tensor]]:
+    """For each rank, a view of what it gave to each output."""
+    parts = [torch.atleast_1d(output).tensor_split(size) for output in outputs]
+    return [list(of_rank) for of_rank in zip(*parts, strict=True)]
+
+
+def _parts(size: int, outputs: Tensors) -> list[Tensor]:
+    return _flat(_parts_by_rank(size, outputs))
+
+
 @compiling.never_compiled
 class Methods:
-    supports_coalescing = supports_splitting = supports_shrinking = False
+    supports_splitting = True
+    supports_coalescing = supports_shrinking = False
     supports_reconfigure = supports_time_estimate = supports_window = False
 
     def __init__(self, name: str, options: Any) -> None:
@@ -78,8 +90,9 @@ class Methods:
         ranks = joining.Ranks(options.store, members or range(world[1]), *world, title)
         with errors.translated:
             self._session = joining.join(ranks, {"timeout": options.timeout.total_seconds()})
-        self._backend, self._door, self._monitored = name, self._session.door, 0
+        self._backend, self._door, self._members = name, self._session.door, ranks.members
         self._order = Order(self._door, self._session.lacks_spare_core())
+        self._monitored = monitoring.Barriers(self._order)
 
     def _has_no_data(self, name: str, given: Tensors) -> bool:
         """Whether the tensors are fake ones. Those do not get through the dispatcher."""
@@ -101,8 +114,10 @@ class Methods:
         if _is_profiled():
             work.event = profiling.Event(f"{self._backend}:{name}", given)
         if self._order.line:
+            self._monitored.collectives += not self._order.is_in_callback()
             self._order.in_turn(lambda: self._start_late(work, name, start, opts, given, arguments))
         else:
+            self._monitored.collectives += 1
             self._start(work, name, start, opts, given, arguments)
         if work.event is not None:
             work.event.end_after(work.await_end)
@@ -190,16 +205,20 @@ class Methods:
         self, outputs: Sequence[Tensors], inputs: Tensors, opts: Any = None
     ) -> Work:
         opts, start = opts or c10d.AllgatherOptions(), collectives.allgather_by_rank
-        return self._run("all_gather", start, opts, inputs, _flat(outputs), outputs, inputs)
+        return self._run("all_gather", start, opts, inputs, outputs, outputs, inputs)
 
     def all_gather_single(self, output: Tensor, tensor: Tensor, opts: Any = None) -> Work:
-        return self.all_gather_single_coalesced([output], [tensor], opts)
+        work = self.all_gather_single_coalesced([output], [tensor], opts)
+        work.arrange = functools.partial(_parts, self._door.size)
+        return work
 
     def all_gather_single_coalesced(
         self, outputs: Tensors, inputs: Tensors, opts: Any = None
     ) -> Work:
         opts, start = opts or c10d.AllgatherOptions(), collectives.allgather_single
-        return self._run("all_gather", start, opts, inputs, outputs, outputs, inputs)
+        work = self._run("all_gather", start, opts, inputs, outputs, outputs, inputs)
+        work.arrange = functools.partial(_parts_by_rank, self._door.size)
+        return work
 
     def gather(self, outputs: Any, inputs: Any, opts: Any = None, **short: Any) -> Work:
         if type(opts) is not c10d.GatherOptions:
@@ -260,8 +279,7 @@ class Methods:
         """The dispatcher passes the timeout as part of a barrier's options."""
         timeout = getattr(timeout, "timeout", timeout)
         seconds = self._door.timeout if timeout in (None, _UNSET) else timeout.total_seconds()
-        self._monitored += 1
-        monitoring.barrier(self._order, self._monitored, seconds, wait_all_ranks)
+        self._monitored.meet(seconds, wait_all_ranks)
 
     # Their earlier names, which torch still has.
     _allgather_base = all_gather_single
@@ -304,6 +322,18 @@ class Methods:
     @property
     def options(self) -> Any:
         return c10d.Backend.Options(self._backend, timedelta(seconds=self._door.timeout))
+
+    def _child(self, store: dist.Store, ranks: Sequence[int], name: str, timeout: timedelta) -> Any:
+        """A back end for some of the members, who are all that take part. For others, None."""
+        if len(set(ranks) & set(range(self._door.size))) < len(ranks):
+            raise ValueError(f"a split takes distinct ranks below {self._door.size}, not {ranks}")
+        if self._door.rank not in ranks:
+            return None
+        options = c10d._DistributedBackendOptions()
+        options.store, options.group_id, options.timeout = store, name, timeout
+        options.group_rank, options.group_size = ranks.index(self._door.rank), len(ranks)
+        options.global_ranks_in_group = [self._members[rank] for rank in ranks]
+        return type(self)(self._backend, options)
 
     def set_timeout(self, timeout: timedelta) -> None:
         with errors.translated, self._door:

@@ -6,6 +6,7 @@ phrases of Gloo's, which programs look for.
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 
@@ -19,33 +20,47 @@ from pycoll._util.ndarrays import Array
 _FIRST_TAG = 1 << 62  # torch's own have 32 bits
 
 
-def barrier(order: Order, number: int, seconds: float, names_all: bool) -> None:
-    """`number` counts the group's monitored barriers."""
-    door, usual = order.door, order.door.timeout
-    try:
-        door.timeout = max(usual, 2 * seconds)  # so that rank 0's verdict comes first
-        missing = _missing(order, _FIRST_TAG + number, seconds)
-    finally:
-        door.timeout = usual
-    if missing:
-        text = _story(door.rank, missing, seconds, names_all)
-        raise errors.CollectiveTimeoutError(f'{text}, on communicator "{door.name}"', missing)
+class Barriers:
+    """A group's. `collectives` counts those that the program has made on it, outside callbacks."""
 
+    def __init__(self, order: Order) -> None:
+        self._order, self._tags, self.collectives = order, itertools.count(_FIRST_TAG), 0
 
-def _missing(order: Order, tag: int, seconds: float) -> list[int]:
-    door = order.door
-    is_late = np.zeros(door.size, np.bool_)
-    if door.rank:
-        _send(order, np.zeros(0), 0, tag)
-        _receive(order, is_late, 0, tag).wait()
-    else:
-        deadline, peers = time.monotonic() + seconds, range(1, door.size)
+    def meet(self, seconds: float, names_all: bool) -> None:
+        door, usual = self._order.door, self._order.door.timeout
+        try:
+            door.timeout = max(usual, 2 * seconds)  # so that rank 0's verdict comes first
+            missing = self._ask() if door.rank else self._judge(seconds)
+        finally:
+            door.timeout = usual
+        if missing:
+            text = _story(door.rank, missing, seconds, names_all)
+            raise errors.CollectiveTimeoutError(f'{text}, on communicator "{door.name}"', missing)
+
+    def _judge(self, seconds: float) -> list[int]:
+        order, tag, deadline = self._order, next(self._tags), time.monotonic() + seconds
+        peers = range(1, order.door.size)
         words = [_receive(order, np.zeros(0), peer, tag) for peer in peers]
-        for peer, word in zip(peers, words, strict=True):
-            is_late[peer] = not (word.finish(deadline - time.monotonic()) and word.wait())
+        missing = [
+            peer
+            for peer, word in zip(peers, words, strict=True)
+            if not (word.finish(deadline - time.monotonic()) and word.wait())
+        ]
+        verdict = np.zeros(order.door.size, np.int64)  # rank 0's count, and a flag for each peer
+        verdict[0], verdict[missing] = self.collectives, True
         for peer in peers:
-            _send(order, is_late, peer, tag)
-    return [peer for peer in range(door.size) if is_late[peer]]
+            _send(order, verdict, peer, tag)
+        return missing
+
+    def _ask(self) -> list[int]:
+        """A rank that missed a barrier has skipped it, if it has gone on to later collectives."""
+        order, verdict = self._order, np.zeros(self._order.door.size, np.int64)
+        while True:
+            _send(order, np.zeros(0), 0, tag := next(self._tags))
+            _receive(order, verdict, 0, tag).wait()
+            missing = [peer for peer in range(1, len(verdict)) if verdict[peer]]
+            if order.door.rank not in missing or verdict[0] >= self.collectives:
+                return missing
 
 
 def _story(rank: int, missing: list[int], seconds: float, names_all: bool) -> str:

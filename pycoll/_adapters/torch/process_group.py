@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Sequence
+from datetime import timedelta
 from typing import Any
 
 import torch
@@ -36,6 +37,22 @@ class ProcessGroup(Methods, dist.ProcessGroup):
         if not given:
             return torch._C._get_dispatch_mode(_FAKE_MODE) is not None
         return bool(given[0].is_meta) or type(given[0]) is FakeTensor
+
+    def split_group(
+        self,
+        ranks: list[int],
+        timeout: timedelta | None = None,
+        opts: Any = None,
+        group_name: str | None = None,
+        group_desc: str | None = None,
+        device_types: Any = None,
+    ) -> Any:
+        name = group_name or f"{self._name}:split:{ranks}"
+        store = dist.PrefixStore(f"{name}/", self._store)
+        child = self._child(store, ranks, name, timeout or self.options._timeout)
+        if child is not None:
+            child.setGroupDesc(group_desc or f"{self._description}:split")
+        return child
 
     # What torch would ask the group's back ends, if it had any apart from itself.
 

@@ -6,6 +6,7 @@ import functools
 import math
 import threading
 import time
+from collections.abc import Callable
 from datetime import timedelta
 from typing import Any
 
@@ -56,7 +57,8 @@ class Work(dist.Work):
     requests: list[Any] | None = None  # until the call's turn has come
     refusal: Exception | None = None  # why it could not start then
     event: Event | None = None  # if torch's profiler is on
-    _future: Future[list[Tensor]] | None = None
+    arrange: Callable[[Any], list[Any]] = list  # the tensors, as Gloo's result has them
+    _future: Future[list[Any]] | None = None
 
     def __init__(self, order: Order, tensors: list[Tensor]) -> None:
         dist.Work.__init__(self)
@@ -155,9 +157,9 @@ class Work(dist.Work):
     def is_success(self) -> bool:
         return self.exception() is None
 
-    def result(self) -> list[Tensor]:
+    def result(self) -> list[Any]:
         self.wait()
-        return self._tensors
+        return self.arrange(self._tensors)
 
     def source_rank(self) -> int:
         raise RuntimeError("only a receive has a source rank")
@@ -165,7 +167,7 @@ class Work(dist.Work):
     def _source_rank(self) -> int:
         return self.source_rank()
 
-    def get_future(self) -> Future[list[Tensor]]:
+    def get_future(self) -> Future[list[Any]]:
         """Nothing can advance a call from inside a future's `wait`, so unless the progress thread
         will, the call is finished now. That is also done in a callback, whose calls must not
         outlast it.
@@ -178,7 +180,7 @@ class Work(dist.Work):
                 self._try_without_thread()
             # `set_exception` only tells Python's callers. A callback that raises tells C++'s too.
             ended: Future[None] = Future()
-            self._future = plain_then(ended, lambda _: self._outcome())
+            self._future = plain_then(ended, lambda _: self.arrange(self._outcome()))
             if self._is_done():
                 self._conclude(ended)
             else:

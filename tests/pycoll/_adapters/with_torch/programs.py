@@ -96,6 +96,26 @@ def what_a_work_tells(group):
     return work.result(), work.is_success(), work.exception() is None
 
 
+@program
+def what_futures_hold(group):
+    size, x, y = group.size(), own(group).view(2, 3), own(group, 1)
+
+    def for_each(*tensors):
+        return [[torch.empty_like(tensor) for tensor in tensors] for _ in range(size)]
+
+    wholes = [torch.empty(2 * size, 3), torch.empty(size)]
+    works = [
+        dist.all_gather([x.clone() for _ in range(size)], x, group, async_op=True),
+        dist.all_gather_single(wholes[0].clone(), x, group, async_op=True),
+        group.allgather_coalesced(for_each(x, y), [x, y]),
+        group.allgather_into_tensor_coalesced(wholes, [x, y]),
+        group.allreduce_coalesced([x.clone(), y.clone()]),
+        dist.all_to_all_single(torch.empty(size), own(group, size), group=group, async_op=True),
+        dist.barrier(group, async_op=True),
+    ]
+    return [work.get_future().wait() for work in works], works[1].result()
+
+
 def check_means_of_integers(group):
     """Gloo has none. NCCL rounds them towards zero."""
     size = group.size()

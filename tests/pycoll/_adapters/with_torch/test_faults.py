@@ -166,6 +166,36 @@ def test_callbacks_keep_their_order_when_a_rank_is_late(tmp_path):
     all_succeed(2, tmp_path, body)
 
 
+def test_callbacks_that_torch_runs_out_of_turn_or_that_others_attach(tmp_path):
+    """The last rank is late, so its callbacks run at once, and the others' from a thread."""
+    body = """
+    join(10)
+    def start():
+        time.sleep(0.4 * (rank == size - 1))
+        return dist.barrier(async_op=True).get_future()
+    def total(value):
+        dist.all_reduce(x := torch.tensor(value * (rank + 1)))
+        return x.item() // 6
+
+    root = start()
+    first, second = root.then(lambda _: 1), root.then(lambda _: 2)
+    futures = [second.then(lambda _: total(3)), first.then(lambda _: total(40))]
+    futures.append(second.then(lambda _: total(500)))
+    assert torch.futures.wait_all(futures) == [3, 40, 500]
+
+    root = start()
+    futures = [torch.futures.collect_all([root]).then(lambda _: total(6)), root.then(lambda _: 7)]
+    assert torch.futures.wait_all(futures) == [6, 7]
+
+    first, second = start(), start()
+    outer = first.then(lambda _: (second.then(lambda _: total(8)), total(90)))
+    assert total(1000) == 1000
+    inner, rest = outer.wait()
+    assert (inner.wait(), rest) == (8, 90)
+    """
+    all_succeed(3, tmp_path, body)
+
+
 def test_a_callback_of_gloos_may_end_a_wait(tmp_path):
     body = """
     join()
@@ -203,6 +233,56 @@ def test_a_sender_that_fails_neither_waits_for_ever_nor_goes_unnamed(tmp_path):
             dist.recv(torch.ones(256), 0)
     """
     all_succeed(2, tmp_path, body)
+
+
+def test_a_sender_that_gave_up_is_named_though_its_descriptors_are_in_use_again(tmp_path):
+    body = """
+    join()
+    group, gloo = dist.new_group(), dist.new_group(backend="gloo")
+    if rank == 0:
+        for _ in range(2000):
+            dist.send(torch.ones(256), 1, group)
+        group._get_backend(torch.device("cpu")).set_timeout(timedelta(seconds=0.5))
+        dist.destroy_process_group(group)
+        files = [open(os.devnull) for _ in range(50)]
+    dist.barrier(gloo)
+    if rank == 1:
+        with pytest.raises(pycoll.Error, match="rank 0"):
+            for _ in range(2000):
+                dist.recv(torch.ones(256), 0, group)
+    dist.barrier(gloo)
+    """
+    all_succeed(2, tmp_path, body, PYCOLL_PROGRESS="calls")
+
+
+@pytest.mark.parametrize("length", [256, 4096])
+def test_a_sender_that_fails_still_delivers_the_sends_that_returned(tmp_path, length):
+    """Rank 1 never takes its message, and rank 2 is away for longer than rank 0 waits for that."""
+    body = f"""
+    import ctypes
+    from pycoll._adapters.torch import methods
+    methods._GRACE_SECONDS = 0.2
+    join()
+    dist.barrier()
+    if rank == 0:
+        work = dist.isend(torch.ones(4 << 20), 1)
+        for turn in range(1000):
+            dist.send(torch.full(({length},), turn + 0.5), 2)
+        try:
+            raise KeyError
+        except KeyError:
+            dist.destroy_process_group()
+        open(__file__ + ".gone", "w").close()
+        os._exit(0)
+    while rank == 1 and not os.path.exists(__file__ + ".gone"):
+        time.sleep(0.1)
+    if rank == 2:
+        ctypes.PyDLL(None).sleep(3)
+        for turn in range(1000):
+            dist.recv(x := torch.empty({length}), 0)
+            assert (x == turn + 0.5).all()
+    """
+    all_succeed(3, tmp_path, body)
 
 
 def test_what_cannot_be_moved_is_refused(tmp_path):
@@ -295,6 +375,21 @@ def test_timeouts(tmp_path):
     assert x.tolist() == [2, 2, 2]
     """
     all_succeed(2, tmp_path, body)
+
+
+def test_a_rank_that_skips_monitored_barriers_is_in_step_after_a_collective(tmp_path):
+    body = """
+    join(10)
+    meet = dist.group.WORLD.monitored_barrier
+    for skipper, times in [(1, 2), (2, 1)]:
+        for _ in range(times * (rank != skipper)):
+            with pytest.raises(pycoll.CollectiveTimeoutError, match=f"Rank {skipper} failed to"):
+                meet(timedelta(seconds=1))
+        dist.all_reduce(x := torch.tensor(rank))
+        assert x.item() == 3
+        meet()
+    """
+    assert not all_succeed(3, tmp_path, body).err
 
 
 def test_a_rank_that_never_joins_times_out(tmp_path):
