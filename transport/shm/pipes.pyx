@@ -49,6 +49,7 @@ cdef enum:
     SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     UNPACK_NBYTES = 128 << 10  # pulled at a time, for memory that is mapped
+    HUGE_PAGE_NBYTES = 2 << 20
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 cdef double OVERFLOW_SECONDS = 0.1
@@ -194,7 +195,7 @@ cdef class PipeLane(Lane):
         cdef size_t nbytes = typemaps.nbytes(payload)
         if pair.overflow_out is not None and pair.overflow_is_empty():
             self.end_overflow(pair)
-        if nbytes > self.eager_nbytes or pair.has_backlog:
+        if nbytes > 2 * self.eager_nbytes or pair.has_backlog:
             return False
         cdef bint done = self.write_eager(pair, <char *>head, 8 * count, payload, nbytes)
         self.sent[peer] += done
@@ -496,6 +497,8 @@ cdef class PipeLane(Lane):
         cdef int pid = self.link.c.peers[pair.peer].pid
         # Two cores that copy once each are quicker than the kernel's one copy.
         cdef bint streams = terms.attended and self.index == MESSAGES and not self.link.c.crowded
+        if streams and nbytes >= HUGE_PAGE_NBYTES and self.has_work():
+            streams = False  # both are busy, and the kernel pins huge pages quickly
         cdef bint may_pull = self.single_copy and terms.address
         cdef bint pulled = may_pull and not streams
         cdef Moving item
