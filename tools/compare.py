@@ -42,6 +42,7 @@ SUITES = {
 }
 EVERYDAY = {"everyday": (2, 8), "everyday2": (2,), "everyday8": (8,)}  # the ranks
 LAYOUTS = {"layouts": (2, 8), "layouts2": (2,), "layouts8": (8,)}
+MOVES = {"moves": (2,)}
 # Tools whose output the page shows as it is: the arguments of make.
 PRINTED = {
     "applications": "applications",
@@ -171,7 +172,7 @@ def main() -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     rest = ["examples", "features", "hosts", *PRINTED]
-    known = [*SUITES, *EVERYDAY, *LAYOUTS, *rest]
+    known = [*SUITES, *EVERYDAY, *LAYOUTS, *MOVES, *rest]
     parser.add_argument("suites", nargs="*", help=f"{', '.join(known)} (default: all)")
     parser.add_argument("--runs", type=positive, default=5)
     parser.add_argument("--seed", type=int, default=0, help="of the cells that are drawn")
@@ -192,12 +193,16 @@ def main() -> None:
         for suite in options.suites or ["streamed2", "streamed8"]:
             compare_builds.compare(options.beside.absolute(), *SUITES[suite], options.runs)
         return
-    suites = options.suites or [*SUITES, "everyday", "layouts", *rest]
+    suites = options.suites or [*SUITES, "everyday", "layouts", "moves", *rest]
     if grids := [suite for suite in suites if suite in SUITES]:
         for suite in grids:
             measure(suite, options.runs)
         write_docs()
-    for kinds, tool in ((EVERYDAY, compare_everyday), (LAYOUTS, compare_layouts)):
+    for kinds, tool in (
+        (EVERYDAY, compare_everyday),
+        (LAYOUTS, compare_layouts.LAYOUTS),
+        (MOVES, compare_layouts.MOVES),
+    ):
         if rank_counts := {ranks for suite in suites for ranks in kinds.get(suite, ())}:
             for ranks in sorted(rank_counts):
                 tool.measure(ranks, options.runs, options.seed)

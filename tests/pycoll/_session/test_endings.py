@@ -248,7 +248,7 @@ def test_ranks_without_the_core_take_the_others_with_them(tmp_path, plain_path, 
 
 def shared_mappings():
     lines = Path("/proc/self/maps").read_text().splitlines()
-    return {line for line in lines if "pycoll (deleted)" in line}
+    return {line for line in lines if "memfd:pycoll (deleted)" in line}
 
 
 @pytest.mark.ranks(3)

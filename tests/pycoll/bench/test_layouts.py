@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from pycoll.bench.layouts import arrays, cases
+from pycoll.bench.layouts import arrays, cases, moves
 from tests.support import launch, script
 
 
@@ -24,6 +24,16 @@ def test_every_table_is_checked_and_timed(tmp_path, ranks):
     assert {arrays.DATATYPES, "persistent", "NumPy", "pkl5"} < {
         n for r in rows for n in r["seconds"]
     }
+
+
+@pytest.mark.parametrize("ranks", [2, 3])
+def test_every_long_move_is_checked_and_timed(tmp_path, ranks):
+    path, names = tmp_path / "moves.json", [case.name for case in moves.cases(0, 0)][::6]
+    options = ["--cells", ",".join(names), "--draws", 0, "--rounds", 1, "--seconds", 1e-4]
+    job = launch(ranks, "-m", "pycoll.bench", "--moves", *options, "--json", path, limit=120)
+    assert (job.status, job.err) == (0, "")
+    rows = json.loads(path.read_text())["rows"]
+    assert len(rows) == 6 and all(row["ratio"] > 0 and not row["wrong"] for row in rows)
 
 
 def test_a_wrong_result_is_named_and_not_timed(tmp_path):
