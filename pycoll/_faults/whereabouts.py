@@ -51,22 +51,24 @@ class Whereabouts:
         entry = self._view.log.entry(request.number)
         return stacks.here() or (entry.site if entry else "")
 
+    def _last_entry(self, rank: int) -> Entry | None:
+        number = self._view.log.count if rank == self._view.rank else self.last_number(rank)
+        message = self._control.latest.get(rank)
+        heard = message.entries[-1] if message and message.entries else None
+        return self.entry_of(rank, number) or heard
+
     def last_seen(self, peer: int) -> str:
-        number, message = self.last_number(peer), self._control.latest.get(peer)
-        if message and message.doing and message.current >= number:
+        message = self._control.latest.get(peer)
+        if message and message.doing and message.current >= self.last_number(peer):
             return f"last heard of waiting in {at_site(message.doing, message.site)}"
-        entry = self.entry_of(peer, number) or (message and message.entries and message.entries[-1])
+        entry = self._last_entry(peer)
         return f"last made call {entry.number}, {entry}" if entry else ""
 
     def last_calls(self, request: Awaited | None) -> dict[int, str]:
         """Of each rank that anything is known of. This one may be waiting for a `request`."""
         view, said = self._view, {}
         for rank in range(view.size):
-            number = view.log.count if rank == view.rank else self.last_number(rank)
-            message = self._control.latest.get(rank)
-            if entry := self.entry_of(rank, number) or (
-                message and message.entries and message.entries[-1]
-            ):
+            if entry := self._last_entry(rank):
                 said[rank] = f"call {entry.number}, {entry}"
         if request is not None and not request.number:
             said[view.rank] = at_site(request.text(), self.site_of(request))
