@@ -44,7 +44,8 @@ _OF_A_RANK = re.compile(
 
 def outside_any_job(environment: Mapping[str, str]) -> dict[str, str]:
     """Without what would make a new job's ranks take themselves for those of another."""
-    others = {name for names in platform.OTHER_LAUNCHERS for name in names}
+    pairs = (pair for pair in platform.OTHER_LAUNCHERS if environment.keys() >= {*pair})
+    others = {name for pair in pairs for name in pair}  # a lone RANK is the user's own
     return {
         name: value
         for name, value in environment.items()

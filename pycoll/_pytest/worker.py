@@ -65,7 +65,7 @@ class Worker:
     def __init__(self, config: pytest.Config, folder: str) -> None:
         self._config, self._folder = config, Path(folder)
         self._member = Member(MPI.COMM_WORLD)
-        self._link = self._member.link
+        self._link, self._pid = self._member.link, os.getpid()
         self._job = json.loads((self._folder / job.DESCRIPTION).read_text())
         self._world = World(MPI.COMM_WORLD, self._job["timed"])
         MPI.COMM_WORLD = self._world.comm  # type: ignore[misc]
@@ -137,6 +137,9 @@ class Worker:
 
     def put_nowait(self, record: logging.LogRecord) -> None:
         """As the log handler's queue. Extra fields are dropped, since they may not pickle."""
+        if os.getpid() != self._pid:  # a forked child has no link
+            print(record.levelname, record.name, record.getMessage(), file=sys.stderr)
+            return
         fields = vars(logging.makeLogRecord({}))
         self._tell(logging.makeLogRecord({name: vars(record)[name] for name in fields}))
 

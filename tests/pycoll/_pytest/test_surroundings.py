@@ -38,6 +38,22 @@ def test_an_old_pytest_runs_other_tests_and_says_why_not_ours(tmp_path):
     assert "need pytest 8 or later, not 7.2" in session.out
 
 
+FORKING = """
+import logging, multiprocessing, os, pytest
+
+@pytest.mark.ranks(1)
+def test_child():
+    log = lambda: logging.warning("RANK is %s", os.environ.get("RANK"))
+    (child := multiprocessing.get_context("fork").Process(target=log)).start()
+    child.join()
+"""
+
+
+def test_a_forked_childs_log_and_a_variable_named_rank(tmp_path):
+    session = pytest_on(tmp_path, FORKING, "-s", "--log-cli-level=WARNING", RANK="7")
+    assert "[rank 0] WARNING root RANK is 7" in session.out
+
+
 PATH_SUITE = """
 import os, sys, pytest
 
