@@ -5,6 +5,7 @@ from __future__ import annotations
 import sys
 import time
 from collections.abc import Mapping
+from typing import TextIO
 
 _HOLD_SECONDS = 1.0  # for the rest of a line, so that those of different ranks do not mix
 _FLUSH_SECONDS = 0.1  # each flush is a message to a notebook's server, which limits their rate
@@ -28,9 +29,16 @@ class Echo:
             if cut < len(text):
                 self._held[key] = text[cut:], now if cut else since
             if cut and (stream := getattr(sys, key[0])) is not None:
-                stream.write(text[:cut])
+                _write(stream, text[:cut])
                 self._unflushed.add(key[0])
         if is_last or now > self._flushed_at + _FLUSH_SECONDS:
             self._flushed_at = now
             while self._unflushed:
                 getattr(sys, self._unflushed.pop()).flush()
+
+
+def _write(stream: TextIO, text: str) -> None:
+    try:
+        stream.write(text)
+    except UnicodeEncodeError:  # which would cost the run its results, and the pool its ranks
+        stream.write(text.encode(stream.encoding, "backslashreplace").decode(stream.encoding))

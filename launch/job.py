@@ -227,11 +227,15 @@ class Job:
         }
 
     def _ending(self) -> str:
-        assert self._supervisor
-        status = self._supervisor.returncode
-        return "" if status is None else f"the launcher ended with status {status}"
+        return "" if self.status is None else f"the launcher ended with status {self.status}"
 
     # Ending.
+
+    @property
+    def status(self) -> int | None:
+        """The launcher's, once it has been seen to end."""
+        assert self._supervisor
+        return self._supervisor.returncode
 
     def wait(self, seconds: float) -> None:
         """For the job to end by itself. What the ranks say meanwhile is kept."""

@@ -69,7 +69,8 @@ class Pool:
         if os.getpid() != self._pid:
             raise Error("this pool belongs to the parent of this forked process")
         self._require_open()
-        order = orders.Run(_dump_call(function, args, kwargs), _cwd(), list(sys.path))
+        call, _kept = _dump_call(function, args, kwargs)
+        order = orders.Run(call, _cwd(), list(sys.path))
         with self._turn:
             try:
                 self._require_open()
@@ -129,11 +130,11 @@ class Pool:
         raise TypeError("a Pool belongs to its process and cannot be pickled or copied")
 
 
-def _dump_call(function: object, args: object, kwargs: object) -> pickling.Pickled:
+def _dump_call(function: object, args: object, kwargs: object) -> tuple[pickling.Pickled, object]:
     if not callable(function):
         raise TypeError(f"run takes a function, not {type(function).__name__}")
     try:
-        return pickling.dump((function, args, kwargs))
+        return pickling.dump_call((function, args, kwargs))
     except Exception as error:
         if is_interrupt(error):
             raise

@@ -132,13 +132,20 @@ class PoolJob:
         # If a daemon thread is in a run at exit, the supervisor ends the job.
         if os.getpid() != self._pid or self._is_busy:
             return
+        job = self._job
         try:
-            self._job.send(range(self._job.size), orders.Leave())
-            self._job.wait(_LEAVE_SECONDS)
-            self._echo.show(self._job.printed())
+            job.send(range(job.size), orders.Leave())
+            job.wait(_LEAVE_SECONDS)
+            self._echo.show(job.printed())
+            if job.status:
+                warn(f"the pool's ranks did not end well: {self._crash()}")
+            elif job.status is None:
+                stacks = job.stacks(set(range(job.size)).difference(job.ended))
+                lines = [f"the pool's ranks did not end within {_LEAVE_SECONDS} s, and are killed"]
+                warn("\n\n".join(lines + [f"rank {r}: {text}" for r, text in stacks.items()]))
             self._show_launcher_output()
         finally:
-            self._job.close()
+            job.close()
 
 
 def _error_of(failures: dict[int, orders.Failed], *notes: str) -> PeerError:

@@ -22,6 +22,8 @@ from pycoll.launch.member import Member
 from pycoll.transport.mpi import process
 from pycoll.transport.mpi.library import MPI
 
+_COLLECT_NBYTES = 64 << 20  # of calls, between collections of garbage
+
 
 class Stopped(BaseException):
     """Like `KeyboardInterrupt`, it passes `except Exception`. Unlike it, a guard recovers."""
@@ -35,12 +37,16 @@ class _Rank:
         self._link, self._pid = member.link, os.getpid()
         self._comm: communicator.Communicator | None = None
         self._has_failed = self._may_stop = False
+        self._uncollected_nbytes = 0
 
     def serve(self) -> None:
         self._link.send(None)
         while self._obey():
-            if self._has_failed:
-                gc.collect()  # a traceback's cycles hold the arguments
+            # Cycles hold a call's data: a traceback's, and those of functions that name each other.
+            if self._has_failed or self._uncollected_nbytes > _COLLECT_NBYTES:
+                self._uncollected_nbytes = 0
+                with own_work():
+                    gc.collect()
 
     def _obey(self) -> bool:
         with own_work():  # or the virtual clock would count the time between runs
@@ -52,12 +58,14 @@ class _Rank:
             if isinstance(order, orders.Open):
                 self._open(order.keywords)
             else:
+                self._uncollected_nbytes += order.call.nbytes
                 value = self._run(order)
                 with own_work():
                     result = _dump_result(value)
         except BaseException as error:
             self._report(error)
         with own_work():
+            pickling.forget_call()
             self._link.send(orders.Done(result, self._has_communicator()))
         return True
 
@@ -98,7 +106,7 @@ class _Rank:
             self._may_stop = True
             with own_work():
                 _follow(order)
-                function, arguments, keywords = pickling.load(order.call)
+                function, arguments, keywords = pickling.load_call(order.call)
             return function(self._comm, *arguments, **keywords)
         finally:
             self._may_stop = False
@@ -118,7 +126,7 @@ class _Rank:
             frames = frames.tb_next
         text = "".join(traceback.format_exception(type(error), error, frames)).rstrip()
         with contextlib.suppress(Exception):
-            copy = pickling.dump(error)
+            copy = pickling.dump_answer(error)
         is_secondhand |= isinstance(error, PeerError | Stopped)
         self._link.send(orders.Failed(text, copy, is_secondhand))
 
@@ -134,7 +142,7 @@ def _follow(order: orders.Run) -> None:
 
 def _dump_result(value: object) -> pickling.Pickled:
     try:
-        return pickling.dump(value)
+        return pickling.dump_answer(value)
     except Exception as error:
         raise TypeError(f"the function's result cannot be pickled: {error}") from error
 
@@ -143,7 +151,7 @@ def main() -> None:
     for stream in (sys.stdout, sys.stderr):
         assert isinstance(stream, io.TextIOWrapper)
         stream.reconfigure(encoding="utf-8", errors="backslashreplace")
-    pickling.find_modules_as_sender()
+    pickling.prepare_rank()
     try:
         _Rank().serve()
     except BaseException:  # to end as usual is to wait for the peers, and they wait for orders

@@ -1,8 +1,13 @@
 """What a pool's runs do. Most of these tests share one pool."""
 
+import atexit
 import ctypes
+import dataclasses
+import enum
+import functools
 import gc
 import importlib.util
+import io
 import json
 import os
 import resource
@@ -14,6 +19,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from types import SimpleNamespace
+from typing import NamedTuple
 
 import numpy as np
 import pytest
@@ -131,6 +137,57 @@ def test_a_callers_class_comes_back_as_it_was(pool):
     assert Point.__init__ is method
 
 
+def test_a_class_that_ranks_made_goes_back_to_all(pool):
+    def make(comm):
+        return type("Made", (), {"rank": comm.rank})()
+
+    made = pool.run(make)
+    assert pool.run(lambda comm: [each.rank for each in made]) == [[0, 1, 2]] * 3
+
+
+def test_an_instance_from_an_earlier_run_has_its_own_class(pool):
+    kind = type("Kept", (), {"age": lambda self: "old"})
+    method = kind.age
+    pool.run(lambda comm, kind: setattr(comm, "kept", kind()), kind)
+    assert type(pool.run(lambda comm: comm.kept)[1]) is kind and kind.age is method
+    del kind
+    gc.collect()
+    assert pool.run(lambda comm: comm.kept)[1].age() == "old"
+
+
+def test_what_cloudpickle_alone_would_lose(pool):
+    @dataclasses.dataclass(slots=True)
+    class Slotted:
+        x: int
+
+    class Pair(NamedTuple):
+        x: int
+
+    class Planet(enum.Enum):
+        EARTH = HOME = (6, 1)
+
+        def __init__(self, mass, moons):
+            self.moons = moons
+
+    class Access(enum.Flag):
+        NONE, READ, WRITE, BOTH = range(4)
+
+    class Lazy:
+        @functools.cached_property
+        def value(self):
+            return 7
+
+    @functools.cache
+    def fibonacci(n):
+        return n if n < 2 else fibonacci(n - 1) + fibonacci(n - 2)
+
+    def use(comm=None):
+        enums = Planet["HOME"], Planet.EARTH.moons, Access["BOTH"], list(Access)
+        return Slotted(1), Pair(2), enums, Lazy().value, fibonacci(80)
+
+    assert pool.run(use) == pool.run(use) == [use()] * 3
+
+
 def test_ranks_follow_the_callers_folder_and_imports(pool, tmp_path, monkeypatch):
     (tmp_path / "on_path.py").write_text("NUMBER = 7")
     (tmp_path / "elsewhere.py").write_text("def double(comm): return 2 * comm.rank")
@@ -175,6 +232,12 @@ def test_a_line_with_no_end_shows_while_the_run_goes_on(pool, tmp_path, monkeypa
     monkeypatch.setattr(sys, "stdout", SimpleNamespace(write=seen.write_text, flush=lambda: None))
     pool.run(prompt)
     assert seen.read_text() == "working"
+
+
+def test_output_that_the_callers_stream_cannot_encode(lasting, monkeypatch):
+    monkeypatch.setattr(sys, "stdout", stream := io.TextIOWrapper(io.BytesIO(), "ascii"))
+    lasting.run(lambda comm: comm.rank or os.write(1, "é".encode() + b"\xff\n"))
+    assert stream.buffer.getvalue() == b"\\xe9\\ufffd\n"
 
 
 class Unloadable(Exception):
@@ -380,6 +443,22 @@ def test_a_pool_that_is_dropped_ends_as_a_program_does(tmp_path, monkeypatch):
     ranks = pids_of(pycoll.Pool(1))
     gc.collect()
     assert are_gone(ranks) and "allgather" in (tmp_path / "trace.json").read_text()
+
+
+@pytest.mark.parametrize(
+    ("handler", "seconds", "words"),
+    [
+        (lambda: os._exit(3), 20, ["did not end well", "status 3"]),
+        (lambda: ctypes.string_at(0), 20, ["rank 0 crashed", "in string_at"]),
+        (lambda: time.sleep(600), 1, ["did not end within 1 s", "rank 0: "]),
+    ],
+)
+def test_a_bad_end_is_told(handler, seconds, words, monkeypatch, capsys):
+    monkeypatch.setattr(pool_job, "_LEAVE_SECONDS", seconds)
+    with pycoll.Pool(1) as pool:
+        pool.run(lambda comm: atexit.register(handler) and None)
+    said = capsys.readouterr().err
+    assert all(each in said for each in words), said
 
 
 @pytest.mark.parametrize(

@@ -49,6 +49,35 @@ def test_a_script_with_no_guard_that_never_closes_its_pool(tmp_path):
     assert not list(temporary.iterdir())
 
 
+def test_ranks_pass_a_scripts_definitions_to_each_other_and_let_its_variables_go(tmp_path):
+    text = """
+        import dataclasses, enum, gc, weakref
+        class Kind(enum.Enum):
+            ION = 1
+        def double(x):
+            return 2 * x
+        def trade(comm):
+            assert comm.mpi.bcast(double)(2) == 4
+            return comm.allgather_object(Particle(Kind.ION, comm.rank))
+        def use_table(comm):
+            gc.disable()
+            comm.table = weakref.ref(table)
+            return double(1)
+        table = np.zeros(65 << 20, np.uint8)
+        with pycoll.Pool(2) as pool:
+            for _ in "defined", "defined again":
+                @dataclasses.dataclass
+                class Particle:
+                    kind: Kind
+                    rank: int
+                say(pool.run(trade)[1] == [Particle(Kind.ION, 0), Particle(Kind.ION, 1)])
+            pool.run(use_table)
+            say(pool.run(lambda comm: comm.table()))
+        """
+    job = run([sys.executable, script(tmp_path, text)], os.environ)
+    assert (job.status, job.out) == (0, "True\nTrue\n[None, None]\n"), job.err
+
+
 def test_a_caller_that_is_a_rank_of_another_job(tmp_path):
     text = """
         comm = pycoll.world()
