@@ -297,7 +297,7 @@ class Door:
             raise
         if engine.observer is None:
             return exchanges.run(engine, call)
-        return _as_one_call(engine, exchanges.run, call)
+        return _as_one_call(engine, _run_exchange, call)
 
     def share_table(self, x: Any, root: Any) -> Array:
         engine = self._open()
@@ -757,6 +757,11 @@ def _as_one_call(engine: Engine, make: Callable[..., Any], *given: Any) -> Any:
     finally:
         observer.close_calls(nd.nbytes(result) if nd.is_array(result) else 0)
     return result
+
+
+def _run_exchange(engine: Engine, parts: Any) -> Any:
+    """Once compiled, `exchanges.run` is a C function, which cannot be passed."""
+    return exchanges.run(engine, parts)
 
 
 def _packed_if_short(x: Any) -> Any:
