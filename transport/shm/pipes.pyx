@@ -195,7 +195,7 @@ cdef class PipeLane(Lane):
         cdef size_t nbytes = typemaps.nbytes(payload)
         if pair.overflow_out is not None and pair.overflow_is_empty():
             self.end_overflow(pair)
-        if nbytes > 2 * self.eager_nbytes or pair.has_backlog:
+        if nbytes > self.eager_nbytes or pair.has_backlog:
             return False
         cdef bint done = self.write_eager(pair, <char *>head, 8 * count, payload, nbytes)
         self.sent[peer] += done

@@ -121,7 +121,7 @@ def kind_of(datatype: Any) -> Kind:
     if type(datatype) is not _Datatype and not isinstance(datatype, _Datatype):
         return of_code(datatype)
     kind = _known.get(datatype.handle) or _new_kind(datatype)
-    if kind.constant is None and id(datatype) in _CONSTANTS:
+    if kind.constant is None and id(datatype) in _CONSTANTS and datatype.is_predefined:
         kind.constant = datatype
     if kind.constant is datatype:
         _constants[slot] = kind

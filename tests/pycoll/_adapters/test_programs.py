@@ -182,6 +182,23 @@ def test_ranks_may_free_in_any_order_or_not_at_all(tmp_path):
     assert said(tmp_path, text) == ["6 2"] * 2
 
 
+def test_a_datatype_that_is_kept_on_mpis_module_can_be_freed(tmp_path):
+    text = """
+        from mpi4py import MPI
+        MPI.PAIR = MPI.INT.Create_contiguous(2).Commit()
+        comm = pycoll.accelerate(MPI.COMM_WORLD)
+        buffers = [[np.ones(2 * n, "i"), 1, MPI.PAIR] for n in (1, 2)]
+        comm.Allgather(*buffers)
+        MPI.PAIR.Free()
+        try:
+            comm.Allgather(*buffers)
+        except MPI.Exception as error:
+            say(error.error_class == MPI.ERR_TYPE)
+    """
+    job = launch(2, script(tmp_path, text))  # so that the adapter is imported after that
+    assert (job.status, job.out.split()) == (0, ["True"] * 2), job.err
+
+
 def test_the_adapter_works_without_the_compiled_core(tmp_path, plain_path):
     text = """
         from mpi4py import MPI

@@ -341,6 +341,22 @@ def test_both_send_long_and_then_receive_beside_an_open_receive(make, unrelated)
     assert comm.rank == 2 or listening.wait() == "at last"
 
 
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("long", [550_000, 750_000])
+def test_a_long_isend_leaves_room_for_the_longest_short_send(mpi_comm, long):
+    with pycoll.Communicator(mpi_comm, transport="shm", timeout=5) as comm:
+        first, second = np.full(long, 1, np.uint8), np.full(384 << 10, 2, np.uint8)
+        if comm.rank == 0:
+            request = comm.isend(first, 1)
+            comm.send(second, 1)
+            mpi_comm.Barrier()
+            request.wait()
+        else:
+            mpi_comm.Barrier()
+            same(comm.recv(0), first)
+            same(comm.recv(0), second)
+
+
 @pytest.mark.ranks(3)
 @pytest.mark.parametrize("first", [0, 1])
 def test_waitany_goes_on_while_one_source_remains(make, first):
