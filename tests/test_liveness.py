@@ -14,7 +14,9 @@ def test_drawn_programs_end_with_the_right_data(way, ranks):
     words = "-m", "tests.liveness", first_seed, count, "--haste", 20
     job = launch(ranks, *words, limit=150, cwd=ROOT, **WAYS[way])
     assert job.status == 0, job.err
-    assert (job.out, job.err) == (f"{count} programs ended on {ranks} ranks\n", "")
+    assert job.out == f"{count} programs ended on {ranks} ranks\n"
+    notice = "each rank gets its own copy of a shared table"
+    assert [line for line in job.err.splitlines() if way != "mpi" or notice not in line] == []
 
 
 @pytest.mark.parametrize("seed", range(2, 11))
