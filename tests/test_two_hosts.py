@@ -27,8 +27,10 @@ def test_the_edge_cases_pass(hosts):
     program = ["env", "REAL_HOSTS=1", sys.executable, "-m", "pytest", "--with-mpi", "-q", "-x"]
     program += ["--color=no", "-p", "no:cacheprovider", "-p", "no:hypothesispytest"]
     program += ["tests/pycoll/_session/test_lifetimes.py", "tests/pycoll/_calls/test_answers.py"]
+    program += ["tests/pycoll/_calls/test_tables.py::test_every_rank_reads_the_roots_array"]
     job = run(hosts.command("a:1,b:2", program), limit=200, cwd=ROOT)
-    assert (job.status, job.out.count(" passed in ")) == (0, 3), job.out + job.err
+    ending = " passed, 3 skipped in "  # the table's test on other numbers of ranks
+    assert (job.status, job.out.count(ending)) == (0, 3), job.out + job.err
 
 
 @pytest.mark.parametrize("name", ["all catch Ctrl-C", "a handler exits"])
