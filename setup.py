@@ -4,18 +4,23 @@ A module is compiled if a .pxd file beside it gives its C types. Most are plain 
 both ways. Where there is also a .pyx file, that takes the place of the Python one.
 """
 
-import copy
+import gc
 import os
 import re
+import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
+from multiprocessing import connection, get_context
 from pathlib import Path
 
 import Cython
 import numpy
-from Cython.Build import cythonize
+from Cython.Build.SharedModule import generate_shared_module
+from Cython.Compiler import Errors, Main
 from setuptools import Extension, setup
 from setuptools.command.build_ext import build_ext
 from setuptools.errors import BaseError, CCompilerError
+from setuptools.modified import newer_group
 
 C = Path("transport/core/src")
 OWN_SOURCES = {"layer": Path("pycoll/_pmpi/src"), "stacks": Path("pycoll/_system/src")}
@@ -26,6 +31,7 @@ C_SOURCES = {
     "link": ["link.c"],
     "pipes": ["link.c"],
 }
+SUPPORT = "pycoll._util.cython_support"  # what Cython would otherwise repeat in each module
 DIRECTIVES = {
     "language_level": 3,
     "annotation_typing": False,  # annotations are for mypy, and say nothing of C
@@ -35,8 +41,22 @@ DIRECTIVES = {
     "embedsignature": True,
     "embedsignature.format": "clinic",
 }
+MACROS = [
+    ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
+    ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x
+    ("CYTHON_CLINE_IN_TRACEBACK", "0"),
+]
 # No -march and no fast-math: one wheel runs anywhere and gives NumPy's bits.
-FLAGS = ["-std=gnu11", "-ffp-contract=off", "-fvisibility=hidden", "-fno-plt", "-Wno-array-bounds"]
+FLAGS = "-std=gnu11 -ffp-contract=off -fvisibility=hidden -fno-plt -Wno-array-bounds -g0".split()  # noqa: SIM905
+# Cython marks so what runs once, at import.
+GCC_AT_IMPORT = '-DCYTHON_SMALL_CODE=__attribute__((cold, optimize("O0")))'
+# Compiled Python is calls, tests and reference counts. These passes make it as short as -O2 does.
+GCC_FOR_PYTHON = """
+    -O1 -finline-small-functions -fpartial-inlining -foptimize-sibling-calls -fipa-ra -fcaller-saves
+    -flra-remat -fpeephole2 -fexpensive-optimizations -freorder-blocks-algorithm=stc
+    -fno-tree-pta -fno-ipa-modref -fno-tree-dse -fno-dse -fno-tree-reassoc -fno-tree-slsr
+    -fno-tree-bit-ccp -fno-tree-loop-optimize -fno-move-loop-invariants
+""".split()  # noqa: SIM905
 # These come last, so that a build that is only for tests can ask for a quicker -O.
 LAST_FLAGS = os.environ.get("PYCOLL_CFLAGS", "").split()
 WORKERS = min(os.cpu_count() or 1, 8)
@@ -56,52 +76,96 @@ def sources():
                     yield path
 
 
+def name_of(path):
+    return "pycoll." + ".".join(path.with_suffix("").parts).removeprefix("pycoll.")
+
+
+def generated(name):
+    return str(GENERATED / f"{name}.c")
+
+
 def extension(path):
-    name = ".".join(path.with_suffix("").parts).removeprefix("pycoll.")
-    in_c = [str(C / file) for file in C_SOURCES.get(path.stem, ()) if path.suffix == ".pyx"]
-    headers = [*C.glob("*.h"), *Path("pycoll/_util").glob("*.h")]
+    """Its sources are Cython's C, and then any that is hand-written."""
+    in_c = [C / file for file in C_SOURCES.get(path.stem, ()) if path.suffix == ".pyx"]
     if own := OWN_SOURCES.get(path.stem):
-        in_c = sorted(map(str, own.glob("*.c")))
-        headers = {*own.glob("*.h"), *OWN_SOURCES["stacks"].glob("*.h")}
-    level = "-O3" if path.suffix == ".pyx" else "-O2"
+        in_c = sorted(own.glob("*.c"))
+    folders = [own or C, OWN_SOURCES["stacks"], Path("pycoll/_util")]
     return Extension(
-        f"pycoll.{name}",
-        [str(path), *in_c],
-        depends=sorted(map(str, headers)),
-        include_dirs=[
-            str(own or C),
-            str(OWN_SOURCES["stacks"]),
-            "pycoll/_util",
-            numpy.get_include(),
-        ],
+        name_of(path),
+        [generated(name_of(path)), *map(str, in_c)],
+        depends=["setup.py", *(str(file) for each in folders for file in each.glob("*.h"))],
+        include_dirs=[*map(str, folders), numpy.get_include()],
         libraries=["dl", "pthread"] * bool(own),
-        define_macros=[
-            ("NPY_NO_DEPRECATED_API", "NPY_2_0_API_VERSION"),
-            ("NPY_TARGET_VERSION", "NPY_2_0_API_VERSION"),  # it runs with any 2.x
-            ("CYTHON_CLINE_IN_TRACEBACK", "0"),
-        ],
-        extra_compile_args=[*FLAGS, level, "-g0", *LAST_FLAGS],
+        define_macros=MACROS,
     )
 
 
 def declarations(path, found):
-    """Add the .pxd files that a source reads, directly or not."""
+    """Add the files that Cython reads for a source, directly or not."""
     if path.exists() and path not in found:
         found.add(path)
         declarations(path.with_suffix(".pxd"), found)
-        for package, names in CIMPORT.findall(path.read_text()):
+        text = path.read_text()
+        for included in re.findall(r'^include "(.*)"', text, re.MULTILINE):
+            declarations(path.with_name(included), found)
+        for package, names in CIMPORT.findall(text):
             base = Path(*package.split("."))
             for module in (base, *(base / name for name in re.findall(r"\w+", names))):
                 declarations(module.with_suffix(".pxd"), found)
     return found
 
 
-def remove_if_stale(path):
-    """Cython misses `from package cimport module`, and a stale module has the wrong layouts."""
-    made = GENERATED / path.with_suffix(".c")
-    newest = max(each.stat().st_mtime for each in declarations(path, set()))
-    if made.exists() and made.stat().st_mtime < newest:
-        made.unlink()
+def translate(paths):
+    """Write the C of those that have changed. `cythonize` would take twice as long, since it reads
+    each .pxd again for each module, and it misses changes behind `from package cimport module`.
+    """
+    gc.disable()  # what Cython makes stays in use, so a search for garbage is wasted
+    GENERATED.mkdir(parents=True, exist_ok=True)
+    options = Main.CompilationOptions(include_path=["."], compiler_directives=DIRECTIVES)
+    if newer_group(["setup.py"], generated(SUPPORT)):
+        support = Main.CompilationOptions(options, shared_c_file_path=generated(SUPPORT))
+        support.module_name, support.shared_utility_features_disabled = (
+            SUPPORT,
+            ["AutoPickle", "MemoryView"],
+        )
+        generate_shared_module(support)
+    options.shared_utility_qualified_name = SUPPORT
+
+    reads = {path: declarations(path, set()) for path in paths}
+    stale = [p for p in paths if newer_group(["setup.py", *reads[p]], generated(name_of(p)))]
+    shared = {file for path in stale for file in reads[path] if file.suffix == ".pxd"}
+    context = Main.Context.from_options(options)
+    Errors.init_thread()
+    Errors.open_listing_file(None)
+    # Each comes after those that it needs, so that Cython files it under its full name.
+    for file in sorted(shared, key=lambda file: (len(declarations(file, set())), file)):
+        context.find_module(name_of(file))
+    if Errors.get_errors_count():
+        sys.exit("Cython found errors in the .pxd files")
+
+    # Translating a module alters the declarations, so each has a process with a copy of them.
+    children = []
+    for path in stale:
+        unread = set(map(name_of, shared)) - set(map(name_of, reads[path]))
+        running = [child.sentinel for child in children if child.is_alive()]
+        if len(running) >= WORKERS:
+            connection.wait(running)
+        children.append(
+            get_context("fork").Process(target=translate_one, args=(path, context, unread))
+        )
+        children[-1].start()
+    for child in children:
+        child.join()
+    if any(child.exitcode for child in children):
+        sys.exit("Cython failed")
+
+
+def translate_one(path, context, unread):
+    for name in unread:  # or the module would get their inline functions and headers
+        context.pxds.pop(name, None)
+    context.options.output_file = generated(name_of(path))
+    result = Main.compile_single(str(path), context.options, name_of(path), context=context)
+    sys.exit(result.c_file is None)
 
 
 class AllOrNothing(build_ext):
@@ -110,12 +174,16 @@ class AllOrNothing(build_ext):
     def run(self):
         # Not in a temporary folder, so that only what changed is built again.
         if self.editable_mode:
-            self.build_lib, self.build_temp = "build/editable", "build/editable-objects"
+            self.build_lib = "build/editable"
+            self.build_temp = f"build/editable-objects-{sys.implementation.cache_tag}"
         super().run()
 
     def build_extensions(self):
         self.parallel = WORKERS
         try:
+            self.compile_hand_written()  # first, since that soon shows if there is no compiler
+            translate(list(sources()))
+            self.choose_flags()
             super().build_extensions()
         except (BaseError, CCompilerError) as error:
             if os.environ.get("PYCOLL_REQUIRE_CORE"):
@@ -125,11 +193,35 @@ class AllOrNothing(build_ext):
                 Path(self.get_ext_fullpath(module.name)).unlink(missing_ok=True)
             self.extensions = []
 
-    def build_extension(self, module):
-        """Each has its own folder for objects, since several share C sources and build at once."""
-        alone = copy.copy(self)
-        alone.build_temp = os.path.join(self.build_temp, module.name)
-        build_ext.build_extension(alone, module)
+    def compile_hand_written(self):
+        """Each file once, though several modules link it."""
+        users = {file: module for module in self.extensions for file in module.sources[1:]}
+
+        def object_of(file):
+            [made] = self.compiler.object_filenames([file], output_dir=self.build_temp)
+            if self.force or newer_group([file, *users[file].depends], made):
+                folders, flags = users[file].include_dirs, [*FLAGS, "-O3", *LAST_FLAGS]
+                self.compiler.compile(
+                    [file], self.build_temp, MACROS, folders, extra_postargs=flags
+                )
+            return made
+
+        with ThreadPoolExecutor(WORKERS) as pool:
+            objects = dict(zip(users, pool.map(object_of, users), strict=True))
+        for module in self.extensions:
+            module.extra_objects = [objects[file] for file in module.sources[1:]]
+            module.depends += module.extra_objects
+            del module.sources[1:]
+
+    def choose_flags(self):
+        trial = [*self.compiler.compiler_so, *GCC_FOR_PYTHON, "-Werror", "-E", "-xc", os.devnull]
+        is_gcc = subprocess.run(trial, capture_output=True).returncode == 0
+        in_python = {name_of(path) for path in sources() if path.suffix == ".py"}
+        for module in self.extensions:
+            level = ["-O3"]
+            if module.name in in_python:
+                level = GCC_FOR_PYTHON if is_gcc else ["-O2"]
+            module.extra_compile_args = [*FLAGS, *[GCC_AT_IMPORT] * is_gcc, *level, *LAST_FLAGS]
 
 
 if __name__ == "__main__":
@@ -137,12 +229,5 @@ if __name__ == "__main__":
     if sys.platform == "linux":
         if not Path("pycoll/transport").exists():  # Cython needs it, and an sdist holds no links
             Path("pycoll/transport").symlink_to("../transport")
-        for source in sources():
-            remove_if_stale(source)
-        modules = cythonize(
-            [extension(path) for path in sources()],
-            build_dir=str(GENERATED),
-            compiler_directives=DIRECTIVES,
-            nthreads=WORKERS,
-        )
+        modules = [*map(extension, sources()), Extension(SUPPORT, [generated(SUPPORT)])]
     setup(ext_modules=modules, cmdclass={"build_ext": AllOrNothing})

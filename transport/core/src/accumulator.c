@@ -97,6 +97,7 @@ typedef struct {
 /* Few x86 processors can take the larger of two words, so they compare quarters of words. Only the
  * highest of each counts. */
 #if defined(__x86_64__)
+#include <immintrin.h>
 #define PICK(which, prefix, a, b) prefix##_##which##_epi16(a, b)
 #else
 #define PICK(which, prefix, a, b) PICK_##which(a, b)

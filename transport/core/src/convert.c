@@ -90,6 +90,8 @@ CONVERT_LOOP(, load_float16, uint16_t, float, from_float16(a))
 CONVERT_LOOP(, store_float16, float, uint16_t, round_to_float16(a / (float)divisor))
 
 #if defined(__x86_64__)
+#include <immintrin.h>
+
 AVX2 static void load_float16_f16c(void *into, const void *source, size_t count, double divisor) {
     float *to = into;
     const uint16_t *from = source;

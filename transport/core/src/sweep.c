@@ -25,6 +25,7 @@ struct pc_fold {
 };
 
 #if defined(__x86_64__)
+#include <immintrin.h>
 #define STREAM_16(to, value) _mm_stream_si128((__m128i *)(to), (__m128i)(value))
 #define STREAM_32(to, value) _mm256_stream_si256((__m256i *)(to), (__m256i)(value))
 #define STREAM_64(to, value) _mm512_stream_si512((__m512i *)(to), (__m512i)(value))

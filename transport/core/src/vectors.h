@@ -5,7 +5,6 @@
 #include <stdbool.h>
 
 #if defined(__x86_64__)
-#include <immintrin.h>
 #define AVX2 __attribute__((target("avx2,f16c")))
 #define AVX512 __attribute__((target("avx512f,avx512bw,avx512dq,avx512vl")))
 #else
