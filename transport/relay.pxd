@@ -5,10 +5,14 @@ from pycoll._util cimport ndarrays as nd
 from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Frame, Lane, Stored, Transfer
 
-cdef int _SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
+cdef int _SIGNATURE, _STAMP, _SLOT, _LABEL_AT, _CACHED_AT, _KEY_WORDS, _SLOTS, _BUFFERS
 cdef int _HAS_PIGGYBACK, _LENGTH, _PIGGYBACK_AT, _PIGGYBACK_WORDS
-cdef int64_t BUFFER_NBYTES, _KEEP_NBYTES
+cdef int64_t BUFFER_NBYTES, _SHORT_NBYTES, _KEEP_NBYTES
 cdef object _BYTE
+
+
+cdef class Labeller:
+    cdef int64_t label(self, int64_t number, int64_t *into, int64_t first, bint is_whole) except -1
 
 
 @cython.final
@@ -23,15 +27,16 @@ cdef class _Peer:
 @cython.final
 cdef class Relay:
     cdef readonly Lane lane
-    cdef object _head_memory, _long_head, holder, _short, _sends, _slice_ends
-    cdef int64_t *head
-    cdef int64_t label_words, number, offset, _ahead, _started, _finished, _slot, _staged
+    cdef Labeller _labeller
+    cdef object _head, holder, _short, _sends, _slice_ends
+    cdef int64_t number, offset, _ahead, _started, _finished, _slot, _staged
     cdef double stamp
     cdef list _peers, _buffers, _held
     cdef bint attended, _corked, _slice_ended, _is_long, _oversized
     cdef dict _spares, _read
 
-    cdef _Peer _peer(self, int rank)
+    cdef inline _Peer _peer(self, int rank)
+    cdef _Peer _new_peer(self, int rank)
     cdef object outgoing(self, int64_t nbytes)
     cdef void cork(self) noexcept
     @cython.locals(peer=int)

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._util import ndarrays as nd
-from pycoll._util.ndarrays import Array, Bytes
+from pycoll._util.ndarrays import Array, Bytes, Words
 from pycoll.transport import channel
 from pycoll.transport.channel import Frame, Lane, Stored, Transfer
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
@@ -19,15 +19,21 @@ from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 # A head is the message's signature, its stamp for injected timing, a slot, and the call's label,
 # from which a peer that expected another call learns what this one is. Past its first two words a
 # label is cached: it is left out if the peer has it in that slot already.
-_SIGNATURE, _STAMP, _SLOT, LABEL_AT, _CACHED_AT = 0, 1, 2, 3, 5
+_SIGNATURE, _STAMP, _SLOT, _LABEL_AT, _CACHED_AT = 0, 1, 2, 3, 5
 _LABEL_WORDS, _KEY_WORDS, _SLOTS = 48, 7, 16
 # A piggyback is a very short message that travels at the end of the next one's head, which then
 # has a flag beside its slot. It is a signature, a stamp, a length and the bytes.
 _HAS_PIGGYBACK, _LENGTH, _PIGGYBACK_AT, _PIGGYBACK_WORDS = _SLOTS, 2, 3, 6
 # Long messages are received into buffers of this size, and may be fetched before their turn.
 BUFFER_NBYTES, _BUFFERS = 1 << 20, 8
-_KEEP_NBYTES = 8 << 20
+_SHORT_NBYTES, _KEEP_NBYTES = channel.COPIED_NBYTES, 8 << 20
 _BYTE = np.dtype(np.uint8)
+
+
+class Labeller:
+    def label(self, number: int, into: Words, first: int, is_whole: bool) -> int:
+        """Write a call's label, or just enough to tell it from others. Returns how many words."""
+        raise NotImplementedError
 
 
 class _Peer:
@@ -45,14 +51,12 @@ class _Peer:
 
 
 class Relay:
-    def __init__(self, lane: Lane) -> None:
-        self.lane = lane
-        self._head_memory = nd.zero_words(LABEL_AT + _LABEL_WORDS)
-        self.head = nd.words(self._head_memory, 0)
-        self._long_head = nd.zero_words(LABEL_AT + _LABEL_WORDS + _PIGGYBACK_WORDS)
+    def __init__(self, lane: Lane, labeller: Labeller) -> None:
+        self.lane, self._labeller = lane, labeller
+        self._head = nd.zero_words(_LABEL_AT + _LABEL_WORDS + _PIGGYBACK_WORDS)
         self._corked = False
         self._held: list[int] = []  # the peers that were given a piggyback
-        self.label_words = self.number = 0  # of the current call
+        self.number = 0  # of the current call
         self.attended = False  # its caller waits for it
         # The last message that was read: its stamp, and where its bytes lie.
         self.stamp, self.offset = 0.0, 0
@@ -67,21 +71,23 @@ class Relay:
         self._slice_ended = self._is_long = False
         self._slot = self._staged = 0
         self._spares: dict[object, Bytes] = {}
-        self._short = nd.vector(_BYTE, channel.COPIED_NBYTES)
+        self._short = nd.vector(_BYTE, _SHORT_NBYTES)
         self._oversized = False
 
     def _peer(self, rank: int) -> _Peer:
         peer = self._peers[rank]
-        if peer is None:
-            peer = self._peers[rank] = _Peer()
-        return peer  # type: ignore[no-any-return]
+        return self._new_peer(rank) if peer is None else peer
+
+    def _new_peer(self, rank: int) -> _Peer:
+        peer = self._peers[rank] = _Peer()
+        return peer
 
     # Writing.
 
     def outgoing(self, nbytes: int) -> Bytes:
-        """A temporary that stays put until this slice's sends are done."""
-        if nbytes <= nd.nbytes(self._short):
-            return nd.span(self._short, 0, nbytes)
+        """A temporary of at least this length, which stays put until the slice's sends are done."""
+        if nbytes <= _SHORT_NBYTES:
+            return self._short
         self._staged += 1
         self._is_long = True
         key = (self._slot, self._staged)
@@ -89,7 +95,7 @@ class Relay:
         if buffer is None or nd.nbytes(buffer) < nbytes:
             buffer = self._spares[key] = nd.vector(_BYTE, nbytes)
             self._oversized |= nbytes > _KEEP_NBYTES
-        return nd.span(buffer, 0, nbytes)
+        return buffer
 
     def cork(self) -> None:
         """Until `uncork`, in the same call, a very short write waits to ride with the next."""
@@ -125,16 +131,17 @@ class Relay:
             self._send(peer, signature, data, stamp)
 
     def _send(self, peer: int, signature: int, data: Array, stamp: float) -> None:
-        other = self._peer(peer)
-        head, count = self.head, LABEL_AT + self.label_words
-        head[_SIGNATURE], head[_STAMP] = signature, nd.bits_of(stamp)
-        if self.label_words and self._has_label(other):
+        other, head = self._peer(peer), nd.words(self._head, 0)
+        head[_SIGNATURE], head[_STAMP], head[_SLOT] = signature, nd.bits_of(stamp), 0
+        if not self._labeller.label(self.number, head, _LABEL_AT, False):
+            count = _LABEL_AT
+        elif self._has_label(other):
             count = _CACHED_AT
+        else:
+            count = _LABEL_AT + self._labeller.label(self.number, head, _LABEL_AT, True)
         if other.has_piggyback_out:
-            other.has_piggyback_out, head = False, nd.words(self._long_head, 0)
-            for index in range(count):
-                head[index] = self.head[index]
-            nd.put_bytes(self._long_head, 8 * count, other.piggyback_out)
+            other.has_piggyback_out = False
+            nd.put_bytes(self._head, 8 * count, other.piggyback_out)
             head[_SLOT] |= _HAS_PIGGYBACK
             count += _PIGGYBACK_WORDS
         transfer = self.lane.send(peer, head, count, data, self.attended)
@@ -144,7 +151,7 @@ class Relay:
 
     def _has_label(self, peer: _Peer) -> bool:
         """Whether the peer has cached this call's label. From now on it counts as having it."""
-        head, known = self.head, True
+        head, known = nd.words(self._head, 0), True
         # The call's kind, its site and a length.
         mixed = head[_CACHED_AT] ^ head[_CACHED_AT + 1] >> 16 ^ head[_CACHED_AT + 2] % 251
         head[_SLOT] = slot = mixed & _SLOTS - 1
@@ -196,7 +203,7 @@ class Relay:
         frame = peer.frame
         if frame.count < _CACHED_AT:
             return b""
-        start = nd.read_bytes(frame.words, LABEL_AT, 8 * (_CACHED_AT - LABEL_AT))
+        start = nd.read_bytes(frame.words, _LABEL_AT, 8 * (_CACHED_AT - _LABEL_AT))
         return start + peer.labels[frame.words[_SLOT] & _SLOTS - 1]  # type: ignore[no-any-return]
 
     def read(self, peer: int, signature: int, nbytes: int, position: int, into: Any) -> bool:

@@ -38,4 +38,4 @@ cdef class CallLog:
     cdef int64_t commit(self, Signature signature, int64_t *entry) noexcept
     cdef void _write_text(self, Signature signature, int64_t at) noexcept
     cdef int64_t site_of(self, int64_t number) noexcept
-    cdef int64_t label(self, int64_t number, int64_t *into, int64_t first) noexcept
+    cdef int64_t label(self, int64_t number, int64_t *into, int64_t first, bint is_whole) noexcept

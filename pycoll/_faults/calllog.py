@@ -190,14 +190,19 @@ class CallLog:
         nd.write_bytes(self._words, at + 1, signature.template)
         self._words[at] = signature.kind
 
-    def label(self, number: int, into: Words, first: int) -> int:
-        """Write down a call for `entry_of`. Returns how many words that took: 0 if it is gone."""
+    def label(self, number: int, into: Words, first: int, is_whole: bool) -> int:
+        """Write down a call for `entry_of`. Returns how many words that took: 0 if it is gone.
+
+        Unless it `is_whole`, the texts of its site and signature are left out.
+        """
         words = self._words
         if not max(words[_COUNT] - _ENTRIES, words[_FORGOTTEN]) < number <= words[_COUNT]:
             return 0
         into[first], at = number, _ENTRIES_AT + (number & _ENTRIES - 1) * ENTRY_WORDS
         for index in range(ENTRY_WORDS):
             into[first + 1 + index] = words[at + index]
+        if not is_whole:
+            return 1 + ENTRY_WORDS
         kind, site, count = words[at + 1], words[at + 2] >> _SITE_SHIFT, ENTRY_WORDS + _SITE_WORDS
         at = _SITES_AT + (site & _SITES - 1) * _SITE_WORDS
         for index in range(1, _SITE_WORDS):
@@ -217,7 +222,7 @@ class CallLog:
 
     def entry(self, number: int) -> Entry | None:
         room = nd.zero_words(ENTRY_WORDS + _SITE_WORDS + _TEXT_WORDS)
-        count = self.label(number, nd.words(room, 0), 0)
+        count = self.label(number, nd.words(room, 0), 0, True)
         return entry_of(room[:count].tobytes())
 
     def recent(self, how_many: int) -> list[Entry]:

@@ -4,10 +4,16 @@ from libc.stdint cimport int64_t
 from pycoll._faults.calllog cimport CallLog
 from pycoll._runtime.matcher cimport Matcher
 from pycoll._runtime.observer cimport Observer
-from pycoll.transport cimport channel, relay
+from pycoll.transport cimport channel
 from pycoll.transport.channel cimport Lane
 from pycoll.transport.core.executor cimport Executor
-from pycoll.transport.relay cimport Relay
+from pycoll.transport.relay cimport Labeller, Relay
+
+
+cdef class _FromLog(Labeller):
+    cdef CallLog _log
+
+    cdef int64_t label(self, int64_t number, int64_t *into, int64_t first, bint is_whole) except -1
 
 
 @cython.final

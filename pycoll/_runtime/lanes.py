@@ -14,10 +14,11 @@ from pycoll._runtime.call import Call
 from pycoll._runtime.connection import Connection
 from pycoll._runtime.matcher import Matcher
 from pycoll._runtime.observer import Observer
-from pycoll.transport import channel, relay
+from pycoll._util.ndarrays import Words
+from pycoll.transport import channel
 from pycoll.transport.channel import Lane
 from pycoll.transport.core.executor import Executor
-from pycoll.transport.relay import Relay
+from pycoll.transport.relay import Labeller, Relay
 from pycoll.transport.signals import T, Work
 
 DATA_LANES = (channel.STEPS, channel.MESSAGES, channel.WINDOWS)
@@ -39,6 +40,14 @@ class Server(Protocol):
     def is_idle(self) -> bool: ...
 
     def restart(self) -> None: ...
+
+
+class _FromLog(Labeller):
+    def __init__(self, log: CallLog) -> None:
+        self._log = log
+
+    def label(self, number: int, into: Words, first: int, is_whole: bool) -> int:
+        return self._log.label(number, into, first, is_whole)
 
 
 class Lanes:
@@ -71,12 +80,7 @@ class Lanes:
         return bool(self._link.is_written_to(channel.MESSAGES))
 
     def _open_relay(self) -> Relay:
-        opened = self.executor.relay
-        if opened is None:
-            opened = Relay(self.get(channel.STEPS))
-        opened.number = self.executor.number
-        opened.label_words = self._log.label(opened.number, opened.head, relay.LABEL_AT)
-        return opened
+        return Relay(self.get(channel.STEPS), _FromLog(self._log))
 
     # Progress.
 
@@ -144,7 +148,7 @@ class Lanes:
         """When no more is to be sent: read every frame whole, and say whether all have come."""
         self.matcher().answers = False
         self.fetch_messages()
-        self.executor.label_relay()
+        self.executor.use_relay()
         assert self.executor.relay is not None
         self.executor.relay.discard()
         done = True

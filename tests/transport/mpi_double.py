@@ -7,6 +7,7 @@ and nothing moves unless it is polled.
 
 import collections
 import random
+import time
 
 import numpy as np
 
@@ -26,6 +27,8 @@ class Network:
         self.unwritten = []
         self.calls = collections.Counter()
         self.holds = lambda request: False  # whether a send or a receive must not move yet
+        self.send_seconds = 0  # that starting a send takes
+        self.longest = 0  # of the messages that were sent
 
     def poll(self):
         for stream, sends in list(self.unsent.items()):
@@ -55,8 +58,11 @@ class Send:
 
     def Start(self):
         assert self.Test(), "started while active"
-        self.request = None
-        self.comm.network.unsent[id(self.comm), self.peer, self.tag].append(self)
+        self.request, network = None, self.comm.network
+        network.unsent[id(self.comm), self.peer, self.tag].append(self)
+        network.longest = max(network.longest, len(self.data))
+        if network.send_seconds:
+            time.sleep(network.send_seconds)
         return self
 
     def issue(self):

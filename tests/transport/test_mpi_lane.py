@@ -2,7 +2,6 @@
 
 import contextlib
 import pickle
-import time
 
 import numpy as np
 import pytest
@@ -88,20 +87,45 @@ def test_repeated_short_calls_reuse_their_requests(network):
         assert network.calls["Isend", STEP_TAGS[0]] < 20
 
 
-@pytest.mark.ranks(2)
-def test_on_a_slow_link_a_medium_payload_goes_with_its_head(network, monkeypatch):
-    def slowly(*arguments, send=mpi_double.Comm.Isend):
-        time.sleep(0.001)
-        return send(*arguments)
+def slow_down(network, comm):
+    network.send_seconds = 1e-4
+    for _ in range(5):
+        comm.allreduce(np.ones(1))
+        comm.sendrecv(np.ones(1), (comm.rank + 1) % comm.size, (comm.rank - 1) % comm.size)
 
-    monkeypatch.setattr(mpi_double.Comm, "Isend", slowly)
+
+@pytest.mark.ranks(2)
+def test_on_a_slow_link_a_medium_payload_goes_with_its_head_in_pieces(network):
+    piece, limit = 64_960 // 8, 65_536
     with connect() as comm:
-        for length in range(65_526, 65_538):  # the last is past the limit
+        slow_down(network, comm)
+        network.longest = 0
+        for length in [*range(piece - 16, piece + 2), 2 * piece - 6, 3 * piece, limit, limit + 1]:
+            assert network.longest <= 8 * piece
             before, xs = network.calls.copy(), everyone(comm, length)
             same(comm.allreduce(xs[comm.rank]), oracle("allreduce", xs, comm.rank))
             same(comm.sendrecv(xs[comm.rank], 1 - comm.rank, 1 - comm.rank), xs[1 - comm.rank])
             fragments = [tag for _, tag in network.calls - before if tag % 3 == 1]
-            assert len(fragments) == (0 if 65_530 < length <= 65_536 else 2), length
+            assert len(fragments) == (2 if length > limit else 0), length
+
+
+@pytest.mark.ranks(3)
+def test_pieces_from_several_senders_make_whole_messages(network):
+    with connect() as comm:
+        slow_down(network, comm)
+        lengths = [30_000, 3, 8_200, 60_000] * 6  # enough for a synchronous piece
+        if comm.rank == 0:
+            comm.sendrecv(np.ones(1), 2, 2)
+            seen = [0, 0, 0]
+            for _ in 2 * lengths:
+                found, status = comm.recv(return_status=True)
+                same(found, values(status.source, 2 * lengths[seen[status.source]])[::2])
+                seen[status.source] += 1
+        else:
+            if comm.rank == 2:
+                comm.sendrecv(np.ones(1), 0, 0)
+            for length in lengths:
+                comm.send(values(comm.rank, 2 * length)[::2], 0)
 
 
 @pytest.mark.ranks(2)

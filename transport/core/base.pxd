@@ -29,7 +29,7 @@ cdef class BaseExecutor:
     cdef public Log log
     cdef public int64_t log_tag
 
-    cdef int label_relay(self) except -1
+    cdef int use_relay(self) except -1
     cdef int begin_hooks(self) except -1
     cdef int64_t now_ns(self) except -1
     cdef bint admit(self, int64_t index, int step, list stamps, int64_t nbytes) except -1

@@ -59,7 +59,7 @@ class BaseExecutor:
     """It runs one plan at a time."""
 
     def __init__(self, open_relay: Callable[[], Relay]) -> None:
-        self._open_relay: Any = open_relay  # gives the relay, with the current call's label on it
+        self._open_relay: Any = open_relay
         self.relay: Relay | None = None
         self.number = self.signature = 0  # of the current call. Its messages carry the signature
         self.patient = False  # it may spin for a moment before it says that it is blocked
@@ -72,10 +72,11 @@ class BaseExecutor:
         self._admitted_step = -1
         self.stamps: list[float] = []  # for the writes of the step that was last admitted
 
-    def label_relay(self) -> None:
-        if self.relay is None or self.relay.number != self.number:
+    def use_relay(self) -> None:
+        if self.relay is None:
             self.relay = self._open_relay()
-            self.relay.attended = self.patient
+        if self.relay.number != self.number:
+            self.relay.number, self.relay.attended = self.number, self.patient
 
     def begin_hooks(self) -> None:
         self._admitted_step, self.step_began_ns = -1, self.now_ns()

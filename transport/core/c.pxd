@@ -132,18 +132,6 @@ cdef extern from "executor.h" nogil:
         int64_t piece_length, direct_from, direct_stride
         bint simple, shares_work, by_lanes
 
-    ctypedef struct pc_hooks:
-        pc_status (*read)(void *, int, int, char *, size_t, pc_cell *) except PC_RAISED nogil
-        pc_status (*stage)(void *, size_t, char **) except PC_RAISED nogil
-        pc_status (*write)(void *, int, const char *, size_t, double) except PC_RAISED nogil
-        pc_status (*next_slice)(void *) except PC_RAISED nogil
-        pc_status (*settled)(void *) except PC_RAISED nogil
-        pc_status (*apply)(void *, const pc_pass *, size_t) except PC_RAISED nogil
-        pc_status (*convert)(void *, int, char *, const char *, int64_t, int64_t) except PC_RAISED nogil
-        pc_status (*admit)(void *, int, size_t) except PC_RAISED nogil
-        pc_status (*stamp)(void *, int, size_t) except PC_RAISED nogil
-        pc_status (*observe)(void *, int, size_t, int64_t) except PC_RAISED nogil
-
     ctypedef struct pc_blocks:
         const int64_t *lengths
         const int64_t *offsets
@@ -151,7 +139,7 @@ cdef extern from "executor.h" nogil:
 
     ctypedef struct pc_executor:
         pc_link *link
-        const pc_hooks *hooks
+        const void *hooks
         void *context
         int64_t stream_from, slice, nbytes
         const pc_program *program
@@ -180,3 +168,16 @@ cdef extern from "executor.h" nogil:
     pc_status pc_linger(pc_executor *, int64_t, int64_t) except PC_RAISED
     bint pc_attempt(pc_executor *, int64_t)
     pc_status pc_run_until(pc_executor *, int) except PC_RAISED
+
+cdef extern from "executor.h":
+    ctypedef struct pc_hooks:
+        pc_status (*read)(void *, int, int, char *, size_t, pc_cell *) except PC_RAISED
+        pc_status (*stage)(void *, size_t, char **) except PC_RAISED
+        pc_status (*write)(void *, int, const char *, size_t, double) except PC_RAISED
+        pc_status (*next_slice)(void *) except PC_RAISED
+        pc_status (*settled)(void *) except PC_RAISED
+        pc_status (*apply)(void *, const pc_pass *, size_t) except PC_RAISED nogil
+        pc_status (*convert)(void *, int, char *, const char *, int64_t, int64_t) except PC_RAISED nogil
+        pc_status (*admit)(void *, int, size_t) except PC_RAISED nogil
+        pc_status (*stamp)(void *, int, size_t) except PC_RAISED nogil
+        pc_status (*observe)(void *, int, size_t, int64_t) except PC_RAISED nogil

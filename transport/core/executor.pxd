@@ -22,7 +22,7 @@ cdef class Executor(BaseExecutor):
     cdef Link _link
     cdef pc_header *_header
     cdef Reducer _reducer
-    cdef object _owners, _staged
+    cdef object _owners, _staged, _short_view
     cdef int64_t _pauses
 
     cpdef int start(self, Program program, Layout layout, source, result, int step) except -1

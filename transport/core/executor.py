@@ -58,7 +58,7 @@ class Executor(BaseExecutor):
         self._layout, self._reducer = layout, program.reducer
         self._buffers = [buffers.of(source), buffers.of(result)]
         self._work = self._run_slices()
-        self.label_relay()
+        self.use_relay()
         self.begin_hooks()
 
     def use(self, reducer: Reducer) -> None:
@@ -79,7 +79,7 @@ class Executor(BaseExecutor):
 
     def peek(self, peer: int) -> int:
         """The signature of the peer's next message, or -1 until that has come."""
-        self.label_relay()
+        self.use_relay()
         assert self.relay is not None
         return self.relay.peek(peer)
 

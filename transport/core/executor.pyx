@@ -89,6 +89,7 @@ cdef class Executor(BaseExecutor):
         self._link, self._header = link, link.c.peers[link.c.rank].header
         if not pc_executor_open(&self.c, &link.c):
             raise MemoryError
+        self._short_view = nd.view(<char *>&self.c, 1, None)  # one array for every short write
         self.c.hooks, self.c.context, self.c.stream_from = &HOOKS, <void *>self, stream_from
 
     def __dealloc__(self):
@@ -115,7 +116,7 @@ cdef class Executor(BaseExecutor):
             # After a failure, a lane may hold a view of these for longer than the call lasts.
             self._owners = (source, result)
         if e.relays:
-            self.label_relay()
+            self.use_relay()
         if e.timed or e.observed:
             self.begin_hooks()
         return 0
@@ -134,12 +135,12 @@ cdef class Executor(BaseExecutor):
             status = pc_run(&self.c, KEEP_GIL_NS if self.patient and not self.c.relays else 0)
         elif self._link.defers and self.c.nbytes >= DEFER_FROM_NBYTES:
             return PC_BLOCKED
+        elif self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
+            status = pc_run(&self.c, 0)
         elif self._link.linger:
             linger_ns = <int64_t>(self._link.linger * 1e9)
             with nogil:
-                status = pc_linger(&self.c, 0 if self.c.relays else SPIN_NS, linger_ns)
-        elif self.c.relays:  # mpi4py lets go of the GIL in each call, and MPI must be polled
-            status = pc_run(&self.c, 0)
+                status = pc_linger(&self.c, SPIN_NS, linger_ns)
         else:
             with nogil:
                 status = pc_run(&self.c, SPIN_NS if self.patient else 0)
@@ -203,7 +204,7 @@ cdef class Executor(BaseExecutor):
     cdef int64_t peek(self, int peer) except -2:
         cdef pc_link *link = self.c.link
         if not link.peers[peer].header:
-            self.label_relay()
+            self.use_relay()
             return self.relay.peek(peer)
         cdef const pc_cell *cell = pc_peek(link, peer)
         if not cell and self.patient and pc_spin(link, KEEP_GIL_NS):

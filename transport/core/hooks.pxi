@@ -1,4 +1,14 @@
-# The C executor's ways back into Python (`pc_hooks`).
+# The C executor's ways back into Python (`pc_hooks`). A plan that relays keeps the GIL throughout.
+
+
+cdef extern from *:
+    """
+    static inline void nd_repoint(PyObject *view, const char *data, size_t nbytes) {
+        ((PyArrayObject_fields *)view)->data = (char *)data;
+        nd_dims(view)[0] = nbytes;
+    }
+    """
+    void nd_repoint(object view, const char *data, size_t nbytes) noexcept
 
 
 cdef inline pc_status verdict(bint done) noexcept:
@@ -11,7 +21,7 @@ cdef inline Reducer reducer_of(Executor executor):
 
 cdef pc_status relay_read(
     void *context, int peer, int position, char *into, size_t nbytes, pc_cell *message
-) except PC_RAISED with gil:
+) except PC_RAISED:
     cdef Executor executor = <Executor>context
     cdef Relay relay = executor.relay
     place = nd.view(into, nbytes, None) if into and nbytes > relays.BUFFER_NBYTES else None
@@ -21,7 +31,7 @@ cdef pc_status relay_read(
     return PC_DONE
 
 
-cdef pc_status relay_stage(void *context, size_t nbytes, char **room) except PC_RAISED with gil:
+cdef pc_status relay_stage(void *context, size_t nbytes, char **room) except PC_RAISED:
     cdef Executor executor = <Executor>context
     executor._staged = executor.relay.outgoing(nbytes)
     room[0] = nd.address(executor._staged)
@@ -30,21 +40,24 @@ cdef pc_status relay_stage(void *context, size_t nbytes, char **room) except PC_
 
 cdef pc_status relay_write(
     void *context, int peer, const char *data, size_t nbytes, double stamp
-) except PC_RAISED with gil:
+) except PC_RAISED:
     cdef Executor executor = <Executor>context
-    source = executor._staged
-    if nd.address(source) != data or <size_t>nd.nbytes(source) != nbytes:
-        source = nd.view(data, nbytes, executor._owners)
+    if 0 < nbytes <= relays._SHORT_NBYTES:  # the lane is done with it when it returns
+        source = executor._short_view
+        nd_repoint(source, data, nbytes)
+    else:
+        is_staged = data == nd.address(executor._staged)
+        source = nd.view(data, nbytes, executor._staged if is_staged else executor._owners)
     executor.relay.write(peer, executor.c.signature, source, stamp)
     return PC_DONE
 
 
-cdef pc_status relay_next_slice(void *context) except PC_RAISED with gil:
+cdef pc_status relay_next_slice(void *context) except PC_RAISED:
     cdef Executor executor = <Executor>context
     return verdict(executor.relay.next_slice(executor.running.tiling.in_flight))
 
 
-cdef pc_status relay_settled(void *context) except PC_RAISED with gil:
+cdef pc_status relay_settled(void *context) except PC_RAISED:
     return verdict((<Executor>context).relay.settled())
 
 

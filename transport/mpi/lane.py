@@ -1,7 +1,8 @@
 """A lane over mpi4py's point-to-point calls. All framing and pacing over MPI is here.
 
 A frame's head and an eager payload are one MPI message. It is received into an inbox of the largest
-size that such a message can have, and both ends use persistent requests. Longer payloads are in
+size that such a frame can have, and both ends use persistent requests. On a slow link a long frame
+goes in *pieces*, which land one behind the other in that inbox. Longer payloads are in
 `rendezvous.py`.
 """
 
@@ -13,6 +14,7 @@ from typing import Any
 import numpy as np
 
 from pycoll._util import ndarrays as nd
+from pycoll._util import system
 from pycoll._util.ndarrays import Array, Words
 from pycoll.transport import channel, typemaps
 from pycoll.transport.channel import Frame, Lane, Transfer
@@ -22,14 +24,18 @@ from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
 from pycoll.transport.typemaps import Memory
 
 _EAGER_NBYTES, _STEPS, _MESSAGES = channel.COPIED_NBYTES, channel.STEPS, channel.MESSAGES
-# Up to this length a payload is eager too, if copying it is quicker than two more messages.
-_MEDIUM_NBYTES, _COPIED_PER_SECOND = 512 << 10, 5e9
+_MEDIUM_NBYTES = 512 << 10  # on a slow link, copying this much is quicker than a rendezvous
+# Over TCP, MPIs send up to 64 KiB without asking the receiver, and Linux passes that much on as one
+# segment. A few bytes more take half as long again.
+_PIECE_NBYTES = 64960
+# A link is slow if starting a send takes about as long as a system call on a socket does.
+_SLOW_SEND_NS, _VOTES, _FIRST_TIMED = 2000, 5, 16
 _BOX_WORDS = 2 + channel.HEAD_WORDS + _MEDIUM_NBYTES // 8  # whose pages are taken on use
-# A message opens with a word that holds the head's length, two flags, and the payload's length.
-_FOLLOWS, _LENT, _NBYTES_SHIFT = 1 << 14, 1 << 15, 16
+# A message opens with a word that holds the head's length, three flags, and the payload's length.
+_FOLLOWS, _LENT, _IN_PIECES, _NBYTES_SHIFT = 1 << 13, 1 << 14, 1 << 15, 16
 _TAGS, _LANES = 3, channel.CONTROL + 1  # each lane has tags for heads, fragments and trailers
-# MPI buffers short sends without limit. Among steps, every so many one is synchronous, and a rank
-# does not get further than two of those ahead of its reader.
+# MPI buffers short sends without limit. Among steps and the pieces of medium payloads, every so
+# many one is synchronous, and a rank does not get further than two of those ahead of its reader.
 _PACE = 64
 _UNATTENDED_NBYTES = 1024  # every MPI delivers a send this short without its sender's further help
 _LENGTHS = 64  # of messages to one peer that are remembered
@@ -37,7 +43,7 @@ _POSTED_AHEAD = 8  # a look for a frame from any peer has to test each
 # MPI searches past the posted receives for each message. So only this many of a process's lanes
 # leave one posted, and the others probe first.
 _MOST_POSTING = 32
-_WORD = np.dtype(np.int64)
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.int64)
 _posting = 0
 
 
@@ -52,11 +58,52 @@ class _Persistent:
 
 
 class _Inbox(Frame):
-    """A buffer with its persistent receive. It is also the frame that it holds."""
+    """A buffer with its persistent receives. It is also the frame that it holds."""
 
     def open(self, comm: Any, peer: int, tag: int) -> None:
+        self._comm, self._peer, self._tag = comm, peer, tag
         self.holder = nd.vector(_WORD, _BOX_WORDS)
-        self.receive = _Persistent(comm.Recv_init((self.holder, MPI.BYTE), peer, tag))
+        self.receives = [_Persistent(comm.Recv_init((self.holder, MPI.BYTE), peer, tag))]
+        self.landed = self.pieces = 0
+
+    def post(self) -> None:
+        receive = self.receives[0]
+        receive.start()
+        self.landed, self.pieces = 0, 1
+
+    def fill_up(self) -> bool:
+        """Whether the whole frame has come."""
+        while self.landed < self.pieces:
+            receive = self.receives[self.landed]
+            if not receive.test():
+                return False
+            self.landed += 1
+            if self.landed == 1 and nd.words(self.holder, 0)[0] & _IN_PIECES:
+                self._post_rest(nd.words(self.holder, 0)[0])
+        return True
+
+    def has_more(self) -> bool:
+        """Whether `fill_up` would find another piece."""
+        receive = self.receives[self.landed]
+        return bool(receive.request.Get_status())
+
+    def _post_rest(self, first: int) -> None:
+        length = _payload_at(first & _FOLLOWS - 1) + (first >> _NBYTES_SHIFT)
+        while (start := self.pieces * _PIECE_NBYTES) < length:
+            if self.pieces == len(self.receives):
+                room = nd.span(self.holder, start, min(_PIECE_NBYTES, 8 * _BOX_WORDS - start))
+                request = self._comm.Recv_init((room, MPI.BYTE), self._peer, self._tag)
+                self.receives.append(_Persistent(request))
+            receive = self.receives[self.pieces]
+            receive.start()
+            self.pieces += 1
+
+    def free(self) -> None:
+        for receive in self.receives[self.landed : self.pieces]:
+            receive.request.Cancel()
+            receive.request.Wait()
+        for receive in self.receives:
+            receive.request.Free()
 
     def read(self, into: Memory | None) -> Transfer | None:
         if into is not None:
@@ -79,7 +126,12 @@ class _Peer:
         self.sends: dict[int, _Persistent | None] = {}  # from the outbox, by length
         self.leaving: Sending | None = None  # what is in the outbox
         self.pacer: Any = None
+        self.messages = self.unpaced = 0  # that MPI has been given
+        self.votes = 0  # that the link is slow
         self.payloads: Any = None
+
+    def is_slow(self) -> bool:
+        return 2 * self.votes > _VOTES
 
 
 class MpiLane(Lane):
@@ -96,7 +148,6 @@ class MpiLane(Lane):
         self._posted: dict[_Peer, None] = {}  # whose receive has been left open
         self._probes_first = False
         self._status = MPI.Status()
-        self._head = nd.zero_words(2 + channel.HEAD_WORDS)
         self._busy: dict[Payloads, None] = {}
         self._stages: list[Array] = []
         self._unfinished: list[Sending] = []
@@ -107,9 +158,11 @@ class MpiLane(Lane):
 
     def _peer(self, rank: int) -> _Peer:
         peer = self._peers[rank]
-        if peer is None:
-            peer = self._peers[rank] = _Peer(rank, self._addresses[rank].rank, self._tag_of(rank))
-        return peer  # type: ignore[no-any-return]
+        return self._new_peer(rank) if peer is None else peer
+
+    def _new_peer(self, rank: int) -> _Peer:
+        peer = self._peers[rank] = _Peer(rank, self._addresses[rank].rank, self._tag_of(rank))
+        return peer
 
     def _payloads(self, peer: _Peer) -> Payloads:
         if peer.payloads is None:
@@ -127,13 +180,13 @@ class MpiLane(Lane):
         self.moved += 1
         first = nbytes << _NBYTES_SHIFT | count
         if payload is None or nbytes <= _EAGER_NBYTES or self._copies(other, nbytes, attended):
-            sending = self._send_message(other, first, head, count, payload)
+            sending = self._send_frame(other, first, head, count, payload)
         else:
             # A trailer would keep the receiver waiting for a sender that has gone on to other work.
             payload = payload if attended else typemaps.copy_of(payload)
             first |= _FOLLOWS | _LENT * attended
-            sending = self._send_message(other, first, head, count, None)
-            sending = self._watch(None) if sending is None else sending
+            sending = self._send_frame(other, first, head, count, None)
+            sending = self._watch(self._sending(None, sending))
             self._payloads(other).send(sending, payload, attended)
         answered = self._index == _MESSAGES or (
             self._index == _STEPS and nbytes > _UNATTENDED_NBYTES
@@ -151,37 +204,65 @@ class MpiLane(Lane):
         """
         if nbytes > _MEDIUM_NBYTES or peer.rank == self._rank:
             return False
-        if not attended:
-            return self._index == _STEPS
-        return nbytes < 4 * self._payloads(peer).send_seconds * _COPIED_PER_SECOND
+        return peer.is_slow() if attended else self._index == _STEPS
 
-    def _send_message(
+    def _send_frame(
         self, peer: _Peer, first: int, head: Words, count: int, payload: Any
     ) -> Sending | None:
         at, nbytes = _payload_at(count), typemaps.nbytes(payload)
-        paces = self._index == _STEPS and not self.sent[peer.rank] % _PACE
-        send = None if paces else self._send_for(peer, at + nbytes)
-        words = nd.words(self._head if send is None else peer.outbox, 0)
-        words[0] = first
-        for index in range(count):
-            words[1 + index] = head[index]
+        piece = _PIECE_NBYTES if peer.is_slow() else at + nbytes
+        first |= _IN_PIECES * (at + nbytes > piece)
+        is_paced = self._index == _STEPS or nbytes > _EAGER_NBYTES
+        sending, start = None, 0
+        while at or start < nbytes:
+            length = min(piece, at + nbytes - start)
+            peer.unpaced += is_paced
+            paces = peer.unpaced == _PACE
+            send = None if paces else self._send_for(peer, length)
+            box = nd.vector(_BYTE, length) if send is None else peer.outbox
+            if at:
+                words = nd.words(box, 0)
+                words[0] = first
+                for index in range(count):
+                    words[1 + index] = head[index]
+            if length > at:
+                typemaps.pack(payload, start, box, at, length - at)
+            sending = self._start(peer, send, box, paces, sending)
+            start, at = start + length - at, 0
+        return sending
+
+    def _start(
+        self, peer: _Peer, send: _Persistent | None, box: Array, paces: bool, earlier: Any
+    ) -> Sending | None:
+        """Give MPI one message. Returns what is left to wait for, `earlier` included."""
+        peer.messages += 1
+        is_timed = peer.messages <= _FIRST_TIMED or peer.messages % (_PACE - 1) == 0
+        began = system.now_ns() if is_timed else 0
         if send is not None:
-            if nbytes:
-                typemaps.pack(payload, 0, peer.outbox, at, nbytes)
             send.start()
-            if send.test():
-                return None
-            peer.leaving = self._watch(send.request)
-            return peer.leaving
-        payload = typemaps.copy_of(payload) if typemaps.is_mapped(payload) else payload
-        message = nd.join(words, at // 8, payload)
-        if not paces:
-            request = self._comm.Isend(message, peer.address, peer.tag)
+            request = send.request
+        elif not paces:
+            request = self._comm.Isend((box, MPI.BYTE), peer.address, peer.tag)
         else:
-            request = self._comm.Issend(message, peer.address, peer.tag)
-            if len(message) <= _UNATTENDED_NBYTES:
+            request = self._comm.Issend((box, MPI.BYTE), peer.address, peer.tag)
+            peer.unpaced = 0
+            if nd.nbytes(box) <= _UNATTENDED_NBYTES:
                 request, peer.pacer = peer.pacer, request
-        return None if request is None or request.Test() else self._watch(request)
+        if is_timed:  # a request that is new takes time of its own
+            is_slow = system.now_ns() - began > _SLOW_SEND_NS * (2 if send is None else 1)
+            peer.votes = min(peer.votes + 1, _VOTES) if is_slow else max(peer.votes - 1, 0)
+        if send is not None:
+            peer.leaving = self._sending(request, earlier)
+            return peer.leaving
+        if request is None or request.Test():
+            return earlier
+        return self._watch(self._sending(request, earlier))
+
+    def _sending(self, request: Any, earlier: Sending | None) -> Sending:
+        sending = system.new(Sending)
+        sending.bind(self, request)
+        sending.earlier = earlier
+        return sending
 
     def _send_for(self, peer: _Peer, length: int) -> _Persistent | None:
         """A persistent send, if the outbox is free and this length has been sent before."""
@@ -203,13 +284,10 @@ class MpiLane(Lane):
         peer.sends[length] = send
         return send
 
-    def _watch(self, request: Any) -> Sending:
+    def _watch(self, sending: Sending) -> Sending:
         """It is kept, and so is its buffer, until MPI is done with it."""
         if len(self._unfinished) >= self._sweep_at:
             self._sweep()
-        sending = Sending(self)
-        if request is not None:
-            sending.requests.append(request)
         self._unfinished.append(sending)
         return sending
 
@@ -249,7 +327,7 @@ class MpiLane(Lane):
             if peer.inbox is None:
                 peer.inbox = _Inbox()
                 peer.inbox.open(self._comm, peer.address, self._tag)
-            peer.inbox.receive.start()
+            peer.inbox.post()
             peer.is_posted = True
 
     def _may_post(self) -> bool:
@@ -273,7 +351,7 @@ class MpiLane(Lane):
             return None
         self._post(peer)
         inbox = peer.inbox
-        if not inbox.receive.test():
+        if not inbox.fill_up():
             self._list(peer)
             return None
         self._unlist(peer)
@@ -294,8 +372,9 @@ class MpiLane(Lane):
     # Progress.
 
     def advance(self) -> None:
-        for payloads in list(self._busy) if self._busy else ():
-            payloads.advance()
+        if self._busy:
+            for payloads in list(self._busy):
+                payloads.advance()
 
     def _known_peers(self) -> list[_Peer]:
         return [peer for peer in self._peers if peer is not None]
@@ -306,6 +385,7 @@ class MpiLane(Lane):
         idle = not (self._busy or self._unfinished)
         for peer in self._known_peers():
             idle &= peer.pacer is None or peer.pacer.Test()
+            idle &= peer.leaving is None or peer.leaving.has_left()
         return idle
 
     def has_work(self) -> bool:
@@ -316,7 +396,7 @@ class MpiLane(Lane):
 
     def has_frame(self, peer: int) -> bool:
         other = self._peer(peer)
-        if other.is_posted and other.inbox.receive.request.Get_status():
+        if other.is_posted and other.inbox.has_more():
             return True
         return bool(self._comm.Iprobe(other.address, self._tag))
 
@@ -335,9 +415,6 @@ class MpiLane(Lane):
 
     def close(self) -> None:
         for peer in self._known_peers():
-            if peer.is_posted:
-                peer.inbox.receive.request.Cancel()
-                peer.inbox.receive.request.Wait()
             self._unlist(peer)
             _free(peer.inbox)
             _free(peer.other_inbox)
@@ -347,7 +424,7 @@ class MpiLane(Lane):
 
 def _free(inbox: _Inbox | None) -> None:
     if inbox is not None:
-        inbox.receive.request.Free()
+        inbox.free()
 
 
 def _forget_sends(peer: _Peer) -> None:

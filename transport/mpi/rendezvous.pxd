@@ -2,7 +2,6 @@ cimport cython
 from libc.stdint cimport int64_t
 
 from pycoll._util cimport ndarrays as nd
-from pycoll._util cimport system
 from pycoll.transport cimport typemaps
 from pycoll.transport.channel cimport Frame, Lane, Transfer
 
@@ -18,8 +17,10 @@ cdef class Sending(Transfer):
     cdef Lane _lane
     cdef list requests
     cdef Py_ssize_t finished
+    cdef Sending earlier
     cdef Payloads awaits_trailer_of
 
+    cdef int bind(self, Lane lane, request) except -1
     cdef bint has_left(self) except -1
     cpdef bint test(self) except -1
 
@@ -58,8 +59,7 @@ cdef class Payloads:
     cdef Lane lane
     cdef object _comm, _peer, _tag, _sent_tag, _loans, _unmatched, _unconfirmed, _wanted
     cdef dict _busy
-    cdef list stages, _trailer_seconds
-    cdef double send_seconds
+    cdef list stages
     cdef bint voided
     cdef _Packing _packing
 

@@ -19,7 +19,6 @@ from typing import Any
 import numpy as np
 
 from pycoll._util import ndarrays as nd
-from pycoll._util import system
 from pycoll._util.ndarrays import Array
 from pycoll.transport import typemaps
 from pycoll.transport.channel import Frame, Lane, Transfer
@@ -31,7 +30,6 @@ from pycoll.transport.typemaps import Memory
 _SHORT_FRAGMENT_NBYTES, _LONG_FRAGMENT_NBYTES, _LONG_FROM_NBYTES = 1 << 20, 4 << 20, 32 << 20
 _STAGES = 3  # for each payload
 _AT_ONCE = 2  # payloads from one peer
-_TIMED_TRAILERS = 5
 _GOOD, _VOID = b"\x01", b"\x00"
 _BYTE = np.dtype(np.uint8)
 
@@ -43,13 +41,19 @@ def _fragment_nbytes(nbytes: int) -> int:
 class Sending(Transfer):
     """MPI's requests for one frame, which are tested oldest first."""
 
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
-        self.requests: list[Any] = []
+    def __init__(self) -> None:
         self.finished = 0
+        self.earlier: Sending | None = None  # those for the frame's pieces before this one
         self.awaits_trailer_of: Payloads | None = None  # until that is sent
 
+    def bind(self, lane: Lane, request: Any) -> None:
+        self._lane = lane
+        self.requests: list[Any] = [] if request is None else [request]
+
     def has_left(self) -> bool:
+        if self.earlier is not None and not self.earlier.has_left():
+            return False
+        self.earlier = None
         while self.finished < len(self.requests):
             if not self.requests[self.finished].Test():
                 return False
@@ -164,8 +168,6 @@ class Payloads:
         self.lane, self._comm, self._peer, self._busy, self.stages = lane, comm, peer, busy, stages
         self._sent_tag, self._tag = tags  # of fragments. A trailer's is the next
         self.voided = False  # the peer has taken back a payload
-        self.send_seconds = 0.0  # what a very short send takes, once that is known
-        self._trailer_seconds: list[float] = []
         # Each is in the order of the heads, but for the last.
         self._loans: deque[Sending] = deque()
         self._unmatched: deque[_Arriving] = deque()
@@ -225,13 +227,9 @@ class Payloads:
             self._send_trailer(_GOOD)
 
     def _send_trailer(self, verdict: bytes) -> None:
-        oldest, began = self._loans.popleft(), system.now()
+        oldest = self._loans.popleft()
         oldest.requests.append(self._comm.Isend(verdict, self._peer, self._sent_tag + 1))
         oldest.awaits_trailer_of = None
-        if len(self._trailer_seconds) < _TIMED_TRAILERS:
-            self._trailer_seconds.append(system.now() - began)
-            if len(self._trailer_seconds) == _TIMED_TRAILERS:
-                self.send_seconds = min(self._trailer_seconds)
 
     def expect(self, nbytes: int, lent: bool) -> _Arriving:
         arriving = _Arriving(self, nbytes)

@@ -533,7 +533,7 @@ pc_status pc_linger(pc_executor *e, int64_t spin_ns, int64_t linger_ns) {
     while (!pc_is_recalled(link)) {
         uint64_t moves = link->written + link->taken;
         pc_status status = pc_run(e, spin_ns);
-        if (status != PC_BLOCKED || e->relays || !link->awaited) return status;
+        if (status != PC_BLOCKED || !link->awaited) return status;
         int64_t now = pc_now_ns();
         if (link->written + link->taken != moves) until = now + linger_ns;
         if (now >= until) return PC_BLOCKED;

@@ -97,8 +97,8 @@ void pc_start(pc_executor *executor, int step);
 /* Run until done, or until one wait has outlasted the spin. Resume with another call. */
 pc_status pc_run(pc_executor *executor, int64_t spin_ns);
 
-/* For the progress thread: pc_run, asleep while it waits for peers of this host. It returns when
- * the link is recalled, or once nothing has moved for `linger_ns`. */
+/* For the progress thread and a plan that does not relay: pc_run, asleep while it waits. It returns
+ * when the link is recalled, or once nothing has moved for `linger_ns`. */
 pc_status pc_linger(pc_executor *executor, int64_t spin_ns, int64_t linger_ns);
 
 /* pc_start and pc_run in one. True if the plan is done. */
