@@ -232,7 +232,12 @@ class MpiLane(Lane):
         return sending
 
     def _start(
-        self, peer: _Peer, send: _Persistent | None, box: Array, paces: bool, earlier: Any
+        self,
+        peer: _Peer,
+        send: _Persistent | None,
+        box: Array,
+        paces: bool,
+        earlier: Sending | None,
     ) -> Sending | None:
         """Give MPI one message. Returns what is left to wait for, `earlier` included."""
         peer.messages += 1
