@@ -353,4 +353,4 @@ def _direct_within_host(collective: str, topology: Topology) -> int:
     private, shared = topology.caches
     if topology.size > 2:
         return max(private // 4, 64 * KIB)
-    return max(private if collective == "alltoall" else shared // 16, 64 * KIB)
+    return max(shared // (8 if collective == "alltoall" else 16), 64 * KIB)

@@ -11,6 +11,7 @@ cdef object _BYTE
 
 cdef class Transfer:
     cpdef bint test(self) except -1
+    cdef void attend(self) noexcept
 
 
 cdef class Frame:

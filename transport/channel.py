@@ -33,6 +33,9 @@ class Transfer:
         """Whether it is done. That may take calls of its lane's `advance`."""
         raise NotImplementedError
 
+    def attend(self) -> None:
+        """From now until it is done, its sender waits for it."""
+
     def outlive_calls(self) -> None:
         """Its buffer is no caller's, so it is to be filled even if the communicator fails."""
 

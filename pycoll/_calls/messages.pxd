@@ -38,6 +38,7 @@ cdef class Send(Call):
     @cython.locals(stamp=double)
     cdef int start(self) except -1
     cdef int _write_header(self, Header written) except -1
+    cdef void attend(self) noexcept
     cdef int release(self) except -1
 
 

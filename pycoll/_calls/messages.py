@@ -111,6 +111,10 @@ class Send(Call):
             self.engine.observer.end_send(self, self.dest, self.tag, self.nbytes, receipt)
         return True
 
+    def attend(self) -> None:
+        if self.transfer is not None:
+            self.transfer.attend()
+
     def urge(self) -> None:
         if self.started and not self.blocked:
             self.engine.lanes.matcher().urge(self.dest)

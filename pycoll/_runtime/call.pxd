@@ -29,6 +29,7 @@ cdef class Call:
 
     cpdef bint advance(self) except -1
     cdef bint is_unmatched(self) noexcept
+    cdef void attend(self) noexcept
     cdef int release(self) except -1
     cdef void tell_waiters(self) except *
     cpdef int add_hook(self, hook) except -1

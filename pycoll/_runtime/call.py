@@ -67,6 +67,9 @@ class Call:
         """The call that does the work, if this one only stands for it."""
         return self
 
+    def attend(self) -> None:
+        """From now until it is done, its caller waits for it."""
+
     def urge(self) -> None:
         """It has been awaited for long."""
 
@@ -133,6 +136,7 @@ class Call:
     def wait(self) -> Any:
         """The call's result, once it has completed. It may be asked for again."""
         if not self.done and self.worker is not None:
+            self.attend()
             self.worker.enter_for(self, True)
         return self.result()
 

@@ -58,7 +58,7 @@ class Connection:
         far = self.far.lane(index, tally, rank, self.addresses) if self.far else None
         if far and not self.topology.shared:
             return far
-        near = PipeLane(self.link, index, tally, self.topology.single_copy)
+        near = PipeLane(self.link, index, tally, self.topology.single_copy, self.stream_from)
         return Mixed(tally, near, far, frozenset({rank, *self.neighbours})) if far else near
 
     def lost(self) -> Collection[int]:

@@ -39,6 +39,8 @@ def _finish(calls: list[Call]) -> list[Any]:
         if not call.done and call.worker is not None and call.worker.thread != system.thread():
             call.worker.admit()
     for call in calls:
+        call.attend()
+    for call in calls:
         if not call.done and call.worker is not None:
             call.worker.enter_for(call, True)
     results = []

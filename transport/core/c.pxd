@@ -71,6 +71,8 @@ cdef extern from "pipe.h" nogil:
     bint pc_open_from(pc_pipe *, pc_link *, int, int)
     pc_pipe pc_overflow(const pc_pipe *, char *, size_t)
     uint64_t pc_taken_from(const pc_pipe *)
+    void pc_await_offers(pc_link *, int, uint64_t)
+    bint pc_is_awaited(const pc_link *, int, uint64_t, int64_t)
     pc_record *pc_record_at(const pc_pipe *, uint64_t)
     size_t pc_record_length(size_t, size_t)
     size_t pc_body_offset(size_t, size_t)

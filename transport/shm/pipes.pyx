@@ -3,7 +3,7 @@
 An eager payload is written whole or not at all, in chunks, so that its reader can start early. For
 a rendezvous payload the sender makes an offer. The receiver then reads it from the sender's process,
 or asks for it to be streamed: where that is denied, where the payload is mapped, or where the sender
-has nothing else to do.
+waits for it.
 
 Programs count on short sends being buffered, even while their receiver is in an MPI call of its
 own. So if one finds its pipe full for long, the pair moves to an overflow file until that is next
@@ -49,10 +49,13 @@ cdef enum:
     SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     UNPACK_NBYTES = 128 << 10  # pulled at a time, for memory that is mapped
-    HUGE_PAGE_NBYTES = 2 << 20
+    ATTEND_NS = 2000  # from an isend to its wait, at most, in a program that does nothing between
     OFFER_FROM_NBYTES = 1024  # when the pipe is full; a shorter payload is hardly more than Terms
 
 cdef double OVERFLOW_SECONDS = 0.1
+
+
+cdef class Pair
 
 
 cdef class Moving(Transfer):
@@ -66,15 +69,26 @@ cdef class Moving(Transfer):
     cdef size_t at, nbytes
     cdef uint64_t ticket, address
     cdef double blocked_at
+    cdef Pair unattended_in  # if it counts there
 
     cpdef bint test(self) except -1:
         return self.done
+
+    cdef void attend(self) noexcept:
+        cdef Pair pair = self.unattended_in
+        if pair is not None:
+            self.unattended_in = None
+            pair.unattended -= 1
+            if pair.link and not pair.unattended:
+                pc_await_offers(pair.link, pair.peer, pair.last_ticket)
 
     def outlive_calls(self):
         self.outlives_calls = True
 
     cdef int finish(self) except -1:
-        self.done, self.payload = True, None
+        if self.unattended_in is not None:
+            self.unattended_in.unattended -= 1
+        self.done, self.payload, self.unattended_in = True, None, None
         return 0
 
 
@@ -84,11 +98,13 @@ cdef Moving moving(Kind kind, payload, size_t nbytes, uint64_t ticket):
     return item
 
 
-cdef inline void store(into, size_t start, const char *source, size_t nbytes) noexcept:
+cdef inline void store(
+    into, size_t start, const char *source, size_t nbytes, bint streams
+) noexcept:
     if typemaps.is_mapped(into):
         typemaps.write(into, start, source, nbytes)
     else:
-        executor.move(nd.address(into) + start, source, nbytes, False)
+        executor.move(nd.address(into) + start, source, nbytes, streams)
 
 
 cdef bint pull_range(int pid, into, size_t start, uint64_t address, size_t nbytes) except -1:
@@ -123,6 +139,9 @@ cdef class Pair:
     cdef list pulls  # of Moving: offers that are left for the progress thread to read
     cdef object held  # frames that stood in the way of an answer
     cdef bint has_backlog, has_held
+    cdef int64_t unattended  # its open sends that nobody waits for yet
+    cdef uint64_t last_ticket
+    cdef pc_link *link  # until the lane is closed
 
     def __init__(self, int peer):
         self.peer, self.offers, self.pulls = peer, {}, []
@@ -166,16 +185,16 @@ cdef class PipeLane(Lane):
     cdef Link link
     cdef int index, turn
     cdef bint single_copy
-    cdef size_t capacity, chunk_nbytes, eager_nbytes
+    cdef size_t capacity, chunk_nbytes, eager_nbytes, stream_from
     cdef uint64_t tickets
     cdef list pairs
     cdef dict busy  # the pairs that have something on its way
     cdef InPipe frame
 
-    def __init__(self, Link link not None, int index, tally, bint single_copy):
+    def __init__(self, Link link not None, int index, tally, bint single_copy, size_t stream_from):
         Lane.__init__(self, tally)
         self.link, self.index, self.single_copy = link, index, single_copy
-        self.capacity = link.c.sizes.pipe_nbytes[index]
+        self.capacity, self.stream_from = link.c.sizes.pipe_nbytes[index], stream_from
         self.chunk_nbytes = min(<size_t>CHUNK_NBYTES, self.capacity // 16)
         self.eager_nbytes = self.capacity // 8 * 3
         self.pairs, self.busy = [None] * self.size, {}
@@ -216,6 +235,9 @@ cdef class PipeLane(Lane):
         item.may_be_offered = nbytes > OFFER_FROM_NBYTES and self.single_copy and not attended
         item.head, item.attended = nd.read_bytes(head, 0, 8 * count), attended
         item.is_buffered = self.single_copy and self.index == MESSAGES and nbytes <= COPIED_NBYTES
+        if self.index == MESSAGES and not attended:
+            item.unattended_in, pair.link, pair.last_ticket = pair, &self.link.c, self.tickets
+            pair.unattended += 1
         self.enqueue(pair, item)
         return item
 
@@ -465,7 +487,8 @@ cdef class PipeLane(Lane):
             return self.enqueue(pair, item)
         item = pair.filling if record.kind == REST else pair.streams[0]
         if item.payload is not None:
-            store(item.payload, item.at, pc_body(record, record.nbytes), record.nbytes)
+            body = pc_body(record, record.nbytes)
+            store(item.payload, item.at, body, record.nbytes, item.nbytes >= self.stream_from)
         item.at += record.nbytes
         if item.at < item.nbytes:
             return 0
@@ -478,7 +501,7 @@ cdef class PipeLane(Lane):
     cdef Transfer read_eager(self, Pair pair, pc_record *record, into):
         cdef size_t nbytes = record.nbytes, span = min(nbytes, self.chunk_nbytes)
         if span and into is not None:
-            store(into, 0, pc_body(record, span), span)
+            store(into, 0, pc_body(record, span), span, False)
         self.release(pair, record)
         if span == nbytes:
             return None
@@ -495,12 +518,8 @@ cdef class PipeLane(Lane):
     cdef Transfer read_offered(self, Pair pair, Terms *terms, into):
         cdef size_t nbytes = typemaps.nbytes(into)
         cdef int pid = self.link.c.peers[pair.peer].pid
-        # Two cores that copy once each are quicker than the kernel's one copy.
-        cdef bint streams = terms.attended and self.index == MESSAGES and not self.link.c.crowded
-        if streams and nbytes >= HUGE_PAGE_NBYTES and self.has_work():
-            streams = False  # both are busy, and the kernel pins huge pages quickly
         cdef bint may_pull = self.single_copy and terms.address
-        cdef bint pulled = may_pull and not streams
+        cdef bint pulled
         cdef Moving item
         if self.link.defers or self.link.linger:  # a stream's chunks are copied with the GIL
             if may_pull and nbytes >= DEFER_FROM_NBYTES:
@@ -508,6 +527,7 @@ cdef class PipeLane(Lane):
                 item.address, self.busy[pair] = terms.address, None
                 pair.pulls.append(item)
                 return item
+        pulled = may_pull and not self.is_worth_streaming(pair, terms, nbytes)
         if pulled:
             pulled = pull_range(pid, into, 0, terms.address, nbytes)
         if pulled or into is None:
@@ -516,6 +536,15 @@ cdef class PipeLane(Lane):
         item = moving(STREAMED, into, nbytes, terms.ticket)
         self.ask_to_stream(pair, item)
         return item
+
+    cdef bint is_worth_streaming(self, Pair pair, Terms *terms, size_t nbytes) except -1:
+        """Two cores that copy once each are quicker than the kernel's one copy."""
+        if self.index != MESSAGES or self.link.c.crowded:
+            return False
+        if nbytes >= self.stream_from and self.has_work():
+            return False  # both are busy, and it is main memory that sets the pace
+        cdef int64_t spin_ns = ATTEND_NS if nbytes >= DEFER_FROM_NBYTES else 0
+        return terms.attended or pc_is_awaited(&self.link.c, pair.peer, terms.ticket, spin_ns)
 
     cdef int ask_to_stream(self, Pair pair, Moving item) except -1:
         item.at = 0
@@ -621,8 +650,9 @@ cdef class PipeLane(Lane):
 
     def close(self):
         cdef Pair pair
-        for pair in self.pairs:
-            for file in (pair.overflow_out, pair.overflow_in) if pair is not None else ():
+        for pair in filter(None, self.pairs):
+            pair.link = NULL
+            for file in (pair.overflow_out, pair.overflow_in):
                 if file is not None:
                     file.close()
         self.frame, self.link, self.pairs = None, None, []

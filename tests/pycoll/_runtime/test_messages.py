@@ -225,6 +225,41 @@ def test_an_isend_is_received_while_its_sender_is_in_an_mpi_call(make, mpi_comm,
 
 
 @pytest.mark.ranks(2)
+@pytest.mark.parametrize("awaited", [0, 1])
+def test_waiting_for_one_isend_does_not_make_another_need_its_sender(make, mpi_comm, awaited):
+    comm, sends = make(timeout=5, progress="calls"), []
+    for _ in range(2):
+        try:
+            if comm.rank:
+                for tag in (awaited, 1 - awaited):
+                    time.sleep(0.02)
+                    same(comm.recv(0, tag), payload(0, tag, LONG))
+            else:
+                sends = [comm.isend(payload(0, tag, LONG), 1, tag) for tag in (0, 1)]
+                sends[awaited].wait()
+        finally:
+            mpi_comm.Barrier()
+        pycoll.waitall(sends)
+        peer = 1 - comm.rank  # and now both wait for all, so these are streamed
+        requests = [comm.isend(payload(comm.rank, tag, LONG), peer, tag) for tag in (2, 3)]
+        found = pycoll.waitall([comm.irecv(peer, 3), comm.irecv(peer, 2), *requests])
+        same(found[0], payload(peer, 3, LONG))
+        same(found[1], payload(peer, 2, LONG))
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("nbytes", [8 << 20, (40 << 20) + 13])
+def test_a_message_that_is_stored_past_the_cache_fills_an_unaligned_out(fast, nbytes):
+    x = np.resize(_NOISE[:-1], nbytes)
+    if fast.rank:
+        room = np.zeros(nbytes + 6, np.uint8)
+        same(fast.recv(0, out=room[3:-3]), x)
+        assert not room[:3].any() and not room[-3:].any()
+    else:
+        fast.send(x, 1)
+
+
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize("used_before", [True, False])
 def test_many_short_sends_before_a_barrier_on_another_communicator(make, used_before):
     comm, other = make(timeout=5), make(timeout=5)

@@ -72,6 +72,7 @@ typedef struct {
 typedef struct {
     _Alignas(PC_APART) _Atomic uint64_t cells;
     _Atomic uint64_t pipe_nbytes[PC_MAX_LANES];
+    _Atomic uint64_t awaited; /* this rank waits for all its open offers, up to this ticket */
 } pc_taken;
 
 typedef struct {

@@ -138,6 +138,21 @@ static inline void pc_claim_ahead(const pc_pipe *pipe, size_t length) {
             pc_claim((char *)pc_record_at(pipe, pipe->at) + at);
 }
 
+static inline void pc_await_offers(pc_link *link, int reader, uint64_t last_ticket) {
+    atomic_store_explicit(&link->peers[reader].taken_by_us->awaited, last_ticket,
+                          memory_order_relaxed);
+}
+
+/* Whether the writer of an offer waits for it, or comes to do so within `spin_ns`. */
+static inline bool pc_is_awaited(const pc_link *link, int writer, uint64_t ticket,
+                                 int64_t spin_ns) {
+    _Atomic uint64_t *awaited = &link->peers[writer].taken_by_peer->awaited;
+    for (int64_t end = pc_now_ns() + spin_ns;;) {
+        if (atomic_load_explicit(awaited, memory_order_relaxed) >= ticket) return true;
+        if (pc_now_ns() >= end) return false;
+    }
+}
+
 /* Done with the next record. */
 static inline void pc_release(pc_pipe *pipe, const pc_record *record) {
     pipe->at += atomic_load_explicit(&record->length, memory_order_relaxed);
