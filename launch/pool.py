@@ -29,12 +29,26 @@ T = TypeVar("T")
 class Pool:
     """Ranks that run functions for this process, which is no rank itself.
 
-    They start at once, and last until `close`, the end of a `with` block, or this process's end.
+    The ranks start at once. They last until `close`, the end of a `with` block, or this process's
+    end.
 
-    size: the number of ranks.
-    hosts: where they run, as "a:2,b:2" or the path of a host file. The default is the
-        launcher's: this host, or a batch job's hosts.
-    settings: the keywords of `Communicator`, such as `timeout` and `timing`.
+    Args:
+        size: The number of ranks.
+        hosts: Where they run, as "a:2,b:2" or the path of a host file. The default is the
+            launcher's, which is this host or a batch job's hosts.
+        **settings: The keywords of `Communicator`, such as `timeout` and `timing`.
+
+    Raises:
+        TypeError: `size` is not an integer, or a keyword is unknown.
+        ValueError: `size` is not positive, or `hosts` is empty.
+        ConfigError: A setting cannot be used.
+        Error: The ranks cannot be started.
+
+    Examples:
+        ```python
+        with pycoll.Pool(3, timeout=60) as pool:
+            assert pool.run(lambda comm: comm.rank) == [0, 1, 2]
+        ```
     """
 
     __module__ = "pycoll"
@@ -51,7 +65,14 @@ class Pool:
 
     @property
     def size(self) -> int:
-        """The number of ranks."""
+        """The number of ranks.
+
+        Examples:
+            ```python
+            with pycoll.Pool(2) as pool:
+                assert pool.size == 2
+            ```
+        """
         return self._size
 
     def run(
@@ -61,10 +82,32 @@ class Pool:
         *args: P.args,
         **kwargs: P.kwargs,
     ) -> list[T]:
-        """Call `function(comm, *args, **kwargs)` on every rank, and return the results by rank.
+        """Call `function(comm, *args, **kwargs)` on every rank.
 
-        If a rank raises or crashes, this raises `PeerError`. After an exception the same ranks go
-        on. After a crash or Ctrl-C, the next run gets fresh ones. Threads take turns.
+        After an exception, the next run has the same ranks. After a crash or Ctrl-C it gets fresh
+        ones. If several threads call this, they take turns.
+
+        Args:
+            function: Any function that cloudpickle can send, lambdas and closures included.
+            *args: Its further arguments. Each rank gets its own copy.
+            **kwargs: Its keyword arguments, which are copied too.
+
+        Returns:
+            A list of the results, by rank.
+
+        Raises:
+            TypeError: `function` cannot be called, or it or an argument cannot be pickled.
+            PeerError: A rank raised or crashed. The message has its traceback.
+            Error: The pool is closed, or belongs to the parent of this forked process.
+
+        Examples:
+            ```python
+            def total(comm, x):
+                return comm.allreduce(comm.scatter(x).sum())
+
+            with pycoll.Pool(2) as pool:
+                assert pool.run(total, np.arange(5)) == [10, 10]
+            ```
         """
         if os.getpid() != self._pid:
             raise Error("this pool belongs to the parent of this forked process")
@@ -103,7 +146,14 @@ class Pool:
             raise
 
     def close(self) -> None:
-        """End the ranks, as a program ends. If another thread is in `run`, that raises `Error`."""
+        """End the ranks, as a program ends. If another thread is in `run`, that raises `Error`.
+
+        Examples:
+            ```python
+            pool = pycoll.Pool(2)
+            pool.close()
+            ```
+        """
         if os.getpid() != self._pid:
             return
         self._is_closed = True

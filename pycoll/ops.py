@@ -24,12 +24,23 @@ Pairwise = Callable[[Any, Any], Any]
 
 @dataclass(frozen=True, eq=False)
 class Op:
-    """Your own associative `function(left, right)`, where `left` comes from the lower ranks.
+    """Your own op for reductions, with what pycoll may assume about it.
 
-    commutative: the operands may be swapped, which allows more algorithms.
-    identity: what `exscan` gives on rank 0.
-    elementwise: the function may be given any flat run of elements, which allows pipelining.
-        Otherwise it is given whole arrays.
+    Args:
+        function: An associative `function(left, right)`, where `left` comes from the lower ranks.
+        commutative: Whether the operands may be swapped, which allows more algorithms.
+        identity: What `exscan` gives on rank 0.
+        elementwise: Whether the function may be given any flat run of elements, which allows
+            pipelining. Otherwise it is given whole arrays.
+
+    Raises:
+        TypeError: `function` cannot be called.
+
+    Examples:
+        ```python
+        larger = pycoll.Op(lambda a, b: np.where(abs(a) >= abs(b), a, b), elementwise=True)
+        assert comm.allreduce([-comm.rank, 1], larger).tolist() == [-2, 1]
+        ```
     """
 
     __module__ = "pycoll"

@@ -36,7 +36,22 @@ _BLOCKS_PER_TRANSFER = 16  # listing this many scattered blocks costs as much as
 
 @dataclass(frozen=True)
 class Simulation:
-    """One call that all ranks enter together."""
+    """What `simulate` predicts for one call that all ranks enter together.
+
+    Attributes:
+        seconds: The time until the last rank is done.
+        algorithm: The name of the algorithm.
+        transfers: The number of messages.
+        total_nbytes: The bytes that all ranks send.
+        rank_seconds: The time until each rank is done.
+
+    Examples:
+        ```python
+        result = pycoll.simulate("bcast", ranks=4, nbytes=100, timing="latency:1ms")
+        assert (result.transfers, result.total_nbytes) == (3, 300)
+        assert result.seconds == max(result.rank_seconds)
+        ```
+    """
 
     __module__ = "pycoll"
 
@@ -57,12 +72,34 @@ def simulate(
     root: int = 0,
     neighbours: int = 2,
 ) -> Simulation:
-    """Run the collective's real schedule against the timing model, in virtual time.
+    """Predict a collective's time on a network, by running its real schedule in virtual time.
 
-    `nbytes` is one rank's array, or its part where there is a part for each rank. With no
-    `algorithm`, it is the one that a communicator with this timing would choose.
-    In an "exchange", each rank sends `nbytes` to its nearest `neighbours` on a ring.
-    Raises `ConfigError` past 131,072 ranks or about ten million transfers.
+    It needs no launcher and starts no ranks.
+
+    Args:
+        collective: A name such as "allreduce", or "exchange".
+        ranks: The number of ranks.
+        nbytes: The size of one rank's array. Where each rank has a part, as in a scatter, it is the
+            size of one part.
+        timing: The network, as a `Timing`, a config string or a path.
+        algorithm: The algorithm. By default it is the one that a communicator with this timing
+            would choose.
+        root: The root, if the collective has one.
+        neighbours: In an "exchange", each rank sends `nbytes` to this many of its nearest on a
+            ring.
+
+    Returns:
+        A `Simulation`.
+
+    Raises:
+        ConfigError: A name is unknown, a number is out of range, or the call has more than 131,072
+            ranks or about ten million transfers.
+
+    Examples:
+        ```python
+        result = pycoll.simulate("allreduce", ranks=64, nbytes=8, timing="latency:1ms")
+        assert round(result.seconds, 4) == 0.006  # six rounds
+        ```
     """
     timing = as_timing(timing)
     rehearsal = rehearsal_of(collective, ranks, nbytes, timing, algorithm, root, neighbours)

@@ -30,7 +30,24 @@ _by_list: weakref.WeakValueDictionary[int, _Finished] = weakref.WeakValueDiction
 
 
 def waitall(requests: Iterable[Request[Any]]) -> list[Any]:
-    """The results of all the requests, in their order."""
+    """Wait until all the requests have completed.
+
+    Args:
+        requests: Requests of any communicators.
+
+    Returns:
+        Their results, in the same order.
+
+    Raises:
+        TypeError: An item is not a `pycoll.Request`.
+        Exception: The error of a request that has failed.
+
+    Examples:
+        ```python
+        requests = [comm.iallreduce(comm.rank), comm.iallreduce(comm.rank, "max")]
+        assert pycoll.waitall(requests) == [3, 2]
+        ```
+    """
     return _finish(_listed(requests))
 
 
@@ -48,7 +65,27 @@ def _finish(calls: list[Call]) -> list[Any]:
 
 
 def waitany(requests: Iterable[Request[Any]]) -> tuple[int, Any]:
-    """The index and result of a completed request that no any-form has reported yet."""
+    """Wait until one of the requests has completed.
+
+    `waitany` and `testany` report each request only once, so a loop can pass the same list.
+
+    Args:
+        requests: Requests of any communicators.
+
+    Returns:
+        `(index, result)` of that request.
+
+    Raises:
+        TypeError: An item is not a `pycoll.Request`.
+        ValueError: All the requests have been reported already.
+        Exception: The error of that request, if it has failed.
+
+    Examples:
+        ```python
+        requests = [comm.iallreduce(1), comm.iallreduce(2)]
+        assert dict(pycoll.waitany(requests) for _ in requests) == {0: 3, 1: 6}
+        ```
+    """
     if (found := _report_by_hint(requests, _SCAN_SECONDS)) is not None:
         return found
     calls = _listed(requests)
@@ -61,7 +98,26 @@ def waitany(requests: Iterable[Request[Any]]) -> tuple[int, Any]:
 
 
 def testall(requests: Iterable[Request[Any]]) -> bool:
-    """Whether all the requests have completed. If one has failed, this raises."""
+    """Advance the requests without waiting.
+
+    Args:
+        requests: Requests of any communicators.
+
+    Returns:
+        Whether all of them have completed.
+
+    Raises:
+        TypeError: An item is not a `pycoll.Request`.
+        Exception: The error of a request that has failed.
+
+    Examples:
+        ```python
+        requests = [comm.ibarrier(), comm.iallreduce(1)]
+        while not pycoll.testall(requests):
+            pass  # other work
+        assert requests[1].wait() == 3
+        ```
+    """
     calls = _listed(requests)
     progress.attend(_unfinished(calls), False, None)
     for call in calls:
@@ -70,7 +126,28 @@ def testall(requests: Iterable[Request[Any]]) -> bool:
 
 
 def testany(requests: Iterable[Request[Any]]) -> tuple[int, Any] | None:
-    """As `waitany`, but `None` at once if there is nothing to report."""
+    """Advance the requests without waiting, and report one that has completed.
+
+    `waitany` and `testany` report each request only once, so a loop can pass the same list.
+
+    Args:
+        requests: Requests of any communicators.
+
+    Returns:
+        `(index, result)` of that request, or `None` if there is none to report.
+
+    Raises:
+        TypeError: An item is not a `pycoll.Request`.
+        Exception: The error of that request, if it has failed.
+
+    Examples:
+        ```python
+        requests = [comm.iallreduce(1)]
+        while (found := pycoll.testany(requests)) is None:
+            pass  # other work
+        assert found == (0, 3)
+        ```
+    """
     if (found := _report_by_hint(requests, 0.0)) is not None:
         return found
     calls = _listed(requests)

@@ -28,9 +28,15 @@ _XML = re.compile("[\ufeff \t\r\n]*+(?=<)")
 
 @dataclass(frozen=True, repr=False)
 class Timing:
-    """What communication costs on some network, in SimGrid's terms. Use `parse` or `load`.
+    """What communication costs on some network, in SimGrid's terms. `parse` and `load` make it.
 
     Sizes are in bytes and times in seconds. `str(timing)` parses back to an equal value.
+
+    Examples:
+        ```python
+        timing = pycoll.Timing.parse("ethernet-10g jitter:5us")
+        assert pycoll.Timing.parse(str(timing)) == timing
+        ```
     """
 
     __module__ = "pycoll"
@@ -43,9 +49,25 @@ class Timing:
 
     @classmethod
     def parse(cls, config: str) -> Timing:
-        """Read `key:value` entries, pasted `--cfg=` flags, or SimGrid XML. Presets may come first.
+        """Read a timing from a string.
 
-        Raises `ConfigError`, naming the key, the chunk and the field.
+        Args:
+            config: `key:value` entries, pasted `--cfg=` flags, or SimGrid XML. Presets may come
+                before the entries.
+
+        Returns:
+            A `Timing`.
+
+        Raises:
+            TypeError: `config` is not a string.
+            ConfigError: An entry cannot be read. The message names the key, the chunk and the
+                field.
+
+        Examples:
+            ```python
+            timing = pycoll.Timing.parse("latency:1ms")
+            assert timing.transfer_time(8) == 0.001
+            ```
         """
         if not isinstance(config, str):
             raise TypeError(f"Timing.parse takes a string, not {config!r}")
@@ -53,32 +75,132 @@ class Timing:
 
     @classmethod
     def load(cls, path: str | os.PathLike[str], extra: str = "") -> Timing:
-        """Read a file of what `parse` takes. Entries in `extra` replace the file's."""
+        """Read a timing from a file.
+
+        Args:
+            path: A file of what `parse` takes, in UTF-8 or UTF-16. It may have up to 1 MiB of
+                entries, or 256 MiB of XML.
+            extra: Entries that replace the file's.
+
+        Returns:
+            A `Timing`.
+
+        Raises:
+            ConfigError: The file cannot be read, sets nothing, or has a mistake.
+
+        Examples:
+            ```python
+            from pathlib import Path
+
+            Path("link.txt").write_text("latency:1ms bandwidth:1GBps")
+            timing = pycoll.Timing.load("link.txt", extra="latency:2ms")
+            assert timing == pycoll.Timing.parse("latency:2ms bandwidth:1GBps")
+            ```
+        """
         return cls(_warn_of_remarks(_load(path, extra)))
 
     @staticmethod
     def presets() -> dict[str, str]:
-        """The names that `parse` knows, and where each one's figures come from."""
+        """List the presets that `parse` knows.
+
+        Returns:
+            A dict that says, for each name, where its figures come from.
+
+        Examples:
+            ```python
+            assert "ethernet-10g" in pycoll.Timing.presets()
+            ```
+        """
         return {name: preset.source for name, preset in PRESETS.items()}
 
     def send_overhead(self, nbytes: int) -> float:
-        """The seconds that a blocking send takes of its rank's own time."""
+        """Look up what a blocking send costs its own rank, by `smpi/os`.
+
+        Args:
+            nbytes: The size of the message.
+
+        Returns:
+            The time in seconds.
+
+        Raises:
+            ValueError: `nbytes` is negative.
+
+        Examples:
+            ```python
+            assert pycoll.Timing.parse("smpi/os:0:1e-6:0").send_overhead(8) == 1e-6
+            ```
+        """
         return values.overhead(self._model.send, _size(nbytes))
 
     def isend_overhead(self, nbytes: int) -> float:
-        """The seconds that a non-blocking send takes of its rank's own time."""
+        """Look up what a non-blocking send costs its own rank, by `smpi/ois`.
+
+        Args:
+            nbytes: The size of the message.
+
+        Returns:
+            The time in seconds.
+
+        Raises:
+            ValueError: `nbytes` is negative.
+
+        Examples:
+            ```python
+            assert pycoll.Timing.parse("smpi/ois:0:1e-6:0").isend_overhead(8) == 1e-6
+            ```
+        """
         return values.overhead(self._model.isend, _size(nbytes))
 
     def recv_overhead(self, nbytes: int) -> float:
-        """The seconds that a receive takes of its rank's own time."""
+        """Look up what a receive costs its own rank, by `smpi/or`.
+
+        Args:
+            nbytes: The size of the message.
+
+        Returns:
+            The time in seconds.
+
+        Raises:
+            ValueError: `nbytes` is negative.
+
+        Examples:
+            ```python
+            assert pycoll.Timing.parse("smpi/or:0:1e-6:0").recv_overhead(8) == 1e-6
+            ```
+        """
         return values.overhead(self._model.receive, _size(nbytes))
 
     def transfer_time(self, nbytes: int) -> float:
-        """The time on the link, envelope included and overheads not."""
+        """Look up a message's time on the link, with its 16-byte envelope and without overheads.
+
+        Args:
+            nbytes: The size of the message.
+
+        Returns:
+            The time in seconds.
+
+        Raises:
+            ValueError: `nbytes` is negative.
+
+        Examples:
+            ```python
+            assert pycoll.Timing.parse("bandwidth:1000").transfer_time(984) == 1.0
+            ```
+        """
         return self._model.latency_seconds(_size(nbytes)) + self._model.wire_seconds(nbytes)
 
     def to_xml(self) -> str:
-        """A SimGrid platform of two hosts and this link. It parses back to an equal value."""
+        """Write this timing as a SimGrid platform of two hosts and one link.
+
+        Returns:
+            The XML, which parses back to an equal value.
+
+        Examples:
+            ```python
+            timing = pycoll.Timing.parse("latency:1ms bandwidth:1GBps")
+            assert pycoll.Timing.parse(timing.to_xml()) == timing
+            ```
+        """
         return platform_xml.write(self._model)
 
     def __str__(self) -> str:

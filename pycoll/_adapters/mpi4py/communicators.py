@@ -25,7 +25,19 @@ class Intracomm(Collectives):
     __module__ = "mpi4py.MPI"  # programs find MPI's constants through a communicator's class
 
     def stats(self) -> dict[str, Any]:
-        """How many of its blocking collectives ran on pycoll, and how many on MPI."""
+        """Count this communicator's blocking collectives, by which library ran them.
+
+        Returns:
+            A dict. "accelerated" is the number that pycoll ran, and "delegated" the number left to
+            MPI. "delegated_by_call" splits the latter by the call's name.
+
+        Examples:
+            ```python
+            fast = pycoll.accelerate(comm.mpi)
+            fast.allreduce(1)
+            assert fast.stats() == {"accelerated": 1, "delegated": 0, "delegated_by_call": {}}
+            ```
+        """
         by_call = dict(self._state.delegated)
         return {
             "accelerated": self._state.accelerated,
