@@ -31,7 +31,7 @@ if TYPE_CHECKING:
     from pycoll.timing import Timing
     from pycoll.window import Batch, Window
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 __all__ = [
     "Batch",
