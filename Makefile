@@ -67,9 +67,9 @@ applications-here: $(VENV)/.built $(VENV)/.applications
 	echo "$(CURDIR)" > "$(VENV)/.checkout"
 	$(RUN) -m tools.applications $(ARGS)
 
-.PHONY: reference
-reference: $(VENV)/.built
-	$(RUN) tools/reference.py > docs/reference.md
+.PHONY: docs
+docs: $(VENV)/.documenting
+	NO_MKDOCS_2_WARNING=1 "$(BIN)"/mkdocs $(or $(ARGS),build)
 
 dist: $(VENV)/.built
 	$(PIP) build
@@ -164,6 +164,11 @@ $(LATER_TORCH)/.made: | $(VENV)/.made
 
 $(VENV)/.linting: $(VENV)/.made
 	$(PIP) ruff mypy import-linter clang-format
+	touch $@
+
+# ruff formats the reference's signatures.
+$(VENV)/.documenting: $(VENV)/.made
+	$(PIP) mkdocs mkdocs-material mkdocstrings mkdocstrings-python ruff
 	touch $@
 
 # Heat asks for an older torch than constraints.txt gives, and for torchvision, which the workloads stub.

@@ -1,4 +1,4 @@
-"""Each limit in docs/errors.md: an answer up to it, and one line past it."""
+"""Each limit in docs/limits.md: an answer up to it, and one line past it."""
 
 import json
 import random
