@@ -105,7 +105,7 @@ nav:
           - networks.md
           - tuning.md
   - Reference:
-      - reference/index.md
+      - Contents: reference/index.md
       - reference/communicators.md
       - reference/moving.md
       - reference/reductions.md
