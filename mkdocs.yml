@@ -31,6 +31,7 @@ theme:
       toggle: {icon: material/weather-sunny, name: Light theme}
 
 extra_css: [style.css]
+extra_javascript: [search.js]
 hooks: [tools/manual/hooks.py]
 
 markdown_extensions:

@@ -66,11 +66,17 @@ def on_files(files, config):
 def on_page_markdown(markdown, page, **_):
     uri = page.file.src_uri
     if not (ROOT / in_repository(uri)).exists():  # a listing
+        page.meta["search"] = {"boost": 0.1}  # the manual's own pages come first
         return markdown
     folder = posixpath.dirname(uri) or "."
     return LINK.sub(
         lambda link: posixpath.relpath(in_site(target_of(link[0], uri)), folder), markdown
     )
+
+
+def on_page_content(html, **_):
+    """Mark options, or a browser may end a line between `--` and `check`."""
+    return re.sub(r"(?<=<code>)--[\w-]+", r'<span class="option">\g<0></span>', html)
 
 
 def on_post_page(html, page, **_):
