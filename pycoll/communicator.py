@@ -347,7 +347,8 @@ class Communicator(Methods):
 
         Args:
             path: The file to write when the block ends. Only rank 0's counts.
-            max_records: How many records each rank keeps. It counts the rest as dropped.
+            max_records: How many records each rank keeps, by default 100,000. It counts the rest as
+                dropped.
 
         Returns:
             A context manager.
