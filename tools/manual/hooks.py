@@ -10,7 +10,9 @@ import posixpath
 import re
 from pathlib import Path
 
-from mkdocs.structure.files import File, InclusionLevel
+from mkdocs.config.defaults import MkDocsConfig
+from mkdocs.structure.files import File, Files, InclusionLevel
+from mkdocs.structure.pages import Page
 
 ROOT = Path(__file__).resolve().parents[2]
 PAGES = {
@@ -25,20 +27,20 @@ LANGUAGES = {".py": "python", ".sbatch": "bash"}
 log = logging.getLogger("mkdocs.hooks.manual")
 
 
-def in_repository(uri):
+def in_repository(uri: str) -> str:
     return next((path for path, page in PAGES.items() if page == uri), f"docs/{uri}")
 
 
-def in_site(path):
+def in_site(path: str) -> str:
     return PAGES.get(path) or (path[5:] if path.startswith("docs/") else f"{path}.md")
 
 
-def target_of(link, uri):
+def target_of(link: str, uri: str) -> str:
     """The path in the repository to which a page's link leads."""
     return posixpath.normpath(posixpath.join(posixpath.dirname(in_repository(uri)), link))
 
 
-def listing(path):
+def listing(path: str) -> str:
     text = (ROOT / path).read_text()
     if path.endswith(".ipynb"):
         cells = [(cell["cell_type"], "".join(cell["source"])) for cell in json.loads(text)["cells"]]
@@ -47,7 +49,7 @@ def listing(path):
     return f"# {path}\n\n```{LANGUAGES.get(Path(path).suffix, 'text')}\n{text}```\n"
 
 
-def on_files(files, config):
+def on_files(files: Files, config: MkDocsConfig) -> Files:
     for path, uri in PAGES.items():
         files.append(File.generated(config, uri, abs_src_path=str(ROOT / path)))
     linked = {
@@ -63,7 +65,7 @@ def on_files(files, config):
     return files
 
 
-def on_page_markdown(markdown, page, **_):
+def on_page_markdown(markdown: str, page: Page, **_: object) -> str:
     uri = page.file.src_uri
     if not (ROOT / in_repository(uri)).exists():  # a listing
         page.meta["search"] = {"boost": 0.1}  # the manual's own pages come first
@@ -74,11 +76,11 @@ def on_page_markdown(markdown, page, **_):
     )
 
 
-def on_page_content(html, **_):
+def on_page_content(html: str, **_: object) -> str:
     """Mark options, or a browser may end a line between `--` and `check`."""
     return re.sub(r"(?<=<code>)--[\w-]+", r'<span class="option">\g<0></span>', html)
 
 
-def on_post_page(html, page, **_):
+def on_post_page(html: str, page: Page, **_: object) -> None:
     for tag in REMOTE.findall(html):
         log.warning("%s loads something from another host: %s>", page.file.src_uri, tag)

@@ -71,11 +71,11 @@ GREY, INK = "#79828d", "#1b1f24"
 CELL, ROW, LETTER, TOP, LEFT, ARROW = 32, 28, 7, 20, 50, 48  # in pixels
 
 
-def text(x, y, words, colour=GREY, anchor="start"):
+def text(x: int, y: int, words: str, colour: str = GREY, anchor: str = "start") -> str:
     return f'<text x="{x}" y="{y}" fill="{colour}" text-anchor="{anchor}">{escape(words)}</text>'
 
 
-def side(title, ranks, left):
+def side(title: str, ranks: str, left: int) -> tuple[list[str], int]:
     """The shapes of one half of a picture, and their right edge."""
     shapes, right = [text(left, 12, title)], left + LETTER * len(title)
     for rank, row in enumerate(ranks.split("|")):
@@ -94,7 +94,7 @@ def side(title, ranks, left):
     return shapes, right
 
 
-def draw(before, after):
+def draw(before: str, after: str) -> str:
     names = [text(0, TOP + ROW * rank + 17, f"rank {rank}") for rank in range(3)]
     first, middle = side("before", before, LEFT)
     second, width = side("after", after, middle + ARROW)
