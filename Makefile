@@ -72,7 +72,7 @@ docs: $(VENV)/.documenting
 	NO_MKDOCS_2_WARNING=1 "$(BIN)"/mkdocs $(or $(ARGS),build)
 
 dist: $(VENV)/.built
-	$(PIP) build
+	$(PIP) build auditwheel patchelf
 	tools/try-dist.sh $(MPIS)
 
 # These two need micromamba, for conda-forge's Pythons.

@@ -1,10 +1,12 @@
 #!/usr/bin/env bash
-# `make dist`: build the sdist and a wheel, and try them outside the checkout: the one wheel under
-# each MPI named, then the sdist, the git URL, and an install with no compiler.
+# `make dist`: build the sdist and a manylinux wheel, and try them outside the checkout: the one wheel
+# under each MPI named, with no compiler; then the git URL, and the sdist with no compiler.
 set -euo pipefail
 checkout=$PWD
 rm -rf dist
-PYCOLL_REQUIRE_CORE=1 python -m build >/dev/null
+PYCOLL_REQUIRE_CORE=1 python -m build >/dev/null # the wheel is built from the sdist
+auditwheel repair --wheel-dir dist dist/*-linux_*.whl
+rm dist/*-linux_*.whl
 away=$(mktemp -d)
 trap 'rm -rf "$away"' EXIT
 cd "$away"
@@ -19,7 +21,6 @@ try() { # MPI, what to install, the transport that it must end up on
     grep ^Verdict table.txt
 }
 
-for mpi in "$@"; do try "$mpi" "$checkout"/dist/*.whl shm; done
-try "$1" "$checkout"/dist/*.tar.gz shm
+for mpi in "$@"; do CC=false try "$mpi" "$checkout"/dist/*manylinux*.whl shm; done
 try "$1" "git+file://$checkout" shm
 CC=false try "$1" "$checkout"/dist/*.tar.gz mpi

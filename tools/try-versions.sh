@@ -40,7 +40,7 @@ newest)
     ;;
 floors)
     # Each "name>=version" of pyproject.toml, as "name==version".
-    grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+"' pyproject.toml | tr -d '"' | sed 's/>=/==/' >floors.txt
+    grep -oE '"[A-Za-z0-9_-]+>=[0-9.]+' pyproject.toml | tr -d '"' | sed 's/>=/==/' >floors.txt
     python_floor=$(sed -n 's/^requires-python = ">=\(.*\)"/\1/p' pyproject.toml)
     # mpi4py 4.0 has no wheels, so take conda-forge's build of that series.
     create "python=$python_floor" "$(sed -n 's/^mpi4py==/mpi4py=/p' floors.txt)" mpich

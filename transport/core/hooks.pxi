@@ -42,7 +42,7 @@ cdef pc_status relay_write(
     void *context, int peer, const char *data, size_t nbytes, double stamp
 ) except PC_RAISED:
     cdef Executor executor = <Executor>context
-    if 0 < nbytes <= relays._SHORT_NBYTES:  # the lane is done with it when it returns
+    if 0 < <int64_t>nbytes <= relays._SHORT_NBYTES:  # the lane is done with it when it returns
         source = executor._short_view
         nd_repoint(source, data, nbytes)
     else:
