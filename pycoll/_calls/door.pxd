@@ -31,7 +31,8 @@ cdef class Door:
     cdef readonly object name
 
     cdef bint is_closed(self) noexcept
-    cdef Engine _open(self)
+    cdef inline Engine _open(self)
+    cdef int _refuse_use(self) except -1
     cpdef object fold(self, str name, x, op, root, out, bint blocking)
     @cython.locals(is_bare=bint)
     cdef object _fold_array(self, str name, x, op, root, out, bint blocking)

@@ -74,8 +74,11 @@ class Door:
 
     def _open(self) -> Engine:
         if self._is_shut:
-            raise Error(f'communicator "{self.name}" {CLOSED}')
+            self._refuse_use()  # apart, so that this is short enough to be inlined
         return self._engine
+
+    def _refuse_use(self) -> None:
+        raise Error(f'communicator "{self.name}" {CLOSED}')
 
     # Reductions.
 
@@ -741,6 +744,11 @@ class Door:
     def is_observed(self) -> bool:
         """Whether its calls are timed, traced or counted."""
         return self._engine.observer is not None
+
+    @property
+    def has_host_each(self) -> bool:
+        """Whether there are several ranks, and no two share a host."""
+        return 1 < self.size == len(self._engine.topology.hosts.members)
 
     @property
     def has_shared_memory(self) -> bool:
