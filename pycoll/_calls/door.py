@@ -746,11 +746,6 @@ class Door:
         return self._engine.observer is not None
 
     @property
-    def has_host_each(self) -> bool:
-        """Whether there are several ranks, and no two share a host."""
-        return 1 < self.size == len(self._engine.topology.hosts.members)
-
-    @property
     def has_shared_memory(self) -> bool:
         """If so, every rank has the compiled core."""
         return bool(self._engine.topology.shared)

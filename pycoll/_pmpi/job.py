@@ -34,11 +34,6 @@ def require_observer() -> None:
         )
 
 
-def is_checking() -> bool:
-    """Whether the calls that MPI runs are checked. If so, they are on every rank."""
-    return current is not None and current.checks
-
-
 def _timeout() -> float:
     if not os.environ.get("PYCOLL_TIMEOUT", "").strip():
         return math.inf
@@ -55,7 +50,6 @@ class Job:
 
         global current
         current, self.observes, self._layer, self._pid = self, observes, layer, os.getpid()
-        self.checks, self._wants_checks = False, checks
         self.statistics: Statistics | None = None
         self._observation: Observation | None = None
         self._books: Books | None = None
@@ -121,7 +115,6 @@ class Job:
 
     def after_start(self, has_started: bool, has_threads: bool) -> None:
         with self._starting.pop():
-            self.checks = self._wants_checks and has_started and has_threads
             if has_started and not has_threads and not platform.launched_rank():
                 warnings.warn("MPI's calls are not checked, since it has no MPI_THREAD_MULTIPLE")
             if not self._is_importing:

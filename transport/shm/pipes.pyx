@@ -42,7 +42,8 @@ cdef enum Kind:
     RETURN  # the last record of all
 
 cdef struct Terms:
-    uint64_t ticket, address, attended  # a mapped payload has no address
+    uint64_t ticket, address  # a mapped payload has no address
+    bint attended, is_buffered
 
 cdef enum:
     CHUNK_NBYTES = 32 << 10
@@ -302,7 +303,7 @@ cdef class PipeLane(Lane):
     cdef bint write_item(self, Pair pair, Moving item) except -1:
         """Whether it has all been written."""
         cdef const char *data = NULL if typemaps.is_mapped(item.payload) else nd.address(item.payload)
-        cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended and not item.is_buffered)
+        cdef Terms terms = Terms(item.ticket, <uintptr_t>data, item.attended, item.is_buffered)
         cdef size_t span, length
         if item.kind == EAGER:
             if self.write_eager(pair, item.head, len(item.head), item.payload, item.nbytes):
@@ -539,7 +540,7 @@ cdef class PipeLane(Lane):
 
     cdef bint is_worth_streaming(self, Pair pair, Terms *terms, size_t nbytes) except -1:
         """Two cores that copy once each are quicker than the kernel's one copy."""
-        if self.index != MESSAGES or self.link.c.crowded:
+        if self.index != MESSAGES or self.link.c.crowded or terms.is_buffered:
             return False
         if nbytes >= self.stream_from and self.has_work():
             return False  # both are busy, and it is main memory that sets the pace

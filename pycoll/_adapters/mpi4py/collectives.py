@@ -156,7 +156,7 @@ def _on_objects(comm: Any, name: str, op: Any, root: Any, arguments: tuple[Any, 
 
 
 def _barrier(state: State) -> bool:
-    if not state.takes_buffers():
+    if not state.takes():
         return False
     state.door.barrier(True)
     return True

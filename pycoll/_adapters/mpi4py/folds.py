@@ -15,7 +15,7 @@ _UFUNCS = ufuncs.BY_NAME
 
 def _op_for(state: State, folding: Folding | None) -> Any:
     """The native op, or `None` if MPI is to run the call."""
-    if folding is None or not state.takes_buffers():
+    if folding is None or not state.takes():
         return None
     if folding.ufunc_name is None:
         return folding.op

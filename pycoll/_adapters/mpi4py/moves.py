@@ -14,7 +14,7 @@ def bcast(state: State, buf: Any, root: Any) -> bool:
     if rank < 0:
         return False
     message = specs.to_send(buf) if rank == state.rank else specs.to_receive(buf)
-    if not state.takes_buffers():
+    if not state.takes():
         return False
     state.door.bcast_buffer(message, rank, None, True)
     return True
@@ -29,7 +29,7 @@ def scatter(state: State, sendbuf: Any, recvbuf: Any, root: Any, is_vector: bool
     received = None if is_in_place else specs.to_receive(recvbuf)
     if sent is not None and is_in_place and not sent.kind.dense:
         sent.leave_out(rank)  # or it would be copied for nobody
-    if not state.takes_buffers():
+    if not state.takes():
         return False
     state.door.scatter_buffer(sent, received, rank, None, True)
     return True
@@ -54,7 +54,7 @@ def _gather(
         received.has_own_block = True
     else:
         source = specs.to_send(sendbuf)
-    if not state.takes_buffers():
+    if not state.takes():
         return False
     state.door.gather_buffer(name, source, received, root, None, True)
     return True
@@ -75,7 +75,7 @@ def alltoall_typed(state: State, sendbuf: Any, recvbuf: Any) -> bool:
 
 
 def _exchange(state: State, sent: Message, received: Message) -> bool:
-    if not state.takes_buffers():
+    if not state.takes():
         return False
     received.is_sent = sent is received
     state.door.alltoall_buffer(sent, received, None, True)

@@ -11,7 +11,6 @@ cdef class State:
     cdef readonly object session
     cdef public object make_session
     cdef Door door
-    cdef bint _leaves_buffers
     cdef readonly int rank, size
     cdef readonly int64_t accelerated
     cdef readonly dict delegated
@@ -19,6 +18,5 @@ cdef class State:
     cdef int _use(self, made) except -1
     cdef int root_of(self, root) except -2
     cdef bint takes(self) except -1
-    cdef bint takes_buffers(self) except -1
     cdef int note(self, str name) except -1
     cpdef int release(self) except -1

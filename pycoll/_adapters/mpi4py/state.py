@@ -1,7 +1,7 @@
 """What the adapter keeps for one MPI communicator, and whether pycoll or MPI takes its next call.
 
 All ranks must choose alike. So a call goes to MPI only on grounds that MPI requires to be equal on
-all of them: the call, its root, and a reduction's op and datatype; or on how the job is laid out.
+all of them: the call, its root, and a reduction's op and datatype.
 
 pycoll is set up where the ranks meet anyway, in `accelerate` or as MPI makes the communicator. So
 its first call is like any other.
@@ -16,7 +16,6 @@ from typing import Any
 from mpi4py import MPI
 
 from pycoll._calls.door import Door
-from pycoll._pmpi import job
 from pycoll._session import config, session, splitting
 from pycoll._session.session import Session
 from pycoll._util import exits, system
@@ -31,7 +30,6 @@ class State:
         self.door: Door = None  # type: ignore[assignment]
         self.session: Session | None = None
         self.make_session: Callable[[Any], Session] | None = None  # if it is not to begin anew
-        self._leaves_buffers = False
         self.accelerated = 0
         self.delegated: dict[str, int] = {}
 
@@ -51,9 +49,6 @@ class State:
 
     def _use(self, made: Session) -> None:
         self.session, self.door, self.make_session = made, made.door, None
-        self._leaves_buffers = (
-            made.door.has_host_each and job.is_checking() and not made.door.is_timed
-        )
 
     def root_of(self, root: Any) -> int:
         """The root's rank, or -1 for a root that MPI is to refuse."""
@@ -70,13 +65,6 @@ class State:
                 return False  # in a destructor that runs after pycoll has ended
         self.accelerated += 1
         return True
-
-    def takes_buffers(self) -> bool:
-        """`takes`, for an upper-case call. With a host for each rank, MPI's own is as quick."""
-        if not self.takes():
-            return False
-        self.accelerated -= self._leaves_buffers
-        return not self._leaves_buffers
 
     def note(self, name: str) -> None:
         """Count a call that MPI runs."""

@@ -177,33 +177,6 @@ def test_a_timeout_covers_every_call_and_shows_who_is_away(request, tmp_path, la
     )
 
 
-@pytest.mark.parametrize(
-    ("layout", "option", "left"),
-    [
-        ("a:1,b:1,c:1", ["--accelerate"], 3),
-        ("a:2,b:1", ["--accelerate"], 0),
-        ("a:1,b:1,c:1", [], 0),
-    ],
-)
-def test_with_a_host_for_each_rank_buffers_stay_with_mpi_if_that_is_checked(
-    hosts, tmp_path, layout, option, left
-):
-    text = f"""
-        comm = pycoll.accelerate(world).Dup()
-        comm.Allreduce(MPI.IN_PLACE, x)
-        comm.Barrier()
-        comm.Allgather(np.array([float(rank)]), x[:3])
-        assert x[:4].tolist() == [0, 1, 2, 3] and comm.allreduce(rank) == 3
-        assert (comm.stats()["delegated"], comm.stats()["accelerated"]) == ({left}, {4 - left})
-        comm.Allreduce(MPI.IN_PLACE, x, MPI.MAX if rank == 2 else MPI.SUM)
-        comm.Barrier()
-    """
-    command = [sys.executable, "-m", "pycoll", "run", *option, program(tmp_path, text)]
-    job = run(hosts.command(layout, command))
-    assert job.status and "MismatchError" in job.err, job.out + job.err
-    assert "AssertionError" not in job.err and "op=max" in job.err, job.err
-
-
 @pytest.mark.parametrize("way", ["shm", "mpi"], ids="over_{}".format)
 def test_a_rank_in_mpi_may_have_done_its_part_of_a_call_of_pycolls(tmp_path, way):
     """In each third of the ranks, one is slow, and the last goes on to wait in MPI."""

@@ -248,6 +248,21 @@ def test_waiting_for_one_isend_does_not_make_another_need_its_sender(make, mpi_c
 
 
 @pytest.mark.ranks(2)
+def test_a_short_isend_that_waited_for_room_needs_its_sender_no_more(make, mpi_comm):
+    comm, lengths = make(timeout=5, progress="calls"), [1000] * 900 + [60_000]
+    try:
+        if comm.rank:
+            time.sleep(0.05)
+            for number, nbytes in enumerate(lengths):
+                time.sleep(0.05 * (number == 900))
+                same(comm.recv(0), payload(0, number, nbytes))
+        else:
+            pycoll.waitall([comm.isend(payload(0, *each), 1) for each in enumerate(lengths)])
+    finally:
+        mpi_comm.Barrier()
+
+
+@pytest.mark.ranks(2)
 @pytest.mark.parametrize("nbytes", [8 << 20, (40 << 20) + 13])
 def test_a_message_that_is_stored_past_the_cache_fills_an_unaligned_out(fast, nbytes):
     x = np.resize(_NOISE[:-1], nbytes)
