@@ -21,8 +21,12 @@ PEER := $(PIP) --no-deps --upgrade --target $(VENV)/peers
 bench: $(VENV)/.built
 	"$(BIN)/mpirun" -n $(RANKS) $(RUN) -m pycoll.bench $(ARGS)
 
+# The tests start Python thousands of times, and each would compile all that it imports.
+test test-torch newest floors sanitize: export PYTHONDONTWRITEBYTECODE :=
+PYTEST := $(RUN) -m pytest -n 2
+
 test: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch
-	$(RUN) -m pytest $(ARGS)
+	$(PYTEST) $(ARGS)
 
 # constraints.txt has the oldest torch. A later one gets a folder, which goes ahead of that.
 TORCH ?= 2.14.1
@@ -30,7 +34,7 @@ LATER_TORCH := .venv-torch-$(TORCH)
 WITH_LATER_TORCH := PYTHONPATH="$(abspath $(LATER_TORCH))"
 .PHONY: test-torch
 test-torch: $(VENV)/.built $(VENV)/.testing $(LATER_TORCH)/.made
-	$(WITH_LATER_TORCH) $(RUN) -m pytest tests/pycoll/_adapters/with_torch tests/compatibility/test_torch.py $(ARGS)
+	$(WITH_LATER_TORCH) $(PYTEST) tests/pycoll/_adapters/with_torch tests/compatibility/test_torch.py $(ARGS)
 
 lint: $(VENV)/.built $(VENV)/.testing $(VENV)/.torch $(VENV)/.linting
 	"$(BIN)"/ruff check .

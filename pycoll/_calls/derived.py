@@ -60,16 +60,11 @@ class ArgExtreme(Collective):
         holds = _equal(flat, nd.typed(extremes, nd.dtype(source), 0, count))
         if source.dtype.kind not in "biu":
             holds |= _not_equal(flat, flat)
-        dtype = _BYTE if self.engine.size < _NOBODY else _WORD
-        claims, flags = nd.empty(dtype, nd.ndim(source), nd.dims(source)), nd.octets(holds)
-        octets, words, rank = nd.octets(claims), nd.words(claims, 0), self.engine.rank
-        if dtype is _BYTE:
-            nobody = _NOBODY
-            for index in range(count):
-                octets[index] = rank if flags[index] else nobody
-        else:
-            for index in range(count):
-                words[index] = rank if flags[index] else self.engine.size
+        rank, size = self.engine.rank, self.engine.size
+        if size >= _NOBODY:
+            return np.where(holds, rank, size).reshape(source.shape)
+        claims = nd.empty(_BYTE, nd.ndim(source), nd.dims(source))
+        nd.choose_bytes(claims, holds, rank, _NOBODY)
         return claims
 
 

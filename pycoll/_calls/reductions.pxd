@@ -15,6 +15,8 @@ from pycoll.transport.core.executor cimport Program
 from pycoll.transport.core.reducer cimport Reducer
 from pycoll.transport.layout cimport Layout
 
+cdef list _last_number
+
 
 cdef class Fold(Collective):
     cdef Program program, closing

@@ -21,6 +21,9 @@ from pycoll.transport.core.executor import Program
 from pycoll.transport.core.reducer import Reducer
 from pycoll.transport.layout import Layout
 
+# An `initial`, its route and its conversion, which takes as long as the rest of a short call.
+_last_number: list[tuple[Any, Route | None, Any]] = [(None, None, None)]
+
 
 class Fold(Collective):
     def __init__(self) -> None:
@@ -184,7 +187,12 @@ def _withhold(call: Collective) -> Any:
 
 def _broadcast(value: Any, route: Route, shape: tuple[int, ...], name: str) -> Array:
     """A copy in the accumulator's dtype: 0-d, or packed in the given shape."""
+    known = _last_number[0]
+    if known[0] is value and known[1] is route:
+        return known[2]  # type: ignore[no-any-return]
     converted = arguments.to_accumulator(value, route.reducer, name)
+    if type(value) in (int, float) and not route.own:  # nothing can change either
+        _last_number[0] = value, route, converted
     if not nd.ndim(converted):
         return converted.copy() if converted is value else converted
     whole = np.empty(shape, route.reducer.accumulator)

@@ -27,6 +27,9 @@ cdef extern from "ndarrays.h":
 cdef extern from "Python.h":
     bint has_buffer "PyObject_CheckBuffer"(object) noexcept
 
+cdef enum:
+    HUGE_FROM_NBYTES = 4 << 20  # NumPy asks for huge pages for an array this long
+
 cdef void *ARRAY_TYPE
 
 cdef inline bint is_array(x) noexcept:
@@ -83,6 +86,7 @@ cdef object from_bytes(bytes data)
 cdef object typed(data, kind, int64_t start, int64_t length)
 cdef int copy_bytes(into, source, int64_t start) except -1
 cdef int copy_field(into, source, int64_t start, int64_t length) except -1
+cdef void choose_bytes(into, flags, unsigned char yes, unsigned char no) noexcept
 cdef object blank(int64_t length)
 cdef object new_bytes(int64_t length, bint is_writable)
 cdef object of_bytes(data)

@@ -195,6 +195,11 @@ def copy_field(into: Array, source: Array, start: int, length: int) -> None:
     to[:, start : start + length] = data[:, start : start + length]
 
 
+def choose_bytes(into: Array, flags: Array, yes: int, no: int) -> None:
+    """`np.where` for packed arrays of bytes, which NumPy does not vectorize."""
+    into.reshape(-1)[:] = np.where(flags, yes, no)
+
+
 def put_bytes(into: Array, start: int, source: Array | None) -> None:
     """Copy a packed array among the bytes of another."""
     if source is not None:

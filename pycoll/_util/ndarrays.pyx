@@ -47,7 +47,6 @@ ARRAY_TYPE = &PyArray_Type
 
 cdef enum:
     KEEP_GIL_NBYTES = 1 << 18
-    HUGE_FROM_NBYTES = 4 << 20  # as for NumPy's own arrays
     PAGE = 4096
 
 cdef list BY_CODE = [PyArray_DescrFromType(code) for code in range(NPY_HALF + 1)]
@@ -167,6 +166,14 @@ cdef int copy_field(into, source, int64_t start, int64_t length) except -1:
             memcpy(to + at, data + at, length)
         at += stride
     return 0
+
+
+cdef void choose_bytes(into, flags, unsigned char yes, unsigned char no) noexcept:
+    cdef unsigned char *to = octets(into)
+    cdef unsigned char *given = octets(flags)
+    cdef int64_t index
+    for index in range(nbytes(into)):
+        to[index] = yes if given[index] else no
 
 
 cdef object blank(int64_t length):

@@ -542,8 +542,8 @@ cdef class PipeLane(Lane):
         """Two cores that copy once each are quicker than the kernel's one copy."""
         if self.index != MESSAGES or self.link.c.crowded or terms.is_buffered:
             return False
-        if nbytes >= self.stream_from and self.has_work():
-            return False  # both are busy, and it is main memory that sets the pace
+        if nbytes >= min(self.stream_from, <size_t>nd.HUGE_FROM_NBYTES) and self.has_work():
+            return False  # both are busy, and the kernel copies huge pages as quickly as we do
         cdef int64_t spin_ns = ATTEND_NS if nbytes >= DEFER_FROM_NBYTES else 0
         return terms.attended or pc_is_awaited(&self.link.c, pair.peer, terms.ticket, spin_ns)
 

@@ -29,6 +29,18 @@ def test_an_initial_value_leaves_nothing_behind_for_the_next_call(comm):
     same(comm.allreduce(x, "all"), x != 0)
 
 
+@pytest.mark.ranks(1, 3)
+def test_a_number_that_is_given_again_as_initial_is_converted_for_each_call(comm):
+    for initial in (300, 0.0, -0.0, 300):
+        for dtype, length in [("f8", 2), ("f8", 2), ("f8", 3), ("i2", 3), ("f4", 2)]:
+            found = comm.exscan(np.full(length, 7, dtype), "prod", initial=initial)
+            expected = np.full(length, initial * 7**comm.rank, dtype)
+            assert (found.dtype, found.tobytes()) == (expected.dtype, expected.tobytes())
+            found[...] = 1
+    with pytest.raises(ValueError, match="does not fit int8"):
+        comm.exscan(np.ones(2, "i1"), "prod", initial=initial)
+
+
 def test_ops_that_differ_only_deep_inside(anyway):
     comm = anyway()
     for ops in (
