@@ -141,7 +141,8 @@ class Cumsum(Collective):
             self.accumulate(None, None)
         rows, run = self.output, QUIET.copy().run
         if self.engine.rank and not self.is_serial:
-            run(_add, rows, self.carries.value, out=rows)
+            carry = self.carries.value  # NumPy broadcasts a lone value with no iterator
+            run(_add, rows, carry.reshape(()) if nd.size(carry) == 1 else carry, rows)
         self.value = rows if arguments.has_dtype(rows, self.dtype) else run(rows.astype, self.dtype)
         self.carries.release()
         return True
