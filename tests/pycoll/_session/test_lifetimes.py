@@ -31,21 +31,29 @@ class AlarmError(Exception):
     pass
 
 
-def interrupt(call, seconds):
+@contextlib.contextmanager
+def raises_alarm():
     def handler(number, frame):
         raise AlarmError
 
     before = signal.signal(signal.SIGUSR1, handler)
-    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1))
     gc.disable()  # Python drops an exception raised in a weak reference's callback: an old timer's
     try:
-        with pytest.raises(AlarmError):  # noqa: PT012 (the signal may come at once)
-            timer.start()
-            call()
+        with pytest.raises(AlarmError):
+            yield
     finally:
-        timer.cancel()
         signal.signal(signal.SIGUSR1, before)
         gc.enable()
+
+
+def interrupt(call, seconds):
+    timer = threading.Timer(seconds, os.kill, (os.getpid(), signal.SIGUSR1))
+    with raises_alarm():
+        try:
+            timer.start()  # the signal may come at once
+            call()
+        finally:
+            timer.cancel()
 
 
 def test_a_handlers_exception_is_raised_from_the_wait_whatever_else_is_open(anyway):
@@ -57,16 +65,22 @@ def test_a_handlers_exception_is_raised_from_the_wait_whatever_else_is_open(anyw
             del requests
 
 
-def test_an_interrupt_inside_another_calls_op_is_not_kept_for_that_call(anyway):
+def test_an_interrupt_inside_another_calls_op_is_not_kept_for_that_call(anyway, monkeypatch):
+    monkeypatch.setenv("PYCOLL_PROGRESS", "calls")  # so that the wait runs the op, and no thread
     waited, other = anyway(), anyway(algorithms="reduce=flat")
 
-    def slow(left, right):
-        time.sleep(5)
+    def interrupted(left, right):
+        signal.raise_signal(signal.SIGUSR1)
+        return left + right
 
-    time.sleep(0.05 * (waited.rank != 0))
-    other.ireduce(np.ones(3), slow)
     if waited.rank == 0:
-        interrupt(waited.recv, 0.3)
+        other.ireduce(np.ones(3), interrupted)
+        with raises_alarm():
+            MPI.COMM_WORLD.Barrier()
+            waited.recv()
+    else:
+        MPI.COMM_WORLD.Barrier()
+        other.ireduce(np.ones(3), interrupted)
 
 
 def test_a_closing_rank_takes_a_message_that_comes_long_after(anyway):
