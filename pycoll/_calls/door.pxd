@@ -92,6 +92,7 @@ cdef class Door:
     cdef object receive_part(self, int64_t tag, int source)
     cdef int take_turn(self) except -1
     cdef int end_turn(self) except -1
+    cpdef int hand_over(self, bint at_once) except -1
 
 
 cdef object _packed_if_short(x)

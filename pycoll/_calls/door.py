@@ -702,6 +702,11 @@ class Door:
         if engine.background != workers.NEVER and engine.settings.progress == "auto":
             engine.background = workers.AT_ONCE if at_once else workers.WHEN_LEFT_OPEN
 
+    def await_calls(self) -> None:
+        """In this turn, a call that gives a request also waits for it, as `wait` would."""
+        self.hand_over(False)
+        self._engine.awaits_calls = True
+
     # What a front end may know, and set.
 
     def refuse(self, name: str, error: BaseException, calls_before: int) -> None:

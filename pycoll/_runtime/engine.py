@@ -231,6 +231,8 @@ class Engine(Worker):
                 call.worker = self
                 if blocking and not call.done:
                     progress.await_any([self], [call], None, True)
+                elif self.awaits_calls and not call.done:
+                    progress.await_any([self], [call], self.is_wanted, True)
             if self.observer is not None:
                 self.observer.end(call, blocking)
             self.leave()

@@ -16,7 +16,7 @@ cdef class Worker:
     cdef readonly bint crowded, has_failed
     cdef public bint busy
     cdef readonly unsigned long thread, borrower
-    cdef bint is_claimed, listed, is_hot, limits_sleep
+    cdef bint is_claimed, awaits_calls, listed, is_hot, limits_sleep
     cdef readonly int background
     cdef int relieves
     cdef int64_t left_at

@@ -56,6 +56,7 @@ class Worker:
         self.borrower = 0
         self._turn = self._depth = 0  # the thread that has it, and how often
         self._queueing: list[int] = []
+        self.awaits_calls = False  # until the turn ends: see `Door.await_calls`
 
         self.background = NEVER
         self.listed = self.is_hot = False  # see `progress.py`
@@ -158,6 +159,7 @@ class Worker:
 
     def end_turn(self) -> None:
         self._depth -= 1
+        self.awaits_calls = False
         if not self._depth:
             self._turn = 0
 

@@ -26,7 +26,7 @@ from pycoll.transport.buffers import Arrays
 
 def only(items: Any) -> Any:
     """Most methods take a list with an item for each of the process's devices."""
-    if isinstance(items, Tensor):
+    if type(items) is not list and isinstance(items, Tensor):
         return items
     if len(items) != 1:
         raise ValueError(f"pycoll takes one tensor from each rank, not a list of {len(items)}")
@@ -153,7 +153,8 @@ def allreduce(door: Door, blocking: bool, tensors: Any, op: ReduceOp) -> list[An
     tensor = only(tensors)
     if tensor.is_sparse and tensor.is_cpu:
         return [_sum_sparse(door, blocking, tensor, op)]
-    return [_fold(door, blocking, "allreduce", *_operand(tensor, op), 0)]
+    x = array_of(tensor)
+    return [_fold(door, blocking, "allreduce", x, op_for(op, x.dtype), 0)]
 
 
 def _sum_sparse(door: Door, blocking: bool, tensor: Tensor, op: ReduceOp) -> Any:

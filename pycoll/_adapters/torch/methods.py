@@ -107,7 +107,7 @@ class Methods:
         filled: Any,
         *arguments: Any,
     ) -> Work:
-        work = Work(self._order, filled)
+        work, is_async = Work(self._order, filled), opts.asyncOp
         if self._has_no_data(name, given):
             work.requests = []
             return work
@@ -115,13 +115,13 @@ class Methods:
             work.event = profiling.Event(f"{self._backend}:{name}", given)
         if self._order.line:
             self._monitored.collectives += not self._order.is_in_callback()
-            self._order.in_turn(lambda: self._start_late(work, name, start, opts, given, arguments))
+            self._start_in_turn(work, name, start, opts, given, arguments, False)
         else:
             self._monitored.collectives += 1
-            self._start(work, name, start, opts, given, arguments)
+            self._start(work, name, start, opts, given, arguments, not is_async)
         if work.event is not None:
             work.event.end_after(work.await_end)
-        if not opts.asyncOp:
+        if not is_async:
             work.wait()
         return work
 
@@ -133,9 +133,11 @@ class Methods:
         opts: Any,
         given: Tensors,
         arguments: tuple[Any, ...],
+        waits: bool,
     ) -> None:
-        """Even a blocking call is only started, so that other threads get turns while it waits."""
-        door, timeout, is_async = self._door, opts.timeout, opts.asyncOp
+        """Even a blocking call is a request, so that other threads get turns while it waits."""
+        door, timeout = self._door, opts.timeout
+        is_async = not waits and opts.asyncOp
         # A timeout is the group's, so it can be one call's only while that call has its turn.
         has_timeout = timeout != _UNSET and timeout.total_seconds() > 0
         blocking = has_timeout or (not is_async and door.is_observed)
@@ -145,7 +147,10 @@ class Methods:
                 try:
                     if has_timeout:
                         door.timeout = timeout.total_seconds()
-                    door.hand_over(is_async and self._is_worth_a_thread(given))
+                    if waits:
+                        door.await_calls()
+                    else:
+                        door.hand_over(is_async and self._is_worth_a_thread(given))
                     requests = start(door, blocking, *arguments)
                 except Exception as error:
                     if not isinstance(error, Error):
@@ -156,6 +161,10 @@ class Methods:
         except Error as error:
             raise errors.for_torch(error) from error.__cause__
         work.requests = [] if blocking else requests
+
+    def _start_in_turn(self, *call: Any) -> None:
+        """The thread that starts it may be a callback's, which must not wait for it."""
+        self._order.in_turn(functools.partial(self._start_late, *call))
 
     def _start_late(self, work: Work, *call: Any) -> None:
         try:

@@ -22,7 +22,7 @@ _OPS = {
     "BOR": "or",
     "BXOR": "xor",
 }
-_BY_NUMBER = {int(getattr(ReduceOp, name)): op for name, op in _OPS.items()}
+_BY_NUMBER = {hash(ReduceOp(getattr(ReduceOp, name))): op for name, op in _OPS.items()}
 _STRIDED = torch.strided
 
 
@@ -81,7 +81,7 @@ def _unfit(tensor: torch.Tensor) -> TypeError:
 
 
 def op_for(op: ReduceOp, dtype: DType) -> str:
-    name = _BY_NUMBER.get(op.op.value)
+    name = _BY_NUMBER.get(hash(op))  # which is `op.op.value`, in a third of the time
     if name is None:
         raise ValueError(f"pycoll takes the ops {', '.join(_OPS)}, not {op.op.name}")
     if dtype.kind == "b":

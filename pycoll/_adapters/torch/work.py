@@ -59,6 +59,7 @@ class Work(dist.Work):
     event: Event | None = None  # if torch's profiler is on
     arrange: Callable[[Any], list[Any]] = list  # the tensors, as Gloo's result has them
     _future: Future[list[Any]] | None = None
+    _has_succeeded = False  # as `wait` has found. torch waits again for a blocking call
 
     def __init__(self, order: Order, tensors: list[Tensor]) -> None:
         dist.Work.__init__(self)
@@ -80,6 +81,8 @@ class Work(dist.Work):
 
     def wait(self, timeout: timedelta | None = None) -> bool:
         """After a `timeout` of its own the call goes on, and may be waited for again."""
+        if self._has_succeeded:
+            return True
         if not self._is_done():
             seconds = timeout.total_seconds() if timeout else math.inf
             if not self.finish(seconds):
@@ -94,6 +97,7 @@ class Work(dist.Work):
         if self.event is not None:
             self.event.join()
         self._outcome()
+        self._has_succeeded = True
         return True
 
     def finish(self, seconds: float) -> bool:
