@@ -66,6 +66,17 @@ def call(comm, collective, x, root=0, prefix="", **options):
     return method(x, **options)
 
 
+def unless(is_absent, action):
+    """An absent rank stays out of pycoll until the others' action has ended, however long."""
+    from mpi4py import MPI
+
+    try:
+        if not is_absent:
+            action()
+    finally:
+        MPI.COMM_WORLD.Barrier()
+
+
 def same(found, expected):
     __tracebackhide__ = True
     if expected is None:

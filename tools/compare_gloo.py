@@ -118,7 +118,7 @@ def main(rank: int, folder: str, options: argparse.Namespace) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=positive, default=2)
-    parser.add_argument("--rounds", type=positive, default=15)
+    parser.add_argument("--rounds", type=positive, default=45)
     parser.add_argument("--seconds", type=float, default=0.2, help="that a round lasts, each side")
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS))
     options = parser.parse_args()

@@ -221,7 +221,7 @@ class Engine(Worker):
         try:
             self.occupy()
             if not blocking and self.background == workers.AT_ONCE and self.link is not None:
-                self.link.defers = True  # until the caller leaves
+                self.link.defers = not self.awaits_calls  # until the caller leaves
             self._begin(call)
             if call.signature is not None:
                 self._run_queue(blocking and not self.queue.others)

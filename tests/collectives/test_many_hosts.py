@@ -9,7 +9,7 @@ import pytest
 import pycoll
 from pycoll._trace import reading
 from pycoll.collectives.registry import ALGORITHMS, COLLECTIVES, REDUCTIONS
-from tests.support import call, everyone, oracle, same
+from tests.support import call, everyone, oracle, same, unless
 
 REAL = bool(os.environ.get("REAL_HOSTS"))
 pytestmark = [pytest.mark.mpi, pytest.mark.ranks(4)] if REAL else [pytest.mark.ranks(5)]
@@ -82,5 +82,5 @@ def test_faults(spread):
         ):
             comm.allreduce(np.ones(500_000 if comm.rank == 3 else 5))
         with pytest.raises(pycoll.Error, match="rank 3 never arrived"), comm.guard():
-            time.sleep(2.4) if comm.rank == 3 else comm.barrier()
+            unless(comm.rank == 3, comm.barrier)
         assert comm.allreduce(1) == comm.size

@@ -157,7 +157,8 @@ class Methods:
                         door.refuse(_NATIVE_NAMES.get(name, name), error, number)
                     raise
                 finally:
-                    door.timeout = usual
+                    if has_timeout:
+                        door.timeout = usual
         except Error as error:
             raise errors.for_torch(error) from error.__cause__
         work.requests = [] if blocking else requests

@@ -6,7 +6,7 @@ import pytest
 
 import pycoll
 from pycoll.collectives.registry import ALGORITHMS
-from tests.support import call, everyone, oracle, same, values
+from tests.support import call, everyone, oracle, same, unless, values
 
 
 @pytest.mark.ranks(1, 3)
@@ -122,10 +122,10 @@ def test_posts_are_counted_and_faults_apply(make):
             fail()
         if comm.rank == 1:
             with pytest.raises(pycoll.CollectiveTimeoutError, match=r"window\.wait") as caught:
-                win.wait(0, 2)  # that post was void
+                unless(False, lambda: win.wait(0, 2))  # that post was void
             assert caught.value.missing == [0]
         else:
-            time.sleep(1.3)
+            unless(True, None)
             with pytest.raises(pycoll.Error):
                 comm.barrier()
 

@@ -14,7 +14,7 @@ from pycoll._runtime.call import Scripted
 from pycoll._util import warnings
 from pycoll.transport.mpi.library import MPI
 from pycoll.transport.signals import UnreadablePeerError
-from tests.support import same
+from tests.support import same, unless
 
 X, LONG = np.ones(5), np.ones(300_000)
 
@@ -264,7 +264,7 @@ def test_a_guard_recovers_from_mismatches_timeouts_and_failing_ops(make):
     with pytest.raises(pycoll.MismatchError), comm.guard():
         comm.bcast(LONG, comm.rank)
     with pytest.raises(pycoll.Error, match="rank 2 never arrived"), comm.guard():
-        time.sleep(1.4) if comm.rank == 2 else comm.barrier()
+        unless(comm.rank == 2, comm.barrier)
     op = pycoll.Op(lambda a, b: 1 // (comm.rank - 1) and a + b, elementwise=True)
     with pytest.raises((ZeroDivisionError, pycoll.PeerError), match="by zero"), comm.guard():
         comm.scan(X, op)

@@ -111,6 +111,44 @@ def test_open_calls_finish_when_a_handler_destroys_the_group(tmp_path):
     all_succeed(2, tmp_path, body)
 
 
+def test_blocking_calls_start_no_thread_when_a_peer_is_late(tmp_path):
+    body = """
+    join()
+    for length in (2, 2, 10**6):
+        time.sleep(0.05 * rank)
+        dist.all_reduce(x := torch.ones(length))
+        assert (x == 2).all()
+    assert "pycoll progress" not in [thread.name for thread in threading.enumerate()]
+    """
+    all_succeed(2, tmp_path, body)
+
+
+def test_long_blocking_calls_are_not_left_to_a_thread_that_takes_calls_at_once(tmp_path):
+    body = """
+    join()
+    for _ in range(2):
+        dist.all_reduce(x := torch.ones(10**6))
+        assert (x == 2).all()
+    """
+    all_succeed(2, tmp_path, body, PYCOLL_PROGRESS="thread")
+
+
+def test_a_monitored_barrier_that_ends_during_a_collective_restores_the_timeout(tmp_path):
+    body = """
+    join(backend="gloo")
+    group = dist.group.WORLD
+    meeting = threading.Thread(target=dist.monitored_barrier, args=[group, timedelta(seconds=100)])
+    time.sleep(0 if rank else 0.4)
+    meeting.start()
+    meeting.join(0.2 if rank else None)
+    time.sleep(0 if rank else 0.3)
+    dist.all_reduce(torch.ones(2))
+    meeting.join()
+    assert group._get_backend(torch.device("cpu")).options._timeout == timedelta(seconds=30)
+    """
+    all_succeed(2, tmp_path, body, PYCOLL_REPLACE_GLOO="1")
+
+
 def test_what_a_call_needs_outlasts_its_caller(tmp_path):
     body = """
     join()
