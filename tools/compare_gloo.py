@@ -8,10 +8,12 @@ import tempfile
 import time
 from collections.abc import Callable
 
+import numpy as np
 import torch
 import torch.distributed as dist
 import torch.distributed._functional_collectives as functional
 import torch.testing._internal.distributed.fake_pg  # the back end that communicates nothing
+from numpy.typing import NDArray
 
 from pycoll._cli.console import positive, print_table
 from tools import transformer
@@ -65,19 +67,18 @@ def mean_of(timer: Timer, repeats: int) -> float:
     return slowest(statistics.fmean(timer() for _ in range(repeats)))
 
 
-def medians(timers: list[Timer], options: argparse.Namespace) -> list[float]:
-    """The sides take turns, round by round."""
+def rounds(timers: list[Timer], options: argparse.Namespace) -> NDArray[np.float64]:
+    """A row for each round, in which the sides take turns."""
     once = [slowest(timed(functools.partial(mean_of, timer, 3))) / 3 for timer in timers]
     repeats = [max(int(options.seconds / seconds), 1) for seconds in once]
-    rounds = [list(map(mean_of, timers, repeats)) for _ in range(options.rounds)]
-    return list(map(statistics.median, zip(*rounds, strict=True)))
+    return np.array([list(map(mean_of, timers, repeats)) for _ in range(options.rounds)])
 
 
 def calls(groups: list[dist.ProcessGroup], options: argparse.Namespace) -> list[list[str]]:
     cases = [(f"all_reduce of {name}", nbytes, False) for name, nbytes in SIZES.items()]
     rows = []
     for name, *case in [*cases, ("its functional form, 2 KiB", 2 << 10, True)]:
-        ours, gloo = medians([reducing(group, *case) for group in groups], options)
+        ours, gloo = np.median(rounds([reducing(group, *case) for group in groups], options), 0)
         rows.append([name, f"{1e6 * ours:.1f}", f"{1e6 * gloo:.1f}", f"{gloo / ours:.1f}"])
     return rows
 
@@ -87,9 +88,11 @@ def steps(groups: list[dist.ProcessGroup], options: argparse.Namespace) -> list[
     for name in options.steps:
         made = [STEPS[name](group) for group in groups]
         torch.testing.assert_close(*([step() for _ in range(3)] for step in made[:2]))
-        times = ours, gloo, alone = medians([functools.partial(timed, s) for s in made], options)
-        left = (ours - alone) / (gloo - alone)
-        rows.append([f"{name} step", *(f"{1e3 * t:.1f}" for t in times), f"{left:.0%}"])
+        times = rounds([functools.partial(timed, step) for step in made], options)
+        # Within each round, since the machine's speed drifts by more than communication adds.
+        ours, gloo = np.median(times[:, :2] - times[:, 2:], 0)
+        medians = [f"{1e3 * seconds:.1f}" for seconds in np.median(times, 0)]
+        rows.append([f"{name} step", *medians, f"{ours / gloo:.0%}"])
     return rows
 
 
@@ -119,7 +122,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=positive, default=2)
     parser.add_argument("--rounds", type=positive, default=45)
-    parser.add_argument("--seconds", type=float, default=0.2, help="that a round lasts, each side")
+    parser.add_argument("--seconds", type=float, default=0.1, help="that a round lasts, each side")
     parser.add_argument("--steps", nargs="*", choices=STEPS, default=list(STEPS))
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder:
