@@ -247,6 +247,7 @@ class OnObjects(Collective):
     def release(self) -> None:
         Collective.release(self)
         if self.first is not None:
+            self.buffer_nbytes += self.first.own_nbytes()  # which is asked for afterwards
             self.first.release()
         self.first = self.sent = self.received = self.ending = None
 

@@ -68,6 +68,8 @@ def test_native_calls_and_objects_count_and_their_own_messages_do_not(
         comm.sendrecv(x, right, left)
         comm.ibcast(x).wait()
         world.gather(1)
+        time.sleep(0 if rank else 0.05)
+        world.bcast("text")
         MPI.Finalize()
     """
     found = {row for row in counts(statistics(program(tmp_path, text))[0]) if row[0] != "wait"}
@@ -76,6 +78,7 @@ def test_native_calls_and_objects_count_and_their_own_messages_do_not(
         ("allreduce", "pycoll", 15, 15 * 80),
         ("sendrecv", "pycoll", 3, 3 * 80),
         ("gather", "pycoll", 3, 3 * len(pickle.dumps(1, 5))),
+        ("bcast", "pycoll", 3, 3 * len(pickle.dumps("text", 5))),
     }
 
 
