@@ -64,7 +64,7 @@ cdef class Door:
     cpdef object gather_buffer(self, str name, sent, Buffer into, int root, form, bint blocking)
     cpdef object alltoall_buffer(self, Buffer sent, Buffer into, form, bint blocking)
     cdef object _make(self, Call call, form, bint blocking)
-    cpdef list share(self, str name, value, int root)
+    cpdef list share(self, str name, value, op_name)
     cdef tuple offset(self, n)
     @cython.locals(sent=Sent)
     cdef object bcast_object(self, value, root)
@@ -86,7 +86,7 @@ cdef class Door:
     @cython.locals(call=SendReceive)
     cdef object send_receive(self, x, dest, source, send_tag, receive_tag, out)
     cdef object probe(self, source, tag, bint blocking)
-    cdef int64_t begin_exchange(self, str name, int root) except -1
+    cdef int64_t begin_exchange(self, str name, op_name, int root) except -1
     cdef int send_part(self, int64_t tag, x, int dest) except -1
     @cython.locals(call=Receive)
     cdef object receive_part(self, int64_t tag, int source)

@@ -330,7 +330,7 @@ class Door:
             theirs, rows, counts = ghosts.group(wanted, starts)
             ours = Side(claim[0], *self.alltoall(rows, counts, 0, None, None, True, True))
             peers = max(len(ours.peers), len(theirs.peers))
-            return Forest(ours, theirs, max(self.share("allgather", peers, 0)), number)
+            return Forest(ours, theirs, max(self.share("allgather", peers, None)), number)
         except BaseException as error:
             engine.fail_if_cut_short(error)
             raise
@@ -445,10 +445,10 @@ class Door:
 
     # Scalars and objects.
 
-    def share(self, name: str, value: Any, root: int) -> list[Any]:
+    def share(self, name: str, value: Any, op_name: str | None) -> list[Any]:
         """Every rank's value. That is quick for what `is_short`, and otherwise it is pickled."""
         engine = self._open()
-        route = engine.router.untyped(name, root)
+        route = engine.router.untyped_with(name, op_name, 0)
         try:
             if inline.exchange(engine, route, value, True) is not inline.MISSED:
                 return scalars.load(engine, self.size)
@@ -465,7 +465,7 @@ class Door:
         except BaseException as error:
             engine.refuse("offset", error)
             raise
-        return scalars.start_and_total(self.share("offset", length, 0), self.rank)
+        return scalars.start_and_total(self.share("offset", length, None), self.rank)
 
     def bcast_object(self, value: Any, root: Any) -> Any:
         engine, rank, sent = self._open(), system.whole_number(root), pickles.to_send(value, 0)
@@ -607,10 +607,10 @@ class Door:
 
     # A collective that a front end makes of messages, in an order of its own.
 
-    def begin_exchange(self, name: str, root: int) -> int:
+    def begin_exchange(self, name: str, op_name: str, root: int) -> int:
         """It takes a number. Returns the tag of its messages, which no other receive matches."""
         engine = self._open()
-        signature = engine.router.untyped(name, root).signature
+        signature = engine.router.untyped_with(name, op_name, root).signature
         return matcher.PRIVATE - (engine.mark(signature) >> 1)
 
     def send_part(self, tag: int, x: Any, dest: int) -> None:

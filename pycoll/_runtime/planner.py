@@ -117,6 +117,8 @@ class Planner:
         if name == "halo":
             return self._halo(dtype, *detail)
         if dtype is None and collective == name != "alltoall":
+            if isinstance(detail, str):  # the name of the op by which a front end folds
+                details = _details(op=detail, root=root if rooted else None)
             return self._scalars(name, operation, root, details)
         if name in REDUCTIONS:
             assert dtype is not None and operation is not None

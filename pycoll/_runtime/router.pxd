@@ -48,6 +48,7 @@ cdef class Router:
     cdef list _recent
 
     cdef Route untyped(self, name, int root)
+    cdef Route untyped_with(self, name, op_name, int root)
     cdef Route meeting(self, name)
     cdef Route bcast(self, int root, content)
     cdef Route along_axis(self, name, dtype, int root, axis)

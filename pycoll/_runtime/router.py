@@ -101,6 +101,10 @@ class Router:
         """For scalars or objects, or where only the root knows the dtype."""
         return self._route(name, None, NO_OP, root, None)
 
+    def untyped_with(self, name: str, op_name: str | None, root: int) -> Route:
+        """The same, where a front end folds the values. Ranks must agree on its op's name."""
+        return self._route(name, None, NO_OP, root, op_name)
+
     def meeting(self, name: str) -> Route:
         """A barrier that is pycoll's own, so that it takes no modelled time."""
         return self._route(name, None, NO_OP, 0, "meeting")

@@ -40,7 +40,7 @@ def split(parent: Session, color: Any, key: Any) -> Session | None:
         engine.refuse("split", error)
         raise
     color = None if color == _UNDEFINED else color
-    choices = parent.door.share("split", False if color is None else (color, key), 0)
+    choices = parent.door.share("split", False if color is None else (color, key), None)
     parts: dict[int, list[int]] = {}
     for _, rank in sorted([(choice[1], rank) for rank, choice in enumerate(choices) if choice]):
         parts.setdefault(choices[rank][0], []).append(rank)
@@ -58,7 +58,7 @@ def _make(
     try:
         if context.may_keep_spares:
             offered = context.spares.take(functools.partial(_is_like, parent, call, members))
-            tokens = parent.door.share(call, offered[0].connection.token if offered else 0, 0)
+            tokens = parent.door.share(call, offered[0].connection.token if offered else 0, None)
             parts = {each: part for each, part in parts.items() if not _is_agreed(tokens, part)}
             if ranks and color not in parts:
                 child = parent.renewed(offered.pop(0), name, None)
@@ -98,7 +98,7 @@ def _build(
     """Collective on the parent. If the call that tells the peers fails, the offer is never free."""
     ours, context = parent.open_engine().connection, parent.context
     row, mapped, slot = mine = context.offer() if ranks else NO_OFFER
-    pairs = parent.door.share(call, (row << 32 | slot, mapped), 0)
+    pairs = parent.door.share(call, (row << 32 | slot, mapped), None)
     offers = [Offer(pair[0] >> 32, pair[1], pair[0] & (1 << 32) - 1) for pair in pairs]
     tell = functools.partial(parent.door.share, call, root=0)
     context = context.for_child(offers, mine, ours.group, ours.members, tell)

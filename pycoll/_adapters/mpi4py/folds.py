@@ -84,7 +84,7 @@ def reduce_scatter(state: State, sendbuf: Any, recvbuf: Any, recvcounts: Any, op
         ours = _op_for(state, folding)
         if ours is None:
             return False
-        counts = state.door.share("allgather", received.count, 0)
+        counts = state.door.share("allgather", received.count, None)
         _require_counts(state, sent, received, counts)
     else:
         counts = specs.integers(recvcounts, state.size)

@@ -10,9 +10,9 @@ from pycoll._util cimport system
 from pycoll.transport cimport pickled
 from pycoll.transport.pickled cimport Pickled
 
-cdef object DECLINED, _Op, _SUM, _MIN, _MAX
+cdef object DECLINED, _Op, _SUM, _OWN
 cdef int64_t _MOST_RANKS, _MOST_NBYTES
-cdef dict _ON_ARRAYS
+cdef dict _ON_ARRAYS, _NAMES
 
 cdef object run(State state, str name, obj, op, root)
 cdef object _run(Door door, str name, obj, op, int root)
@@ -29,7 +29,7 @@ cdef object _combine(op, left, right)
 cdef object _fold(Door door, str name, obj, op)
 @cython.locals(result=Pickled)
 cdef object _fold_once(Door door, op, Pickled data)
-cdef bint _is_pure(op) except -1
+cdef object _name_of(op)
 cdef bint _has_pair(list records) noexcept
 cdef bint _are_equal(list records) except -1
 @cython.locals(nbytes=int64_t)

@@ -6,6 +6,7 @@ rank alone, as it does in mpi4py.
 
 from __future__ import annotations
 
+import sys
 from typing import Any
 
 from mpi4py import MPI
@@ -36,7 +37,10 @@ _ON_ARRAYS = {
     for function, meaning in ops.MEANINGS.items()
     if meaning.mpi_name in _KINDS
 }
-_Op, _SUM, _MIN, _MAX = MPI.Op, MPI.SUM, MPI.MIN, MPI.MAX
+_Op, _SUM, _OWN = MPI.Op, MPI.SUM, "a function"
+_NAMES = {
+    op.handle: sys.intern(name.lower()) for name, op in vars(MPI).items() if type(op) is MPI.Op
+}
 
 
 def run(state: State, name: str, obj: Any, op: Any, root: Any) -> Any:
@@ -85,7 +89,7 @@ def _reduce(door: Door, obj: Any, op: Any, root: int) -> Any:
     rank, mask = door.rank, 1
     message = _as_message(obj)
     has_children = not rank & 1 and rank + 1 < door.size
-    tag = door.begin_exchange("reduce", root)
+    tag = door.begin_exchange("reduce", _name_of(op), root)
     if has_children or door.size == 1:
         is_shared = has_children and _op_on(obj, op) is not None  # that op makes a new one
         total = obj if is_shared else _copy(message, obj)
@@ -126,13 +130,13 @@ def _combine(op: Any, left: Any, right: Any) -> Any:
 
 
 def _fold(door: Door, name: str, obj: Any, op: Any) -> Any:
-    on_arrays, data, record = _op_on(obj, op), None, obj
+    on_arrays, op_name, data, record = _op_on(obj, op), _name_of(op), None, obj
     if on_arrays is not None:
         record = (nd.code_of(nd.dtype(obj)), hash(obj.shape))
-    elif not (_is_scalar(obj) and _is_pure(op)):
+    elif op_name is _OWN or not _is_scalar(obj):
         data = _encode(obj) if door.size <= _MOST_RANKS else None
         record = (_ENCODED, 0 if data is None else len(data.data) + data.buffer_nbytes())
-    values = door.share(name, record, 0)
+    values = door.share(name, record, op_name)
     count = door.size if name == "allreduce" else door.rank + (name == "scan")
     if _has_pair(values):
         if on_arrays is not None and _are_equal(values):
@@ -168,11 +172,13 @@ def _fold_once(door: Door, op: Any, data: Pickled) -> Any:
     return encoding.decode(result)
 
 
-def _is_pure(op: Any) -> bool:
-    """Whether every rank may fold for itself. The usual ops are spared a lookup."""
+def _name_of(op: Any) -> str:
+    """Ranks must agree on it. Unless it is `_OWN`, each may then fold for itself."""
+    if op is _SUM:
+        return "sum"
     if type(op) is _Op:
-        return op is _SUM or op is _MIN or op is _MAX or op.is_predefined
-    return ops.is_pure(op)
+        return _NAMES.get(op.handle, _OWN)
+    return sys.intern(op.__name__) if ops.is_pure(op) else _OWN
 
 
 def _has_pair(records: list[Any]) -> bool:

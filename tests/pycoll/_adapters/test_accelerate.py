@@ -36,6 +36,20 @@ def test_an_op_that_differs_between_ranks_gives_one_result():
     comm.Free()
 
 
+@pytest.mark.ranks(2, 3)
+@pytest.mark.parametrize("name", ["allreduce", "scan", "exscan", "reduce"])
+@pytest.mark.parametrize(("other", "shown"), [(MPI.MAX, "max"), (min, "min"), (pow, "a function")])
+def test_lower_case_reductions_compare_their_ops(name, other, shown):
+    for x in (1.0, np.ones(3), "text"):
+        comm = pycoll.accelerate(MPI.COMM_WORLD.Dup())
+        getattr(comm, name)(x, MPI.SUM)
+        with pytest.raises(pycoll.MismatchError) as caught:  # noqa: PT012 (a leaf only sends)
+            getattr(comm, name)(x, other if comm.rank == 1 else MPI.SUM)
+            comm.barrier()
+        assert "op=sum" in str(caught.value) and f"op={shown}" in str(caught.value)
+        comm.Free()
+
+
 @pytest.mark.ranks(1, 2, 3, 5)
 @pytest.mark.parametrize("n", [0, 3, 50_000])
 def test_buffers(n):
