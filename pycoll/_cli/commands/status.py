@@ -103,7 +103,11 @@ def main(argv: Sequence[str], prog: str) -> int:
     if pid is not None:
         jobs = [job for job in jobs if any(_is_under(pid, rank) for rank in job)]
         if not jobs:
-            parser.exit(2, f"{prog}: error: process {pid} is no rank of yours, nor its launcher\n")
+            parser.exit(
+                2,
+                f"{prog}: error: process {pid} is no rank of yours that uses pycoll, nor its "
+                "launcher; start a plain MPI program with `pycoll run --check`\n",
+            )
     if not jobs:
         print("No job of yours on this host uses pycoll.")
     for index, job in enumerate(jobs):
