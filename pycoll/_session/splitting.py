@@ -100,7 +100,7 @@ def _build(
     row, mapped, slot = mine = context.offer() if ranks else NO_OFFER
     pairs = parent.door.share(call, (row << 32 | slot, mapped), None)
     offers = [Offer(pair[0] >> 32, pair[1], pair[0] & (1 << 32) - 1) for pair in pairs]
-    tell = functools.partial(parent.door.share, call, root=0)
+    tell = functools.partial(parent.door.share, call, op_name=None)
     context = context.for_child(offers, mine, ours.group, ours.members, tell)
     ours.children += 1  # on every rank, or their later tokens would differ
     if call == "dup":
