@@ -162,7 +162,7 @@ cdef extern from "executor.h" nogil:
     void pc_copy(pc_target, const char *, size_t)
     bint pc_copies_strings()
     void pc_try_stores(pc_stores *, char *, size_t)
-    bint pc_streaming_wins(const pc_stores *)
+    bint pc_streaming_wins(const pc_stores *, bint)
     bint pc_executor_open(pc_executor *, pc_link *)
     void pc_executor_close(pc_executor *)
     void pc_start(pc_executor *, int)

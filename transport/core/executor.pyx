@@ -35,12 +35,13 @@ cdef void move(char *into, const char *source, size_t nbytes, bint streams) noex
 
 
 cdef bint prefers_streaming(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
-    return not pc_copies_strings() and is_reader_far(stores, lines, nbytes)
+    pc_try_stores(stores, lines, nbytes)
+    return pc_streaming_wins(stores, pc_copies_strings())
 
 
 cdef bint is_reader_far(pc_stores *stores, char *lines, size_t nbytes) noexcept nogil:
     pc_try_stores(stores, lines, nbytes)
-    return pc_streaming_wins(stores)
+    return pc_streaming_wins(stores, False)
 
 
 cdef bint fold_records(Program program, int64_t *records, int count) noexcept:

@@ -117,7 +117,8 @@ static void *run_rank(void *argument) {
             e.buffers[PC_INPUT] = (char *)input;
             e.buffers[PC_OUTPUT] = (char *)output;
             e.blocks = lay_out(tables, program.plan->blocks, count);
-            e.stores.votes = (call + rank) % 3 ? PC_VOTES : 0; /* whatever the trials say */
+            /* Whatever the trials say. */
+            e.stores.votes[0] = e.stores.votes[1] = (call + rank) % 3 ? PC_VOTES : 0;
             program.simple = narrow && (call + rank) % 3;
             pc_start(&e, 0);
             pc_status status = PC_BLOCKED;

@@ -196,12 +196,11 @@ SPECIALISED pc_target stage(pc_executor *e, const pc_step *step, pc_cell *messag
     char *room = pc_stage(link, message, to, (uintptr_t)ours + PC_PAGE / 2, period);
     bool is_copied = step->source_count == 1 || step->into.buffer >= 0;
     bool by_strings = is_copied && !e->streams && pc_copies_strings();
-    if (by_strings && !e->mapped) return (pc_target){room, false};
     if (room && e->tried_at != link->free_end) {
         e->tried_at = link->free_end;
         pc_try_stores(&e->stores, link->outbox + link->head, link->free_end - link->head);
     }
-    return (pc_target){room, !by_strings && pc_streaming_wins(&e->stores)};
+    return (pc_target){room, pc_streaming_wins(&e->stores, by_strings)};
 }
 
 /* Have the relay deliver the message of the step's source `s`, unless it has. */
@@ -315,7 +314,7 @@ static void copy_mapped(pc_executor *e, const pc_step *step, int i, piece part, 
     const char *source = map_of(e, from) ? NULL : e->sources[0];
     if (message.at && source) pc_copy(message, source, nbytes);
     if (message.at && !source)
-        (pc_streaming_wins(&e->stores) ? pc_pack_far : pc_pack)(
+        (pc_streaming_wins(&e->stores, false) ? pc_pack_far : pc_pack)(
             map_of(e, from), e->buffers[from->buffer], range_of(e, from, i, part).start, nbytes,
             message);
     if (to->buffer < 0) return;

@@ -14,7 +14,8 @@ enum {
     ALIGN_FROM = 4 << 10, /* shorter sweeps do not repay the steps up to a cache line */
     STRING_FROM = 4 << 10,
     TRIAL_NBYTES = 16 << 10,
-    TRIAL_GAP_NS = 200000, /* a trial takes about a hundredth of this */
+    TRIAL_GAP_NS = 200000,    /* a trial takes about a hundredth of this */
+    SETTLED_GAP_NS = 2000000, /* while trials change no vote */
 };
 
 typedef void span(const pc_pass *pass, size_t at, size_t end);
@@ -254,24 +255,38 @@ void pc_copy(pc_target into, const char *source, size_t nbytes) {
     pc_fence();
 }
 
-static int64_t time_to_store(char *lines, bool streams) {
+enum way { STREAMED, CACHED, BY_STRINGS, WAYS };
+
+static int64_t time_to_store(char *lines, enum way way) {
+    enum { NBYTES = TRIAL_NBYTES / 2 };
+    _Alignas(PC_LINE) static char zeros[NBYTES];
+    for (size_t at = 0; way == BY_STRINGS && at < NBYTES; at += PC_LINE)
+        (void)*(volatile char *)&zeros[at];
     int64_t began = pc_now_ns();
-    pc_copy((pc_target){lines, streams}, NULL, TRIAL_NBYTES / 2);
+    if (way == BY_STRINGS)
+        copy_string(lines + way * NBYTES, zeros, NBYTES);
+    else
+        pc_copy((pc_target){lines + way * NBYTES, way == STREAMED}, NULL, NBYTES);
 #if defined(__x86_64__)
     _mm_mfence();
 #endif
     return pc_now_ns() - began;
 }
 
+/* Says whether that changed the count. */
+static bool vote(int *votes, bool for_streaming) {
+    int change = for_streaming ? *votes < PC_VOTES : -(*votes > 0);
+    *votes += change;
+    return change;
+}
+
 void pc_try_stores(pc_stores *stores, char *lines, size_t nbytes) {
     int64_t now = pc_now_ns();
-    if (now < stores->next_trial_ns || nbytes < TRIAL_NBYTES) return;
-    stores->next_trial_ns = now + TRIAL_GAP_NS;
-    int64_t streamed = time_to_store(lines, true);
-    int64_t cached = time_to_store(lines + TRIAL_NBYTES / 2, false);
+    if (now < stores->next_trial_ns || nbytes < WAYS * TRIAL_NBYTES / 2) return;
     /* Streamed lines reach their reader through main memory, so a narrow win is no win. */
-    if (2 * cached > 3 * streamed)
-        stores->votes += stores->votes < PC_VOTES;
-    else
-        stores->votes -= stores->votes > 0;
+    int64_t bar = 3 * time_to_store(lines, STREAMED) / 2;
+    bool changed = vote(&stores->votes[false], time_to_store(lines, CACHED) > bar);
+    if (pc_copies_strings())
+        changed |= vote(&stores->votes[true], time_to_store(lines, BY_STRINGS) > bar);
+    stores->next_trial_ns = now + (changed ? TRIAL_GAP_NS : SETTLED_GAP_NS);
 }

@@ -36,7 +36,7 @@ void pc_sweep(const pc_fold *fold, const pc_pass *pass, size_t nbytes);
 void pc_fence(void);
 
 /* Whether sweeps copy with the processor's string instruction, as they do where a trial finds it
- * sound. That overwrites whole lines without fetching them, so it need not store past the cache. */
+ * sound. On some processors that overwrites whole lines without fetching them. */
 bool pc_copies_strings(void);
 
 /* A sweep and its fence. With no source, it stores zeros. */
@@ -46,17 +46,17 @@ void pc_copy(pc_target into, const char *source, size_t nbytes);
  * its last reader sits behind another cache, as on another chiplet: each ordinary store must then
  * take its line back from there, at a fifth of the speed. */
 typedef struct {
-    int votes;
+    int votes[2]; /* against ordinary stores, and against the string instruction */
     int64_t next_trial_ns;
 } pc_stores;
 
 /* Ranks and whole virtual machines move between cores, so ask again and again, giving the lines
- * that are next to be written. Now and then this times both ways, and leaves junk in them. */
+ * that are next to be written. Now and then this times each way, and leaves junk in them. */
 void pc_try_stores(pc_stores *stores, char *lines, size_t nbytes);
 
 enum { PC_VOTES = 5 }; /* a single trial can be wrong */
-static inline bool pc_streaming_wins(const pc_stores *stores) {
-    return 2 * stores->votes > PC_VOTES;
+static inline bool pc_streaming_wins(const pc_stores *stores, bool over_strings) {
+    return 2 * stores->votes[over_strings] > PC_VOTES;
 }
 
 #endif
