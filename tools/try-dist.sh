@@ -22,5 +22,5 @@ try() { # MPI, what to install, the transport that it must end up on
 }
 
 for mpi in "$@"; do CC=false try "$mpi" "$checkout"/dist/*manylinux*.whl shm; done
-try "$1" "pycoll-mpi[$1] @ git+file://$checkout" shm
+try "$1" "git+file://$checkout" shm
 CC=false try "$1" "$checkout"/dist/*.tar.gz mpi
