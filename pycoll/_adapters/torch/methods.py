@@ -115,7 +115,7 @@ class Methods:
             work.event = profiling.Event(f"{self._backend}:{name}", given)
         if self._order.line:
             self._monitored.collectives += not self._order.is_in_callback()
-            self._start_in_turn(work, name, start, opts, given, arguments, False)
+            self._start_in_turn(work, name, start, opts, given, arguments)
         else:
             self._monitored.collectives += 1
             self._start(work, name, start, opts, given, arguments, not is_async)
@@ -165,7 +165,7 @@ class Methods:
 
     def _start_in_turn(self, *call: Any) -> None:
         """The thread that starts it may be a callback's, which must not wait for it."""
-        self._order.in_turn(functools.partial(self._start_late, *call))
+        self._order.in_turn(functools.partial(self._start_late, *call, False))
 
     def _start_late(self, work: Work, *call: Any) -> None:
         try:

@@ -6,7 +6,8 @@ import pytest
 
 import pycoll
 from pycoll.collectives.registry import ALGORITHMS
-from tests.support import call, everyone, oracle, same, unless, values
+from pycoll.transport.mpi.library import MPI
+from tests.support import call, everyone, oracle, same, values
 
 
 @pytest.mark.ranks(1, 3)
@@ -122,10 +123,11 @@ def test_posts_are_counted_and_faults_apply(make):
             fail()
         if comm.rank == 1:
             with pytest.raises(pycoll.CollectiveTimeoutError, match=r"window\.wait") as caught:
-                unless(False, lambda: win.wait(0, 2))  # that post was void
+                win.wait(0, 2)  # that post was void
+            MPI.COMM_WORLD.Barrier()
             assert caught.value.missing == [0]
         else:
-            unless(True, None)
+            MPI.COMM_WORLD.Barrier()  # out of pycoll until rank 1 has timed out
             with pytest.raises(pycoll.Error):
                 comm.barrier()
 
