@@ -344,13 +344,14 @@ def _direct_within_host(collective: str, topology: Topology) -> int:
     """The block size from which a peer reads straight from the input, with no staging.
 
     On AMD's cores the kernel copies at half our speed, so its one copy only matches our two.
-    There it gains where staging would leave one rank to copy for many, or would overflow a cache.
+    There it gains where staging would leave one rank to copy for many, or would overflow a cache,
+    as it soon does where ranks share cores.
     """
     if not topology.single_copy or collective not in ("scatter", "alltoall"):
         return NEVER
-    if topology.is_intel and collective == "alltoall":  # a scatter's root would have to wait
-        return 64 * KIB
+    if collective == "alltoall" and (topology.is_intel or topology.crowded):
+        return 64 * KIB  # a scatter's root would have to wait
     private, shared = topology.caches
     if topology.size > 2:
-        return max(private // 4, 64 * KIB)
+        return max(private // (8 if topology.crowded else 4), 64 * KIB)
     return max(shared // (8 if collective == "alltoall" else 16), 64 * KIB)

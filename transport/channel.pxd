@@ -26,6 +26,7 @@ cdef class Frame:
     cdef Transfer read(self, into)
     cdef Transfer fill(self, into)
     cdef bint has_come(self) except -1
+    cdef bint is_whole(self) noexcept
     cdef Frame hold(self)
     cdef Frame keep(self)
 

@@ -75,6 +75,10 @@ class Frame:
     def has_come(self) -> bool:
         return True
 
+    def is_whole(self) -> bool:
+        """Whether `read` is sure to be done at once."""
+        return False
+
     def hold(self) -> Frame:
         """`keep`, but only until the next frame but one from its source."""
         return self.keep()
@@ -158,7 +162,7 @@ class Lane:
         """
         raise NotImplementedError
 
-    def send_now(self, peer: int, head: Words, count: int, payload: Array) -> bool:
+    def send_now(self, peer: int, head: Words, count: int, payload: Array | None) -> bool:
         """Send a whole frame if that needs no wait, and otherwise do nothing."""
         return False
 

@@ -7,6 +7,7 @@ and nothing moves unless it is polled.
 
 import collections
 import random
+import threading
 import time
 
 import numpy as np
@@ -29,14 +30,16 @@ class Network:
         self.holds = lambda request: False  # whether a send or a receive must not move yet
         self.send_seconds = 0  # that starting a send takes
         self.longest = 0  # of the messages that were sent
+        self.lock = threading.RLock()  # the progress thread polls too
 
     def poll(self):
-        for stream, sends in list(self.unsent.items()):
-            while sends and self.rng.random() < 0.3 and not self.holds(sends[0]):
-                sends.popleft().issue()
-            if not sends:
-                del self.unsent[stream]
-        self.unwritten = [receive for receive in self.unwritten if not receive.land()]
+        with self.lock:
+            for stream, sends in list(self.unsent.items()):
+                while sends and self.rng.random() < 0.3 and not self.holds(sends[0]):
+                    sends.popleft().issue()
+                if not sends:
+                    del self.unsent[stream]
+            self.unwritten = [receive for receive in self.unwritten if not receive.land()]
 
     def barrier(self):
         """As in MPI's own, requests move meanwhile."""
@@ -59,7 +62,8 @@ class Send:
     def Start(self):
         assert self.Test(), "started while active"
         self.request, network = None, self.comm.network
-        network.unsent[id(self.comm), self.peer, self.tag].append(self)
+        with network.lock:
+            network.unsent[id(self.comm), self.peer, self.tag].append(self)
         network.longest = max(network.longest, len(self.data))
         if network.send_seconds:
             time.sleep(network.send_seconds)
@@ -87,8 +91,9 @@ class Receive:
     def Start(self):
         assert self.request is None, "started while active"
         self.room = np.empty(len(self.data) + 1, np.uint8)
-        self.request, self.has_come = self.post(self.room), False
-        self.network.unwritten.append(self)
+        with self.network.lock:
+            self.request, self.has_come = self.post(self.room), False
+            self.network.unwritten.append(self)
         return self
 
     def land(self):
@@ -113,10 +118,11 @@ class Receive:
             self.request.Cancel()
 
     def Wait(self):
-        if self.request is not None:
-            self.request.Wait()
-        self.network.unwritten = [each for each in self.network.unwritten if each is not self]
-        self.request = None
+        with self.network.lock:
+            if self.request is not None:
+                self.request.Wait()
+            self.network.unwritten = [each for each in self.network.unwritten if each is not self]
+            self.request = None
 
     def Free(self):
         assert self.request is None, "freed while active"

@@ -2,6 +2,7 @@
 
 import contextlib
 import pickle
+import time
 
 import numpy as np
 import pytest
@@ -80,6 +81,21 @@ def test_data_behind_its_length_may_wait_for_its_receiver(network):
 
 
 @pytest.mark.ranks(2)
+def test_a_repeated_gather_may_find_that_a_changed_length_has_come_already(network):
+    """Rank 0 then hands over a finished plan, and its own length has yet to leave."""
+    with connect() as comm:
+        for step in range(12):
+            for length in (9000, 9000, 9001 + step):
+                inputs = [values(0, 9000), values(1, length)]
+                if comm.rank == 0:
+                    time.sleep(0.003)
+                    comm._engine.lanes.get(channel.STEPS).has_frame(1)
+                    for _ in range(20):
+                        network.poll()
+                same(comm.allgather(inputs[comm.rank]), np.concatenate(inputs))
+
+
+@pytest.mark.ranks(2)
 def test_repeated_short_calls_reuse_their_requests(network):
     with connect() as comm:
         for _ in range(200):
@@ -96,7 +112,7 @@ def slow_down(network, comm):
 
 @pytest.mark.ranks(2)
 def test_on_a_slow_link_a_medium_payload_goes_with_its_head_in_pieces(network):
-    piece, limit = 64_960 // 8, 65_536
+    piece, limit = 64_960 // 8, 131_072
     with connect() as comm:
         slow_down(network, comm)
         network.longest = 0
@@ -106,7 +122,7 @@ def test_on_a_slow_link_a_medium_payload_goes_with_its_head_in_pieces(network):
             same(comm.allreduce(xs[comm.rank]), oracle("allreduce", xs, comm.rank))
             same(comm.sendrecv(xs[comm.rank], 1 - comm.rank, 1 - comm.rank), xs[1 - comm.rank])
             fragments = [tag for _, tag in network.calls - before if tag % 3 == 1]
-            assert len(fragments) == (2 if length > limit else 0), length
+            assert len(fragments) == (length > limit), length  # the allreduce is sliced
 
 
 @pytest.mark.ranks(3)
@@ -126,6 +142,31 @@ def test_pieces_from_several_senders_make_whole_messages(network):
                 comm.sendrecv(np.ones(1), 0, 0)
             for length in lengths:
                 comm.send(values(comm.rank, 2 * length)[::2], 0)
+
+
+@pytest.mark.ranks(3)
+def test_on_a_slow_link_medium_sends_soon_wait_for_a_receiver_that_waits_for_another(network):
+    """Rank 0 would have to keep them all. Rank 1 lets it go on once rank 2 has come to a halt."""
+    with connect() as comm:
+        slow_down(network, comm)
+        x = np.zeros(1 << 20, np.uint8)
+        if comm.rank == 0:
+            assert comm.recv(1) <= 17
+            for _ in range(40):
+                comm.recv(2)
+        elif comm.rank == 1:
+            count, request, heard_at = 0, comm.irecv(2), time.monotonic()
+            while count < 40 and time.monotonic() < heard_at + 0.5:
+                if request.test():
+                    count, request, heard_at = count + 1, comm.irecv(2), time.monotonic()
+            comm.send(count, 0)
+            while request.wait() < 40:
+                request = comm.irecv(2)
+        else:
+            for number in range(40):
+                comm.send(x, 0)
+                comm.send(number, 1)
+            comm.send(40, 1)
 
 
 @pytest.mark.ranks(2)

@@ -20,7 +20,8 @@ cdef enum:
     KEEP_GIL_NBYTES = 32768
     KEEP_GIL_LENGTH = 1024  # elements: at any itemsize, within KEEP_GIL_NBYTES
     KEEP_GIL_NS = 2000
-    AHEAD_NBYTES = 128 << 10  # beside a longer copy, one more round is little
+    # Beside a longer copy, one more round is little. Each block of a relayed plan is then eager.
+    AHEAD_NBYTES = 128 << 10
     SPIN_NS = 20000
 
 include "program.pxi"
@@ -145,7 +146,8 @@ cdef class Executor(BaseExecutor):
         else:
             with nogil:
                 status = pc_run(&self.c, SPIN_NS if self.patient else 0)
-        if status == PC_BLOCKED and self.c.relays:
+        # A plan that has ended is run again if the inline case hands it over, and waits for its sends.
+        if status == PC_BLOCKED and self.c.relays and self.running is not None:
             # Data that was sent ahead of its header's plan may wait for a peer to do the same.
             looks = self.c.nbytes > KEEP_GIL_NBYTES or self.relay._finished < self.relay._started
             self.relay.attend(self.running.sources if looks else None, self.c.signature)
@@ -198,7 +200,7 @@ cdef class Executor(BaseExecutor):
             pass
         elif longest < PC_SHORT_NBYTES:
             pc_run_until(&self.c, end)
-        elif self.c.nbytes <= AHEAD_NBYTES and not (self.c.relays or self.c.link.windows_in_use):
+        elif self.c.nbytes <= AHEAD_NBYTES and not self.c.link.windows_in_use:
             pc_run_until(&self.c, end)
         return self.c.step
 

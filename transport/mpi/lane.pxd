@@ -8,6 +8,7 @@ from pycoll.transport.channel cimport Frame, Lane, Transfer
 from pycoll.transport.mpi.rendezvous cimport Announced, Payloads, Sending
 
 cdef int64_t _EAGER_NBYTES, _MEDIUM_NBYTES, _BOX_WORDS, _FOLLOWS, _LENT, _NBYTES_SHIFT, _PACE
+cdef int64_t _UNASKED_NBYTES
 cdef int64_t _UNATTENDED_NBYTES, _LENGTHS, _POSTED_AHEAD, _STEPS, _MESSAGES
 cdef int64_t _MOST_POSTING, _posting
 cdef int64_t _PIECE_NBYTES, _IN_PIECES, _SLOW_SEND_NS, _VOTES, _FIRST_TIMED
@@ -50,7 +51,7 @@ cdef class _Peer:
     cdef dict sends
     cdef Sending leaving
     cdef Payloads payloads
-    cdef int64_t messages, unpaced, votes
+    cdef int64_t messages, unpaced, unasked, votes
 
     cdef bint is_slow(self) noexcept
 

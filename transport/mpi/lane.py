@@ -24,7 +24,9 @@ from pycoll.transport.mpi.rendezvous import Announced, Payloads, Sending
 from pycoll.transport.typemaps import Memory
 
 _EAGER_NBYTES, _STEPS, _MESSAGES = channel.COPIED_NBYTES, channel.STEPS, channel.MESSAGES
-_MEDIUM_NBYTES = 512 << 10  # on a slow link, copying this much is quicker than a rendezvous
+# On a slow link, copying this much is quicker than a rendezvous. It holds a slice of one block.
+_MEDIUM_NBYTES = 1 << 20
+_UNASKED_NBYTES = 16 << 20  # of such messages between two that wait for their receiver
 # Over TCP, MPIs send up to 64 KiB without asking the receiver, and Linux passes that much on as one
 # segment. A few bytes more take half as long again.
 _PIECE_NBYTES = 64960
@@ -127,6 +129,7 @@ class _Peer:
         self.leaving: Sending | None = None  # what is in the outbox
         self.pacer: Any = None
         self.messages = self.unpaced = 0  # that MPI has been given
+        self.unasked = 0  # bytes of medium messages, since one last waited for it
         self.votes = 0  # that the link is slow
         self.payloads: Any = None
 
@@ -200,11 +203,17 @@ class MpiLane(Lane):
     def _copies(self, peer: _Peer, nbytes: int, attended: bool) -> bool:
         """Whether to send a payload of medium length eagerly, which spares two more messages.
 
-        An `isend` may not stand in the way of the messages behind it while its sender is away.
+        An `isend` may not stand in the way of the messages behind it while its sender is away. A
+        rank that waits for others keeps all the messages that come, so a sender must wait at times.
         """
         if nbytes > _MEDIUM_NBYTES or peer.rank == self._rank:
             return False
-        return peer.is_slow() if attended else self._index == _STEPS
+        if self._index == _STEPS:
+            return peer.is_slow() or not attended
+        if not (attended and peer.is_slow()):
+            return False
+        peer.unasked = peer.unasked + nbytes if peer.unasked < _UNASKED_NBYTES else 0
+        return peer.unasked > 0
 
     def _send_frame(
         self, peer: _Peer, first: int, head: Words, count: int, payload: Any

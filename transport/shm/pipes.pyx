@@ -46,7 +46,7 @@ cdef struct Terms:
     bint attended, is_buffered
 
 cdef enum:
-    CHUNK_NBYTES = 32 << 10
+    CHUNK_NBYTES = 64 << 10
     SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     UNPACK_NBYTES = 128 << 10  # pulled at a time, for memory that is mapped
@@ -170,6 +170,9 @@ cdef class InPipe(Frame):
     cdef Transfer read(self, into):
         return self.lane.read_eager(self.pair, self.record, into)
 
+    cdef bint is_whole(self) noexcept:
+        return <size_t>self.nbytes <= self.lane.chunk_nbytes
+
 
 cdef class Offered(Frame):
     cdef PipeLane lane
@@ -290,8 +293,9 @@ cdef class PipeLane(Lane):
         cdef size_t first = pc_record_length(head_nbytes, span), needed = first
         if nbytes > span:
             needed += nbytes - span + nbytes // span * 2 * PC_LINE
-        # An eighth is left for offers and answers.
-        if not self.has_room(pair, needed + self.capacity // 8, first):
+        if pair.overflow_out is None:
+            needed += self.capacity // 8  # which is left for offers and answers
+        if not self.has_room(pair, needed, first):
             return False
         self.write(pair, EAGER, head, head_nbytes, nbytes, NULL, span, payload, 0)
         while at < nbytes:

@@ -11,7 +11,9 @@ _OUTBOX_PER_PEER_NBYTES = 64 << 10  # a slice is cut into a piece for each rank
 _CELLS_PER_RANK = 1 << 14
 _CELLS_PER_PAIR = 1 << 10
 _LEAST_PIPE_NBYTES = 32 << 10  # which holds the longest head beside an eager payload
-_MESSAGES_NBYTES, _MESSAGES_PER_PAIR_NBYTES = 4 << 20, 1 << 20
+# A store is up to three times as slow while the line's last reader has it in its own cache, so a
+# pipe should be longer than a core's L2.
+_MESSAGES_NBYTES, _MESSAGES_PER_PAIR_NBYTES = 4 << 20, 2 << 20
 OVERFLOW_NBYTES = 256 << 20  # of short messages that wait for a receiver which is away
 OVERFLOW_WINDOW_NBYTES = 2 << 20
 
