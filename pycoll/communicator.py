@@ -24,13 +24,14 @@ from pycoll._trace.task import Task
 from pycoll._util import exits
 from pycoll._util.own_work import own_work
 from pycoll._util.warnings import warn_once
-from pycoll.timing import Timing
 from pycoll.transport.mpi import children
 from pycoll.window import Window
 
 if TYPE_CHECKING:
     from mpi4py import MPI
     from torch.distributed import ProcessGroup
+
+    from pycoll.timing import Timing
 
 __all__ = ["Communicator", "world"]
 

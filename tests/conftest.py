@@ -14,6 +14,9 @@ pytest.register_assert_rewrite("tests.support")
 from tests import rig  # noqa: E402
 from tests.support import WAYS  # noqa: E402
 
+# Each of thousands of ranks would start a thread of OpenBLAS's, which spins for a while.
+os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
 

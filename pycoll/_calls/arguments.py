@@ -50,13 +50,15 @@ def as_array(x: Any, name: str) -> Array:
 
 
 def _convert(x: Any, name: str) -> Array:
+    if type(x) is memoryview:
+        return _asarray(x)
     if isinstance(x, (list, tuple)):
         return _from_list(x, name)
     if isinstance(x, _OTHER_LISTS):
         return _from_list(list(x), name)
     if isinstance(x, str) or (isinstance(x, bytes) and nd.is_scalar(x)):
         casts.require_no_padding(x)
-    if is_number(x) or type(x) is memoryview:
+    if is_number(x):
         return _asarray(x)
     if type(x) not in _BARE:
         labels.require_no_mask(x, name)

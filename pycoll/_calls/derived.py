@@ -130,8 +130,11 @@ class Cumsum(Collective):
             dims[other] = 1 if other == axis else nd.dims(source)[other]
         last = nd.empty(self.accumulator, nd.ndim(source), dims)
         offset = nd.strides(self.output)[axis] * (rows - 1)
-        slab = buffers.slab_of(self.output, axis, 1)
-        typemaps.pack(buffers.within(self.output, offset, slab), 0, last, 0, nd.nbytes(last))
+        if axis:
+            slab = buffers.within(self.output, offset, buffers.slab_of(self.output, axis, 1))
+            typemaps.pack(slab, 0, last, 0, nd.nbytes(last))
+        else:
+            nd.copy_bytes(last, self.output, offset)
         return last
 
     def advance(self) -> bool:

@@ -21,6 +21,7 @@ from pycoll.transport.buffers cimport Buffer
 from pycoll.transport.pickled cimport Pickled
 
 cdef object _BYTE
+cdef int64_t _COPIED_NBYTES
 
 
 @cython.final

@@ -57,6 +57,7 @@ from pycoll.transport.buffers import Buffer
 from pycoll.transport.pickled import Pickled
 
 _BYTE = np.dtype(np.uint8)
+_COPIED_NBYTES = 64 << 10  # an alltoall in place runs inline from a copy of up to this length
 
 
 class Door:
@@ -430,10 +431,10 @@ class Door:
     def alltoall_buffer(self, sent: Buffer, into: Buffer, form: str | None, blocking: bool) -> Any:
         engine = self._open()
         if form is None and blocking:
-            if (
-                inline.repeat_bytes(engine, "alltoall", 0, sent.packed(), sent, into)
-                is not inline.MISSED
-            ):
+            x = sent.packed()
+            if sent is into and x is not None and nd.nbytes(x) <= _COPIED_NBYTES:
+                x = typemaps.copy_of(x)
+            if inline.repeat_bytes(engine, "alltoall", 0, x, sent, into) is not inline.MISSED:
                 return None
         call = ragged.alltoall_bytes(engine, "alltoall", sent.read(), sent.lengths(), into)
         return self._make(call, form, blocking)
@@ -576,17 +577,22 @@ class Door:
         return self._send(x, peer, number, blocking)
 
     def _send(self, x: Any, peer: int, tag: int, blocking: bool) -> Any:
-        engine = self._engine
+        engine, x = self._engine, _packed_if_short(x)
         if inline.send(engine, x, peer, tag) is not inline.MISSED:
             return engine.make(None, blocking)
         return engine.make(messages.send(engine, x, peer, tag, blocking, blocking), blocking)
 
     def send_object(self, value: Any, dest: Any, tag: Any, blocking: bool) -> Any:
         engine = self._open()
-        return engine.make(messages.send_object(engine, value, dest, tag, blocking), blocking)
+        peer, number = messages.peer_of(engine, dest, "dest"), messages.tag_of(tag)
+        return self._send(messages.pickle_of(value, blocking), peer, number, blocking)
 
     def receive(self, source: Any, tag: Any, out: Any, with_status: bool, blocking: bool) -> Any:
         engine = self._open()
+        if blocking:
+            result = inline.receive(engine, source, tag, out, with_status)
+            if result is not inline.MISSED:
+                return result
         call = messages.receive(engine, source, tag, out, with_status, blocking)
         return engine.call(call) if blocking else engine.start(call)
 
@@ -598,6 +604,10 @@ class Door:
         peer, tag = messages.peer_of(engine, dest, "dest"), messages.tag_of(send_tag)
         if inline.send(engine, x, peer, tag) is inline.MISSED:
             call.carry(messages.send(engine, x, peer, tag, True, False))
+        elif (
+            result := inline.receive(engine, source, receive_tag, out, False)
+        ) is not inline.MISSED:
+            return result
         return engine.call(call)
 
     def probe(self, source: Any, tag: Any, blocking: bool) -> Any:

@@ -38,6 +38,7 @@ cdef class Bound:
     # Of a gather or an alltoall.
     cdef Route route
     cdef object records, rows
+    cdef list listed_rows
     cdef int64_t sent_words, received_words, own_at
     # Of a halo's axis.
     cdef int axis
@@ -65,3 +66,4 @@ cdef Bound remember_rows(
 cdef object repeat_rows(list slots, Engine engine, name, op, x, out, bint blocking)
 cdef object exchange(Engine engine, Route route, x, bint blocking)
 cdef object send(Engine engine, x, int peer, int64_t tag)
+cdef object receive(Engine engine, source, tag, out, bint with_status)

@@ -124,7 +124,10 @@ def repeat_bytes(
 
 
 def repeat_pickles(engine: Engine, route: Route, x: Array, lengths: list[int] | None) -> Any:
-    """The same, blocking, of bytes. It gives those that have come and their lengths, or `None`s."""
+    """The same, blocking, of bytes. It gives those that have come and their lengths, or `None`s.
+
+    The list of lengths must not be changed.
+    """
     return MISSED
 
 
@@ -147,5 +150,10 @@ def exchange(engine: Engine, route: Route, x: Any, blocking: bool) -> Any:
 
 
 def send(engine: Engine, x: Any, peer: int, tag: int) -> Any:
-    """Send an array that the pipe has room for."""
+    """Send a number, a packed array or a pickle in band, if the pipe has room for it."""
+    return MISSED
+
+
+def receive(engine: Engine, source: Any, tag: Any, out: Any, with_status: bool) -> Any:
+    """Receive such a message, if it is short, is the next, and comes at once."""
     return MISSED

@@ -1,4 +1,4 @@
-"""The inline case of the queue: a repeated collective, an exchange of scalars, or a short send.
+"""The inline case of the queue: a repeated collective, an exchange of scalars, or a short message.
 
 A short call takes less time than making an object for it. So a call that comes down to one plan
 leaves that plan behind, bound to its dtypes and shapes. If the same call comes again while the
@@ -15,21 +15,30 @@ from libc.string cimport memcmp, memcpy
 
 from pycoll._faults cimport calllog
 from pycoll._runtime cimport engine as engines
-from pycoll._runtime cimport header, progress
+from pycoll._runtime cimport header, matcher, progress
 from pycoll._runtime cimport worker as workers
 from pycoll._runtime.call cimport Call
+from pycoll._runtime.header cimport Header
 from pycoll._runtime.matcher cimport Matcher
 from pycoll._runtime.scratch cimport Scratch
 from pycoll._util cimport dtypes, system
 from pycoll._util cimport ndarrays as nd
-from pycoll.transport cimport buffers, typemaps
+from pycoll.transport cimport buffers, pickled, typemaps
+from pycoll.transport.channel cimport Frame
 from pycoll.transport.core.executor cimport Executor
 from pycoll.transport.core.link cimport DEFER_FROM_NBYTES
+from pycoll.transport.pickled cimport Pickled
 from pycoll.transport.typemaps cimport Mapped
 
+import numpy as np
+
+from pycoll._calls.messages import Labelled
+from pycoll._util.interrupts import is_interrupt
+from pycoll.handles import Status
 from pycoll.transport.signals import ForeignMessageError, UnreadablePeerError
 
 MISSED, BYTES = object(), object()
+cdef object BYTE = np.dtype(np.uint8)
 
 cdef enum:
     SLOTS = 64
@@ -65,6 +74,7 @@ cdef class Bound:
         memcpy(received, nd.address(scratch.received), 8 * self.received_words)
         for peer in range(engine.size):
             nd.words(self.rows, 0)[peer] = received[peer * stride]
+        self.listed_rows = None
         return 0
 
 
@@ -93,8 +103,6 @@ cdef Bound remember(
 
 
 cdef Bound remember_ragged(Engine engine, Signature signature, op, int root, Program program, source):
-    if not engine.one_memory:
-        return None
     cdef int ndim = nd.ndim(source)
     return bind(engine.bound, engine, signature.name, op, root, signature, program, source, ndim, 1)
 
@@ -214,14 +222,6 @@ cdef object exchange(Engine engine, Route route, x, bint blocking):
             return MISSED
     engine.queue.begun = False
     return None
-
-
-cdef object send(Engine engine, x, int peer, int64_t tag):
-    if peer < 0 or not (nd.is_simple(x) and engine.one_memory and clear(engine)):
-        return MISSED
-    cdef Matcher messages = engine.lanes.matcher()
-    messages.header.describe(x, 0, None, None)
-    return None if messages.send_now(peer, tag, x) else MISSED
 
 
 cdef inline bint fits(Bound bound, x, out) noexcept:
@@ -364,95 +364,8 @@ cdef object leave_off(Engine engine, Bound bound, int progress):
     return MISSED
 
 
-# Gathers and alltoalls. The lengths still travel, and must come as they did before.
-
-
-cdef object copy_of(words):
-    copy = nd.zero_words(nd.size(words))
-    nd.put_bytes(copy, 0, words)
-    return copy
-
-
-cdef object repeat_ragged(Engine engine, name, int root, x, counts, out, bint counted, bint blocking):
-    cdef PyObject *found = find(engine.bound, name, None, root, x)
-    if not (found and fits(<Bound>found, x, out) and are_as(counts, (<Bound>found).counts)):
-        return MISSED
-    cdef Bound bound = <Bound>found
-    if not may_run(engine, bound, blocking):
-        return MISSED
-    value = output = new_output(bound) if out is None and bound.receives else out
-    if counted:
-        value = (output, copy_of(bound.rows) if bound.receives else None)
-    return replay_ragged(engine, bound, x, output, value, blocking)
-
-
-cdef object repeat_bytes(Engine engine, name, int root, x, Buffer sent, Buffer into):
-    cdef Bound bound = find_bytes(engine, name, root, x)
-    if bound is None or bound.receives != (into is not None):
-        return MISSED
-    cdef int peer
-    cdef int64_t *rows = nd.words(bound.rows, 0)
-    for peer in range(engine.size if sent is not None else 0):
-        if sent.length_of(peer) != nd.words(bound.records, 0)[3 * peer]:
-            return MISSED
-    for peer in range(engine.size if into is not None else 0):
-        if into.length_of(peer) != rows[peer]:
-            return MISSED
-    output = None if into is None else into.packed()
-    if into is not None:
-        if output is None or not nd.is_writable(output) or nd.nbytes(output) != bound.output.nbytes:
-            return MISSED
-        if nd.overlap(x, output) and (sent is not None or nd.address(x) != nd.address(output) + bound.own_at):
-            return MISSED
-    return replay_ragged(engine, bound, x, output, output, True) if clear(engine) else MISSED
-
-
-cdef object repeat_pickles(Engine engine, Route route, x, list lengths):
-    cdef Bound bound = find_bytes(engine, route.signature.name, route.root, x)
-    if bound is None or bound.route is not route or not (are_as(lengths, bound.counts) and clear(engine)):
-        return MISSED
-    output = new_output(bound) if bound.receives else None
-    value = (output, bound.rows.tolist() if bound.receives else None)
-    return replay_ragged(engine, bound, x, output, value, True)
-
-
-cdef inline Bound find_bytes(Engine engine, name, int root, x):
-    cdef PyObject *found = find(engine.bound, name, BYTES, root, x) if nd.is_array(x) else NULL
-    if found and nd.is_packed(x) and nd.nbytes(x) == (<Bound>found).source.nbytes:
-        return <Bound>found
-    return None
-
-
-cdef object replay_ragged(Engine engine, Bound bound, x, output, value, bint blocking):
-    cdef Executor executor = engine.executor
-    cdef Program lengths = bound.route.header
-    cdef int64_t *expected = nd.words(bound.records, bound.sent_words)
-    cdef int done = 0, ahead = 0
-    cdef bint is_as_before
-    sent, received = engine.scratch.sent, engine.scratch.received
-    memcpy(nd.address(sent), nd.address(bound.records), 8 * bound.sent_words)
-    if not bound.receives:  # it may hear none
-        memcpy(nd.address(received), expected, 8 * bound.received_words)
-    cdef Layout blocks = engine.scratch.header_layout
-    if bound.sent_words < bound.received_words:
-        blocks.gathered(engine.size, engine.size, 8 * bound.sent_words)
-    else:
-        blocks.whole(engine.size, engine.size, 8 * bound.sent_words // engine.size)
-    take_number(engine, bound, blocking)
-    engine.busy = True  # a long plan lets go of the GIL
-    if bound.route.sends_ahead:
-        done = executor.attempt_ahead(lengths, blocks, sent)
-        if done == lengths.opening_writes:
-            ahead = executor.attempt_ahead(bound.program, bound.layout, x)
-    is_as_before = executor.attempt_rest(lengths, blocks, sent, received, done)
-    if not is_as_before or memcmp(nd.address(received), expected, 8 * bound.received_words):
-        engine.busy = False
-        return leave_off(engine, bound, ahead)
-    bound.lent = not executor.attempt_rest(bound.program, bound.layout, x, output, ahead)
-    engine.busy = False
-    if bound.lent:
-        return resume(engine, bound, x, value, blocking)
-    return value if blocking else engine.make(value, False)
+include "inline_ragged.pxi"
+include "inline_messages.pxi"
 
 
 # Halos. Each axis has a bound plan, and all but the first hang on the one before.

@@ -88,8 +88,7 @@ cdef class Probe(Listening):
 @cython.locals(call=Send)
 cdef Send send(Engine engine, x, int peer, int64_t tag, bint blocked, bint attended)
 
-@cython.locals(call=Send, part=Pickled)
-cdef Call send_object(Engine engine, value, dest, tag, bint blocking)
+cdef Pickled pickle_of(value, bint blocking)
 
 @cython.locals(call=Receive)
 cdef Receive receive(Engine engine, source, tag, out, bint with_status, bint blocking)

@@ -31,7 +31,7 @@ MOST_BUFFERS = 500  # of a pickle, since their table must fit a frame's head
 _new_tuple = tuple.__new__
 
 
-class _Labelled(NamedTuple):
+class Labelled(NamedTuple):
     """An array travels as the pickle of this if its header is too long for a frame's head."""
 
     array: Array
@@ -126,7 +126,7 @@ class Send(Call):
         if not messages.fits():
             value = self.given
             messages.header.announce_pickle(np.asarray(value).nbytes, None)
-            value = _Labelled(value.copy(), self.labels) if nd.is_array(value) else value
+            value = Labelled(value.copy(), self.labels) if nd.is_array(value) else value
             self.payload = nd.from_bytes(pickled.dump(value, 0).data)
         payload = buffers.of(self.payload)
         if observer is not None:
@@ -169,15 +169,12 @@ def send(engine: Engine, x: Any, peer: int, tag: int, blocked: bool, attended: b
     return call
 
 
-def send_object(engine: Engine, value: Any, dest: Any, tag: Any, blocking: bool) -> Call:
+def pickle_of(value: Any, blocking: bool) -> Pickled:
     """A request holds a copy, since programs expect an object to be pickled once and for all."""
-    call = system.new(Send)
-    call.bind(engine, peer_of(engine, dest, "dest"), tag_of(tag), blocking, blocking)
     part = pickled.dump(value, MOST_BUFFERS)
     if part.table is not None and not blocking:
         part.buffers = [data.copy() for data in part.buffers]
-    call.carry_pickle(part)
-    return call
+    return part
 
 
 class Listening(Posted):
@@ -314,12 +311,10 @@ class Receive(Listening):
         is_pickle = self.form == header.PICKLED_DATA and not self.keeps_pickle
         value = _unpickled(self.data) if is_pickle else self.data
         if self.out_labels is not None:
-            self._judge_out(
-                value.labels if type(value) is _Labelled else arguments.labels_of(value)
-            )
+            self._judge_out(value.labels if type(value) is Labelled else arguments.labels_of(value))
             if self.objection is not None:
                 raise LateError(self.objection)
-        value = value.array if type(value) is _Labelled else value
+        value = value.array if type(value) is Labelled else value
         return arguments.deliver_scalar(value, self.target, self.out)
 
     def release(self) -> None:

@@ -62,6 +62,9 @@ cdef class Matcher:
     cdef void post(self, Posted receive, int spins) except *
     @cython.locals(early=Early, frame=Frame)
     cdef Frame probe(self, int source, int64_t tag)
+    @cython.locals(frame=Frame)
+    cdef Frame peek(self, int source, int64_t tag, int spins)
+    cdef int take(self, Frame frame, into) except -1
     cdef void withdraw(self, Posted receive) except *
     cdef Frame _next(self, int source)
     cdef int advance(self) except -1

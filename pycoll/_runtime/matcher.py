@@ -124,7 +124,7 @@ class Matcher:
         count = self._write_head(peer, tag, blocked, stamp)
         return self.lane.send(peer, nd.words(self._head, 0), count, payload, blocked)
 
-    def send_now(self, peer: int, tag: int, payload: Array) -> bool:
+    def send_now(self, peer: int, tag: int, payload: Array | None) -> bool:
         """The same if it can go at once, and otherwise nothing."""
         count = self._write_head(peer, tag, False, 0.0)
         return self.lane.send_now(peer, nd.words(self._head, 0), count, payload)
@@ -206,6 +206,25 @@ class Matcher:
                 self._probed = frame
             self.header.load(frame.words, self._header_at)
             return frame
+
+    def peek(self, source: int, tag: int, spins: int) -> Frame | None:
+        """`probe`, but only for the lane's next frame, which it polls for `spins` more times."""
+        while not (self._waiting or self._listed) and spins >= 0:
+            frame = self._probed = self._next(source)
+            if frame is None:
+                spins -= 1
+                system.relax()
+            elif _matches(frame, source, tag):
+                self.header.load(frame.words, self._header_at)
+                return frame
+            else:
+                break
+        return None
+
+    def take(self, frame: Frame, into: Array | None) -> None:
+        """Receive what `peek` has found, which must be whole."""
+        self._probed = None
+        frame.read(into)
 
     def _next(self, source: int) -> Frame | None:
         if self._probed is None:

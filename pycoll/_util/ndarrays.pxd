@@ -1,4 +1,5 @@
 from cpython.buffer cimport PyBUF_READ
+from cpython.bytes cimport PyBytes_FromStringAndSize
 from cpython.memoryview cimport PyMemoryView_FromMemory
 from cpython.object cimport PyObject, Py_TYPE
 from libc.stdint cimport int64_t
@@ -54,6 +55,8 @@ cdef inline unsigned char *octets(array) noexcept:
     return <unsigned char *>address(array)
 
 cdef inline object memory_of(array):
+    if nbytes(array) <= 1024:
+        return PyBytes_FromStringAndSize(address(array), nbytes(array))
     return PyMemoryView_FromMemory(address(array), nbytes(array), PyBUF_READ)
 
 cdef inline void put_item(into, int64_t index, int64_t *source, int64_t first) noexcept:

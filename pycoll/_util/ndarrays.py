@@ -133,8 +133,10 @@ def octets(array: Array) -> Words:
     return span(array, 0, array.nbytes).data
 
 
-def memory_of(array: Array) -> memoryview:
-    """A packed array's memory, for as long as the caller keeps the array."""
+def memory_of(array: Array) -> memoryview | bytes:
+    """A packed array's bytes, for as long as the caller keeps the array. If compiled, it copies a
+    short one, which is quicker than making a view.
+    """
     return span(array, 0, array.nbytes).data
 
 

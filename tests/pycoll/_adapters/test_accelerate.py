@@ -90,6 +90,19 @@ def test_buffers(n):
     both(calls)
 
 
+@pytest.mark.ranks(2, 3)
+def test_a_repeated_alltoall_in_place_follows_its_data_and_counts():
+    def calls(comm, rank, size):
+        for step in range(24):
+            counts = [(rank + peer + step // 4) % 3 * 700 for peer in range(size)]
+            out = values(rank, sum(counts), seed=step)
+            time.sleep(0.002 * (step % 4 == 3 and rank == step // 4 % size))
+            comm.Alltoallv(MPI.IN_PLACE, [out, counts])
+            yield out
+
+    both(calls)
+
+
 @pytest.mark.ranks(3, 5)
 def test_vectors_derived_datatypes_and_what_is_left_to_mpi():
     def calls(comm, rank, size):

@@ -13,7 +13,7 @@ from pycoll.transport.shm.sizes import pipe_nbytes
 from tests.support import DENY, NO_SINGLE_COPY, ROOT, laid_out, launch, same, script
 
 HEAD_WORDS, FRAGMENT_NBYTES = 512, 1 << 20  # compiled code does not export these
-LONG = 1_500_000  # bytes: more than a pipe holds
+LONG = 2_500_000  # bytes: more than a pipe holds
 _NOISE = np.random.default_rng(0).integers(0, 256, 8 * FRAGMENT_NBYTES + 2**16, np.uint8)
 
 
@@ -25,7 +25,7 @@ def payload(source, number, nbytes):
 def edges(size):
     """Lengths around each point where a payload starts to travel another way."""
     pipe = pipe_nbytes(size, True)
-    chunk = min(32 << 10, pipe // 16)
+    chunk = min(64 << 10, pipe // 16)
     points = {1, 40, 256, 1024, 4096, chunk, 2 * chunk, COPIED_NBYTES, pipe // 8 * 3, pipe}
     return sorted({point + step for point in points for step in (-1, 0, 1)})
 
@@ -445,3 +445,61 @@ def test_messages_from_before_a_failed_guard_still_wait(make, culprit, nbytes):
     for number in range(30):
         same(comm.recv(), payload(peer, number, nbytes))
     assert comm.recv() == "after"
+
+
+@pytest.mark.ranks(2)
+@pytest.mark.parametrize("with_out", [False, True])
+def test_a_message_that_has_come_is_received_as_a_request_would_receive_it(fast, with_out):
+    """A blocking receive then runs inline, or finds that it cannot."""
+    many_fields = np.dtype([(f"field_{n}", "u1") for n in range(300)])
+    dtypes = ["f8", ">i4", "U3", "M8[s]", "i2,f4", many_fields]
+    arrays = [np.arange(6).astype(dtype).reshape(2, 3) for dtype in dtypes]
+    arrays += [np.array(7), np.arange(12.0)[::2], np.zeros(0), np.arange(8193.0)]
+    numbers = [] if with_out else [3, -2.5, 1j, True, np.float16(2), 2**70, "text", (1, 2)]
+    objects = [] if with_out else [None, {"a": [1, 2]}, b"x" * 70_000]
+    sends = [(fast.send, x) for x in arrays + numbers] + [(fast.send_object, x) for x in objects]
+    for tag, (send, x) in enumerate(sends):
+        found = []
+        for receive in (fast.recv, lambda *where, **how: fast.irecv(*where, **how).wait()):
+            if fast.rank == 0:
+                send(x, 1, tag)
+            fast.barrier()
+            if fast.rank == 1:
+                out = np.zeros_like(x) if with_out else None
+                value, status = receive(None, None, out=out, return_status=True)
+                assert value is out or not with_out
+                assert status[:2] == (0, tag)
+                assert np.array_equal(value, x)
+                found.append((type(value), getattr(value, "dtype", None), status))
+        assert found[:1] == found[1:]
+
+
+@pytest.mark.ranks(2)
+def test_a_receive_passes_over_a_message_that_has_come_with_another_tag(fast):
+    if fast.rank == 0:
+        for tag in (1, 2, 1, 3):
+            fast.send(np.full(2, tag), 1, tag)
+    fast.barrier()
+    if fast.rank == 1:
+        assert [fast.recv(0, tag)[0] for tag in (2, None, 3, None)] == [2, 1, 3, 1]
+
+
+def interrupt():
+    raise KeyboardInterrupt
+
+
+class Interrupting:
+    def __reduce__(self):
+        return interrupt, ()
+
+
+@pytest.mark.ranks(2)
+def test_an_interrupt_that_costs_a_message_fails_the_communicator(fast, mpi_comm):
+    if fast.rank == 0:
+        fast.send_object(Interrupting(), 1)
+    mpi_comm.Barrier()
+    if fast.rank == 1:
+        with pytest.raises(KeyboardInterrupt):
+            fast.recv_object(0)
+    with pytest.raises(pycoll.Error):
+        fast.barrier()

@@ -81,7 +81,7 @@ def test_many_senders_to_a_sleeping_rank_need_little_address_space(tmp_path, way
         found = [comm.recv(source) for source in range(1, 7) for _ in range(1000)]
         say((np.array(found) == np.arange(1000, 7000)[:, None]).all())
     """
-    assert lines_of(tmp_path, 7, text, way, OPENBLAS_NUM_THREADS="1") == ["True"]
+    assert lines_of(tmp_path, 7, text, way) == ["True"]
 
 
 # Ranks that have left.

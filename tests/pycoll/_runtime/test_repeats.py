@@ -44,13 +44,16 @@ def test_repeated_calls_follow_their_data_shape_and_root(shm, collective):
 
 @pytest.mark.ranks(2, 3, 5)
 @pytest.mark.parametrize("collective", RAGGED)
-def test_one_rank_may_change_its_length_after_many_even_calls(shm, collective):
-    """The others have sent their data by the time that they learn of it."""
-    for step, odd in enumerate([0, 1, 4 * shm.size + 1, 5 * shm.size, 3000, 700_001]):
-        for length in (4 * shm.size, 4 * shm.size, odd):
-            xs = everyone(shm, 4 * shm.size, seed=step)
-            xs[step % shm.size] = values(99, length)
-            same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+def test_one_rank_may_change_its_length_after_many_even_calls(anyway, collective):
+    """The others have sent their data by the time that they learn of it. Some rank is late."""
+    comm = anyway()
+    for usual in (4 * comm.size, 1500, 8192):
+        for step, odd in enumerate([0, 1, usual + 1, usual + comm.size, 3000, 700_001]):
+            for turn, length in enumerate((usual, usual, usual, odd)):
+                xs = everyone(comm, usual, seed=4 * step + turn)
+                xs[step % comm.size] = values(99, length)
+                time.sleep(0.002 * (turn > 1 and comm.rank == step // 2))
+                same(call(comm, collective, xs[comm.rank]), oracle(collective, xs, comm.rank))
 
 
 @pytest.mark.ranks(1, 2, 3, 5)
@@ -106,14 +109,14 @@ def test_repeated_halos_follow_their_arguments(shm):
 
 @pytest.mark.ranks(2, 3)
 @pytest.mark.parametrize("collective", ["allreduce", "allgather", "alltoall"])
-def test_a_mismatch_between_two_familiar_calls_is_found(shm, collective):
+def test_a_mismatch_between_two_familiar_calls_is_found(fast, collective):
     both = [np.ones(6, "f4"), np.ones(6, "i4")]
     for x in both * 2:
-        call(shm, collective, x)
-    with pytest.raises(pycoll.MismatchError, match=r"(?s)float32.*int32"), shm.guard():
-        call(shm, collective, both[shm.rank > 0])
-    xs = everyone(shm, 6, "f4")
-    same(call(shm, collective, xs[shm.rank]), oracle(collective, xs, shm.rank))
+        call(fast, collective, x)
+    with pytest.raises(pycoll.MismatchError, match=r"(?s)float32.*int32"), fast.guard():
+        call(fast, collective, both[fast.rank > 0])
+    xs = everyone(fast, 6, "f4")
+    same(call(fast, collective, xs[fast.rank]), oracle(collective, xs, fast.rank))
 
 
 @pytest.mark.ranks(3)
