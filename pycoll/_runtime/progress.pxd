@@ -57,6 +57,6 @@ cdef double _next_alarm(list held) except -1
 cdef void poll(list held, list calls) except *
 
 @cython.locals(worker=Worker, last=Worker, leader=Worker, call=Call, held=list, seen=dict)
-cpdef int attend(list calls, bint blocking, until) except -1
+cpdef void attend(list calls, bint blocking, until) except *
 
 cpdef bint serve(bint is_tick) except -1

@@ -375,6 +375,11 @@ def poll(held: list[Worker], calls: list[Call]) -> None:
 
 def attend(calls: list[Call], blocking: bool, until: Callable[[], bool] | None) -> None:
     """Enter the communicators of some open calls. Wait for one of the calls, or test them all."""
+    if len(calls) == 1 and until is None:  # the usual case, which needs no lists
+        call = calls[0]
+        if call.worker is not None:
+            call.worker.enter_for(call, blocking)
+            return
     held: list[Worker] = []
     seen: dict[Worker, None] = {}
     last = leader = None

@@ -6,9 +6,6 @@ from pycoll._util cimport system
 
 cdef Py_ssize_t _LONG_LIST
 
-@cython.locals(call=Call)
-cdef int _await_any(list calls) except -1
-
 cdef list _listed(requests)
 
 @cython.locals(call=Call)

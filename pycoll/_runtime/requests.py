@@ -95,16 +95,8 @@ def waitany(requests: Iterable[Request[Any]]) -> tuple[int, Any]:
     while (found := _report(calls)) is None:
         if not (unfinished := _unfinished(calls)):
             raise ValueError(f"waitany has nothing to wait for: it has reported all {len(calls)}")
-        _await_any(unfinished)
+        progress.attend(unfinished, True, None)
     return found
-
-
-def _await_any(calls: list[Call]) -> None:
-    call = calls[0]
-    if len(calls) == 1 and call.worker is not None:
-        call.worker.enter_for(call, True)
-    else:
-        progress.attend(calls, True, None)
 
 
 def testall(requests: Iterable[Request[Any]]) -> bool:
