@@ -183,10 +183,18 @@ static inline bool spin(const pc_link *link) {
     return false;
 }
 
+enum { LAG_NS = 4000 };
+
+/* Touch no shared line for a while, and return the time. */
+static int64_t lag(int64_t now) {
+    for (int64_t end = now + LAG_NS; now < end; now = pc_now_ns()) pc_relax();
+    return now;
+}
+
 /* A reader that keeps up with a quick stream of messages pulls at each line while its writer is
  * still on it, which slows both. So a rank that has only been reading, and fast, falls behind. */
 void pc_let_a_stream_get_ahead(pc_link *link) {
-    enum { MESSAGES = 8, GAP_NS = 1000, LAG_NS = 4000, REST_NS = 1000000 };
+    enum { MESSAGES = 8, GAP_NS = 1000, REST_NS = 1000000 };
     pc_pace *pace = &link->pace;
     int64_t count = link->taken - pace->taken;
     /* If nothing piled up, the writer is waiting for us by some other way. */
@@ -196,11 +204,21 @@ void pc_let_a_stream_get_ahead(pc_link *link) {
         if (count < MESSAGES) return;
         int64_t now = pc_now_ns();
         pace->lagged = now - pace->at_ns < count * GAP_NS && now > pace->rest_until_ns;
-        for (int64_t end = now + LAG_NS; pace->lagged && now < end; now = pc_now_ns()) pc_relax();
-        pace->at_ns = now;
+        pace->at_ns = pace->lagged ? lag(now) : now;
     }
     pace->written = link->written;
     pace->taken = link->taken;
+}
+
+/* A reader that is close behind may never find the ring empty. Its processor fetches the cells
+ * ahead, and so slows the writer and itself to the same pace. */
+void pc_keep_behind(pc_link *link, const pc_peer *writer) {
+    if (link->crowded || link->cell_mask < 4 * PC_LOOK_AHEAD) return;
+    uint64_t ahead = writer->taken + PC_LOOK_AHEAD;
+    const pc_cell *cell = &writer->cells_from[ahead & link->cell_mask];
+    if (link->written != link->pace.written ||
+        atomic_load_explicit(&cell->sequence, memory_order_relaxed) <= ahead)
+        pc_let_a_stream_get_ahead(link);
 }
 
 /* Each yield lets the others that share this core have a turn, and most waits end within a few. */
@@ -218,6 +236,7 @@ static bool take_turns(const pc_link *link) {
 bool pc_spin(pc_link *link, int64_t spin_ns) {
     if (!link->awaited || !spin_ns) return false;
     if (link->crowded) return take_turns(link);
+    if (link->is_full) lag(pc_now_ns()); /* or the reader would fetch its counter for each cell */
     pc_let_a_stream_get_ahead(link);
     if (spin(link)) return true; /* most waits end before the clock is worth reading */
     for (int64_t end = pc_now_ns() + spin_ns; pc_now_ns() < end;)

@@ -11,7 +11,7 @@
  * once for all its readers, or stays in the writer's own buffer. The cells of a rank share a fixed
  * budget, so rings get shallower as ranks are added and memory stays linear in the ranks.
  *
- * Nothing here waits except pc_spin and pc_doze. A call that cannot go on notes the counter that it
+ * Only pc_spin and pc_doze wait for a peer. A call that cannot go on notes the counter that it
  * needs in the link and returns, so the caller decides how to wait.
  */
 #ifndef PYCOLL_LINK_H
@@ -27,6 +27,7 @@
 
 enum {
     PC_INLINE_NBYTES = 32,
+    PC_TINY_NBYTES = 1024,  /* a call that moves no more takes about as long as a cache miss */
     PC_SHORT_NBYTES = 4096, /* a shorter message is always staged, and through the cache */
     PC_SLOTS = 32,          /* the outbox is reclaimed in this many equal slots */
     PC_WINDOWS = 64,
@@ -115,6 +116,7 @@ typedef struct {
     _Atomic bool recalled;     /* a caller wants the communicator back from the progress thread */
     _Atomic uint64_t *awaited; /* what the last blocked call needs: *awaited >= awaited_value */
     uint64_t awaited_value;
+    bool is_full;            /* it needs a cell to write in */
     int culprit;             /* the peer behind the last PC_MISMATCH or PC_LOST */
     uint64_t written, taken; /* cells and records */
     uint64_t records;        /* how many of those were in pipes */
@@ -148,6 +150,10 @@ bool pc_settled(pc_link *link);
 /* Call on finding nothing to read. It may wait for some microseconds. */
 void pc_let_a_stream_get_ahead(pc_link *link);
 
+/* The same if the peer's stream is only a little way ahead. Call every PC_LOOK_AHEAD cells. */
+enum { PC_LOOK_AHEAD = 32 };
+void pc_keep_behind(pc_link *link, const pc_peer *writer);
+
 /* Spin for at most so long, until the last blocked call can go on. */
 bool pc_spin(pc_link *link, int64_t spin_ns);
 
@@ -169,6 +175,7 @@ bool pc_find_window(const pc_link *link, const char *data, size_t nbytes, pc_cel
 static inline bool pc_block(pc_link *link, _Atomic uint64_t *counter, uint64_t value) {
     link->awaited = counter;
     link->awaited_value = value;
+    link->is_full = false;
     return false;
 }
 
@@ -182,8 +189,10 @@ static inline bool pc_has_taken(pc_link *link, pc_peer *peer, uint64_t count) {
 static inline bool pc_has_cells(pc_link *link, const int32_t *to, int count) {
     for (int i = 0; i < count; i++) {
         pc_peer *peer = &link->peers[to[i]];
-        if (peer->sent > link->cell_mask && !pc_has_taken(link, peer, peer->sent - link->cell_mask))
-            return false;
+        if (peer->sent <= link->cell_mask || pc_has_taken(link, peer, peer->sent - link->cell_mask))
+            continue;
+        link->is_full = true;
+        return false;
     }
     return true;
 }
@@ -246,11 +255,14 @@ static inline void pc_publish(pc_link *link, const pc_cell *message, const int32
         pc_nudge(peer->header);
         pc_claim(&peer->cells_to[(peer->sent + 1) & link->cell_mask]);
     }
-    /* The next message is likely to be as long as this one. */
-    if (message->place == PC_STAGED && message->nbytes < PC_SHORT_NBYTES &&
-        link->head + message->nbytes <= link->free_end)
-        for (size_t at = 0; at < message->nbytes; at += PC_LINE)
-            pc_claim(link->outbox + link->head + at);
+    /* The next message is likely to be as long as this one. A tiny one would come before its lines
+     * did, so those are claimed further ahead. */
+    if (message->place == PC_STAGED && message->nbytes < PC_SHORT_NBYTES) {
+        size_t start = link->head + (message->nbytes <= PC_TINY_NBYTES ? 2 * PC_TINY_NBYTES : 0);
+        size_t end = start + message->nbytes;
+        for (size_t at = start; at < end && end <= link->free_end; at += PC_LINE)
+            pc_claim(link->outbox + at);
+    }
     link->written++;
 }
 
@@ -290,9 +302,12 @@ static inline bool pc_gave_up(pc_link *link, int from) {
 /* Done with the peer's next message. */
 static inline void pc_take(pc_link *link, int from) {
     pc_peer *peer = &link->peers[from];
+    bool looks_ahead = !(peer->taken % PC_LOOK_AHEAD) &&
+                       peer->cells_from[peer->taken & link->cell_mask].nbytes <= PC_TINY_NBYTES;
     atomic_store_explicit(&peer->taken_by_us->cells, ++peer->taken, memory_order_release);
     pc_nudge(peer->header);
     link->taken++;
+    if (looks_ahead) pc_keep_behind(link, peer);
 }
 
 /* `bool` flags, by place. A reader looks only into the pipes that have been opened. */

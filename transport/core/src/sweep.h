@@ -15,8 +15,10 @@ enum {
 };
 
 typedef struct {
-    char *at;     /* or NULL. It may be a source exactly, but may not overlap one otherwise */
-    bool streams; /* store past the cache, and call pc_fence before anyone else reads there */
+    char *at; /* or NULL. It may be a source exactly, but may not overlap one otherwise */
+    /* Store past the cache, and call pc_fence before anyone else reads there. It is copied as a
+     * word, and loading a word just after storing one byte of it waits for every earlier store. */
+    intptr_t streams;
 } pc_target;
 
 typedef struct {
