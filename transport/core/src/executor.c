@@ -235,6 +235,9 @@ SPECIALISED pc_status gather_messages(pc_executor *e, const pc_step *step, size_
             e->link->culprit = from;
             return PC_MISMATCH;
         }
+        /* Ask for all its lines at once, since a fold would wait for them a few at a time. */
+        for (size_t at = 0; simple && cell->place == PC_STAGED && at < nbytes; at += PC_LINE)
+            __builtin_prefetch(pc_payload(e->link, from, cell) + at);
     }
     return PC_DONE;
 }

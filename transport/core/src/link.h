@@ -255,14 +255,11 @@ static inline void pc_publish(pc_link *link, const pc_cell *message, const int32
         pc_nudge(peer->header);
         pc_claim(&peer->cells_to[(peer->sent + 1) & link->cell_mask]);
     }
-    /* The next message is likely to be as long as this one. A tiny one would come before its lines
-     * did, so those are claimed further ahead. */
-    if (message->place == PC_STAGED && message->nbytes < PC_SHORT_NBYTES) {
-        size_t start = link->head + (message->nbytes <= PC_TINY_NBYTES ? 2 * PC_TINY_NBYTES : 0);
-        size_t end = start + message->nbytes;
-        for (size_t at = start; at < end && end <= link->free_end; at += PC_LINE)
-            pc_claim(link->outbox + at);
-    }
+    /* The next message is likely to be as long as this one. */
+    if (message->place == PC_STAGED && message->nbytes < PC_SHORT_NBYTES &&
+        link->head + message->nbytes <= link->free_end)
+        for (size_t at = 0; at < message->nbytes; at += PC_LINE)
+            pc_claim(link->outbox + link->head + at);
     link->written++;
 }
 
