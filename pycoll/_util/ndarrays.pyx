@@ -21,6 +21,8 @@ cdef extern from "<sys/mman.h>":
 
 cdef extern from "numpy/arrayobject.h":
     ctypedef struct PyArray_Descr
+    ctypedef struct PyArray_ArrayDescr:
+        PyArray_Descr *base
     ctypedef struct PyArrayObject
     ctypedef Py_ssize_t npy_intp
     enum: NPY_ARRAY_WRITEABLE, NPY_HALF, NPY_INT64, NPY_UINT8
@@ -32,6 +34,8 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_DescrFromScalar "(PyObject *)PyArray_DescrFromScalar"(object)
     object PyArray_DescrNew "(PyObject *)PyArray_DescrNew"(PyArray_Descr *)
     PyObject *PyDataType_FIELDS(PyArray_Descr *)
+    bint PyDataType_HASFIELDS(PyArray_Descr *)
+    PyArray_ArrayDescr *PyDataType_SUBARRAY(PyArray_Descr *)
     void PyArray_ScalarAsCtype(object, void *)
     object PyArray_Scalar(void *, PyArray_Descr *, PyObject *)
     # These two steal their reference to the dtype, and to the base.
@@ -68,12 +72,18 @@ cdef inline object borrowed(kind, int64_t length, const char *data, int flags, o
     return array
 
 
+cdef bint has_fields(PyArray_Descr *kind) noexcept:
+    while PyDataType_SUBARRAY(kind):
+        kind = PyDataType_SUBARRAY(kind).base
+    return PyDataType_HASFIELDS(kind)
+
+
 cdef object copy_of_void(kind):
     cdef PyObject *fields = PyDataType_FIELDS(<PyArray_Descr *>kind)
     cdef PyObject *field
     cdef Py_ssize_t position = 0
     while fields and PyDict_Next(<object>fields, &position, NULL, &field):
-        if nd_is_void(<object>PyTuple_GET_ITEM(<object>field, 0)):
+        if has_fields(<PyArray_Descr *>PyTuple_GET_ITEM(<object>field, 0)):
             return kind.newbyteorder("|")  # a deep copy, which takes several times as long
     return PyArray_DescrNew(<PyArray_Descr *>kind)
 
