@@ -6,7 +6,7 @@ cdef extern from "vectors.h" nogil:
     const char *pc_vector_instructions()
 
 cdef extern from "link.h" nogil:
-    enum: PC_LINE, PC_WINDOWS, PC_MAX_LANES, PC_SHORT_NBYTES
+    enum: PC_LINE, PC_PAGE, PC_WINDOWS, PC_MAX_LANES, PC_SHORT_NBYTES
 
     ctypedef struct pc_sizes:
         size_t places, cells, outbox_nbytes, log_nbytes

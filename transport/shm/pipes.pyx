@@ -47,6 +47,7 @@ cdef struct Terms:
 
 cdef enum:
     CHUNK_NBYTES = 64 << 10
+    LEAST_CHUNK_NBYTES = 16 << 10
     SPARE_NBYTES = 8 * PC_LINE  # always left, for the record that begins an overflow
     PULL_NBYTES = 1 << 20  # between looks whether a caller wants the communicator back
     UNPACK_NBYTES = 128 << 10  # pulled at a time, for memory that is mapped
@@ -211,6 +212,12 @@ cdef class PipeLane(Lane):
             pair = self.pairs[peer] = Pair(peer)
         return <Pair>pair
 
+    cdef inline size_t span_of(self, size_t nbytes) noexcept:
+        """Of an eager payload's chunks. Its reader is idle for the first, and its writer for the last."""
+        if nbytes <= self.chunk_nbytes:
+            return nbytes
+        return min(self.chunk_nbytes, max(<size_t>LEAST_CHUNK_NBYTES, nbytes // 8 // PC_PAGE * PC_PAGE))
+
     # Writing.
 
     cdef bint send_now(self, int peer, int64_t *head, int64_t count, payload) except -1:
@@ -289,7 +296,7 @@ cdef class PipeLane(Lane):
     cdef inline bint write_eager(
         self, Pair pair, const char *head, size_t head_nbytes, payload, size_t nbytes
     ) noexcept:
-        cdef size_t span = min(nbytes, self.chunk_nbytes), at = span
+        cdef size_t step = self.span_of(nbytes), span = step, at = span
         cdef size_t first = pc_record_length(head_nbytes, span), needed = first
         if nbytes > span:
             needed += nbytes - span + nbytes // span * 2 * PC_LINE
@@ -299,7 +306,7 @@ cdef class PipeLane(Lane):
             return False
         self.write(pair, EAGER, head, head_nbytes, nbytes, NULL, span, payload, 0)
         while at < nbytes:
-            span = min(nbytes - at, self.chunk_nbytes)
+            span = min(nbytes - at, step)
             self.write(pair, REST, NULL, 0, span, NULL, span, payload, at)
             at += span
         return True
@@ -504,7 +511,7 @@ cdef class PipeLane(Lane):
         return item.finish()
 
     cdef Transfer read_eager(self, Pair pair, pc_record *record, into):
-        cdef size_t nbytes = record.nbytes, span = min(nbytes, self.chunk_nbytes)
+        cdef size_t nbytes = record.nbytes, span = self.span_of(nbytes)
         if span and into is not None:
             store(into, 0, pc_body(record, span), span, False)
         self.release(pair, record)

@@ -27,6 +27,7 @@ def edges(size):
     pipe = pipe_nbytes(size, True)
     chunk = min(64 << 10, pipe // 16)
     points = {1, 40, 256, 1024, 4096, chunk, 2 * chunk, COPIED_NBYTES, pipe // 8 * 3, pipe}
+    points |= {160 << 10, 512 << 10}  # an eager payload's chunks grow between these
     return sorted({point + step for point in points for step in (-1, 0, 1)})
 
 
