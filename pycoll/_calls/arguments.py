@@ -171,7 +171,7 @@ def _made_native(dtype: DType) -> DType:
     if dtype in _native_records:
         return dtype
     number = _NUMBERS.get(dtype.type)  # the usual object, which lets a repeat run inline
-    if number is not None and dtype.metadata is None:
+    if number is not None and dtype.metadata is None and dtype.names is None:
         return number
     # `isnative` overlooks a field that is an array of swapped values.
     converted = dtype.newbyteorder("=")

@@ -16,11 +16,16 @@ _Static_assert(sizeof(npy_intp) == sizeof(int64_t), "shapes are read as words");
 
 #define ND(array) ((PyArrayObject *)(array))
 
+/* Not only a record has them: np.dtype((np.int32, fields)) is a number. */
+static inline bool nd_has_fields(PyObject *dtype) {
+    return PyDataType_ISLEGACY((PyArray_Descr *)dtype) && ((_PyArray_LegacyDescr *)dtype)->names;
+}
+
 static inline int nd_code_of(PyObject *dtype) {
     PyArray_Descr *descr = (PyArray_Descr *)dtype;
     bool is_number = descr->type_num <= NPY_CLONGDOUBLE || descr->type_num == NPY_HALF;
-    return descr->type_num >= 0 && is_number && PyArray_ISNBO(descr->byteorder) ? descr->type_num
-                                                                                : -1;
+    bool is_plain = PyArray_ISNBO(descr->byteorder) && !nd_has_fields(dtype);
+    return descr->type_num >= 0 && is_number && is_plain ? descr->type_num : -1;
 }
 
 static inline PyObject *nd_dtype(PyObject *array) { return (PyObject *)PyArray_DESCR(ND(array)); }
@@ -50,12 +55,9 @@ static inline bool nd_has_form(PyObject *array, PyObject *dtype, int ndim, const
     return true;
 }
 
-static inline bool nd_is_void(PyObject *dtype) {
-    return ((PyArray_Descr *)dtype)->type_num == NPY_VOID;
-}
-
 static inline bool nd_is_plainly_native(PyObject *dtype) {
-    return PyArray_ISNBO(((PyArray_Descr *)dtype)->byteorder) && !nd_is_void(dtype);
+    PyArray_Descr *descr = (PyArray_Descr *)dtype;
+    return PyArray_ISNBO(descr->byteorder) && descr->type_num != NPY_VOID && !nd_has_fields(dtype);
 }
 
 static inline bool nd_holds_objects(PyObject *dtype) {

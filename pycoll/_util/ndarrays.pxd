@@ -23,7 +23,7 @@ cdef extern from "ndarrays.h":
     char kind_of "nd_kind"(object) noexcept
     bint overlap "nd_overlap"(object, object) noexcept
     bint coincide "nd_coincide"(object, object) noexcept
-    bint nd_is_void(object) noexcept
+    bint nd_has_fields(object) noexcept
 
 cdef extern from "Python.h":
     bint has_buffer "PyObject_CheckBuffer"(object) noexcept

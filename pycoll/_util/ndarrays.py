@@ -76,7 +76,7 @@ def itemsize(kind: DType) -> int:
 
 def is_plainly_native(kind: DType) -> bool:
     """In native byte order, with no fields that might not be."""
-    return kind.isnative and kind.kind != "V"
+    return kind.isnative and kind.kind != "V" and kind.names is None
 
 
 def holds_objects(kind: DType) -> bool:
@@ -89,8 +89,8 @@ def unshared(kind: DType) -> DType:
 
 
 def code_of(kind: DType) -> int:
-    """The number of one of NumPy's own number types in native byte order; otherwise -1."""
-    return kind.num if kind.isnative and kind.num in _BY_CODE else -1
+    """The number of one of NumPy's own number types, if `is_plainly_native`; otherwise -1."""
+    return kind.num if is_plainly_native(kind) and kind.num in _BY_CODE else -1
 
 
 def dtype_of(code: int) -> DType:

@@ -34,7 +34,6 @@ cdef extern from "numpy/arrayobject.h":
     object PyArray_DescrFromScalar "(PyObject *)PyArray_DescrFromScalar"(object)
     object PyArray_DescrNew "(PyObject *)PyArray_DescrNew"(PyArray_Descr *)
     PyObject *PyDataType_FIELDS(PyArray_Descr *)
-    bint PyDataType_HASFIELDS(PyArray_Descr *)
     PyArray_ArrayDescr *PyDataType_SUBARRAY(PyArray_Descr *)
     void PyArray_ScalarAsCtype(object, void *)
     object PyArray_Scalar(void *, PyArray_Descr *, PyObject *)
@@ -72,24 +71,24 @@ cdef inline object borrowed(kind, int64_t length, const char *data, int flags, o
     return array
 
 
-cdef bint has_fields(PyArray_Descr *kind) noexcept:
+cdef bint holds_fields(PyArray_Descr *kind) noexcept:
     while PyDataType_SUBARRAY(kind):
         kind = PyDataType_SUBARRAY(kind).base
-    return PyDataType_HASFIELDS(kind)
+    return nd_has_fields(<object>kind)
 
 
-cdef object copy_of_void(kind):
+cdef object copy_with_fields(kind):
     cdef PyObject *fields = PyDataType_FIELDS(<PyArray_Descr *>kind)
     cdef PyObject *field
     cdef Py_ssize_t position = 0
-    while fields and PyDict_Next(<object>fields, &position, NULL, &field):
-        if has_fields(<PyArray_Descr *>PyTuple_GET_ITEM(<object>field, 0)):
+    while PyDict_Next(<object>fields, &position, NULL, &field):
+        if holds_fields(<PyArray_Descr *>PyTuple_GET_ITEM(<object>field, 0)):
             return kind.newbyteorder("|")  # a deep copy, which takes several times as long
     return PyArray_DescrNew(<PyArray_Descr *>kind)
 
 
 cpdef object unshared(kind):
-    return copy_of_void(kind) if nd_is_void(kind) else kind
+    return copy_with_fields(kind) if nd_has_fields(kind) else kind
 
 
 cdef object dtype_of(int code):

@@ -70,7 +70,8 @@ def _numpy_scalar(alike):
 
 
 def _array(alike):
-    dtype = alike.choice([*"ddddfli?BqeDgO", ">f8", ">i2", "m8[s]", "U2", "i4,f8"])
+    others = [">f8", ">i2", "m8[s]", "U2", "i4,f8", ("i4", "i2,i2")]
+    dtype = alike.choice([*"dddfli?BqeDgO", *others])
     shape = alike.choice([(), (0,), (1,), (3,), (3,), (2, 3), (2, 3), (0, 2), (2, 1, 2), (300,)])
     shape = (20_011,) if dtype in ("d", "l") and alike.random() < 0.15 else shape
     kind = alike.choice([np.ndarray] * 8 + [Subclass] + [np.ma.MaskedArray] * (dtype in ("d", "l")))

@@ -191,6 +191,20 @@ def test_fields_may_be_renamed_in_place_at_any_depth(anyway, order):
         assert call(nested(comm.rank)).dtype == nested(0).dtype
 
 
+@pytest.mark.parametrize("order", ["=", "swap"])
+def test_a_number_keeps_its_fields(anyway, order):
+    comm, halves = anyway(), [("low", "i2"), ("high", "i2")]
+    x = np.arange(comm.size, dtype="i4").view(np.dtype((np.int32, halves)))
+    x = x.astype(x.dtype.newbyteorder(order))
+    for call in [*moves(comm), comm.scatter, comm.allgather, comm.alltoall, comm.allreduce]:
+        for _ in range(3):
+            found = call(x)
+            assert found.dtype.names == ("low", "high")
+            assert found.tolist() == call(np.arange(comm.size, dtype="i4")).tolist()
+            found.dtype.names = ("a", "b")
+    assert x.dtype.names == ("low", "high")
+
+
 def test_fields_that_one_rank_renames_are_a_mismatch(anyway):
     comm, x = anyway(), nested(0)
     comm.allgather(x)
