@@ -180,6 +180,7 @@ class AllOrNothing(build_ext):
 
     def build_extensions(self):
         self.parallel = WORKERS
+        self.depend_on_flags()
         try:
             self.compile_hand_written()  # first, since that soon shows if there is no compiler
             translate(list(sources()))
@@ -192,6 +193,15 @@ class AllOrNothing(build_ext):
             for module in self.extensions:
                 Path(self.get_ext_fullpath(module.name)).unlink(missing_ok=True)
             self.extensions = []
+
+    def depend_on_flags(self):
+        """Staleness goes by files' times, so a file changes when PYCOLL_CFLAGS does."""
+        stamp, flags = Path(self.build_temp, "flags"), " ".join(LAST_FLAGS)
+        if not stamp.exists() or stamp.read_text() != flags:
+            stamp.parent.mkdir(parents=True, exist_ok=True)
+            stamp.write_text(flags)
+        for module in self.extensions:
+            module.depends.append(str(stamp))
 
     def compile_hand_written(self):
         """Each file once, though several modules link it."""
