@@ -143,7 +143,7 @@ def write_docs():
     tables += ["", "### The cells that lose", "", *(losing or ["None."])]
     write_section("make compare", [*lines, *tables])
 
-    grids = [suite for suite in list(SUITES)[:3] if suite in results]
+    grids = [suite for suite in ("streamed2", "isolated2", "bursts8") if suite in results]
     if not grids:
         return
     with plotting(ROOT / "docs/speed.png", figsize=(3.6 * len(grids), 3.3)) as figure:
