@@ -81,8 +81,9 @@ def mixed_calls(comm, count):
 
 
 def churn(comm, rounds):
-    for round_ in range(rounds + 100):
-        if round_ == 100:
+    warm_up = 1000  # engines are used again, and take this long to touch all of their outboxes
+    for round_ in range(rounds + warm_up):
+        if round_ == warm_up:
             before = holdings()
         with comm.dup() as other:
             assert other.allreduce(np.ones(1000))[0] == comm.size
